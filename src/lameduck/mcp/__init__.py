@@ -1,0 +1,1 @@
+"""The Model Context Protocol: the proxy, and what else speaks to a server."""

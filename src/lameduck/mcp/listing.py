@@ -1,0 +1,42 @@
+"""Reading a server's whole list of tools."""
+
+from collections.abc import Awaitable, Callable
+
+from lameduck.mcp.frames import Json, member
+from lameduck.mcp.upstream import ServerError
+
+Ask = Callable[[str, Json], Awaitable[Json]]
+Tools = dict[str, Json]
+
+MAX_PAGES = 10_000
+
+
+async def list_tools(ask: Ask, envelope: Json) -> tuple[Tools, int]:
+    """Every tool by name, and the number of pages that they came on."""
+    tools: Tools = {}
+    cursors: set[str] = set()
+    params = envelope
+    while len(cursors) < MAX_PAGES:
+        answer = await ask("tools/list", params)
+        page = member(answer, "result")
+        if not isinstance(page.get("tools"), list):
+            why = member(answer, "error").get("message", "the answer holds no list")
+            raise ServerError(f"the server did not list its tools: {why}")
+        tools.update(tools_on(page))
+        cursor = page.get("nextCursor")
+        # An empty cursor is a cursor, but some servers end every page with one.
+        if not isinstance(cursor, str) or (cursor == "" and cursor in cursors):
+            return tools, len(cursors) + 1
+        if cursor in cursors:
+            break
+        cursors.add(cursor)
+        params = {**envelope, "cursor": cursor}
+    raise ServerError("the server's list of tools never ends")
+
+
+def tools_on(page: Json) -> Tools:
+    return {
+        tool["name"]: tool
+        for tool in page["tools"]
+        if isinstance(tool, dict) and isinstance(tool.get("name"), str)
+    }

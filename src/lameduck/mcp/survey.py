@@ -1,0 +1,65 @@
+"""Connects to a server of either era, lists its tools and leaves."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from lameduck.mcp import eras, frames
+from lameduck.mcp.frames import Frame, Json, member
+from lameduck.mcp.listing import Tools, list_tools
+from lameduck.mcp.upstream import Address, Command, Listener, ServerError, Upstream, connect
+
+_CLIENT = {"name": "lameduck", "version": "1"}
+_MODERN = {"_meta": {eras.VERSION: eras.MODERN, eras.CAPABILITIES: {}, eras.CLIENT: _CLIENT}}
+
+
+class _Visitor(Listener):
+    """A client that offers nothing, and says so to a server that asks."""
+
+    upstream: Upstream
+
+    def received(self, frame: Frame) -> None:
+        method, request_id = frame.message.get("method"), frame.message.get("id")
+        if method == "ping" and request_id is not None:
+            self.upstream.send(frames.result(request_id, {}))
+        elif method and request_id is not None:
+            self.upstream.send(frames.error(request_id, frames.METHOD_NOT_FOUND, "Not offered"))
+
+
+async def survey(target: Command | Address, *, timeout: float = 120) -> Tools:
+    """The server's tools by name. The time allows for a launcher that first downloads it."""
+    try:
+        async with asyncio.timeout(timeout), _connected(target) as upstream:
+            envelope, greeting = await _greet(upstream)
+            try:
+                return (await list_tools(upstream.ask, envelope))[0]
+            except ServerError:
+                if upstream.ending or "tools" in member(greeting, "capabilities"):
+                    raise
+                return {}
+    except TimeoutError:
+        raise ServerError(f"the server did not list its tools in {timeout:g} seconds") from None
+
+
+@asynccontextmanager
+async def _connected(target: Command | Address) -> AsyncIterator[Upstream]:
+    visitor = _Visitor()
+    visitor.upstream = connect(target, visitor)
+    try:
+        await visitor.upstream.open()
+        yield visitor.upstream
+    finally:
+        await visitor.upstream.close()
+
+
+async def _greet(upstream: Upstream) -> tuple[Json, Json]:
+    """The handshake comes first, since old servers crash or hang on `server/discover`."""
+    hello = {"protocolVersion": eras.LEGACY, "capabilities": {}, "clientInfo": _CLIENT}
+    answer = await upstream.ask("initialize", hello)
+    if "result" in answer:
+        upstream.send(frames.notification("notifications/initialized"))
+        return {}, member(answer, "result")
+    with suppress(ServerError):
+        if discovered := member(await upstream.ask("server/discover", _MODERN), "result"):
+            return _MODERN, discovered
+    raise ServerError(f"the server refused to connect: {member(answer, 'error').get('message')}")
