@@ -1,0 +1,7 @@
+"""What an HTTP response says about the capability behind it."""
+
+from lameduck.core.responses.read import read_response
+from lameduck.core.responses.reading import Bucket, Kind, Reading, Scope
+from lameduck.core.responses.rules import Rule
+
+__all__ = ["Bucket", "Kind", "Reading", "Rule", "Scope", "read_response"]
