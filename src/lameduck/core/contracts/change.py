@@ -1,0 +1,49 @@
+"""One difference between two contracts, in a form that is safe to store and to show."""
+
+import json
+from typing import Any, Literal
+
+import msgspec
+
+Severity = Literal["breaking", "behaviour-changing", "harmless"]
+SEVERITIES: tuple[Severity, ...] = ("breaking", "behaviour-changing", "harmless")
+
+_LONGEST_SHOWN = 400
+
+
+class Change(msgspec.Struct, frozen=True):
+    """One difference between two definitions of a tool.
+
+    `path` is `arguments.items[].unit`, `result.total`, or a field of the tool such as
+    `annotations`. `old` and `new` are JSON values, and None where there is nothing. `message` is
+    complete by itself. No field ever holds the value of an argument.
+    """
+
+    severity: Severity
+    path: str
+    old: Any
+    new: Any
+    message: str
+
+
+def change(severity: Severity, path: str, old: Any, new: Any, message: str) -> Change:
+    """Make a change out of a server's own text, which may hold anything."""
+    return Change(severity, printable(path), encodable(old), encodable(new), printable(message))
+
+
+def encodable(value: Any) -> Any:
+    """The JSON value with each lone surrogate replaced, since UTF-8 cannot carry one."""
+    return json.loads(json.dumps(value, ensure_ascii=False, default=str).encode(errors="replace"))
+
+
+def printable(text: str) -> str:
+    """The text on one line, with whatever a terminal would act on spelled out."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def show(value: Any) -> str:
+    """A JSON value as it stands in a sentence."""
+    text = json.dumps(value, ensure_ascii=False, default=str)
+    return text if len(text) <= _LONGEST_SHOWN else text[:_LONGEST_SHOWN] + "..."
