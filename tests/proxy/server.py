@@ -37,7 +37,7 @@ class Server:
         """Answer one message through `send`, which takes a message or raw bytes."""
         method, params = message.get("method"), message.get("params") or {}
         if method is None or "id" not in message:
-            return
+            return None
         does = self.script.get("methods", {}).get(method, {})
         if method == "tools/call":
             does = {**self.script.get("calls", {}).get(params["name"], {})}

@@ -48,7 +48,9 @@ class Child(Upstream, asyncio.SubprocessProtocol):
         self._life = asyncio.create_task(self._live(process, ProcessTree(process.get_pid())))
 
     def send(self, frame: Frame) -> None:
-        if not self._stdin.is_closing():
+        if self._stopping.is_set():
+            self._return(frame)
+        else:
             self._stdin.write(frame.data + b"\n")
 
     def throttle(self, paused: bool) -> None:

@@ -66,3 +66,9 @@ def acknowledging_changes(subscription: RequestId, by_server: Frame | None = Non
             "notifications": {**agreed, "toolsListChanged": True},
         },
     )
+
+
+def must_listen_alone(listen: Json, answer: Json) -> bool:
+    """Whether the server takes no subscriptions, so that the proxy has to keep its promise."""
+    unknown = member(answer, "error").get("code") == frames.METHOD_NOT_FOUND
+    return unknown and wants_tool_changes(listen)

@@ -3,9 +3,12 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
+
+if TYPE_CHECKING:
+    from lameduck.core.responses import Reading
 
 Json = dict[str, Any]
 RequestId = str | int | float
@@ -44,10 +47,14 @@ class Unreadable(NamedTuple):
 
 
 class Frame(NamedTuple):
-    """One message, and the bytes that it came as, which are what is passed on."""
+    """One message, and the bytes that it came as, which are what is passed on.
+
+    `reading` is what the HTTP response around it said, if there was one.
+    """
 
     message: Json
     data: bytes
+    reading: "Reading | None" = None
 
     @classmethod
     def of(cls, message: Json) -> "Frame":
@@ -116,6 +123,11 @@ def read(data: bytes | Unreadable) -> Frame | list[Frame] | Unreadable:
     if isinstance(value, list) and value and all(isinstance(each, dict) for each in value):
         return [Frame.of(each) for each in value]
     return _unreadable("is not a JSON-RPC message", data)
+
+
+def one_line(data: bytes) -> bytes:
+    """In JSON a line break can only be layout, which HTTP allows and a line-based stream does not."""
+    return data.replace(b"\n", b" ").replace(b"\r", b" ")
 
 
 def is_id(value: object) -> bool:

@@ -2,10 +2,10 @@
 
 from collections.abc import Awaitable, Callable
 
-from lameduck.mcp.frames import Json, member
+from lameduck.mcp.frames import Frame, Json, member
 from lameduck.mcp.upstream import ServerError
 
-Ask = Callable[[str, Json], Awaitable[Json]]
+Ask = Callable[[str, Json], Awaitable[Frame]]
 Tools = dict[str, Json]
 
 MAX_PAGES = 10_000
@@ -18,10 +18,10 @@ async def list_tools(ask: Ask, envelope: Json) -> tuple[Tools, int]:
     params = envelope
     while len(cursors) < MAX_PAGES:
         answer = await ask("tools/list", params)
-        page = member(answer, "result")
+        page = member(answer.message, "result")
         if not isinstance(page.get("tools"), list):
-            why = member(answer, "error").get("message", "the answer holds no list")
-            raise ServerError(f"the server did not list its tools: {why}")
+            why = member(answer.message, "error").get("message", "the answer holds no list")
+            raise ServerError(f"the server did not list its tools: {why}", reading=answer.reading)
         tools.update(tools_on(page))
         cursor = page.get("nextCursor")
         # An empty cursor is a cursor, but some servers end every page with one.

@@ -55,11 +55,19 @@ async def _connected(target: Command | Address) -> AsyncIterator[Upstream]:
 async def _greet(upstream: Upstream) -> tuple[Json, Json]:
     """The handshake comes first, since old servers crash or hang on `server/discover`."""
     hello = {"protocolVersion": eras.LEGACY, "capabilities": {}, "clientInfo": _CLIENT}
-    answer = await upstream.ask("initialize", hello)
-    if "result" in answer:
-        upstream.send(frames.notification("notifications/initialized"))
-        return {}, member(answer, "result")
-    with suppress(ServerError):
-        if discovered := member(await upstream.ask("server/discover", _MODERN), "result"):
-            return _MODERN, discovered
-    raise ServerError(f"the server refused to connect: {member(answer, 'error').get('message')}")
+    try:
+        return {}, await _ask(upstream, "initialize", hello, then="notifications/initialized")
+    except ServerError:
+        with suppress(ServerError):
+            return _MODERN, await _ask(upstream, "server/discover", _MODERN)
+        raise
+
+
+async def _ask(upstream: Upstream, method: str, params: Json, then: str | None = None) -> Json:
+    answer = (await upstream.ask(method, params)).message
+    if "result" not in answer:
+        why = member(answer, "error").get("message")
+        raise ServerError(f"the server refused to connect: {why}")
+    if then:
+        upstream.send(frames.notification(then))
+    return member(answer, "result")

@@ -7,15 +7,25 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 from lameduck.mcp import frames
 from lameduck.mcp.frames import Frame, Json, RequestId, Unreadable
+
+if TYPE_CHECKING:
+    from lameduck.core.responses import Reading
 
 log = logging.getLogger("lameduck.proxy")
 
 
 class ServerError(Exception):
     """The server could not be started or reached, or gave no usable answer."""
+
+    def __init__(self, why: str, *, sent: bool = True, reading: "Reading | None" = None) -> None:
+        super().__init__(why)
+        self.sent = sent  # False only if the request is known to have had no effect
+        self.reading = reading
 
 
 @dataclass(frozen=True)
@@ -41,8 +51,11 @@ class Listener:
     def received(self, frame: Frame) -> None:
         """The server sent a message."""
 
-    def unanswered(self, request_id: RequestId, why: str, *, sent: bool = True) -> None:
-        """No answer to this request will come. If it was not `sent`, it had no effect."""
+    def unanswered(self, request_id: RequestId, error: ServerError) -> None:
+        """No answer to this request will come."""
+
+    def returned(self, frame: Frame) -> None:
+        """The connection was already ending, and the server never saw this message."""
 
     def ended(self, why: str) -> None:
         """The server is gone, and with it all that it knew of this connection."""
@@ -54,7 +67,7 @@ class Upstream(ABC):
     def __init__(self, listener: Listener) -> None:
         self.listener = listener
         self.ending: str | None = None
-        self._asked: dict[RequestId, asyncio.Future[Json]] = {}
+        self._asked: dict[RequestId, asyncio.Future[Frame]] = {}
         self._prefix = f"lameduck-{os.urandom(4).hex()}-"
         self._numbers = itertools.count(1)
 
@@ -71,7 +84,7 @@ class Upstream(ABC):
     def throttle(self, paused: bool) -> None:
         """Stop or go on reading, so that a slow client does not fill the memory."""
 
-    async def ask(self, method: str, params: Json) -> Json:
+    async def ask(self, method: str, params: Json) -> Frame:
         """Make a request under an id that no client uses, and return the whole answer."""
         if self.ending:
             raise ServerError(self.ending)
@@ -85,32 +98,38 @@ class Upstream(ABC):
 
     def _arrived(self, data: bytes | Unreadable) -> None:
         read = frames.read(data)
-        if isinstance(read, Unreadable):
-            if read.id is not None:
-                self._unanswered(read.id, f"the server's answer {read.problem}")
-            else:
-                _noise(read.head)
-            return
-        for frame in read if isinstance(read, list) else (read,):
-            message = frame.message
-            if message.get("jsonrpc") != "2.0":
-                _noise(frame.data)
-            elif "method" in message or not self._is_own(message.get("id")):
-                self.listener.received(frame)
-            elif (answer := self._asked.get(message["id"])) and not answer.done():
-                answer.set_result(message)
+        if not isinstance(read, Unreadable):
+            for frame in read if isinstance(read, list) else (read,):
+                self._dispatch(frame)
+        elif read.id is not None:
+            self._unanswered(read.id, ServerError(f"the server's answer {read.problem}"))
+        else:
+            _noise(read.head)
 
-    def _unanswered(self, request_id: RequestId, why: str, *, sent: bool = True) -> None:
+    def _dispatch(self, frame: Frame) -> None:
+        message = frame.message
+        if message.get("jsonrpc") != "2.0":
+            _noise(frame.data)
+        elif "method" in message or not self._is_own(message.get("id")):
+            self.listener.received(frame)
+        elif (answer := self._asked.get(message["id"])) and not answer.done():
+            answer.set_result(frame)
+
+    def _unanswered(self, request_id: RequestId, error: ServerError) -> None:
         if not self._is_own(request_id):
-            self.listener.unanswered(request_id, why, sent=sent)
+            self.listener.unanswered(request_id, error)
         elif (answer := self._asked.get(request_id)) and not answer.done():
-            answer.set_exception(ServerError(why))
+            answer.set_exception(error)
+
+    def _return(self, frame: Frame) -> None:
+        if not self._is_own(frame.message.get("id")):
+            self.listener.returned(frame)
 
     def _end(self, why: str) -> None:
         if self.ending is None:
             self.ending = why
             for request_id in self._asked:
-                self._unanswered(request_id, why)
+                self._unanswered(request_id, ServerError(why))
             self.listener.ended(why)
 
     def _is_own(self, request_id: object) -> bool:
@@ -122,9 +141,15 @@ def connect(target: Command | Address, listener: Listener) -> Upstream:
         from lameduck.mcp.child import Child
 
         return Child(target, listener)
+    need_http()
     from lameduck.mcp.http.remote import Remote
 
     return Remote(target, listener)
+
+
+def need_http() -> None:
+    if not find_spec("aiohttp"):
+        raise ServerError("MCP over HTTP needs an extra: pip install 'lameduck[http]'")
 
 
 def _noise(data: bytes) -> None:

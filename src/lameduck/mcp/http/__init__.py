@@ -1,0 +1,1 @@
+"""MCP over Streamable HTTP. Needs the `http` extra."""
