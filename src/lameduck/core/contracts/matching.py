@@ -16,7 +16,7 @@ class Matcher:
     def forms_for(self, shape: Shape, value: Any) -> list[Form]:
         """The forms that a value is most likely meant as, whether or not it is valid."""
         kind = type_of(value)
-        forms = [form for form in shape.forms if includes(form.type, kind)]
+        forms = [form for form in shape.candidates(value) if includes(form.type, kind)]
         if len(forms) > 1:
             forms = [form for form in forms if self.accepts(form, value)] or forms
         if len(forms) > 1 and isinstance(value, dict):
@@ -45,7 +45,8 @@ class Matcher:
         elif form.type == "array":
             below = [(form.item(index), item) for index, item in enumerate(value)]
         return all(
-            not shape.nodes or any(self.accepts(f, member, depth + 1) for f in shape.forms)
+            not shape.nodes
+            or any(self.accepts(f, member, depth + 1) for f in shape.candidates(member))
             for shape, member in below
         ) and all(limit.admits(value) for limit in form.limits)
 
@@ -53,7 +54,8 @@ class Matcher:
         """The one of `others` that most likely is `form` in another release."""
         if len(others) == 1:
             return others[0]
-        form.schema.spend(len(others) // 8)
+        form.schema.spend(len(others) // 16)
+        others = [other for other in others if not form.excludes(other)] or others
         return max(others, key=lambda other: self._likeness(form, other))
 
     def _likeness(self, form: Form, other: Form) -> tuple[int, ...]:
@@ -63,7 +65,6 @@ class Matcher:
             for name in shared
         )
         return (
-            not form.excludes(other),
             self._sketch(form, 3) == self._sketch(other, 3),
             other.values is None,
             len(shared) + sum(same),

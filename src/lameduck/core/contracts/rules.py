@@ -138,6 +138,8 @@ def _limits(old: Form, new: Form, place: Place) -> Iterator[Change]:
             {k: v for x in side.limits if x.subject == subject for k, v in x.schema.items()} or None
             for side in (old, new)
         )
+        if before and after and limits[0].keyword == "oneOf" and place.values is None:
+            continue  # Its options are compared one by one.
         what = f"had {_limit(before)} and now has {_limit(after)}"
         values = place.values if place.values is not None else (sender.values or {}).values()
         fails = subject in tighter and any(

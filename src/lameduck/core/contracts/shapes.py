@@ -50,8 +50,21 @@ class Schema:
 
     def limits(self, node: Node) -> list[Limit]:
         if id(node) not in self._limits:
-            self._limits[id(node)] = list(limits_in(node, self.inline))
+            found = self._limits[id(node)] = list(limits_in(node, self.inline))
+            if self._overlap(part(node, "oneOf", list) or []):
+                found.append(Limit("oneOf", self.inline({"oneOf": node["oneOf"]})))
         return self._limits[id(node)]
+
+    def _overlap(self, options: list[Any]) -> bool:
+        """Whether a value may meet two options. If not, `oneOf` says no more than `anyOf`."""
+        earlier: list[Form] = []
+        for option in options:
+            forms = self.shape([option]).forms
+            self.spend(len(forms) * len(earlier) // 16)
+            if not all(form.excludes(other) for form in forms for other in earlier):
+                return True
+            earlier += forms
+        return False
 
     def target(self, reference: Any) -> Any:
         """What a reference points to inside this document, or None."""
@@ -135,6 +148,29 @@ class Shape:
     def forms(self) -> list["Form"]:
         return [form for way in self._ways for form in _forms(self.schema, way)]
 
+    def candidates(self, value: Any) -> list["Form"]:
+        """The forms that may accept a value. In a large union, its tag finds them at once."""
+        tag, by_tag = self._index
+        if not by_tag or (tag is not None and not (isinstance(value, dict) and tag in value)):
+            return self.forms
+        return by_tag.get(fingerprint(value if tag is None else value[tag]), self.forms)
+
+    @cached_property
+    def _index(self) -> tuple[str | None, dict[str, list["Form"]]]:
+        """The property that tells the forms apart (None: the value does), and the forms by it."""
+        forms = [form for form in self.forms if form.type != "null"]
+        names: list[str | None] = [None, *forms[0].tags] if len(forms) > 1 else []
+        for name in names:
+            tags = [form.values if name is None else form.tags.get(name) for form in forms]
+            if all(tags):
+                index: dict[str, list[Form]] = {}
+                for form, tag in zip(forms, tags, strict=True):
+                    for key in tag or ():
+                        index.setdefault(key, []).append(form)
+                if len(index) > 1:
+                    return name, index
+        return None, {}
+
     @cached_property
     def default(self) -> Any:
         return self.annotation("default")
@@ -210,15 +246,18 @@ class Form:
         return self.schema.shape(node[k] for node in plain for k in keywords if k in node)
 
     @cached_property
-    def _tags(self) -> dict[str, set[str]]:
-        """The properties that hold one fixed value, as the members of a tagged union have."""
+    def tags(self) -> dict[str, set[str]]:
+        """The properties that hold fixed values, as the members of a tagged union have."""
         forms = {name: shape.forms for name, shape in self.properties.items()}
-        values = {name: found[0].values for name, found in forms.items() if len(found) == 1}
-        return {name: set(found) for name, found in values.items() if found and len(found) == 1}
+        return {name: set(f[0].values) for name, f in forms.items() if len(f) == 1 and f[0].values}
 
     def excludes(self, other: "Form") -> bool:
-        """Whether a tag tells the two apart."""
-        return any(other._tags.get(name, tag) != tag for name, tag in self._tags.items())
+        """Whether a type, a fixed value or a tag tells the two apart."""
+        if not (includes(self.type, other.type) or includes(other.type, self.type)):
+            return True
+        if self.values and other.values:
+            return self.values.keys().isdisjoint(other.values)
+        return any(tag.isdisjoint(other.tags.get(name, tag)) for name, tag in self.tags.items())
 
     @cached_property
     def positions(self) -> int:
