@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from lameduck.core.responses import standing_of
 from lameduck.http import Kind, Rule, read_response
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
@@ -239,6 +240,21 @@ def test_mistakes_of_the_caller_are_named():
         read_response(200, [], b"", now=NOW.replace(tzinfo=None))
 
 
+def test_a_plan_is_held_to_the_lowest_rate_and_never_to_tokens():
+    headers = {
+        "RateLimit-Policy": "burst;q=10;w=1, hour;q=100;w=3600",
+        "RateLimit": "burst;r=9;t=1, hour;r=99;t=3000",
+        "x-ratelimit-remaining-tokens": "3",
+    }
+    standing = standing_of(read(200, headers), NOW)
+    assert (standing.remaining, standing.limit, standing.per) == (99, 100, 3600)
+
+
+def test_a_sunset_that_has_passed_on_a_working_service_is_no_deadline():
+    standing = standing_of(read(200, {"Sunset": "2020-01-01"}), NOW)
+    assert (standing.deprecated, standing.deadline) == (True, None)
+
+
 SCRAPS = [*'"\\,;=:@?()<>[]{}-. \0\ud83dé%', "9" * 30, "0", "null", "1e999", "9999-12-31", "-23:59"]
 
 
@@ -256,7 +272,9 @@ def test_no_mangled_response_raises():
         case = chance.choice(CASES)
         sent = [(name, mangled(value, chance)) for name, value in chance.sample(headers, 4)]
         body = mangled(case["body"], chance).encode(errors="surrogatepass")
-        assert read_response(case["status"], sent + case["headers"], body, now=NOW).kind in Kind
+        reading = read_response(case["status"], sent + case["headers"], body, now=NOW)
+        passing = reading.kind in ("ok", "transient", "caller_error")
+        assert standing_of(reading, NOW).granted is passing
 
 
 @pytest.mark.parametrize("unit", ["[", '{"error":', "<Code>", '"', "<", "a=", "1", " ", ',299 - "'])

@@ -29,7 +29,7 @@ audience = "agents"
 [[notices.issuers]]
 issuer = "security"
 keys = "security.jwks"
-capabilities = ["crm.*"]
+capabilities = ["crm/*"]
 """
 
 
@@ -80,9 +80,11 @@ def test_another_encoding_is_named_as_the_cause(load, encoding):
         ("[[limits]]", "[limits]", r"begin each entry with \[\[limits\]\]"),
         ("calls = ", "calls =\xa0", "line 5.* invisible character"),
         ('"llm"', "\u201cllm\u201d", "straight quotes"),
+        ('"1m"', '"minute"', "per is not a duration"),
+        ("crm/*", "crm.*", "matches nothing"),
         ("500", "-1", r"limits\[0\].calls"),
         ("renews = false", "", "missing required field `renews`"),
-        ('["crm.*"]', '"crm.*"', "Expected `array`"),
+        ('["crm/*"]', '"crm/*"', "Expected `array`"),
         ("état/", "C:\\Users\\", "single quotes"),
         ("état/", "${NOT_SET_ANYWHERE}/", "NOT_SET_ANYWHERE}, which is not set"),
     ],

@@ -11,7 +11,9 @@ import msgspec
 from msgspec import inspect
 
 from lameduck.api.settings import SettingsError
+from lameduck.core.notices import Issuer
 from lameduck.core.responses.rules import Rule
+from lameduck.core.times import span
 
 LARGEST_FILE = 1024 * 1024
 _PITFALLS = (
@@ -34,6 +36,9 @@ class Limit(Table, frozen=True):
     calls: Annotated[int, msgspec.Meta(ge=0)]
     per: Duration
 
+    def __post_init__(self) -> None:
+        span(self.per, "per", zero=False)
+
 
 class Probe(Table, frozen=True, kw_only=True, tag_field="kind"):
     """In the proxy, `capability` may be a server's name, which stands for all of its tools."""
@@ -41,6 +46,11 @@ class Probe(Table, frozen=True, kw_only=True, tag_field="kind"):
     capability: Text
     every: Duration | None = None
     max_age: Duration | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("every", "max_age"):
+            if (length := getattr(self, name)) is not None:
+                span(length, name, zero=False)
 
 
 class UrlProbe(Probe, frozen=True, kw_only=True, tag="url"):
@@ -62,16 +72,6 @@ class IntrospectionProbe(Probe, frozen=True, kw_only=True, tag="introspection"):
     client_id: Text | None = None
     client_secret: Text | None = None
     headers: dict[str, str] = {}
-
-
-class Issuer(Table, frozen=True):
-    """An authority whose notices count, and the capabilities that it may speak for."""
-
-    issuer: Text
-    keys: Text
-    capabilities: Annotated[tuple[Text, ...], msgspec.Meta(min_length=1)]
-    callers: dict[str, Text] = {}
-    scopes: dict[str, tuple[Text, ...]] = {}
 
 
 class Notices(Table, frozen=True):
