@@ -1,9 +1,13 @@
 """Reading a server's whole list of tools."""
 
 from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from lameduck.mcp.frames import Frame, Json, member
 from lameduck.mcp.upstream import ServerError
+
+if TYPE_CHECKING:
+    from lameduck.core.responses import Reading
 
 Ask = Callable[[str, Json], Awaitable[Frame]]
 Tools = dict[str, Json]
@@ -11,8 +15,26 @@ Tools = dict[str, Json]
 MAX_PAGES = 10_000
 
 
-async def list_tools(ask: Ask, envelope: Json) -> tuple[Tools, int]:
-    """Every tool by name, and the number of pages that they came on."""
+class Listing(NamedTuple):
+    tools: Tools
+    paged: bool
+    reading: "Reading | None"
+
+    def confirmed_by(self, again: "Listing") -> "Listing":
+        """Pages need not be consistent, so a tool is absent only if it is missing twice."""
+        return again._replace(tools=self.tools | again.tools)
+
+
+class Link(Protocol):
+    """A way to list the server's tools as one client would."""
+
+    @property
+    def busy(self) -> bool: ...
+
+    async def list_tools(self) -> Listing: ...
+
+
+async def list_tools(ask: Ask, envelope: Json) -> Listing:
     tools: Tools = {}
     cursors: set[str] = set()
     params = envelope
@@ -26,7 +48,7 @@ async def list_tools(ask: Ask, envelope: Json) -> tuple[Tools, int]:
         cursor = page.get("nextCursor")
         # An empty cursor is a cursor, but some servers end every page with one.
         if not isinstance(cursor, str) or (cursor == "" and cursor in cursors):
-            return tools, len(cursors) + 1
+            return Listing(tools, bool(cursors), answer.reading)
         if cursor in cursors:
             break
         cursors.add(cursor)

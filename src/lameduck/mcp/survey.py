@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, suppress
 
 from lameduck.mcp import eras, frames
 from lameduck.mcp.frames import Frame, Json, member
-from lameduck.mcp.listing import Tools, list_tools
+from lameduck.mcp.listing import Listing, list_tools
 from lameduck.mcp.upstream import Address, Command, Listener, ServerError, Upstream, connect
 
 _CLIENT = {"name": "lameduck", "version": "1"}
@@ -26,17 +26,20 @@ class _Visitor(Listener):
             self.upstream.send(frames.error(request_id, frames.METHOD_NOT_FOUND, "Not offered"))
 
 
-async def survey(target: Command | Address, *, timeout: float = 120) -> Tools:
-    """The server's tools by name. The time allows for a launcher that first downloads it."""
+async def survey(target: Command | Address, *, timeout: float = 120) -> Listing:
+    """The server's tools. The time allows for a launcher that first downloads it."""
     try:
         async with asyncio.timeout(timeout), _connected(target) as upstream:
             envelope, greeting = await _greet(upstream)
             try:
-                return (await list_tools(upstream.ask, envelope))[0]
+                listing = await list_tools(upstream.ask, envelope)
+                if listing.paged:
+                    return listing.confirmed_by(await list_tools(upstream.ask, envelope))
+                return listing
             except ServerError:
                 if upstream.ending or "tools" in member(greeting, "capabilities"):
                     raise
-                return {}
+                return Listing({}, paged=False, reading=None)
     except TimeoutError:
         raise ServerError(f"the server did not list its tools in {timeout:g} seconds") from None
 
