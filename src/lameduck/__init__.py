@@ -1,0 +1,66 @@
+"""Keeps an agent's unfinished work safe when a tool is retired, revoked, rationed or changed."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from lameduck.api.guard import Guard
+    from lameduck.api.run import AsyncRun, Run, current_step
+    from lameduck.core.assess import assess
+    from lameduck.core.codes import Code
+    from lameduck.core.handoff import Handoff
+    from lameduck.core.policy import Policy
+    from lameduck.core.standing import Standing
+    from lameduck.core.verdict import Action, DeprecationVerdict, DowngradeVerdict, Verdict
+    from lameduck.errors import LameduckError, Lost, NothingHappened, Parked, Refused, StoreError
+    from lameduck.flows.tools import tool
+
+__all__ = [
+    "Action",
+    "AsyncRun",
+    "Code",
+    "DeprecationVerdict",
+    "DowngradeVerdict",
+    "Guard",
+    "Handoff",
+    "LameduckError",
+    "Lost",
+    "NothingHappened",
+    "Parked",
+    "Policy",
+    "Refused",
+    "Run",
+    "Standing",
+    "StoreError",
+    "Verdict",
+    "assess",
+    "current_step",
+    "tool",
+]
+
+# Each name is imported when it is first used, so that a command pays only for what it needs.
+_HOMES = {
+    "api.guard": "Guard",
+    "api.run": "AsyncRun Run current_step",
+    "core.assess": "assess",
+    "core.codes": "Code",
+    "core.handoff": "Handoff",
+    "core.policy": "Policy",
+    "core.standing": "Standing",
+    "core.verdict": "Action DeprecationVerdict DowngradeVerdict Verdict",
+    "errors": "LameduckError Lost NothingHappened Parked Refused StoreError",
+    "flows.tools": "tool",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names.split():
+                return globals().setdefault(name, getattr(import_module(f"lameduck.{home}"), name))
+        if name in ("http", "mcp", "testing", "web"):
+            return import_module(f"lameduck.{name}")
+        raise AttributeError(f"module 'lameduck' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

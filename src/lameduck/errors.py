@@ -46,11 +46,14 @@ class Parked(Refused):
     """The run stopped at a safe point. ``handoff`` is committed, and the run can be resumed."""
 
     def __init__(self, handoff: "Handoff") -> None:
-        super().__init__(
-            handoff.code, handoff.reason, successor=handoff.successor, retry_at=handoff.retry_at
-        )
-        self.args = (handoff,)
-        self.handoff = handoff
+        super().__init__(handoff.code, handoff.reason)
+        self.revise(handoff)
+
+    def revise(self, handoff: "Handoff") -> None:
+        """Take the later handoff that an undo, or a call that was in flight, led to."""
+        self.args, self.handoff = (handoff,), handoff
+        self.code, self.message = handoff.code, handoff.reason
+        self.successor, self.retry_at = handoff.successor, handoff.retry_at
 
 
 class NothingHappened(Exception):

@@ -48,7 +48,7 @@ def _quota(
         return None
     message = f"{need.capability} has quota for {supply.available} more calls"
     if need.reserved:
-        message += f", of which other runs need {need.reserved}"
+        message += f", of which other work needs {need.reserved}"
     message += f"; this work needs {need.left}"
     message += f", and {need.undo} to undo its group." if need.undo else "."
     plan = quota.plan(supply, calls + need.reserved, now)

@@ -34,11 +34,10 @@ TRANSITIONS: dict[State, dict[State, str]] = {
     State.NOT_DONE: {
         State.STARTED: "tried again",
         State.DONE: "answered late",
-        State.UNDONE: "group undone",
     },
     State.DONE: {
         State.UNDOING: "undo started",
-        State.UNDONE: "group undone, if a read",
+        State.NOT_DONE: "group undone, if a read",
         State.DONE: "result supplied",
     },
     State.UNDOING: {State.UNDONE: "undo done", State.DONE: "undo refused"},
@@ -106,11 +105,9 @@ def next_for(step: Step | None, capability: str, tool: str, digest: str) -> Next
     return Next.FINISH_UNDO if step.state == State.UNDOING else Next.REPLAY
 
 
-def state_after(effect: str, *, raised: bool, refused: bool) -> State:
-    """An error does not prove that nothing happened, unless it says so."""
-    if not raised:
-        return State.DONE
-    return State.NOT_DONE if refused or effect == "read" else State.UNKNOWN
+def state_after_error(effect: str, *, refused: bool, repeated: bool = False) -> State:
+    """An error does not prove that nothing happened, and a refusal speaks for one try only."""
+    return State.NOT_DONE if effect == "read" or (refused and not repeated) else State.UNKNOWN
 
 
 def idempotency_key(nonce: str, step: Step) -> str:

@@ -1,0 +1,1 @@
+"""The thin surface over the flows, in sync and async form."""

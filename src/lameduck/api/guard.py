@@ -1,0 +1,107 @@
+"""The agent's side: one caller's runs on one store."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from datetime import datetime
+from typing import Self, Unpack
+
+from lameduck.api.run import Entry
+from lameduck.api.settings import find_settings
+from lameduck.api.stores import Location, open_store
+from lameduck.core import checks
+from lameduck.core.handoff import Handoff
+from lameduck.core.policy import Choices, Policy
+from lameduck.core.times import Span
+from lameduck.flows import operating, transferring
+from lameduck.flows.access import Access
+from lameduck.flows.effects import Clock
+from lameduck.flows.monitor import Monitor
+from lameduck.flows.probing import Probe, Watch
+from lameduck.flows.session import Session
+from lameduck.store.database import Mode
+
+
+class Guard:
+    """Checks before each step that the rest of a run still fits. Threads and tasks may share it.
+
+    ``store`` is a path or a ``postgresql://`` URL; else ``$LAMEDUCK_STORE``, ``lameduck.toml`` or
+    the user's data folder. ``caller`` says whose access this is: losses are kept apart by it.
+    """
+
+    def __init__(
+        self,
+        store: Location | None = None,
+        *,
+        caller: str = "default",
+        policy: Policy | None = None,
+        clock: Callable[[], datetime] | None = None,
+    ) -> None:
+        checks.name(caller, "caller")
+        settings = find_settings()
+        self.policy = policy or Policy()
+        self._access = Access(open_store(store), caller, Clock(clock))
+        self._monitor = Monitor(self._access)
+        for limit in settings.limits if settings else ():
+            self.limit(limit.capability, limit.calls, per=limit.per)
+
+    def watch(
+        self,
+        capability: str,
+        probe: Probe,
+        *,
+        every: Span = "30s",
+        max_age: Span = "1s",
+        timeout: Span = "10s",
+    ) -> None:
+        """Ask ``probe`` for a `Standing` or a bool when a run is entered, then periodically.
+
+        No write goes out on evidence older than ``max_age``. The probe runs in another thread, or
+        on the run's loop if it is async. ``git/*`` watches every capability under ``git/``.
+        """
+        checks.name(capability, "capability")
+        self._access.watches[capability] = Watch(capability, probe, every, max_age, timeout)
+        self._access.failing.pop(capability, None)
+
+    def limit(self, capability: str, calls: int, *, per: Span) -> None:
+        """Declare a limit that is simply known. All of this caller's processes share the count."""
+        self._access.limit(capability, calls, per)
+
+    def run(
+        self, run: str, needs: Mapping[str, int] | None = None, **choices: Unpack[Choices]
+    ) -> Entry:
+        """A run, to enter with ``with`` or ``async with``. The same id again resumes it.
+
+        ``needs`` is the whole run's calls per capability. Other keywords are fields of `Policy`.
+        """
+        policy = replace(self.policy, **choices) if choices else self.policy
+        declared = None if needs is None else checks.calls(needs)
+        checks.name(run, "a run's id")
+        return Entry(lambda: Session(self._access, run, policy, declared), self._monitor)
+
+    def handoff(self, run: str) -> Handoff:
+        """The handoff of a run that is parked, or was cut short."""
+        access = self._access
+        return access.store.transact(Mode.SYNCED, operating.handoff, run, access.clock.now())
+
+    def resolve(self, run: str, step: str, *, happened: bool, result: object = None) -> None:
+        """Say what became of a step whose outcome is unknown."""
+        args = (run, step, checks.flag(happened, "happened"), result, self._access.clock.now())
+        self._access.store.transact(Mode.SYNCED, operating.resolve, *args)
+
+    def transfer(self, run: str, to: Location) -> Handoff:
+        """Move a run that nobody owns to another store, and close it in this one."""
+        target = open_store(to)
+        try:
+            return transferring.transfer(self._access.store, target, run, self._access.clock.now())
+        finally:
+            target.close()
+
+    def close(self) -> None:
+        """Close the store's connections now, instead of when the guard is dropped."""
+        self._access.store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,238 @@
+"""A run as a program holds it. Each method hands one flow to a driver."""
+
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextvars import ContextVar, Token
+from typing import Any, NoReturn, ParamSpec, TypeVar, overload
+
+from lameduck.core import checks
+from lameduck.core.verdict import Verdict
+from lameduck.flows import grouping, running, stepping
+from lameduck.flows.blocking import drive
+from lameduck.flows.effects import Flow, context
+from lameduck.flows.monitor import Monitor
+from lameduck.flows.session import Attempt, Group, Session
+from lameduck.flows.tools import Tool
+from lameduck.store import codec
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_groups: ContextVar[tuple[Group, ...]] = ContextVar("lameduck.groups", default=())
+
+
+def current_step() -> Attempt:
+    """Inside a tool: the step's ``run``, ``key``, ``attempt`` and ``idempotency_key``."""
+    attempt = context.get()
+    if not isinstance(attempt, Attempt):
+        raise LookupError("No step is being called. Call the tool through run.step().")
+    return attempt
+
+
+async def _await(flow: Flow[T]) -> T:
+    from lameduck.flows.awaiting import drive
+
+    return await drive(flow)
+
+
+def _group_of(session: Session) -> Group | None:
+    for group in _groups.get():
+        if group.session is session:
+            return group
+    return None
+
+
+class _Saved(Mapping[str, Any]):
+    def __init__(self, bodies: dict[str, bytes]) -> None:
+        self._bodies = bodies
+
+    def __getitem__(self, name: str) -> Any:
+        return codec.load(self._bodies[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._bodies)
+
+    def __len__(self) -> int:
+        return len(self._bodies)
+
+
+class _Together:
+    def __init__(self, session: Session, needs: Mapping[str, int] | None) -> None:
+        self._group = Group(session, None if needs is None else checks.calls(needs))
+        self._token: Token[tuple[Group, ...]] | None = None
+
+    def _open(self) -> None:
+        """A group inside another is part of it."""
+        if _group_of(self._group.session) is None:
+            self._group.session.groups.add(self._group)
+            self._token = _groups.set((*_groups.get(), self._group))
+
+    def _close(self, error: BaseException | None) -> Flow[None]:
+        if self._token:
+            _groups.reset(self._token)
+            yield from grouping.close(self._group, error)
+
+
+class Together(_Together):
+    def __enter__(self) -> None:
+        self._open()
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        drive(self._close(error))
+
+
+class AsyncTogether(_Together):
+    def __enter__(self) -> NoReturn:
+        raise TypeError("In an async run, write `async with run.together():`.")
+
+    def __exit__(self, *_: object) -> None: ...
+
+    async def __aenter__(self) -> None:
+        self._open()
+
+    async def __aexit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        await _await(self._close(error))
+
+
+class _Run:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    @property
+    def id(self) -> str:
+        return self._session.id
+
+    @property
+    def state(self) -> str:
+        """``running``, ``parked``, ``failed``, ``finished`` or ``rolled_back``."""
+        return str(self._session.state)
+
+    @property
+    def saved(self) -> Mapping[str, Any]:
+        """What `save` has kept, in this entry or an earlier one."""
+        return _Saved(self._session.saved)
+
+
+class Run(_Run):
+    """A durable piece of work, as ``with guard.run(...)`` gives it. Threads may share it."""
+
+    def step(self, key: str, tool: Tool[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call ``tool`` if the rest of the work still fits, or return what ``key`` gave before."""
+        session = self._session
+        flow = stepping.step(session, _group_of(session), key, (tool, args, kwargs))
+        result: T = drive(flow).unwrap()
+        return result
+
+    def together(self, needs: Mapping[str, int] | None = None) -> Together:
+        """A group: its steps all happen or are all undone. ``needs`` defaults to the run's."""
+        return Together(self._session, needs)
+
+    def need(self, needs: Mapping[str, int], *, replace: bool = False) -> None:
+        """Plan more calls (with ``replace``, all that are left), and park if they do not fit."""
+        drive(running.need_or_park(self._session, checks.calls(needs), replace=replace))
+
+    def save(self, name: str, value: Any, *, depends_on: str | None = None) -> None:
+        """Keep what a successor must know. ``depends_on`` is the capability it refers to."""
+        drive(running.save(self._session, name, value, depends_on))
+
+    def check(self) -> Verdict:
+        """The verdict on all that is left, without parking."""
+        return drive(running.check(self._session))
+
+    def rollback(self, *tools: Tool[..., Any], everything: bool = False) -> None:
+        """Undo the half-done groups; with ``everything``, or in a run without groups, every write.
+
+        Pass ``tools`` whose names alone do not identify them, such as methods.
+        """
+        drive(grouping.rollback(self._session, tools, everything))
+
+
+class AsyncRun(_Run):
+    """A `Run` whose methods are awaited, as ``async with guard.run(...)`` gives it."""
+
+    @overload
+    async def step(
+        self, key: str, tool: Tool[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T: ...
+    @overload
+    async def step(self, key: str, tool: Tool[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+    async def step(self, key: str, tool: Tool[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """As `Run.step`. A tool that is not async runs in a thread."""
+        session = self._session
+        flow = stepping.step(session, _group_of(session), key, (tool, args, kwargs))
+        return (await _await(flow)).unwrap()
+
+    def together(self, needs: Mapping[str, int] | None = None) -> AsyncTogether:
+        return AsyncTogether(self._session, needs)
+
+    async def need(self, needs: Mapping[str, int], *, replace: bool = False) -> None:
+        await _await(running.need_or_park(self._session, checks.calls(needs), replace=replace))
+
+    async def save(self, name: str, value: Any, *, depends_on: str | None = None) -> None:
+        await _await(running.save(self._session, name, value, depends_on))
+
+    async def check(self) -> Verdict:
+        return await _await(running.check(self._session))
+
+    async def rollback(self, *tools: Tool[..., Any], everything: bool = False) -> None:
+        await _await(grouping.rollback(self._session, tools, everything))
+
+
+class Entry:
+    """What `Guard.run` returns."""
+
+    def __init__(self, new_session: Callable[[], Session], monitor: Monitor) -> None:
+        self._new_session, self._monitor = new_session, monitor
+        self._entered: list[Session] = []
+
+    def _enter(self, session: Session) -> Flow[None]:
+        yield from running.enter(session)
+        self._entered.append(session)
+        self._monitor.add(session)
+
+    def _leave(self, session: Session, error: BaseException | None) -> Flow[None]:
+        self._monitor.discard(session)
+        if session in self._entered:
+            self._entered.remove(session)
+        yield from running.leave(session, error)
+
+    def __enter__(self) -> Run:
+        session = self._new_session()
+        try:
+            drive(self._enter(session))
+        except BaseException as error:
+            drive(self._leave(session, error))
+            raise
+        return Run(session)
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        drive(self._leave(self._entered[-1], error))
+
+    async def __aenter__(self) -> AsyncRun:
+        import asyncio
+
+        session = self._new_session()
+        session.loop = asyncio.get_running_loop()
+        try:
+            await _await(self._enter(session))
+        except BaseException as error:
+            await _await(self._leave(session, error))
+            raise
+        return AsyncRun(session)
+
+    async def __aexit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        await _await(self._leave(self._entered[-1], error))
+
+    def rollback(self, *tools: Tool[..., Any], everything: bool = False) -> None:
+        """`Run.rollback`, for a run that may no longer fit and so could not be entered."""
+        session = self._new_session()
+
+        def flow() -> Flow[None]:
+            try:
+                yield from running.enter(session, judged=False)
+                yield from grouping.rollback(session, tools, everything)
+            except BaseException as error:
+                yield from running.leave(session, error)
+                raise
+            yield from running.leave(session, None)
+
+        drive(flow())

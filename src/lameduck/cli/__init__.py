@@ -1,0 +1,44 @@
+"""The command line. Exit codes: 0 fine, 1 the answer is no, 2 misuse."""
+
+import sys
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import click
+
+from lameduck.core.codes import Code
+from lameduck.core.masks import printable
+from lameduck.errors import LameduckError, Refused
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(path.stem for path in Path(__file__).with_name("commands").glob("[!_]*.py"))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = import_module(f"lameduck.cli.commands.{cmd_name}").command
+        command.name = cmd_name
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (LameduckError, ValueError) as error:
+            refused = isinstance(error, Refused) and error.code != Code.NOT_FOUND
+            click.echo(f"Error: {printable(getattr(error, 'message', str(error)))}", err=True)
+            sys.exit(1 if refused else 2)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="lameduck")
+def main() -> None:
+    """Keep an agent's unfinished work safe when its tools change.
+
+    \b
+    lameduck demo                                    see it work
+    lameduck proxy --name git -- uvx mcp-server-git  guard an MCP server
+    lameduck status                                  what needs you
+    """

@@ -1,0 +1,288 @@
+"""The two halves of a step: the verdict with the intent, and the outcome with its evidence."""
+
+from collections.abc import Callable, Mapping, Sequence
+from enum import Enum, auto
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from lameduck.core.codes import Code
+from lameduck.core.evidence import Evidence
+from lameduck.core.receipts import Kind
+from lameduck.core.standing import Standing
+from lameduck.core.steps import UNSETTLED, Next, RunState, State, Step, next_for
+from lameduck.core.times import SECOND, micros
+from lameduck.core.verdict import Action, Verdict
+from lameduck.errors import Refused, StoreError
+from lameduck.flows import asking, journal, learning, narrating, parking, probing
+from lameduck.flows.asking import Scope
+from lameduck.flows.effects import Flow, poll, sleep_until, transact
+from lameduck.flows.probing import Watch
+from lameduck.flows.session import Group, Session, count
+from lameduck.store import receipts, runs, steps
+from lameduck.store.database import Mode, Tx
+
+
+class Request(Struct):
+    """A call that wants to be made."""
+
+    key: str
+    capability: str
+    tool: str
+    effect: str
+    digest: str
+    arguments: bytes | None
+    group: Group | None = None
+    undoes: Step | None = None
+    also: Mapping[str, int] = field(default_factory=dict)
+    """Calls to other capabilities that have to fit too."""
+    before: Callable[[Tx], Refused | None] | None = None
+    """Runs in the intent's transaction once the verdict has passed, and may still refuse."""
+
+
+class Ticket(Struct):
+    """A call that was admitted. Whoever holds it must `finish` it."""
+
+    step: Step
+    verdict: Verdict
+    tried: list[Evidence]
+    """The observed losses that it was let through to test."""
+    lead: int
+    """The time since the step before it."""
+    repeated: bool
+    """An earlier try of it may have had an effect."""
+    waited: int = 0
+
+
+class Found(Struct):
+    """The key has been used, and is not simply called again."""
+
+    next: Next
+    step: Step
+
+
+class _Again(Enum):
+    WRITABLE = auto()
+    PROBED = auto()
+
+
+def scope_of(session: Session, request: Request) -> Scope:
+    calling, writes, group = request.capability, request.effect != "read", request.group
+    if request.undoes:
+        return Scope(calling, True, False, request.also, admitted=True, undoing=True)
+    if group is None:
+        return Scope(calling, writes, not session.policy.partial, request.also)
+    extra, whole = {**request.also, **group.left()}, group.needs is None
+    if group.admitted:
+        # From here the quickest way to a safe point is to finish, so only that has to fit.
+        return Scope(calling, writes, whole, extra, admitted=True)
+    return Scope(calling, True, whole or not session.policy.partial, extra, group.undo)
+
+
+def begin(session: Session, request: Request) -> Flow[Ticket | Found | Verdict | Refused]:
+    """Ask whether the work still fits, waiting where that helps, and commit a write's intent.
+
+    A `Verdict` says that it does not fit. Nothing has been parked then: that is up to the caller.
+    """
+    access, clock, waited, slow = session.access, session.clock, 0, 0
+    mode = Mode.READ if request.effect == "read" else Mode.SYNCED
+    if access.unstored_limits:
+        yield from learning.store_limits(access)
+    while True:
+        if access.watches:
+            yield from _probe(session, request)
+        answer = yield from transact(session.store, mode, _admit, session, request, slow < 2)
+        if isinstance(answer, Ticket):
+            answer.waited = waited
+            return answer
+        if answer is _Again.WRITABLE:
+            mode = Mode.WRITE
+        elif answer is _Again.PROBED:
+            slow += 1
+        elif not isinstance(answer, Verdict):
+            return answer
+        elif answer.action is Action.WAIT and answer.retry_at:
+            since = clock.now()
+            yield from sleep_until(clock, micros(answer.retry_at))
+            waited += clock.now() - since
+        elif testing := access.trials.intersection(f.capability for f in answer.reasons):
+            # A sibling's call is about to show whether the loss still holds.
+            patience = session.policy.spans.max_wait / SECOND
+            if not (yield from poll(lambda: access.trials.isdisjoint(testing), patience)):
+                return answer
+        else:
+            return answer
+
+
+def _probe(session: Session, request: Request) -> Flow[None]:
+    access, now, group = session.access, session.clock.now(), request.group
+    writes = request.effect != "read" or bool(group and not group.admitted)
+    names = [request.capability]
+    if group and not group.admitted:
+        names += [*(session.totals if group.needs is None else group.needs), *group.undo]
+    watches = {watch for name in names for watch in access.watching(name)}
+    if writes and access.failing:
+        needed = (watch for name in session.totals for watch in access.watching(name))
+        watches.update(watch for watch in needed if watch.name in access.failing)
+    due = [watch for watch in watches if _due(session, watch, writes, now)]
+    session.probed.update(watch.name for watch in due)
+    yield from probing.look(access, due, session.loop)
+
+
+def _due(session: Session, watch: Watch, writes: bool, now: int) -> bool:
+    healthy = watch.saw and watch.saw.granted and watch.name not in session.access.failing
+    age = watch.max_age if writes or not healthy else watch.every
+    return watch.name not in session.probed or watch.older_than(age, now)
+
+
+def _admit(
+    tx: Tx, session: Session, request: Request, strict: bool
+) -> Ticket | Found | Verdict | Refused | _Again:
+    readonly, writes = tx.mode is Mode.READ, request.effect != "read"
+    if not readonly:
+        tx.lock(session.chain)
+    owner, revision, used = runs.position(tx, session.id, request.key)
+    parking.check_owner(session, owner)
+    old = steps.get(tx, session.chain, request.key) if used else None
+    then = next_for(old, request.capability, request.tool, request.digest)
+    if old and then is not Next.CALL:
+        old.result = steps.payload(tx, old, "result") if then is Next.REPLAY else None
+        return Found(then, old)
+    now = session.clock.now()
+    # The store may have kept this waiting for longer than the evidence lasts.
+    for watch in session.access.watching(request.capability) if writes and strict else ():
+        if watch.older_than(max(watch.max_age, SECOND), now):
+            return _Again.PROBED
+    verdict, needs = asking.ask(tx, session, revision, scope_of(session, request), now)
+    resumes = session.state != RunState.RUNNING and not request.undoes
+    news = verdict.findings and narrating.news(session, verdict)
+    if readonly and (resumes or news or verdict.stops or asking.costs_a_write(session, needs)):
+        return _Again.WRITABLE
+    if news:
+        narrating.narrate(tx, session, verdict, now)
+    if verdict.action is not Action.PROCEED and not session.observe:
+        asking.book(tx, session, verdict, needs, _owed(request))
+        return verdict
+    if request.before and (refusal := request.before(tx)):
+        return refusal
+    step = _step(session, request, old, now)
+    lead = _lead(session, request.capability, now, resumes)
+    if resumes:
+        receipts.append(tx, session.chain, Kind.HANDLING, now, {"action": "resumed"})
+        runs.set_state(tx, session.id, RunState.RUNNING, now)
+        session.assign(tx, state=RunState.RUNNING)
+    _count(tx, session, request, old)
+    asking.book(tx, session, verdict, needs, _owed(request))
+    own = next(need for need in needs if need.capability == request.capability)
+    tried = asking.charge(tx, own, now)
+    if any(one.standing.lost != Code.RATE_LIMITED for one in tried):
+        session.access.trials.add(request.capability)
+        tx.on_rollback.append(lambda: session.access.trials.discard(request.capability))
+    if writes:
+        if step.group and not request.undoes:
+            runs.open_group(tx, session.id, step.group)
+        verdicts = [verdict.deprecation[own.capability], verdict.downgrade[own.capability]]
+        journal.intend(tx, step, used=used, left=own.left, verdicts=verdicts)
+    return Ticket(step, verdict, tried, lead, bool(old and old.state in UNSETTLED))
+
+
+def _owed(request: Request) -> Mapping[str, int]:
+    group = request.group
+    if group is None:
+        return {}
+    left = group.left() if group.session.policy.partial else {}
+    return {name: group.undo.get(name, 0) + left.get(name, 0) for name in {*group.undo, *left}}
+
+
+def _step(session: Session, request: Request, old: Step | None, now: int) -> Step:
+    attempt = 1 if old is None else old.attempt + (old.state == State.UNDONE)
+    group = request.group.id if request.group else None
+    if request.undoes:
+        attempt, group = request.undoes.attempt, request.undoes.group
+    return Step(
+        *(session.chain, request.key, 0, attempt, State.STARTED.value),
+        *(request.capability, request.tool, request.effect, request.digest),
+        *(group, session.owner or "", now),
+        arguments=request.arguments,
+    )
+
+
+def _lead(session: Session, capability: str, now: int, resumes: bool) -> int:
+    """Steps outside the plan count as time between the planned ones. Time parked does not count."""
+    since = session.last_planned_step if capability in session.totals else session.last_step
+    return 0 if resumes else max(now - since, 0)
+
+
+def _count(tx: Tx, session: Session, request: Request, old: Step | None) -> None:
+    name = request.capability
+    count(tx, session.flying, name, 1)
+    if request.undoes:
+        return
+    if old and (old.state in (*UNSETTLED, State.DONE) or request.key in session.skipped):
+        count(tx, session.spent, old.capability, -1)
+    count(tx, session.spent, name, 1)
+    if request.group:
+        count(tx, request.group.passed, name, 1)
+
+
+def finish(
+    session: Session,
+    ticket: Ticket,
+    step: Step,
+    reports: Sequence[tuple[str, Standing]] = (),
+    after: Callable[[Tx], object] | None = None,
+) -> Flow[None]:
+    """Commit the outcome that ``step`` holds, and what the call's answers said of capabilities.
+
+    It is not synced: a power cut can only turn it into "unknown". ``after`` joins the transaction.
+    """
+    name, now = step.capability, session.clock.now()
+    step.ended = now
+    try:
+        args = (session, ticket, step, reports, after)
+        try:
+            yield from transact(session.store, Mode.WRITE, _conclude, *args)
+        except StoreError as error:
+            if not step.result:
+                raise
+            step = replace(step, result=None, error=str(error))
+            args = (session, ticket, step, reports, after)
+            yield from transact(session.store, Mode.WRITE, _conclude, *args)
+    finally:
+        if ticket.tried:
+            session.access.trials.discard(name)
+        session.changes += 1
+    history = session.access.histories[name]
+    if step.state == State.DONE:
+        history.add(max(ticket.lead - ticket.waited, 0) + max(now - step.started, 1))
+        history.answered = now
+    session.last_step = now
+    if name in session.totals:
+        session.last_planned_step = now
+
+
+def _conclude(
+    tx: Tx,
+    session: Session,
+    ticket: Ticket,
+    step: Step,
+    reports: Sequence[tuple[str, Standing]],
+    after: Callable[[Tx], object] | None,
+) -> None:
+    now = step.ended or 0
+    if step.effect == "read":
+        tx.lock(session.chain)
+        owner, _, used = runs.position(tx, session.id, step.key)
+        if owner == step.owner or session.shared:
+            journal.conclude_read(tx, step, now, used=used)
+    else:
+        journal.conclude(tx, step, now)
+    if session.owner is None:  # A late answer, after the run was left and sealed.
+        receipts.seal(tx, session.chain)
+    count(tx, session.flying, step.capability, -1)
+    if ticket.tried and step.state == State.DONE:
+        learning.overturn(tx, ticket.tried, now)
+    for capability, standing in reports:
+        learning.record(tx, session.access.caller, capability, standing, now)
+    if after:
+        after(tx)

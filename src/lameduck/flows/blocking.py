@@ -1,0 +1,49 @@
+"""The driver for plain threads."""
+
+import time
+from collections.abc import Coroutine
+from concurrent.futures import wait
+from typing import Any, TypeVar
+
+from lameduck.flows.effects import Call, Flow, Outcome, context
+from lameduck.store.store import Job
+
+T = TypeVar("T")
+
+
+def drive(flow: Flow[T]) -> T:
+    """Run a flow to its end."""
+    answer: Any = None
+    failure: BaseException | None = None
+    while True:
+        try:
+            effect = flow.send(answer) if failure is None else flow.throw(failure)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+        answer = failure = None
+        try:
+            if isinstance(effect, Job):
+                answer = effect.store.run(effect)
+            elif isinstance(effect, Call):
+                answer = call(effect)
+                if isinstance(answer.value, Coroutine):
+                    answer.value.close()
+                    message = "An async function needs an async run: use `async with` and `await`."
+                    answer = Outcome(error=TypeError(message), started=False)
+            elif effect.until is None:
+                time.sleep(effect.seconds)
+            else:
+                wait([effect.until], effect.seconds)
+        except BaseException as error:
+            failure = error
+
+
+def call(effect: Call) -> Outcome:
+    token = context.set(effect.context)
+    try:
+        return Outcome(effect.function(*effect.args, **effect.kwargs))
+    except BaseException as error:
+        return Outcome(error=error)
+    finally:
+        context.reset(token)

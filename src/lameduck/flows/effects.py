@@ -1,0 +1,94 @@
+"""What a flow can ask its driver for."""
+
+import time
+from collections.abc import Callable, Generator, Mapping
+from concurrent.futures import Future
+from contextvars import ContextVar
+from datetime import datetime
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from msgspec import Struct
+
+from lameduck.core.times import SECOND, micros
+from lameduck.store.database import Mode, Tx
+from lameduck.store.store import Job, Store
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+context: ContextVar[Any] = ContextVar("lameduck.step", default=None)
+"""Holds `Call.context` while the user's function runs."""
+
+
+class Clock:
+    """The system's clock, or a function that gives aware datetimes and may have a ``sleep``."""
+
+    def __init__(self, source: Callable[[], datetime] | None = None) -> None:
+        self.source = source
+        self.sleep: Callable[[float], object] | None = getattr(source, "sleep", None)
+
+    def now(self) -> int:
+        if self.source is None:
+            return time.time_ns() // 1000
+        return micros(self.source(), "the time from clock=")
+
+
+class Call(Struct):
+    """Run the user's function. The answer is an `Outcome`: its errors are never thrown in."""
+
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any]
+    context: Any = None
+
+
+class Outcome(Struct):
+    value: Any = None
+    error: BaseException | None = None
+    started: bool = True
+    """False if the function was never entered."""
+
+    def unwrap(self) -> Any:
+        if self.error is not None:
+            raise self.error
+        return self.value
+
+
+class Wait(Struct):
+    """Let ``seconds`` of real time pass, or fewer if ``until`` is done sooner."""
+
+    seconds: float
+    until: "Future[Any] | None" = None
+
+
+Flow = Generator[Job | Call | Wait, Any, T]
+
+
+def transact(
+    store: Store,
+    mode: Mode,
+    body: Callable[Concatenate[Tx, P], T],
+    *args: P.args,
+    **_: P.kwargs,
+) -> Flow[T]:
+    """Run ``body(tx, *args)`` in a transaction."""
+    result: T = yield Job(store, mode, body, args)
+    return result
+
+
+def sleep_until(clock: Clock, at: int) -> Flow[None]:
+    seconds = max(at - clock.now(), 0) / SECOND
+    if clock.sleep:
+        clock.sleep(seconds)
+    yield Wait(0 if clock.sleep else seconds)
+
+
+def poll(condition: Callable[[], object], seconds: float) -> Flow[bool]:
+    """Wait for something that another task or thread of this process is about to do."""
+    give_up, pause = time.monotonic() + seconds, 0.001
+    while not condition():
+        if time.monotonic() >= give_up:
+            return False
+        yield Wait(pause)
+        pause = min(2 * pause, 0.05)
+    return True

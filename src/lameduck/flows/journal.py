@@ -1,0 +1,124 @@
+"""Commit the intent, call, commit the outcome: for a run's steps and for a draft's completion."""
+
+from hashlib import sha256
+from typing import Any
+
+from msgspec.structs import replace
+
+from lameduck.core.codes import Code
+from lameduck.core.masks import scrubbed
+from lameduck.core.receipts import Kind
+from lameduck.core.steps import TRANSITIONS, UNDO, UNDONE_BY, State, Step
+from lameduck.errors import Refused
+from lameduck.store import codec, receipts, steps
+from lameduck.store.database import Tx
+
+
+def intend(tx: Tx, step: Step, *, used: bool, **facts: Any) -> None:
+    """Record that a call is about to be made. ``used`` says that its key has a row already."""
+    facts = _about(step) | facts
+    step.seq = receipts.append(tx, step.chain, Kind.INTENT, step.started, facts)
+    steps.put(tx, step, replace=used)
+    if step.key.startswith(UNDO):
+        steps.set_state(tx, step.chain, step.key.removeprefix(UNDO), State.UNDOING)
+    elif used:
+        steps.delete(tx, step.chain, UNDO + step.key)
+
+
+def conclude(tx: Tx, step: Step, now: int, by: str = "call") -> None:
+    """Record the state, result and error that ``step`` holds as the outcome of its intent."""
+    facts = {"key": step.key, "intent": step.seq, "state": step.state, "by": by}
+    receipts.append(tx, step.chain, Kind.OUTCOME, now, facts | _result(step))
+    steps.settle(tx, step)
+    if step.key.startswith(UNDO) and (state := UNDONE_BY.get(State(step.state))):
+        steps.set_state(tx, step.chain, step.key.removeprefix(UNDO), state)
+
+
+def conclude_read(tx: Tx, step: Step, now: int, *, used: bool) -> None:
+    """A read needs no intent, so one receipt holds the call and its outcome."""
+    facts = _about(step) | {"state": step.state} | _result(step)
+    step.seq = receipts.append(tx, step.chain, Kind.OUTCOME, now, facts)
+    steps.put(tx, step, replace=used)
+
+
+def with_result(step: Step, value: Any) -> Step:
+    """A done step. A result that cannot be stored does not erase the fact that it happened."""
+    try:
+        return replace(step, state=State.DONE.value, result=codec.dump(value), error=None)
+    except Exception as error:
+        why = str(error) if isinstance(error, codec.Unstorable) else type(error).__name__
+        return replace(step, state=State.DONE.value, result=None, error=scrubbed(why))
+
+
+def with_error(step: Step, state: State, error: BaseException) -> Step:
+    text = f"{type(error).__name__}: {error}".removesuffix(": ")
+    return replace(step, state=state.value, result=None, error=scrubbed(text))
+
+
+def abandon(tx: Tx, chain: str, now: int, *, dead_only: bool = False) -> list[Step]:
+    """Intents that will get no outcome from their owner become unknown."""
+    tx.lock(chain)
+    lost = steps.in_state(tx, chain, State.STARTED)
+    if dead_only:
+        lost = [step for step in lost if not tx.alive(step.owner)]
+    for step in lost:
+        step.state, step.error = State.UNKNOWN.value, "Its owner stopped before the answer came."
+        conclude(tx, step, now, by="recovery")
+    if lost:
+        receipts.append(tx, chain, Kind.IN_FLIGHT, now, manifest(lost, "unknown"))
+    return lost
+
+
+def manifest(calls: list[Step], becomes: str) -> dict[str, Any]:
+    return {"calls": [_about(step) | {"result": becomes} for step in calls]}
+
+
+def resolve(tx: Tx, chain: str, key: str, happened: bool, value: Any, now: int, by: str) -> Step:
+    """Settle an unknown step, or supply a result that could not be stored."""
+    tx.lock(chain)
+    step = steps.get(tx, chain, key)
+    if step is None:
+        raise Refused(Code.NOT_FOUND, f"There is no step {key!r} in {chain}.")
+    if step.state == State.STARTED and tx.alive(step.owner):
+        raise Refused(Code.RUN_BUSY, f"Step {key!r} is still under way. Wait for its answer.")
+    state = State.DONE if happened else State.NOT_DONE
+    final = step.state == State.DONE and (step.result is not None or not happened)
+    if final or step.state == State.UNDOING or state not in TRANSITIONS[State(step.state)]:
+        raise Refused(
+            Code.STEP_MISMATCH, f"Step {key!r} is {step.state.replace('_', ' ')}, not unknown."
+        )
+    step = with_result(step, value) if happened else replace(step, state=state.value, result=None)
+    step.ended = step.ended or now
+    conclude(tx, step, now, by)
+    return step
+
+
+def void(tx: Tx, step: Step, now: int) -> None:
+    """A read or a refused call in an undone group runs afresh, as a new attempt."""
+    tx.lock(step.chain)
+    step = replace(step, state=State.NOT_DONE.value, attempt=step.attempt + 1, result=None)
+    step.arguments = steps.payload(tx, step, "arguments")
+    steps.put(tx, step, replace=True)
+    conclude(tx, step, now, by="undo")
+
+
+def result_digest(step: Step, result: bytes) -> str:
+    """Salted by the step's intent, and checked by `verify` for as long as the result is kept."""
+    digest = sha256(step.digest.encode())
+    digest.update(result)
+    return digest.hexdigest()[:32]
+
+
+def _result(step: Step) -> dict[str, Any]:
+    return {} if step.result is None else {"result": result_digest(step, step.result)}
+
+
+def _about(step: Step) -> dict[str, Any]:
+    return {
+        "key": step.key,
+        "attempt": step.attempt,
+        "capability": step.capability,
+        "tool": step.tool,
+        "effect": step.effect,
+        "arguments": sha256(step.digest.encode()).hexdigest()[:32],
+    }

@@ -1,0 +1,89 @@
+"""Keeps looking while runs are idle, so that a handoff is committed before a capability goes."""
+
+import logging
+import threading
+import time
+
+from lameduck.core.codes import Code
+from lameduck.core.steps import RunState
+from lameduck.core.times import SECOND
+from lameduck.core.verdict import Verdict
+from lameduck.flows import asking, narrating, parking, probing, running
+from lameduck.flows.access import Access
+from lameduck.flows.asking import Scope
+from lameduck.flows.blocking import drive
+from lameduck.flows.effects import Flow, transact
+from lameduck.flows.session import Session
+from lameduck.store import standings
+from lameduck.store.database import Mode, Tx
+
+TICK = 1.0
+"""Seconds between looks at the store, and the most by which a periodic probe is late."""
+
+
+class Monitor:
+    """One thread for a guard's open runs. It ends when there are none."""
+
+    def __init__(self, access: Access) -> None:
+        self._access = access
+        self._sessions: set[Session] = set()
+        self._lock = threading.Lock()
+        self._thread: threading.Thread | None = None
+
+    def add(self, session: Session) -> None:
+        with self._lock:
+            self._sessions.add(session)
+            if self._thread is None or not self._thread.is_alive():
+                self._thread = threading.Thread(target=self._run, name="lameduck", daemon=True)
+                self._thread.start()
+
+    def discard(self, session: Session) -> None:
+        with self._lock:
+            self._sessions.discard(session)
+
+    def _run(self) -> None:
+        while True:
+            pause = min([TICK, *(w.every / SECOND for w in list(self._access.watches.values()))])
+            time.sleep(pause)
+            with self._lock:
+                sessions = list(self._sessions)
+                if not sessions:
+                    self._thread = None
+                    return
+            for flow in (self._probe(sessions, pause), *map(_review, sessions)):
+                try:
+                    drive(flow)
+                except Exception:
+                    # The run's next step meets the same fault, and reports it.
+                    logging.getLogger("lameduck").debug("Monitoring failed", exc_info=True)
+
+    def _probe(self, sessions: list[Session], patience: float) -> Flow[None]:
+        now = self._access.clock.now()
+        due = [w for w in list(self._access.watches.values()) if w.older_than(w.every, now)]
+        loop = next((session.loop for session in sessions if session.loop), None)
+        yield from probing.look(self._access, sorted(due, key=lambda w: w.at or 0), loop, patience)
+
+
+def _review(session: Session) -> Flow[None]:
+    """Commit the handoff of an idle run whose work no longer fits. Its next step decides afresh."""
+    if _idle(session) and _doomed((yield from running.check(session, probe=False))):
+        yield from transact(session.store, Mode.SYNCED, _hand_off, session)
+
+
+def _idle(session: Session) -> bool:
+    """A run that goes as far as is safe is not stopped by the size of its plan."""
+    planned = session.totals and not session.policy.partial
+    return bool(planned) and session.state == RunState.RUNNING and not session.closing
+
+
+def _doomed(verdict: Verdict) -> bool:
+    return verdict.stops and verdict.code != Code.NO_MONITORING
+
+
+def _hand_off(tx: Tx, session: Session) -> None:
+    parking.fence(tx, session)
+    now = session.clock.now()
+    verdict, _ = asking.ask(tx, session, standings.revision(tx), Scope(), now)
+    if _idle(session) and _doomed(verdict):
+        narrating.narrate(tx, session, verdict, now)
+        parking.park_in(tx, session, verdict)

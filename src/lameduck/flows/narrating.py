@@ -1,0 +1,47 @@
+"""The receipts that a verdict leaves in a run's chain. Each finding is recorded once."""
+
+from lameduck.core.receipts import Kind
+from lameduck.core.verdict import Action, Finding, Topic, Verdict
+from lameduck.flows.session import Session, include
+from lameduck.store import receipts
+from lameduck.store.database import Tx
+
+_KINDS = {
+    Topic.SCHEDULE: Kind.SCHEDULE,
+    Topic.LOSS: Kind.DELTA,
+    Topic.QUOTA: Kind.DELTA,
+    Topic.MONITORING: Kind.MONITORING,
+}
+
+
+def _key(finding: Finding) -> tuple[object, ...]:
+    stops = finding.action in (Action.HAND_OFF, Action.HALT)
+    return (
+        finding.capability,
+        finding.topic,
+        finding.code,
+        finding.source,
+        finding.deadline,
+        stops,
+    )
+
+
+def news(session: Session, verdict: Verdict) -> list[Finding]:
+    return [finding for finding in verdict.findings if _key(finding) not in session.noted]
+
+
+def narrate(tx: Tx, session: Session, verdict: Verdict, now: int) -> None:
+    by_kind: dict[Kind, list[Finding]] = {}
+    for finding in news(session, verdict):
+        include(tx, session.noted, _key(finding))
+        by_kind.setdefault(_KINDS[finding.topic], []).append(finding)
+    for kind, findings in by_kind.items():
+        names = {finding.capability or "" for finding in findings}
+        verdicts = verdict.deprecation if kind is Kind.SCHEDULE else verdict.downgrade
+        facts = {"findings": findings, "verdicts": {name: verdicts[name] for name in sorted(names)}}
+        if kind is Kind.DELTA:
+            facts["perceived"] = "granted, with enough quota"
+        receipts.append(tx, session.chain, kind, now, facts, signed=kind is Kind.DELTA)
+    if Kind.SCHEDULE in by_kind and not verdict.stops:
+        plan = {"plan": "finish", "left": {name: session.left(name) for name in session.totals}}
+        receipts.append(tx, session.chain, Kind.COMPLETION, now, plan)

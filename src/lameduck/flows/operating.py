@@ -1,0 +1,131 @@
+"""What an operator does to runs and capabilities. Each function is one transaction's body."""
+
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from lameduck.core.codes import Code
+from lameduck.core.handoff import Handoff
+from lameduck.core.receipts import capability_chain, run_chain
+from lameduck.core.standing import EVERY, Source, Standing
+from lameduck.core.steps import RunState, State, Step
+from lameduck.core.times import show_time
+from lameduck.core.verdict import Topic, Verdict
+from lameduck.errors import Refused
+from lameduck.flows import journal, learning, parking
+from lameduck.store import receipts, runs, standings, steps
+from lameduck.store.database import Tx
+from lameduck.store.runs import RunRow
+
+
+def find(tx: Tx, run: str) -> RunRow:
+    tx.lock(run_chain(run))
+    row = runs.get(tx, run)
+    if row is None:
+        raise Refused(Code.NOT_FOUND, f"There is no run {run!r} in {tx.database.name}.")
+    return row
+
+
+def recover(tx: Tx, row: RunRow, now: int) -> None:
+    """Put a run whose owner died in order: its calls in flight are unknown, and it is parked."""
+    if row.owner is None or tx.alive(row.owner):
+        return
+    chain = run_chain(row.id)
+    lost = journal.abandon(tx, chain, now, dead_only=True)
+    runs.unreserve(tx, row.id)
+    runs.release(tx, row.id)
+    row.owner = None
+    if lost or row.state == RunState.RUNNING:
+        parking.hand_off(tx, row.id, row.caller, _why(tx, row.id, None, "Its owner died."), now)
+        row.state = RunState.PARKED.value
+    receipts.seal(tx, chain)
+
+
+def _why(tx: Tx, run: str, last: Handoff | None, otherwise: str) -> Verdict:
+    """What holds a run now: its unknown steps, and the losses that parked it."""
+    findings = [one for one in last.findings if one.topic is not Topic.RUN] if last else []
+    verdict = Verdict.of(findings)
+    if unknown := steps.in_state(tx, run_chain(run), State.UNKNOWN, 1):
+        return Verdict.of([*parking.unknown_outcome(unknown[0].key).findings, *findings])
+    if verdict.stops:
+        return verdict
+    return parking.stop(Code.INTERRUPTED, f"{otherwise} Enter the run again to carry it on.")
+
+
+def handoff(tx: Tx, run: str, now: int) -> Handoff:
+    row = find(tx, run)
+    recover(tx, row, now)
+    if row.state == RunState.FAILED and row.owner is None:
+        return parking.hand_off(
+            tx, run, row.caller, _why(tx, run, None, "It raised an error."), now
+        )
+    held = runs.handoff(tx, run)
+    if held is None or row.state not in (RunState.PARKED, RunState.TRANSFERRED):
+        state = row.state.replace("_", " ")
+        raise Refused(Code.NOT_FOUND, f"Run {run!r} is {state}, so it has no handoff.")
+    return held
+
+
+def resolve(tx: Tx, run: str, key: str, happened: bool, result: object, now: int) -> Step:
+    row = find(tx, run)
+    if row.state in (RunState.TRANSFERRED, RunState.PRUNED):
+        raise Refused(Code.RUN_CLOSED, f"Run {run!r} was {row.state}, so it cannot change here.")
+    recover(tx, row, now)
+    step = journal.resolve(tx, run_chain(run), key, happened, result, now, "operator")
+    if row.state == RunState.PARKED and row.owner is None:
+        why = _why(tx, run, runs.handoff(tx, run), f"Step {key!r} is settled.")
+        parking.hand_off(tx, run, row.caller, why, now)
+    receipts.seal(tx, run_chain(run))
+    return step
+
+
+def retire(
+    tx: Tx,
+    capability: str,
+    cutoff: datetime | None,
+    deadline: datetime,
+    successor: str | None,
+    now: int,
+) -> Standing:
+    """Close a capability to new runs at the cutoff, by default the deadline, and to all then."""
+    if cutoff and cutoff > deadline:
+        raise ValueError(
+            f"The cutoff {show_time(cutoff)} is after the deadline {show_time(deadline)}."
+        )
+    if successor == capability:
+        raise ValueError(f"{capability} cannot be its own successor.")
+    standing = replace(
+        _imposed(tx, EVERY, capability),
+        cutoff=cutoff or deadline,
+        deadline=deadline,
+        successor=successor,
+    )
+    learning.record(tx, EVERY, capability, standing, now)
+    return standing
+
+
+def revoke(tx: Tx, capability: str, caller: str | None, reason: str | None, now: int) -> None:
+    """Deny a capability at once, to one caller or to all."""
+    standing = replace(_imposed(tx, caller or EVERY, capability), granted=False, reason=reason)
+    learning.record(tx, caller or EVERY, capability, standing, now)
+
+
+def restore(tx: Tx, capability: str, caller: str | None, now: int) -> list[str]:
+    """Lift what was imposed and forget what was observed. Returns the sources that it cleared."""
+    tx.lock(capability_chain(capability))
+    cleared = []
+    for evidence in standings.of_capability(tx, capability):
+        standing = evidence.standing
+        limits = (
+            standing.ending or not standing.granted or (standing.rationed and standing.observed)
+        )
+        if limits and caller in (None, evidence.caller):
+            learning.forget(tx, evidence, now, Source.OPERATOR)
+            cleared.append(standing.kind)
+    return sorted(set(cleared))
+
+
+def _imposed(tx: Tx, caller: str, capability: str) -> Standing:
+    tx.lock(capability_chain(capability))
+    held = standings.get(tx, caller, capability, Source.OPERATOR)
+    return held.standing if held else Standing(source=Source.OPERATOR)

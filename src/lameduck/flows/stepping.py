@@ -1,0 +1,281 @@
+"""One keyed call in a run: replay it, settle it, or make it."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from hashlib import sha256
+from typing import Any
+
+from msgspec.structs import replace
+
+from lameduck.core import checks
+from lameduck.core.codes import Code
+from lameduck.core.steps import UNDO, Next, State, Step, state_after_error
+from lameduck.core.verdict import Verdict
+from lameduck.errors import Lost, NothingHappened, Parked, Refused
+from lameduck.flows import admission, asking, journal, narrating, parking, settling, tools
+from lameduck.flows.admission import Found, Request, Ticket
+from lameduck.flows.effects import Call, Flow, Outcome, context, poll, transact
+from lameduck.flows.probing import standing_after
+from lameduck.flows.session import Attempt, Group, Invocation, Session
+from lameduck.flows.tools import Tool
+from lameduck.store import codec, standings, steps
+from lameduck.store.database import Mode, Tx
+
+MOST_RATE_LIMITS = 6
+"""A step that is rate limited this often in a row parks the run."""
+
+
+def step(session: Session, group: Group | None, key: str, invocation: Invocation) -> Flow[Outcome]:
+    """The function's own result or error comes back as a value. A refusal is raised."""
+    tool, args, kwargs = invocation
+    if not isinstance(tool, Tool):
+        raise TypeError(
+            f"Step {key!r} needs a function declared with @lameduck.tool('a.capability'), "
+            f"not {tool!r:.80}."
+        )
+    if checks.name(key, "a step's key").startswith(UNDO):
+        raise ValueError(f"A step's key cannot start with {UNDO!r}, which marks an undo: {key!r}")
+    if (session.closing and not (group and group.admitted)) or (group and group.closed):
+        raise Refused(Code.RUN_CLOSED, f"Step {key!r} came after its run or group was left.")
+    if group and group.stop:
+        raise group.stop
+    if group and group.unknown and key not in group.unknown:
+        group.stop = yield from parking.park(session, parking.unknown_outcome(min(group.unknown)))
+        raise group.stop
+    arguments, secrets = codec.dump_arguments(tool.named(args, kwargs), reads=tool.effect == "read")
+    digest = sha256(session.nonce.encode() + secrets)
+    digest.update(arguments)
+    stored = arguments if len(arguments) <= codec.MAX_BYTES else None
+    request = Request(key, tool.capability, tool.name, tool.effect, digest.hexdigest()[:32], stored)
+    session.tools[tool.capability, tool.name] = tool
+    mine = object()
+    if session.busy.setdefault(key, mine) is not mine:
+        if (outer := context.get()) and outer.session is session and outer.key == key:
+            raise ValueError(f"Step {key!r} calls itself. Give the inner step a key of its own.")
+        yield from poll(lambda: session.busy.setdefault(key, mine) is mine, math.inf)
+    try:
+        if group is None:
+            return (yield from perform(session, request, invocation))
+        _join(group, request, invocation)
+        try:
+            outcome = yield from perform(session, request, invocation)
+        except Parked as parked:
+            group.stop = parked
+            raise
+        finally:
+            group.busy.discard(key)
+        if outcome.error is None:
+            group.results[key] = outcome.value
+        return outcome
+    finally:
+        del session.busy[key]
+
+
+def _join(group: Group, request: Request, invocation: Invocation) -> None:
+    request.group = group
+    group.id = group.id or request.key
+    group.ids.add(group.id)
+    group.busy.add(request.key)
+    group.calls[request.key] = invocation
+    if group.admitted:
+        return
+    session, tool = group.session, invocation[0]
+    calls = {n: session.left(n) for n in session.totals} if group.needs is None else group.needs
+    undo: Counter[str] = Counter()
+    for name, number in {**calls, tool.capability: calls.get(tool.capability) or 1}.items():
+        # Only the first step is known yet; the tools declared for a capability stand for the rest.
+        known = (
+            [tool] if name == tool.capability and tool.effect != "read" else tools.declared(name)
+        )
+        undo.update(dict.fromkeys({one.undo.capability for one in known if one.undo}, number))
+    group.undo = +undo
+
+
+def perform(session: Session, request: Request, invocation: Invocation) -> Flow[Outcome]:
+    limited = 0
+    while True:
+        answer = yield from admission.begin(session, request)
+        if isinstance(answer, Refused):
+            raise answer
+        if isinstance(answer, Verdict):
+            raise (yield from _refuse(session, request, answer))
+        if isinstance(answer, Found):
+            if (outcome := (yield from _found(session, request, invocation, answer))) is not None:
+                return outcome
+            continue
+        outcome, losses = yield from _call(session, request, invocation, answer)
+        if not losses:
+            return outcome
+        request.also = {**dict.fromkeys(losses, 1), **request.also}
+        limited += 1
+        if limited >= MOST_RATE_LIMITS or set(losses.values()) != {Code.RATE_LIMITED}:
+            verdict = yield from transact(session.store, Mode.WRITE, _after_loss, session, request)
+            if not verdict.stops:
+                return outcome
+            raise (yield from _refuse(session, request, verdict)) from outcome.error
+
+
+def _refuse(session: Session, request: Request, verdict: Verdict) -> Flow[Parked]:
+    if not request.undoes:
+        session.refusal = verdict
+    return (yield from parking.park(session, verdict))
+
+
+def _after_loss(tx: Tx, session: Session, request: Request) -> Verdict:
+    tx.lock(session.chain)
+    scope, now = replace(admission.scope_of(session, request), refused=True), session.clock.now()
+    verdict, needs = asking.ask(tx, session, standings.revision(tx), scope, now)
+    narrating.narrate(tx, session, verdict, now)
+    asking.book(tx, session, verdict, needs)
+    return verdict
+
+
+def _call(
+    session: Session, request: Request, invocation: Invocation, ticket: Ticket
+) -> Flow[tuple[Outcome, dict[str, Code]]]:
+    """Make an admitted call. Also returns what was lost, if that is why nothing happened."""
+    (tool, args, kwargs), name, group = invocation, request.capability, request.group
+    if not request.undoes:
+        session.refusal = None
+    if group:
+        group.admitted = True
+    attempt = Attempt(session, ticket.step)
+    outcome: Outcome = yield Call(tool.function, args, kwargs, attempt)
+    error, losses = outcome.error, {}
+    if error is None:
+        done = journal.with_result(ticket.step, outcome.value)
+    else:
+        if isinstance(error, Lost):
+            attempt.reports.append((name, standing_after(error, session.clock.now())))
+        refused = (
+            not outcome.started
+            or isinstance(error, NothingHappened)
+            or (attempt.refused and isinstance(error, Exception))
+            or (isinstance(error, TypeError) and not tool.accepts(args, kwargs))
+        )
+        state = state_after_error(request.effect, refused=refused, repeated=ticket.repeated)
+        done = journal.with_error(ticket.step, state, error)
+        if refused:
+            losses = {under: seen.lost for under, seen in attempt.reports if seen.lost}
+    yield from admission.finish(session, ticket, done, attempt.reports)
+    if request.undoes:
+        return outcome, losses
+    session.skipped.discard(request.key)
+    if not losses:
+        session.passed[name] += 1
+        if done.state == State.NOT_DONE:
+            session.skipped.add(request.key)
+    else:
+        session.spent[name] -= done.state == State.NOT_DONE
+        if group:
+            group.passed[name] -= 1
+    if group and done.state == State.UNKNOWN and not losses:
+        group.unknown.add(request.key)
+    elif group:
+        group.unknown.discard(request.key)
+    return outcome, losses
+
+
+def _found(
+    session: Session, request: Request, invocation: Invocation, found: Found
+) -> Flow[Outcome | None]:
+    """Deal with a key that was used before. None means: look at it again."""
+    old, tool, group = found.step, invocation[0], request.group
+    if found.next is Next.MISMATCH:
+        other = "other arguments" if old.tool == request.tool else f"{request.tool}"
+        other = other if old.capability == request.capability else request.capability
+        raise Refused(
+            Code.STEP_MISMATCH,
+            f"Step {old.key!r} of run {session.id!r} already called {old.tool} on "
+            f"{old.capability}, and now comes with {other}. Give a new call a new key.",
+        )
+    if group and old.group:
+        group.ids.add(old.group)
+    if found.next is Next.SETTLE:
+        if verdict := (yield from settling.settle(session, old, invocation, wait=True)):
+            raise (yield from parking.park(session, verdict))
+        return None
+    if found.next is Next.FINISH_UNDO:
+        return (yield from _finish_undo(session, old, invocation))
+    try:
+        if old.result is None:
+            raise codec.Unstorable(old.error or "it was not kept")
+        value = codec.load(old.result, tool.namespace)
+    except codec.Unstorable as why:
+        if old.effect == "read":
+            now = session.clock.now()
+            yield from transact(session.store, Mode.WRITE, journal.void, old, now)
+            session.spent[old.capability] -= 1
+            return None
+        raise Refused(
+            Code.RESULT_UNAVAILABLE,
+            f"Step {old.key!r} happened, but its result cannot be replayed: {why}. "
+            "Supply one with lameduck resolve --happened --result.",
+        ) from None
+    session.passed[old.capability] += 1
+    session.last_step = session.last_planned_step = session.clock.now()
+    if group:
+        group.passed[old.capability] += 1
+        group.unknown.discard(old.key)
+    return Outcome(value)
+
+
+def _finish_undo(session: Session, old: Step, invocation: Invocation) -> Flow[Outcome | None]:
+    """The step's undo was cut short. Until that is settled, nobody knows if its effect stands."""
+    if invocation[0].undo is None:
+        raise (yield from parking.park(session, parking.unknown_outcome(UNDO + old.key)))
+    outcome = yield from undo(session, old, invocation[0], invocation[0].named(*invocation[1:]))
+    return outcome if outcome.error else None
+
+
+def undo(
+    session: Session,
+    done: Step,
+    tool: Tool[..., Any],
+    arguments: Mapping[str, Any] | None,
+    results: Mapping[str, Any] | None = None,
+) -> Flow[Outcome]:
+    """Undo one step, as a step. Whatever this process no longer holds is read from the store."""
+    assert tool.undo is not None
+    result, stored = yield from transact(session.store, Mode.READ, _payloads, done)
+    try:
+        if results and done.key in results:
+            value = results[done.key]
+        elif result is None:
+            raise codec.Unstorable(done.error or "its result was not kept")
+        else:
+            value = codec.load(result, tool.namespace)
+        kwargs = _asked_for(tool, arguments, stored)
+    except codec.Unstorable as why:
+        message = f"Step {done.key!r} cannot be undone from what is stored: {why}."
+        return Outcome(error=Refused(Code.RESULT_UNAVAILABLE, message), started=False)
+    back = tool.undo
+    effect = "idempotent" if back.effect == "read" else back.effect
+    request = Request(UNDO + done.key, back.capability, back.name, effect, done.digest, b"{}")
+    request.undoes = done
+    outcome = yield from perform(session, request, (back, (value,), kwargs))
+    if outcome.error is None and done.state == State.DONE:
+        session.spent[done.capability] -= 1
+    return outcome
+
+
+def _payloads(tx: Tx, done: Step) -> tuple[bytes | None, bytes | None]:
+    current = steps.get(tx, done.chain, done.key) or done
+    return steps.payload(tx, current, "result"), steps.payload(tx, current, "arguments")
+
+
+def _asked_for(
+    tool: Tool[..., Any], arguments: Mapping[str, Any] | None, stored: bytes | None
+) -> dict[str, Any]:
+    """The step's arguments that its undo names, after the result, as parameters."""
+    assert tool.undo is not None
+    defaults = {p.name: p.default for p in tool.parameters if p.default is not p.empty}
+    wanted = [p.name for p in tool.undo.parameters[1:]]
+    if arguments is None and wanted:
+        if stored is None:
+            raise codec.Unstorable("its arguments were not kept")
+        present = [name for name in wanted if name in codec.shown(stored)]
+        arguments = {name: codec.load(stored, tool.namespace, only=name) for name in present}
+    known = {**defaults, **(arguments or {})}
+    return {name: known[name] for name in wanted if name in known}

@@ -1,0 +1,139 @@
+"""A function that a step may call, with what Lameduck has to know about it."""
+
+import copy
+import gc
+import inspect
+from collections.abc import Callable, Mapping
+from functools import update_wrapper
+from typing import Any, Generic, ParamSpec, TypeVar, get_args
+from weakref import WeakSet
+
+from lameduck.core import checks
+from lameduck.core.steps import Effect
+from lameduck.core.times import Span, span
+
+P = ParamSpec("P")
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+_declared: "dict[str, WeakSet[Tool[..., Any]]]" = {}
+"""By capability, so that a later process can find the undo of a step that it did not make."""
+
+
+class Tool(Generic[P, T_co]):
+    """Made by `tool`. Calling it calls the function, unguarded."""
+
+    def __init__(
+        self,
+        function: Callable[P, T_co],
+        capability: str,
+        effect: Effect = "write",
+        undo: Callable[..., Any] | None = None,
+        verify: Callable[..., Any] | None = None,
+        lands_within: Span = "5m",
+        name: str | None = None,
+    ) -> None:
+        if effect not in get_args(Effect):
+            raise ValueError(f"effect must be 'write', 'idempotent' or 'read', not {effect!r}")
+        for role, given in (("a tool", function), ("undo", undo), ("verify", verify)):
+            if given is not None and not callable(given):
+                raise TypeError(f"{role} must be a function, not {given!r:.80}")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError("A generator acts after it returns, so it cannot be a tool.")
+        update_wrapper(self, function, updated=())
+        named = getattr(function, "func", function)
+        self.name = name or str(getattr(named, "__name__", type(named).__name__))
+        self.function = function
+        self.capability = checks.name(capability, "a tool's capability")
+        self.effect = effect
+        self.verify = verify
+        self.lands_within = span(lands_within, "lands_within")
+        self.undo: Tool[..., Any] | None = None
+        if undo is not None:
+            self.undo = undo if isinstance(undo, Tool) else Tool(undo, capability)
+        self._describe()
+
+    def _describe(self) -> None:
+        try:
+            self.signature: inspect.Signature | None = inspect.signature(self.function)
+        except ValueError:
+            self.signature = None
+        self.parameters = list(self.signature.parameters.values()) if self.signature else []
+        self._positional = [p.name for p in self.parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        self.namespace: Mapping[str, Any] = getattr(self.function, "__globals__", {})
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T_co:
+        return self.function(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., T_co]":
+        """As a method. An undo or verify whose first parameter is ``self`` is bound too."""
+        if instance is None or self._positional[:1] != ["self"]:
+            return self
+        bound = copy.copy(self)
+        bound.function = self.function.__get__(instance)
+        bound.undo = self.undo and self.undo.__get__(instance)
+        if self.verify and "self" in inspect.signature(self.verify).parameters:
+            bound.verify = self.verify.__get__(instance)
+        bound._describe()
+        bound.__dict__.update(__wrapped__=bound.function)
+        return bound
+
+    def named(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """A call's arguments by name, however they were passed."""
+        named = dict(zip(self._positional, args, strict=False))
+        if len(args) > len(named):
+            named["*"] = list(args[len(named) :])
+        named.update(kwargs)
+        return named
+
+    def accepts(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bool:
+        """False only if Python itself refuses the call, before the function's body."""
+        try:
+            inspect.signature(self.function, follow_wrapped=False).bind(*args, **kwargs)
+        except TypeError:
+            return False
+        except ValueError:
+            pass
+        return True
+
+
+def tool(
+    capability: str,
+    *,
+    effect: Effect = "write",
+    undo: Callable[..., Any] | None = None,
+    verify: Callable[..., Any] | None = None,
+    lands_within: Span = "5m",
+) -> Callable[[Callable[P, T]], Tool[P, T]]:
+    """Declare a function as a call to ``capability``, so that it can be a run's step.
+
+    ``effect`` is ``"write"``, ``"idempotent"`` (safe to repeat) or ``"read"``. ``undo`` gets the
+    step's result, and those of the step's arguments that it names as further parameters.
+    ``verify`` gets the step's arguments when its outcome is unknown, and returns the result (or
+    True) if it happened, else None or False. A "no" counts only ``lands_within`` after the call.
+    """
+    if callable(capability):
+        raise TypeError("Name the capability, as in @lameduck.tool('crm.write').")
+
+    def declare(function: Callable[P, T]) -> Tool[P, T]:
+        made = Tool(function, capability, effect, undo, verify, lands_within)
+        _declared.setdefault(capability, WeakSet()).add(made)
+        return made
+
+    return declare
+
+
+def declared(capability: str) -> list[Tool[..., Any]]:
+    return list(_declared.get(capability, ()))
+
+
+def find(capability: str, name: str) -> Tool[..., Any] | None:
+    """The one plain function declared under these names. Two might serve different accounts."""
+
+    def matching() -> list[Tool[..., Any]]:
+        return [t for t in declared(capability) if t.name == name and t._positional[:1] != ["self"]]
+
+    if len(matching()) > 1:
+        gc.collect()
+    found = matching()
+    return found[0] if len(found) == 1 else None

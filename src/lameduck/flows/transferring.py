@@ -1,0 +1,78 @@
+"""Moving a run to another store.
+
+It is closed in the first before it exists in the second, so it never runs in both. A transfer that
+is cut short between the two is finished by asking for it again.
+"""
+
+from msgspec.structs import replace
+
+from lameduck.core.codes import Code
+from lameduck.core.handoff import Handoff
+from lameduck.core.receipts import Kind, run_chain
+from lameduck.core.steps import RunState
+from lameduck.core.verdict import Verdict
+from lameduck.errors import Refused
+from lameduck.flows import operating, parking
+from lameduck.store import migrations, receipts, runs
+from lameduck.store.database import Mode, Row, Tx
+from lameduck.store.runs import RunRow
+from lameduck.store.store import Store
+
+_BY_RUN = ("needs", "open_groups", "saved")
+_BY_CHAIN = ("steps", "payloads", "receipts", "heads")
+
+
+def transfer(source: Store, target: Store, run: str, now: int) -> Handoff:
+    target_id, there = target.transact(Mode.READ, _look, run)
+    row, handoff, tables = source.transact(Mode.SYNCED, _close, run, target_id, there, now)
+    return target.transact(Mode.SYNCED, _open, row, handoff, tables, now)
+
+
+def _look(tx: Tx, run: str) -> tuple[str, RunRow | None]:
+    return migrations.store_id(tx), runs.get(tx, run)
+
+
+def _close(
+    tx: Tx, run: str, target: str, there: RunRow | None, now: int
+) -> tuple[RunRow, Handoff, dict[str, list[Row]]]:
+    row, chain = operating.find(tx, run), run_chain(run)
+    if target == migrations.store_id(tx):
+        raise ValueError(f"Run {run!r} is in that store already, or in a copy of its file.")
+    if tx.alive(row.owner):
+        raise Refused(Code.RUN_BUSY, f"Run {run!r} has a live owner. Wait until it is left.")
+    if row.state == RunState.TRANSFERRED and row.moved_to != target:
+        raise Refused(Code.RUN_CLOSED, f"Run {run!r} was already transferred to a third store.")
+    _check_free(there, row)
+    handoff = operating.handoff(tx, run, now)
+    if row.state != RunState.TRANSFERRED:
+        receipts.append(tx, chain, Kind.HANDLING, now, {"action": "transferred", "to": target})
+        receipts.seal(tx, chain)
+        row = replace(row, state=RunState.TRANSFERRED.value, moved_to=target, updated=now)
+        runs.put(tx, row)
+    tables = {name: tx.all(f"SELECT * FROM {name} WHERE run = ?", run) for name in _BY_RUN}
+    tables |= {name: tx.all(f"SELECT * FROM {name} WHERE chain = ?", chain) for name in _BY_CHAIN}
+    return row, handoff, tables
+
+
+def _check_free(there: RunRow | None, row: RunRow) -> None:
+    if there and there.nonce != row.nonce:
+        raise Refused(Code.RUN_BUSY, f"The other store has a run {row.id!r} of its own.")
+
+
+def _open(tx: Tx, row: RunRow, handoff: Handoff, tables: dict[str, list[Row]], now: int) -> Handoff:
+    chain = run_chain(row.id)
+    reached = receipts.last(tx, chain)[0]
+    there = runs.get(tx, row.id)
+    _check_free(there, row)
+    # It has arrived before, unless what is here is from an earlier stay.
+    if there and reached >= max(receipt[1] for receipt in tables["receipts"]):
+        return runs.handoff(tx, row.id) or handoff
+    for name, rows in tables.items():
+        column, value = ("run", row.id) if name in _BY_RUN else ("chain", chain)
+        tx.do(f"DELETE FROM {name} WHERE {column} = ?", value)
+        for values in rows:
+            tx.do(f"INSERT INTO {name} VALUES ({', '.join('?' * len(values))})", *values)
+    del tx.links[chain]
+    runs.put(tx, replace(row, owner=None, moved_to=None))
+    verdict = Verdict(handoff.findings[0].action, handoff.findings, {}, {})
+    return parking.hand_off(tx, row.id, row.caller, verdict, now)

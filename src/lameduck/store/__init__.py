@@ -1,0 +1,1 @@
+"""Transactions, written once. SQLite and Postgres differ only by a `Database` and its `Tx`."""

@@ -1,0 +1,273 @@
+"""Arguments, results and saved state as JSON that keeps their types. Nothing is pickled.
+
+A value that JSON cannot hold becomes ``{"$": type, "v": content}``. Reading never imports a
+module, and makes only data classes, named tuples, enums and models.
+"""
+
+import math
+import sys
+from base64 import b64decode, b64encode
+from collections import Counter, OrderedDict, deque
+from collections.abc import Callable, Mapping
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
+from typing import Any
+from uuid import UUID
+from weakref import WeakValueDictionary
+
+from msgspec import json
+
+from lameduck.core.masks import MASK, Secrecy, masked, printable, secrecy
+from lameduck.store import records
+
+MAX_BYTES = 128 * 2**20
+MAX_DEPTH = 100
+
+_Form = tuple[type, Callable[[Any], Any], Callable[[Any], Any]]
+_SCALARS: dict[str, _Form] = {
+    "float": (float, repr, float),
+    "bytes": (bytes, lambda value: b64encode(value).decode(), b64decode),
+    "bytearray": (bytearray, lambda v: b64encode(v).decode(), lambda v: bytearray(b64decode(v))),
+    "datetime": (datetime, lambda value: _write_datetime(value), lambda text: _read_datetime(text)),
+    "date": (date, date.isoformat, date.fromisoformat),
+    "time": (time, time.isoformat, time.fromisoformat),
+    "timedelta": (
+        timedelta,
+        lambda v: [v.days, v.seconds, v.microseconds],
+        lambda v: timedelta(*v),
+    ),
+    "decimal": (Decimal, str, Decimal),
+    "complex": (complex, str, complex),
+    "uuid": (UUID, str, UUID),
+    "path": (type(Path()), str, Path),
+    "posix_path": (PurePosixPath, str, PurePosixPath),
+    "windows_path": (PureWindowsPath, str, PureWindowsPath),
+}
+_SCALAR_TAGS = {kind: tag for tag, (kind, _, _) in _SCALARS.items()}
+_SEQUENCES: dict[str, type] = {kind.__name__: kind for kind in (tuple, set, frozenset, deque)}
+_MAPPINGS: dict[str, type] = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
+_BASES: tuple[type, ...] = (int, float, bytes, list, tuple)
+_met: "WeakValueDictionary[str, type]" = WeakValueDictionary()
+
+
+class Unstorable(ValueError):
+    """A value cannot be stored, or cannot be made again from what was stored."""
+
+
+class _Writer:
+    """Writes a value exactly, or raises `Unstorable`."""
+
+    def write(self, value: Any, depth: int = 0) -> Any:
+        kind = type(value)
+        if kind is str:
+            return value if value.isascii() else _write_text(value)
+        if value is None or kind is bool or (kind is int and -(2**63) <= value < 2**63):
+            return value
+        if kind is float and math.isfinite(value):
+            return value
+        if depth > MAX_DEPTH:
+            return self.opaque(value, f"it is nested over {MAX_DEPTH} deep, or holds itself")
+        depth += 1
+        if kind is list:
+            return [self.write(item, depth) for item in value]
+        if kind is dict and all(type(key) is str and key.isascii() and key != "$" for key in value):
+            return self.fields(value, depth)
+        if isinstance(value, dict):
+            tag = kind.__name__ if _MAPPINGS.get(kind.__name__) is kind else "dict"
+            pairs = [[self.write(k, depth), self.field(k, v, depth)] for k, v in value.items()]
+            return {"$": tag, "v": self.unordered(pairs) if tag == "dict" else pairs}
+        if kind is int:
+            return {"$": "int", "v": hex(value)}
+        if tag := _SCALAR_TAGS.get(kind, ""):
+            text = _SCALARS[tag][1](value)
+            return {"$": tag, "v": _write_text(text) if isinstance(value, PurePath) else text}
+        if kind in _SEQUENCES.values():
+            items = [self.write(item, depth) for item in value]
+            return {
+                "$": kind.__name__,
+                "v": self.unordered(items) if "set" in kind.__name__ else items,
+            }
+        name = f"{kind.__module__}:{kind.__qualname__}"
+        if isinstance(value, Enum):
+            _met[name] = kind
+            return {"$": "enum", "class": name, "v": self.write(value.value, depth)}
+        if (fields := records.fields(value)) is not None:
+            _met[name] = kind
+            return {"$": "record", "class": name, "v": self.write(fields, depth - 1)}
+        return self.other(value, depth)
+
+    def fields(self, value: Mapping[str, Any], depth: int) -> dict[str, Any]:
+        return {key: self.write(item, depth) for key, item in value.items()}
+
+    def field(self, key: Any, value: Any, depth: int) -> Any:
+        return self.write(value, depth)
+
+    def unordered(self, items: list[Any]) -> list[Any]:
+        return items
+
+    def other(self, value: Any, depth: int) -> Any:
+        return self.opaque(value, f"it holds a {type(value).__qualname__}")
+
+    def opaque(self, value: Any, why: str) -> Any:
+        raise Unstorable(why)
+
+
+class _ArgumentWriter(_Writer):
+    """Writes equal arguments alike, without their secrets, and never fails."""
+
+    def __init__(self, telling: tuple[Secrecy, ...]) -> None:
+        self.telling = telling
+        self.secrets: list[Any] = []
+        self.inside: set[int] = set()
+
+    def write(self, value: Any, depth: int = 0) -> Any:
+        if type(value) is str and value.isascii():
+            return value
+        if id(value) in self.inside:
+            return self.opaque(value, "it holds itself")
+        self.inside.add(id(value))
+        written = super().write(value, depth)
+        self.inside.discard(id(value))
+        return written
+
+    def fields(self, value: Mapping[str, Any], depth: int) -> dict[str, Any]:
+        return {key: self.field(key, value[key], depth) for key in sorted(value)}
+
+    def field(self, key: Any, value: Any, depth: int) -> Any:
+        if isinstance(key, str) and (level := secrecy(key)):
+            if level in self.telling:
+                self.secrets.append(self.write(value, depth))
+            return {"$": "masked", "v": MASK}
+        return self.write(value, depth)
+
+    def unordered(self, items: list[Any]) -> list[Any]:
+        return sorted(items, key=json.encode)
+
+    def other(self, value: Any, depth: int) -> Any:
+        if isinstance(value, str):
+            return self.write("".join(value), depth)
+        for base in _BASES:
+            if isinstance(value, base):
+                return self.write(base(value), depth)
+        if isinstance(value, Mapping):
+            return self.write(dict(value), depth)
+        return super().other(value, depth)
+
+    def opaque(self, value: Any, why: str) -> Any:
+        """A client or a connection: only its type is known. Its repr could hold a credential."""
+        return {"$": "opaque", "v": f"<{type(value).__qualname__}>"}
+
+
+_WRITER = _Writer()
+_encode = json.Encoder().encode
+
+
+def dump(value: Any) -> bytes:
+    body = _encode(_WRITER.write(value))
+    if len(body) > MAX_BYTES:
+        raise Unstorable(f"it is larger than {MAX_BYTES // 2**20} MiB")
+    return body
+
+
+def dump_arguments(arguments: Mapping[str, Any], *, reads: bool) -> tuple[bytes, bytes]:
+    """What is stored of a call's arguments, and the secrets that tell it from another call.
+
+    A write is the same call after its credential was renewed. A read is not: it may see more.
+    """
+    writer = _ArgumentWriter((Secrecy.SECRET, Secrecy.CREDENTIAL) if reads else (Secrecy.SECRET,))
+    body = _encode(writer.write(arguments))
+    return body, _encode(writer.secrets) if writer.secrets else b""
+
+
+def load(body: bytes, near: Mapping[str, Any] | None = None, *, only: str | None = None) -> Any:
+    """The value again, or one field of it. ``near`` holds names to look a class up in."""
+    value = json.decode(body)
+    if only is not None:
+        value = (dict(value["v"]) if "$" in value else value)[only]
+    try:
+        return _read(value, near or {}) if b'"$"' in body else value
+    except Unstorable:
+        raise
+    except Exception as error:
+        raise Unstorable(f"its type has changed ({type(error).__name__})") from error
+
+
+def _read(value: Any, near: Mapping[str, Any]) -> Any:
+    if type(value) is list:
+        return [_read(item, near) for item in value]
+    if type(value) is not dict:
+        return value
+    if "$" not in value:
+        return {key: _read(item, near) for key, item in value.items()}
+    tag, content = value["$"], _read(value["v"], near)
+    if tag in _SCALARS:
+        return _SCALARS[tag][2](content)
+    if tag in _SEQUENCES:
+        return _SEQUENCES[tag](content)
+    if tag in _MAPPINGS:
+        return _MAPPINGS[tag](dict(content))
+    if tag == "int":
+        return int(content, 16)
+    if tag == "text":
+        return b64decode(content).decode(errors="surrogatepass")
+    if tag in ("masked", "opaque"):
+        raise Unstorable("secrets are not stored" if tag == "masked" else f"it held a {content}")
+    kind = _find(value["class"], near)
+    if tag == "enum" and issubclass(kind, Enum):
+        return kind(content)
+    return records.make(kind, content)
+
+
+def _find(name: str, near: Mapping[str, Any]) -> type:
+    module, _, qualified = name.partition(":")
+    first, *inner = qualified.split(".")
+    # A script's classes are in __main__ in one process and in a named module in another.
+    for space in (getattr(sys.modules.get(module), "__dict__", {}), near):
+        found = space.get(first)
+        for part in inner:
+            found = getattr(found, part, None)
+        if isinstance(found, type):
+            return found
+    if name not in _met:
+        raise Unstorable(f"its class {name} is not imported")
+    return _met[name]
+
+
+def shown(body: bytes) -> Any:
+    """What was stored, as plain JSON with its secrets masked."""
+    return masked(_plain(json.decode(body)))
+
+
+def _plain(value: Any) -> Any:
+    if type(value) is list:
+        return [_plain(item) for item in value]
+    if type(value) is not dict:
+        return value
+    if "$" not in value:
+        return {key: _plain(item) for key, item in value.items()}
+    if value["$"] in _MAPPINGS:
+        return {str(_plain(key)): _plain(item) for key, item in value["v"]}
+    return printable(_read(value, {})) if value["$"] == "text" else _plain(value["v"])
+
+
+def _write_text(text: str) -> Any:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return {"$": "text", "v": b64encode(text.encode(errors="surrogatepass")).decode()}
+    return text
+
+
+def _write_datetime(value: datetime) -> str:
+    zone = getattr(value.tzinfo, "key", None)
+    return f"{value.isoformat()}[{zone}]" if zone else value.isoformat()
+
+
+def _read_datetime(text: str) -> datetime:
+    from zoneinfo import ZoneInfo
+
+    iso, _, zone = text.rstrip("]").partition("[")
+    value = datetime.fromisoformat(iso)
+    return value.astimezone(ZoneInfo(zone)) if zone else value

@@ -1,0 +1,124 @@
+"""What a dialect provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Any
+
+Row = tuple[Any, ...]
+
+
+class Mode(IntEnum):
+    READ = 0
+    WRITE = 1
+    """Survives a killed process. A power cut may lose it."""
+    SYNCED = 2
+    """On the disk before the transaction returns."""
+
+
+class Tx(ABC):
+    """One transaction. SQL is written with ``?`` and means the same in both dialects.
+
+    A body may be run again after a conflict or a neighbour's failure, so it changes nothing
+    outside the store without saying how to take that back, in `on_rollback`.
+    """
+
+    def __init__(self, database: "Database", mode: Mode) -> None:
+        self.database = database
+        self.mode = mode
+        self.links: dict[str, tuple[int, str]] = {}
+        """The last receipt of each chain that this transaction has looked at."""
+        self.on_rollback: list[Callable[[], object]] = []
+
+    @abstractmethod
+    def all(self, sql: str, *values: object) -> list[Row]: ...
+
+    @abstractmethod
+    def do(self, sql: str, *values: object) -> None:
+        """Run a statement with no result. It may be held back until the next read or the commit."""
+
+    @abstractmethod
+    def lock(self, name: str, *, shared: bool = False) -> None:
+        """Wait for other writers that locked ``name``, and keep them out until the commit."""
+
+    @abstractmethod
+    def now(self) -> int:
+        """The store's clock."""
+
+    @abstractmethod
+    def has_table(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def token_is_held(self, token: str) -> bool:
+        """Whether the process that took ``token`` still lives."""
+
+    @abstractmethod
+    def commit(self) -> None: ...
+
+    @abstractmethod
+    def rollback(self) -> None: ...
+
+    def one(self, sql: str, *values: object) -> Row | None:
+        rows = self.all(sql, *values)
+        return rows[0] if rows else None
+
+    def value(self, sql: str, *values: object) -> Any:
+        rows = self.all(sql, *values)
+        return rows[0][0] if rows else None
+
+    def alive(self, owner: str | None) -> bool:
+        if owner is None:
+            return False
+        token = owner.partition(":")[0]
+        if token == self.database.token:
+            return owner in self.database.owners
+        return self.token_is_held(token)
+
+
+class Database(ABC):
+    """A store's connections, and the lock by which others see that this process lives."""
+
+    name: str
+    """Where it is, without credentials."""
+    error: type[Exception]
+    """The base of the driver's errors."""
+    serial: bool
+    """It runs one transaction at a time, so those that wait should share the next commit."""
+
+    def __init__(self) -> None:
+        self.token: str | None = None
+        self.owners: set[str] = set()
+
+    @abstractmethod
+    def begin(self, mode: Mode) -> Tx: ...
+
+    @abstractmethod
+    def hold(self) -> str:
+        """Take `token` if it is not held yet, and return it."""
+
+    @abstractmethod
+    def translate(self, schema: str) -> str:
+        """A schema statement in this dialect."""
+
+    @abstractmethod
+    def passing(self, error: Exception) -> bool:
+        """Nothing was committed, and running the transaction again may work."""
+
+    @abstractmethod
+    def explain(self, error: Exception) -> str:
+        """The cause of an error, in words that follow the store's name."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Close the connections. They open again when they are next needed."""
+
+    @abstractmethod
+    def let_go(self) -> None:
+        """Give up `token`."""
+
+    @abstractmethod
+    def forked(self) -> None:
+        """Forget, in a child process, what belongs to the parent."""
+
+    def erase(self) -> None:  # noqa: B027
+        """Remove the traces of deleted rows, as far as the database allows."""

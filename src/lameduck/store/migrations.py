@@ -1,0 +1,41 @@
+"""The schema's version. Folder N under ``schema`` takes a store from version N - 1 to N."""
+
+import os
+import re
+from pathlib import Path
+
+from lameduck.errors import StoreError
+from lameduck.store.database import Tx
+
+VERSION = 1
+_SCHEMA = Path(__file__).with_name("schema")
+
+
+def version(tx: Tx) -> int:
+    if not tx.has_table("meta"):
+        return 0
+    found = int(tx.value("SELECT value FROM meta WHERE name = 'version'") or 0)
+    if found > VERSION:
+        raise StoreError(
+            f"The store {tx.database.name} was written by a newer Lameduck "
+            f"(format {found}; this one reads up to {VERSION}). Upgrade Lameduck."
+        )
+    return found
+
+
+def migrate(tx: Tx) -> None:
+    """Bring the store up to date. Several processes may try at once."""
+    tx.lock("schema")
+    for number in range(version(tx) + 1, VERSION + 1):
+        for file in sorted((_SCHEMA / str(number)).glob("*.sql")):
+            for statement in re.sub("--.*", "", file.read_text(encoding="utf-8")).split(";"):
+                if statement.strip():
+                    tx.do(tx.database.translate(statement))
+        if number == 1:
+            for name in ("id", "revision", "version"):
+                tx.do("INSERT INTO meta VALUES (?, ?)", name, os.urandom(8).hex())
+        tx.do("UPDATE meta SET value = ? WHERE name = 'version'", str(number))
+
+
+def store_id(tx: Tx) -> str:
+    return str(tx.value("SELECT value FROM meta WHERE name = 'id'"))

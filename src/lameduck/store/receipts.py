@@ -1,0 +1,95 @@
+"""The chains of receipts. Whoever appends to a chain has locked its name."""
+
+from typing import Any, NamedTuple
+
+from lameduck.core import receipts
+from lameduck.core.receipts import START, Link
+from lameduck.store.database import Tx
+from lameduck.store.keys import signer
+
+
+class Stored(NamedTuple):
+    chain: str
+    seq: int
+    kind: str
+    digest: str
+    signature: str | None
+    body: bytes
+
+
+class Head(NamedTuple):
+    chain: str
+    first: int
+    seq: int
+    digest: str
+    signature: str
+
+
+def last(tx: Tx, chain: str) -> Link:
+    if chain not in tx.links:
+        tx.lock(chain)
+        row = tx.one(
+            "SELECT seq, digest FROM receipts WHERE chain = ? ORDER BY seq DESC LIMIT 1", chain
+        )
+        tx.links[chain] = row or START
+    return tx.links[chain]
+
+
+def append(
+    tx: Tx, chain: str, kind: str, at: int, facts: dict[str, Any], *, signed: bool = False
+) -> int:
+    """Add a receipt and return its number. ``facts`` hold no arguments, results or secrets."""
+    body, link = receipts.write(chain, last(tx, chain), kind, at, facts)
+    signature = signer().seal(receipts.receipt_statement(link[1])) if signed else None
+    row = (chain, link[0], str(kind), link[1], signature, body)
+    tx.do("INSERT INTO receipts VALUES (?, ?, ?, ?, ?, ?)", *row)
+    tx.links[chain] = link
+    return link[0]
+
+
+def seal(tx: Tx, chain: str, first: int | None = None) -> bool:
+    """Sign where a chain ends. A head that no longer matches is evidence, and is left alone."""
+    link = last(tx, chain)
+    old = tx.one(
+        "SELECT h.first, h.digest, r.digest FROM heads h"
+        " LEFT JOIN receipts r ON r.chain = h.chain AND r.seq = h.seq WHERE h.chain = ?",
+        chain,
+    )
+    if link == START or (old and old[1] != old[2]):
+        return False
+    first = max(first or 1, old[0] if old else 1)
+    put_head(
+        tx, Head(chain, first, *link, signer().seal(receipts.head_statement(chain, first, link)))
+    )
+    return True
+
+
+def trim(tx: Tx, chain: str, keep: int) -> None:
+    """Drop all but the last ``keep`` receipts, and sign the place where the chain now starts."""
+    first = last(tx, chain)[0] - max(keep, 1) + 1
+    if first > 1 and seal(tx, chain, first):
+        tx.do("DELETE FROM receipts WHERE chain = ? AND seq < ?", chain, first)
+
+
+def head(tx: Tx, chain: str) -> Head | None:
+    row = tx.one("SELECT * FROM heads WHERE chain = ?", chain)
+    return Head(*row) if row else None
+
+
+def put_head(tx: Tx, head: Head) -> None:
+    tx.do(
+        "INSERT INTO heads VALUES (?, ?, ?, ?, ?) ON CONFLICT (chain) DO UPDATE SET"
+        " first = excluded.first, seq = excluded.seq, digest = excluded.digest,"
+        " signature = excluded.signature",
+        *head,
+    )
+
+
+def page(tx: Tx, chain: str, after: int = 0, limit: int = 1000) -> list[Stored]:
+    rows = tx.all(
+        "SELECT * FROM receipts WHERE chain = ? AND seq > ? ORDER BY seq LIMIT ?",
+        chain,
+        after,
+        limit,
+    )
+    return [Stored(*row) for row in rows]

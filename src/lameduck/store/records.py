@@ -1,0 +1,56 @@
+"""Taking apart and making again the classes that only hold data."""
+
+from types import SimpleNamespace
+from typing import Any
+
+
+def _names(kind: Any) -> list[str] | None:
+    if hasattr(kind, "__dataclass_fields__"):
+        import dataclasses
+
+        return [field.name for field in dataclasses.fields(kind)]
+    if hasattr(kind, "__attrs_attrs__"):
+        return [field.name for field in kind.__attrs_attrs__]
+    if hasattr(kind, "__struct_fields__"):
+        return list(kind.__struct_fields__)
+    return list(kind._fields) if issubclass(kind, tuple) and hasattr(kind, "_fields") else None
+
+
+def fields(value: Any) -> dict[str, Any] | None:
+    """The fields of a data class, attrs class, Struct, named tuple or Pydantic model."""
+    if hasattr(type(value), "model_construct"):
+        # A default that was never set is left out where it will come back the same.
+        declared = type(value).model_fields
+        return {
+            name: item
+            for name, item in value
+            if name in value.model_fields_set
+            or name not in declared
+            or item is not declared[name].default
+        }
+    if type(value) is SimpleNamespace:
+        return dict(vars(value))
+    names = _names(type(value))
+    if names is None:
+        return None
+    return {name: getattr(value, name) for name in names if hasattr(value, name)}
+
+
+def make(kind: Any, values: dict[str, Any]) -> Any:
+    if hasattr(kind, "model_construct"):
+        missing = [n for n, f in kind.model_fields.items() if f.is_required() and n not in values]
+        made = kind.model_construct(**values)
+        if missing and not all(hasattr(made, name) for name in missing):
+            raise TypeError(f"{kind.__name__} now needs {', '.join(missing)}")
+        return made
+    names = list(values) if kind is SimpleNamespace else _names(kind)
+    if names is None:
+        raise TypeError(f"{kind.__name__} is not a class of data")
+    plain = hasattr(kind, "__dataclass_fields__") or hasattr(kind, "__attrs_attrs__")
+    if not plain or set(names) != set(values):
+        return kind(**values)
+    # The values have been through __init__ once. Again, and a converter would apply twice.
+    made = object.__new__(kind)
+    for name, value in values.items():
+        object.__setattr__(made, name, value)
+    return made

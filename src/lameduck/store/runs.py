@@ -1,0 +1,153 @@
+"""Runs, and what hangs on them: needs, reservations, open groups, saved state, the handoff."""
+
+from typing import NamedTuple
+
+from msgspec import Struct, json
+from msgspec.structs import astuple
+
+from lameduck.core.handoff import Handoff
+from lameduck.core.receipts import START, run_chain
+from lameduck.store.database import Tx
+
+
+class RunRow(Struct):
+    """The fields are the table's columns, in order."""
+
+    id: str
+    caller: str
+    state: str
+    owner: str | None
+    nonce: str
+    code: str | None
+    retry_at: int | None
+    moved_to: str | None
+    started: int
+    updated: int
+
+
+class NeedRow(NamedTuple):
+    capability: str
+    declared: int | None
+    total: int | None
+    depends: int
+
+
+def get(tx: Tx, run: str) -> RunRow | None:
+    row = tx.one("SELECT * FROM runs WHERE id = ?", run)
+    return RunRow(*row) if row else None
+
+
+def put(tx: Tx, run: RunRow) -> None:
+    tx.do(
+        "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET"
+        " caller = excluded.caller, state = excluded.state, owner = excluded.owner,"
+        " nonce = excluded.nonce, code = excluded.code, retry_at = excluded.retry_at,"
+        " moved_to = excluded.moved_to, updated = excluded.updated",
+        *astuple(run),
+    )
+
+
+def set_state(
+    tx: Tx, run: str, state: str, now: int, code: str | None = None, retry_at: int | None = None
+) -> None:
+    sql = "UPDATE runs SET state = ?, code = ?, retry_at = ?, updated = ? WHERE id = ?"
+    tx.do(sql, str(state), code and str(code), retry_at, now, run)
+
+
+def release(tx: Tx, run: str) -> None:
+    tx.do("UPDATE runs SET owner = NULL WHERE id = ?", run)
+
+
+def position(tx: Tx, run: str, key: str) -> tuple[str | None, str, bool]:
+    """All that a step needs to know, in one query: the owner, the standings' revision, and
+    whether the key was used before. It also finds the end of the run's chain."""
+    chain = run_chain(run)
+    ((owner, revision, used, seq, digest),) = tx.all(
+        "SELECT (SELECT owner FROM runs WHERE id = ?), m.value,"
+        " (SELECT 1 FROM steps WHERE chain = ? AND key = ?), r.seq, r.digest FROM meta m"
+        " LEFT JOIN receipts r ON r.chain = ? AND r.seq ="
+        " (SELECT max(seq) FROM receipts WHERE chain = ?) WHERE m.name = 'revision'",
+        *(run, chain, key, chain, chain),
+    )
+    tx.links[chain] = START if seq is None else (seq, digest)
+    return owner, revision, bool(used)
+
+
+def needs(tx: Tx, run: str) -> list[NeedRow]:
+    sql = "SELECT capability, declared, total, depends FROM needs WHERE run = ?"
+    return [NeedRow(*row) for row in tx.all(sql, run)]
+
+
+def put_need(tx: Tx, run: str, need: NeedRow) -> None:
+    tx.do(
+        "INSERT INTO needs VALUES (?, ?, ?, ?, ?) ON CONFLICT (run, capability) DO UPDATE SET"
+        " declared = excluded.declared, total = excluded.total, depends = excluded.depends",
+        run,
+        *need,
+    )
+
+
+def depend(tx: Tx, run: str, capability: str) -> None:
+    tx.do(
+        "INSERT INTO needs VALUES (?, ?, NULL, NULL, 1)"
+        " ON CONFLICT (run, capability) DO UPDATE SET depends = 1",
+        *(run, capability),
+    )
+
+
+def reserved(tx: Tx, capability: str, run: str, caller: str | None) -> list[tuple[str, str, int]]:
+    """Other runs' unspent needs, as (run, owner, calls): one caller's, or with None everyone's."""
+    sql = "SELECT run, owner, calls, caller FROM reservations WHERE capability = ? AND run <> ?"
+    rows = tx.all(sql, capability, run)
+    return [(other, owner, calls) for other, owner, calls, who in rows if caller in (None, who)]
+
+
+def reserve(tx: Tx, capability: str, run: str, caller: str, owner: str, calls: int) -> None:
+    tx.do(
+        "INSERT INTO reservations VALUES (?, ?, ?, ?, ?) ON CONFLICT (capability, run)"
+        " DO UPDATE SET caller = excluded.caller, owner = excluded.owner, calls = excluded.calls",
+        *(capability, run, caller, owner, calls),
+    )
+
+
+def unreserve(tx: Tx, run: str) -> None:
+    tx.do("DELETE FROM reservations WHERE run = ?", run)
+
+
+def open_groups(tx: Tx, run: str) -> list[str]:
+    return [name for (name,) in tx.all("SELECT id FROM open_groups WHERE run = ?", run)]
+
+
+def open_group(tx: Tx, run: str, group: str) -> None:
+    tx.do("INSERT INTO open_groups VALUES (?, ?) ON CONFLICT DO NOTHING", run, group)
+
+
+def close_group(tx: Tx, run: str, group: str) -> None:
+    tx.do("DELETE FROM open_groups WHERE run = ? AND id = ?", run, group)
+
+
+def saved(tx: Tx, run: str) -> list[tuple[str, str | None, bytes]]:
+    """(name, the capability that it depends on, value)."""
+    return tx.all("SELECT name, depends_on, value FROM saved WHERE run = ? ORDER BY name", run)
+
+
+def save(tx: Tx, run: str, name: str, depends_on: str | None, value: bytes) -> None:
+    tx.do(
+        "INSERT INTO saved VALUES (?, ?, ?, ?) ON CONFLICT (run, name)"
+        " DO UPDATE SET depends_on = excluded.depends_on, value = excluded.value",
+        *(run, name, depends_on, value),
+    )
+
+
+def handoff(tx: Tx, run: str) -> Handoff | None:
+    """The latest handoff, which stays after the run is resumed."""
+    body = tx.value("SELECT body FROM handoffs WHERE run = ?", run)
+    return None if body is None else json.decode(body, type=Handoff)
+
+
+def put_handoff(tx: Tx, handoff: Handoff) -> None:
+    tx.do(
+        "INSERT INTO handoffs VALUES (?, ?) ON CONFLICT (run) DO UPDATE SET body = excluded.body",
+        handoff.run,
+        json.encode(handoff),
+    )

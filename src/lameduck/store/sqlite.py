@@ -1,0 +1,197 @@
+"""The SQLite dialect."""
+
+import os
+import sqlite3
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+from lameduck.errors import StoreError
+from lameduck.store.database import Database, Mode, Row, Tx
+from lameduck.store.home import make_private_folder
+
+LOCK_WAIT = 30.0
+"""Seconds to wait for another process's transaction."""
+
+_CAUSES = {
+    "SQLITE_FULL": "is on a full disk. Free some space",
+    "SQLITE_READONLY": "cannot be written. Check its permissions and those of its folder",
+    "SQLITE_CANTOPEN": "cannot be opened. Check its permissions and those of its folder",
+    "SQLITE_NOTADB": "is not a Lameduck store, or is corrupt",
+    "SQLITE_CORRUPT": "is corrupt. Restore it from a backup",
+    "SQLITE_BUSY": "is locked by another process",
+    "SQLITE_IOERR": "cannot be read or written. The disk may be full or failing",
+}
+
+
+class SqliteTx(Tx):
+    database: "Sqlite"
+
+    def __init__(self, database: "Sqlite", mode: Mode, cursor: sqlite3.Cursor) -> None:
+        super().__init__(database, mode)
+        self._cursor = cursor
+
+    def all(self, sql: str, *values: object) -> list[Row]:
+        return self._cursor.execute(sql, values).fetchall()
+
+    def do(self, sql: str, *values: object) -> None:
+        self._cursor.execute(sql, values)
+
+    def lock(self, name: str, *, shared: bool = False) -> None:
+        """BEGIN IMMEDIATE has locked everything."""
+
+    def now(self) -> int:
+        return time.time_ns() // 1000
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.one("SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ?", name))
+
+    def token_is_held(self, token: str) -> bool:
+        return token.isalnum() and _is_locked(self.database.owners_folder / token)
+
+    def commit(self) -> None:
+        self._cursor.execute("COMMIT")
+
+    def rollback(self) -> None:
+        self._cursor.connection.rollback()
+
+
+class Sqlite(Database):
+    error = sqlite3.Error
+    serial = True
+
+    def __init__(self, location: str | os.PathLike[str], *, create: bool) -> None:
+        super().__init__()
+        self.path = Path(location).expanduser().resolve()
+        self.name = str(self.path)
+        self.owners_folder = Path(f"{self.path}-owners")
+        self._cursor: sqlite3.Cursor | None = None
+        self._synced = False
+        self._held: sqlite3.Connection | None = None
+        if self.path.is_dir():
+            raise StoreError(f"The store {self.name} is a folder. Name a file in it.")
+        if not self.path.exists():
+            if not create:
+                raise StoreError(f"There is no store at {self.name}.")
+            make_private_folder(self.path.parent)
+            with suppress(FileExistsError):
+                os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
+        elif not self.path.stat().st_size:
+            self.path.chmod(0o600)
+
+    def begin(self, mode: Mode) -> Tx:
+        cursor = self._cursor or self._connect()
+        if cursor.connection.in_transaction:  # An interrupt came between BEGIN and the body.
+            cursor.connection.rollback()
+        if mode is Mode.READ:
+            cursor.execute("BEGIN")
+        else:
+            if (mode is Mode.SYNCED) is not self._synced:
+                self._synced = False
+                level = "FULL" if mode is Mode.SYNCED else "NORMAL"
+                cursor.execute(f"PRAGMA synchronous = {level}")
+                self._synced = mode is Mode.SYNCED
+            cursor.execute("BEGIN IMMEDIATE")
+        return SqliteTx(self, mode, cursor)
+
+    def _connect(self) -> sqlite3.Cursor:
+        cursor = _open(self.path, LOCK_WAIT).cursor()
+        try:
+            tables = {name for (name,) in cursor.execute("SELECT name FROM sqlite_master")}
+            if tables and not {"meta", "receipts"} <= tables:
+                raise StoreError(f"{self.name} is another program's database. Name another file.")
+            # Two processes that turn a new file to WAL fail at once instead of waiting.
+            give_up = time.monotonic() + LOCK_WAIT
+            while True:
+                try:
+                    cursor.execute("PRAGMA journal_mode = WAL").fetchall()
+                    break
+                except sqlite3.OperationalError as error:
+                    if not _busy(error) or time.monotonic() > give_up:
+                        raise
+                    time.sleep(0.005)
+            for setting in ("synchronous = NORMAL", "fullfsync = ON", "secure_delete = ON"):
+                cursor.execute(f"PRAGMA {setting}").fetchall()
+        except BaseException:
+            cursor.connection.close()
+            raise
+        self._cursor, self._synced = cursor, False
+        return cursor
+
+    def hold(self) -> str:
+        """Lock an empty database: a file lock that works everywhere and ends with the process."""
+        if self.token is None:
+            token = os.urandom(8).hex()
+            make_private_folder(self.owners_folder)
+            path = self.owners_folder / token
+            path.touch(0o600)
+            self._held = _open(path, LOCK_WAIT)
+            self._held.execute("PRAGMA journal_mode = OFF")
+            self._held.execute("BEGIN EXCLUSIVE")
+            self.token = token
+            self._sweep()
+        return self.token
+
+    def _sweep(self) -> None:
+        for path in self.owners_folder.iterdir():
+            with suppress(OSError):
+                # A new file may not be locked yet.
+                if path.stat().st_mtime < time.time() - 3600 and not _is_locked(path):
+                    path.unlink()
+
+    def translate(self, schema: str) -> str:
+        return schema
+
+    def passing(self, error: Exception) -> bool:
+        return False
+
+    def explain(self, error: Exception) -> str:
+        family = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
+        return f"{_CAUSES.get(family, 'failed')} ({error})"
+
+    def erase(self) -> None:
+        (self._cursor or self._connect()).execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+
+    def close(self) -> None:
+        cursor, self._cursor = self._cursor, None
+        if cursor:
+            cursor.connection.close()
+
+    def let_go(self) -> None:
+        token = self.token
+        self.forked()
+        if token:
+            with suppress(OSError):
+                (self.owners_folder / token).unlink()
+
+    def forked(self) -> None:
+        if self._held:
+            self._held.close()
+        self._held = self.token = None
+
+
+def _open(path: Path, wait: float) -> sqlite3.Connection:
+    return sqlite3.connect(
+        f"{path.as_uri()}?mode=rw",
+        timeout=wait,
+        isolation_level=None,
+        check_same_thread=False,
+        cached_statements=256,
+        uri=True,
+    )
+
+
+def _busy(error: sqlite3.Error) -> bool:
+    return error.sqlite_errorname.startswith("SQLITE_BUSY")
+
+
+def _is_locked(path: Path) -> bool:
+    try:
+        with closing(_open(path, 0)) as connection:
+            connection.execute("PRAGMA user_version")
+    except sqlite3.OperationalError as error:
+        if _busy(error):
+            return True
+        if path.exists():
+            raise
+    return False

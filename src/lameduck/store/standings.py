@@ -1,0 +1,79 @@
+"""What is remembered of each capability. Whoever changes it has locked the capability's chain."""
+
+import os
+
+from msgspec import json
+
+from lameduck.core.evidence import Evidence
+from lameduck.core.standing import EVERY
+from lameduck.store.database import Tx
+
+_encode = json.Encoder().encode
+_decode = json.Decoder(Evidence).decode
+
+
+def revision(tx: Tx) -> str:
+    """Changes whenever a standing does, other than in its counts and times."""
+    return str(tx.value("SELECT value FROM meta WHERE name = 'revision'"))
+
+
+def revise(tx: Tx) -> None:
+    # Random, not counted: a number that was read and rolled back could come again.
+    tx.do("UPDATE meta SET value = ? WHERE name = 'revision'", os.urandom(8).hex())
+
+
+def of_caller(tx: Tx, caller: str) -> list[Evidence]:
+    rows = tx.all("SELECT evidence FROM standings WHERE caller IN (?, ?)", caller, EVERY)
+    return [_decode(body) for (body,) in rows]
+
+
+def of_capability(tx: Tx, capability: str, caller: str | None = None) -> list[Evidence]:
+    """What applies to one caller under exactly this name; with None, to any caller."""
+    sql = "SELECT evidence FROM standings WHERE capability = ?"
+    if caller is None:
+        rows = tx.all(sql, capability)
+    else:
+        rows = tx.all(f"{sql} AND caller IN (?, ?)", capability, caller, EVERY)
+    return [_decode(body) for (body,) in rows]
+
+
+def get(tx: Tx, caller: str, capability: str, source: str) -> Evidence | None:
+    sql = "SELECT evidence FROM standings WHERE caller = ? AND capability = ? AND source = ?"
+    body = tx.value(sql, caller, capability, str(source))
+    return None if body is None else _decode(body)
+
+
+def put(tx: Tx, evidence: Evidence) -> None:
+    tx.do(
+        "INSERT INTO standings VALUES (?, ?, ?, ?)"
+        " ON CONFLICT (caller, capability, source) DO UPDATE SET evidence = excluded.evidence",
+        *(evidence.caller, evidence.capability, str(evidence.standing.source), _encode(evidence)),
+    )
+
+
+def delete(tx: Tx, evidence: Evidence) -> None:
+    sql = "DELETE FROM standings WHERE caller = ? AND capability = ? AND source = ?"
+    tx.do(sql, evidence.caller, evidence.capability, str(evidence.standing.source))
+
+
+def history(tx: Tx, capability: str, caller: str) -> tuple[int | None, list[int]]:
+    """When a call last got an answer, and what the latest steps cost."""
+    sql = "SELECT answered, samples FROM capabilities WHERE name = ? AND caller = ?"
+    answered, samples = tx.one(sql, capability, caller) or (None, None)
+    return answered, json.decode(samples) if samples else []
+
+
+def mention(tx: Tx, capability: str, caller: str) -> None:
+    """Make a name known, so that an operator's command does not take it for a typo."""
+    sql = "INSERT INTO capabilities (name, caller) VALUES (?, ?) ON CONFLICT DO NOTHING"
+    tx.do(sql, capability, caller)
+
+
+def put_history(
+    tx: Tx, capability: str, caller: str, answered: int | None, samples: list[int]
+) -> None:
+    tx.do(
+        "INSERT INTO capabilities VALUES (?, ?, ?, ?) ON CONFLICT (name, caller)"
+        " DO UPDATE SET answered = excluded.answered, samples = excluded.samples",
+        *(capability, caller, answered, _encode(samples)),
+    )

@@ -1,0 +1,112 @@
+"""Steps, with their arguments and results."""
+
+from collections import Counter
+from collections.abc import Collection
+from typing import Literal
+
+from msgspec.structs import astuple
+
+from lameduck.core.steps import UNDO, Step
+from lameduck.store.database import Tx
+
+_INLINE = 256
+"""Bytes of arguments, or of a result, that stand in the step's row."""
+_NOT_UNDO = f"substr(key, 1, {len(UNDO)}) <> '{UNDO}'"
+
+Part = Literal["arguments", "result"]
+
+
+def get(tx: Tx, chain: str, key: str) -> Step | None:
+    row = tx.one("SELECT * FROM steps WHERE chain = ? AND key = ?", chain, key)
+    return Step(*row) if row else None
+
+
+def put(tx: Tx, step: Step, *, replace: bool) -> None:
+    if replace:
+        delete(tx, step.chain, step.key)
+    tx.do(
+        "INSERT INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        *astuple(step)[:-2],
+        _inline(tx, step, "arguments", step.arguments),
+        _inline(tx, step, "result", step.result),
+    )
+
+
+def settle(tx: Tx, step: Step) -> None:
+    """Store the outcome of a try, unless a later try has taken its place."""
+    tx.do(
+        "UPDATE steps SET state = ?, ended = ?, error = ?, result = ?"
+        " WHERE chain = ? AND key = ? AND seq = ?",
+        *(step.state, step.ended, step.error, _inline(tx, step, "result", step.result)),
+        *(step.chain, step.key, step.seq),
+    )
+
+
+def set_state(tx: Tx, chain: str, key: str, state: str) -> None:
+    tx.do("UPDATE steps SET state = ? WHERE chain = ? AND key = ?", str(state), chain, key)
+
+
+def delete(tx: Tx, chain: str, key: str) -> None:
+    tx.do("DELETE FROM steps WHERE chain = ? AND key = ?", chain, key)
+    tx.do("DELETE FROM payloads WHERE chain = ? AND key = ?", chain, key)
+
+
+def _inline(tx: Tx, step: Step, part: Part, body: bytes | None) -> bytes | None:
+    if body is None or len(body) <= _INLINE:
+        return body
+    tx.do(
+        "INSERT INTO payloads VALUES (?, ?, ?, ?)"
+        " ON CONFLICT (chain, key, part) DO UPDATE SET body = excluded.body",
+        *(step.chain, step.key, part, body),
+    )
+    return b""
+
+
+def payload(tx: Tx, step: Step, part: Part) -> bytes | None:
+    body: bytes | None = getattr(step, part)
+    if body == b"":
+        sql = "SELECT body FROM payloads WHERE chain = ? AND key = ? AND part = ?"
+        body = tx.value(sql, step.chain, step.key, part)
+    return body
+
+
+def in_state(tx: Tx, chain: str, state: str, limit: int = 2**62) -> list[Step]:
+    """The latest steps in a state, oldest first."""
+    rows = tx.all(
+        "SELECT * FROM steps WHERE chain = ? AND state = ? ORDER BY seq DESC LIMIT ?",
+        *(chain, str(state), limit),
+    )
+    return [Step(*row) for row in reversed(rows)]
+
+
+def any_unknown(tx: Tx, chain: str) -> bool:
+    return bool(tx.one("SELECT 1 FROM steps WHERE chain = ? AND state = 'unknown' LIMIT 1", chain))
+
+
+def in_groups(tx: Tx, chain: str, groups: Collection[str] | None) -> list[Step]:
+    """The steps of some groups, or of the whole chain, latest first and without their undos."""
+    sql = f"SELECT * FROM steps WHERE chain = ? AND {_NOT_UNDO}"
+    if groups is None:
+        rows = tx.all(sql, chain)
+    else:
+        rows = [row for group in groups for row in tx.all(f"{sql} AND grp = ?", chain, group)]
+    return sorted((Step(*row) for row in rows), key=lambda step: -step.seq)
+
+
+def any_grouped(tx: Tx, chain: str) -> bool:
+    return bool(tx.one("SELECT 1 FROM steps WHERE chain = ? AND grp IS NOT NULL LIMIT 1", chain))
+
+
+def tally(tx: Tx, chain: str) -> tuple[Counter[str], Counter[str]]:
+    """Steps per state, and per capability those that need not be made again. Undos are left out."""
+    states: Counter[str] = Counter()
+    spent: Counter[str] = Counter()
+    for capability, state, steps in tx.all(
+        f"SELECT capability, state, count(*) FROM steps WHERE chain = ? AND {_NOT_UNDO}"
+        " GROUP BY capability, state",
+        chain,
+    ):
+        states[state] += steps
+        if state in ("done", "started", "unknown"):
+            spent[capability] += steps
+    return states, spent
