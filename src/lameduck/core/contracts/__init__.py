@@ -4,16 +4,7 @@ A definition is a plain dict, as an MCP server lists it. It is untrusted: nothin
 malformed one, follows a reference out of it, or does work without bound.
 """
 
-from lameduck.core.contracts.change import SEVERITIES, Change, Severity, printable
+from lameduck.core.contracts.change import SEVERITIES, Change, Severity
 from lameduck.core.contracts.tools import compare, compare_call, digest, effect_of
 
-__all__ = [
-    "SEVERITIES",
-    "Change",
-    "Severity",
-    "compare",
-    "compare_call",
-    "digest",
-    "effect_of",
-    "printable",
-]
+__all__ = ["SEVERITIES", "Change", "Severity", "compare", "compare_call", "digest", "effect_of"]

@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from lameduck.core.masks import printable
+
 Severity = Literal["breaking", "behaviour-changing", "harmless"]
 SEVERITIES: tuple[Severity, ...] = ("breaking", "behaviour-changing", "harmless")
 
@@ -34,13 +36,6 @@ def change(severity: Severity, path: str, old: Any, new: Any, message: str) -> C
 def encodable(value: Any) -> Any:
     """The JSON value with each lone surrogate replaced, since UTF-8 cannot carry one."""
     return json.loads(json.dumps(value, ensure_ascii=False, default=str).encode(errors="replace"))
-
-
-def printable(text: str) -> str:
-    """The text on one line, with whatever a terminal would act on spelled out."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def show(value: Any) -> str:
