@@ -2,6 +2,8 @@ import pytest
 from hypothesis import settings
 
 from lameduck.testing import ManualClock
+from tests import cluster
+from tests.support import require
 
 settings.register_profile("quick", max_examples=50, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -16,8 +18,23 @@ def _private_home(tmp_path_factory):
         yield
 
 
-@pytest.fixture(params=["sqlite"])
+@pytest.fixture(scope="session")
+def postgres():
+    """One cluster for all of this process's tests. A test that stops a server starts its own."""
+    require(cluster.programs(), "PostgreSQL")
+    with cluster.Cluster() as running:
+        yield running
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    return postgres.new_store()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
 def store_url(request, tmp_path):
+    if request.param == "postgres":
+        return request.getfixturevalue("postgres_url")
     return str(tmp_path / "store.db")
 
 

@@ -1,11 +1,16 @@
 """What a dialect provides."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from enum import IntEnum
-from typing import Any
+from typing import Any, TypeVar
 
 Row = tuple[Any, ...]
+T = TypeVar("T")
+
+RETRY_FOR = 30.0
+"""Seconds for which a passing fault, such as a conflict or a restart, is tried again."""
 
 
 class Mode(IntEnum):
@@ -29,6 +34,8 @@ class Tx(ABC):
         self.links: dict[str, tuple[int, str]] = {}
         """The last receipt of each chain that this transaction has looked at."""
         self.on_rollback: list[Callable[[], object]] = []
+        self.in_doubt = False
+        """Its commit failed, and may yet have landed."""
 
     @abstractmethod
     def all(self, sql: str, *values: object) -> list[Row]: ...
@@ -57,6 +64,9 @@ class Tx(ABC):
 
     @abstractmethod
     def rollback(self) -> None: ...
+
+    def make_room(self) -> None:  # noqa: B027
+        """Do what has to come before a new store's first table."""
 
     def one(self, sql: str, *values: object) -> Row | None:
         rows = self.all(sql, *values)
@@ -88,6 +98,8 @@ class Database(ABC):
     def __init__(self) -> None:
         self.token: str | None = None
         self.owners: set[str] = set()
+        self.outages = 0
+        """How often the database was lost, perhaps with commits that were not synced."""
 
     @abstractmethod
     def begin(self, mode: Mode) -> Tx: ...
@@ -119,6 +131,18 @@ class Database(ABC):
     @abstractmethod
     def forked(self) -> None:
         """Forget, in a child process, what belongs to the parent."""
+
+    def patiently(self, action: Callable[[], T]) -> T:
+        """Try again for as long as what goes wrong is `passing`, up to `RETRY_FOR`."""
+        give_up, pause = time.monotonic() + RETRY_FOR, 0.002
+        while True:
+            try:
+                return action()
+            except self.error as error:
+                if not self.passing(error) or time.monotonic() > give_up:
+                    raise
+            time.sleep(pause)
+            pause = min(2 * pause, 0.25)
 
     def erase(self) -> None:  # noqa: B027
         """Remove the traces of deleted rows, as far as the database allows."""

@@ -27,6 +27,8 @@ def migrate(tx: Tx) -> None:
     """Bring the store up to date. Several processes may try at once."""
     tx.lock("schema")
     for number in range(version(tx) + 1, VERSION + 1):
+        if number == 1:
+            tx.make_room()
         for file in sorted((_SCHEMA / str(number)).glob("*.sql")):
             for statement in re.sub("--.*", "", file.read_text(encoding="utf-8")).split(";"):
                 if statement.strip():

@@ -13,14 +13,11 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from lameduck.errors import StoreError
 from lameduck.store import migrations
-from lameduck.store.database import Database, Mode, Tx
+from lameduck.store.database import RETRY_FOR, Database, Mode, Tx
 from lameduck.store.sqlite import Sqlite
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-RETRY_FOR = 30.0
-"""Seconds for which a passing fault, such as a conflict or a restart, is tried again."""
 
 
 class Job:
@@ -100,6 +97,7 @@ class Store:
                 return
             except Exception as error:
                 passing = isinstance(error, self.database.error) and self.database.passing(error)
+                passing = passing and not committing[0]
                 # A commit that failed may yet have landed, so it is never simply run again.
                 if len(jobs) > 1 and (passing or not committing[0]):
                     for job in jobs:
@@ -118,9 +116,10 @@ class Store:
         try:
             for job in jobs:
                 job.result = job.body(tx, *job.args)
-            committing[0] = True
+            tx.in_doubt = self.database.serial
             tx.commit()
         except BaseException:
+            committing[0] = tx.in_doubt
             for take_back in reversed(tx.on_rollback):
                 take_back()
             with suppress(self.database.error):

@@ -1,0 +1,81 @@
+"""The lock by which other processes see that this one lives."""
+
+import os
+import socket
+import threading
+from contextlib import suppress
+
+import psycopg
+
+from lameduck.store.postgres.address import Address
+from lameduck.store.postgres.pipeline import Pipeline
+
+_PAUSE = 0.1
+"""Seconds between tries to reach a server that is away."""
+
+
+class Presence:
+    """An advisory lock on a connection of its own. A thread takes it again if that is lost."""
+
+    def __init__(self, address: Address) -> None:
+        self._address = address
+        self._pipeline = Pipeline(address)
+        self._ended = threading.Event()
+        self._changing = threading.Lock()
+        try:
+            ((born,),) = self._pipeline.ask(f"SELECT {microseconds('clock_timestamp()')}")
+            self.token = f"{born:016x}{os.urandom(6).hex()}"
+            self._take()
+        except BaseException:
+            self._pipeline.close()
+            raise
+        threading.Thread(target=self._keep, name="lameduck-presence", daemon=True).start()
+
+    def _take(self) -> None:
+        self._pipeline.ask("SELECT pg_advisory_lock(?)::text", self._address.key(self.token))
+
+    def _keep(self) -> None:
+        while True:
+            with suppress(psycopg.Error):
+                while not self._ended.is_set():
+                    self._pipeline.wait()
+            with self._changing:
+                self._pipeline.close()
+            if self._ended.wait(_PAUSE):
+                return
+            while not self._come_back():
+                if self._ended.wait(_PAUSE):
+                    return
+
+    def _come_back(self) -> bool:
+        try:
+            self._pipeline = Pipeline(self._address)
+            self._take()
+        except psycopg.Error:
+            with self._changing:
+                self._pipeline.close()
+            return False
+        return True
+
+    def end(self) -> None:
+        """Hang up, which also wakes the thread."""
+        self._ended.set()
+        with self._changing, suppress(OSError):
+            if self._pipeline.sound:
+                borrowed = socket.socket(fileno=self._pipeline.socket)
+                try:
+                    borrowed.shutdown(socket.SHUT_RDWR)
+                finally:
+                    borrowed.detach()
+
+    def forked(self) -> None:
+        self._pipeline.forked()
+
+
+def born(token: str) -> int:
+    """When a token was first taken, on the server's clock."""
+    return int(token[:16], 16)
+
+
+def microseconds(moment: str) -> str:
+    return f"CAST(extract(epoch FROM {moment}) * 1000000 AS BIGINT)"
