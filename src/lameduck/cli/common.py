@@ -1,7 +1,8 @@
 """Options and output that the commands share."""
 
+import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -40,21 +41,43 @@ def say(text: str = "", *, err: bool = False) -> None:
 
 
 def print_json(value: object) -> None:
+    """An iterator among a dict's values is written as a list, one item at a time."""
     import json
 
     from msgspec import to_builtins
 
-    click.echo(json.dumps(to_builtins(value, str_keys=True), indent=2))
+    def text(item: object, indent: int | None = None) -> str:
+        return json.dumps(to_builtins(item, str_keys=True), indent=indent)
+
+    fields = value if isinstance(value, dict) else {}
+    lists = {name: items for name, items in fields.items() if isinstance(items, Iterator)}
+    if not lists:
+        click.echo(text(value, 2))
+        return
+    write = sys.stdout.write
+    write(text({name: item for name, item in fields.items() if name not in lists}, 2)[:-2])
+    for name, items in lists.items():
+        write(f",\n  {text(name)}: [")
+        for number, item in enumerate(items):
+            write(f"{',' if number else ''}\n    {text(item)}")
+        write("\n  ]")
+    click.echo("\n}")
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Aligned columns, never cut, so that an id can be copied from them."""
-    from rich.cells import cell_len
-
     cells = [[printable("" if cell is None else str(cell)) for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(headings, *cells, strict=True)]
+    widths = [max(map(_width, column)) for column in zip(headings, *cells, strict=True)]
     for number, row in enumerate([[heading.upper() for heading in headings], *cells]):
         padded = (
-            cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)
+            cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)
         )
         click.secho("  ".join(padded).rstrip(), bold=number == 0 or None)

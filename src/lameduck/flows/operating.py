@@ -5,14 +5,15 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from lameduck.core.codes import Code
+from lameduck.core.evidence import Evidence
 from lameduck.core.handoff import Handoff
 from lameduck.core.receipts import capability_chain, run_chain
 from lameduck.core.standing import EVERY, Source, Standing
 from lameduck.core.steps import RunState, State, Step
-from lameduck.core.times import show_time
+from lameduck.core.times import micros, show_time
 from lameduck.core.verdict import Topic, Verdict
 from lameduck.errors import Refused
-from lameduck.flows import journal, learning, parking
+from lameduck.flows import journal, learning, parking, reporting
 from lameduck.store import receipts, runs, standings, steps
 from lameduck.store.database import Tx
 from lameduck.store.runs import RunRow
@@ -20,10 +21,7 @@ from lameduck.store.runs import RunRow
 
 def find(tx: Tx, run: str) -> RunRow:
     tx.lock(run_chain(run))
-    row = runs.get(tx, run)
-    if row is None:
-        raise Refused(Code.NOT_FOUND, f"There is no run {run!r} in {tx.database.name}.")
-    return row
+    return reporting.find(tx, run)
 
 
 def recover(tx: Tx, row: RunRow, now: int) -> None:
@@ -79,6 +77,16 @@ def resolve(tx: Tx, run: str, key: str, happened: bool, result: object, now: int
     return step
 
 
+def check_window(
+    name: str, cutoff: datetime | None, deadline: datetime, successor: str | None
+) -> None:
+    end = micros(deadline, "deadline")
+    if cutoff and micros(cutoff, "cutoff") > end:
+        raise ValueError(f"The cutoff {show_time(cutoff)} is after the deadline {show_time(end)}.")
+    if successor == name:
+        raise ValueError(f"{name} cannot be its own successor.")
+
+
 def retire(
     tx: Tx,
     capability: str,
@@ -88,12 +96,7 @@ def retire(
     now: int,
 ) -> Standing:
     """Close a capability to new runs at the cutoff, by default the deadline, and to all then."""
-    if cutoff and cutoff > deadline:
-        raise ValueError(
-            f"The cutoff {show_time(cutoff)} is after the deadline {show_time(deadline)}."
-        )
-    if successor == capability:
-        raise ValueError(f"{capability} cannot be its own successor.")
+    check_window(capability, cutoff, deadline, successor)
     standing = replace(
         _imposed(tx, EVERY, capability),
         cutoff=cutoff or deadline,
@@ -110,19 +113,29 @@ def revoke(tx: Tx, capability: str, caller: str | None, reason: str | None, now:
     learning.record(tx, caller or EVERY, capability, standing, now)
 
 
-def restore(tx: Tx, capability: str, caller: str | None, now: int) -> list[str]:
-    """Lift what was imposed and forget what was observed. Returns the sources that it cleared."""
+def restore(tx: Tx, capability: str, caller: str | None, now: int) -> list[Evidence]:
+    """Lift what was imposed and forget what was observed. Returns what it lifted.
+
+    Giving access back does not call off an end that is yet to come. That takes a second restore.
+    """
     tx.lock(capability_chain(capability))
-    cleared = []
-    for evidence in standings.of_capability(tx, capability):
+    held = [e for e in standings.of_capability(tx, capability) if caller in (None, e.caller)]
+    denied = any(not evidence.standing.granted for evidence in held)
+    lifted = []
+    for evidence in held:
         standing = evidence.standing
-        limits = (
-            standing.ending or not standing.granted or (standing.rationed and standing.observed)
-        )
-        if limits and caller in (None, evidence.caller):
+        ends = filter(None, (standing.deadline, standing.credential_expires))
+        if denied and standing.ending and all(micros(end) > now for end in ends):
+            if standing.granted:
+                continue
+            granted = replace(standing, granted=True, loss=None, reason=None, retry_at=None)
+            learning.record(tx, evidence.caller, capability, granted, now)
+        elif standing.ending or not standing.granted or (standing.rationed and standing.observed):
             learning.forget(tx, evidence, now, Source.OPERATOR)
-            cleared.append(standing.kind)
-    return sorted(set(cleared))
+        else:
+            continue
+        lifted.append(evidence)
+    return lifted
 
 
 def _imposed(tx: Tx, caller: str, capability: str) -> Standing:

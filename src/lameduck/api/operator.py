@@ -1,0 +1,156 @@
+"""What an operator reads and does. The command line and the console are both built on it."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from lameduck.api.operator_runs import PAGE, RunOperator, page_size
+from lameduck.core import checks
+from lameduck.core.evidence import scopes
+from lameduck.core.standing import EVERY
+from lameduck.flows import operating, overview, reporting
+from lameduck.flows.overview import CapabilityView, StandingView, Status
+from lameduck.flows.reporting import UNFINISHED, Page, RunView
+from lameduck.store import reports
+from lameduck.store.database import Mode, Tx
+
+_IF_NEW = "If the name is right, add --new."
+
+
+class Retirement(Struct, frozen=True, kw_only=True):
+    store: str
+    name: str
+    cutoff: datetime
+    deadline: datetime
+    successor: str | None
+    dry_run: bool
+    affected: Page[RunView]
+    """The unfinished runs that depend on it."""
+    warnings: list[str]
+
+
+class Revocation(Struct, frozen=True, kw_only=True):
+    store: str
+    name: str
+    caller: str | None
+    affected: Page[RunView]
+
+
+class Restoration(Struct, frozen=True, kw_only=True):
+    store: str
+    name: str
+    lifted: list[StandingView]
+    still: list[StandingView]
+    """What still limits it: a wildcard, another caller's loss, an end that is yet to come."""
+
+
+class Operator(RunOperator):
+    """Reads and changes one store. Results are frozen values that encode as JSON, secrets masked.
+
+    A store that does not exist is an error unless ``create`` is set. Reading changes nothing.
+    """
+
+    def status(self, *, limit: int = 10) -> Status:
+        """What needs attention, with up to ``limit`` entries of each sort."""
+        return self._store.transact(Mode.READ, overview.status, page_size(limit), self._clock.now())
+
+    def capabilities(self, *, limit: int = PAGE, after: str | None = None) -> Page[CapabilityView]:
+        """Every capability that the store has seen, by name."""
+        args = (page_size(limit), after, self._clock.now())
+        return self._store.transact(Mode.READ, overview.page_of_capabilities, *args)
+
+    def capability(self, name: str) -> CapabilityView:
+        def read(tx: Tx) -> CapabilityView:
+            overview.check_seen(tx, name)
+            return overview.capability(tx, name, self._clock.now())
+
+        checks.name(name, "the name")
+        return self._store.transact(Mode.READ, read)
+
+    def retire(
+        self,
+        name: str,
+        *,
+        deadline: datetime,
+        cutoff: datetime | None = None,
+        successor: str | None = None,
+        new: bool = False,
+        dry_run: bool = False,
+    ) -> Retirement:
+        """Close ``name`` to new runs at the cutoff, by default the deadline, and to all then."""
+
+        def change(tx: Tx) -> Retirement:
+            _check_name(tx, name, new)
+            warnings = []
+            if successor and not reports.is_seen(tx, successor):
+                close = overview.suggestion(tx, successor, besides=name)
+                warnings.append(f"The store has never seen the successor {successor!r}.{close}")
+            if not dry_run:
+                operating.retire(tx, name, cutoff, deadline, successor, self._clock.now())
+            return Retirement(
+                store=self.store,
+                name=name,
+                cutoff=cutoff or deadline,
+                deadline=deadline,
+                successor=successor,
+                dry_run=dry_run,
+                affected=_affected(tx, name, None),
+                warnings=warnings,
+            )
+
+        if successor is not None:
+            checks.name(successor, "the successor")
+        operating.check_window(name, cutoff, deadline, successor)
+        return self._store.transact(Mode.READ if dry_run else Mode.SYNCED, change)
+
+    def revoke(
+        self, name: str, *, caller: str | None = None, reason: str | None = None, new: bool = False
+    ) -> Revocation:
+        """Deny ``name`` at once, to one caller or to all."""
+
+        def change(tx: Tx) -> Revocation:
+            _check_name(tx, name, new)
+            if caller and not new and not reports.is_caller(tx, caller):
+                raise ValueError(f"{self.store} has never seen the caller {caller!r}. {_IF_NEW}")
+            operating.revoke(tx, name, caller, reason, self._clock.now())
+            affected = _affected(tx, name, caller)
+            return Revocation(store=self.store, name=name, caller=caller, affected=affected)
+
+        caller = _caller(caller)
+        return self._store.transact(Mode.SYNCED, change)
+
+    def restore(self, name: str, *, caller: str | None = None) -> Restoration:
+        """Lift a revocation and forget observed losses; if there is none, lift a retirement."""
+
+        def change(tx: Tx) -> Restoration:
+            overview.check_seen(tx, checks.name(name, "the name"))
+            now = self._clock.now()
+            lifted = operating.restore(tx, name, caller, now)
+            still = [
+                view
+                for view in overview.limits(tx, now)
+                if (view.capability in scopes(name) or name in scopes(view.capability))
+                and (caller is None or view.caller in (caller, EVERY))
+                and view.condition != "rationed"
+            ]
+            views = [overview.standing_view(one, now) for one in lifted]
+            return Restoration(store=self.store, name=name, lifted=views, still=still[:PAGE])
+
+        caller = _caller(caller)
+        return self._store.transact(Mode.SYNCED, change)
+
+
+def _caller(caller: str | None) -> str | None:
+    return None if caller is None or caller == EVERY else checks.name(caller, "the caller")
+
+
+def _check_name(tx: Tx, name: str, new: bool) -> None:
+    checks.name(name, "the name")
+    if EVERY in name and name not in scopes(name.removesuffix(EVERY) + "-"):
+        raise ValueError(f"{name!r} would match nothing: a * stands only for a last part, git/*.")
+    if not new:
+        overview.check_seen(tx, name, _IF_NEW)
+
+
+def _affected(tx: Tx, name: str, caller: str | None) -> Page[RunView]:
+    return reporting.page_of_runs(tx, UNFINISHED, PAGE, None, caller, name)

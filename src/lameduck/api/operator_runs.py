@@ -1,0 +1,108 @@
+"""The half of `Operator` that reads and settles runs."""
+
+from collections.abc import Callable, Collection
+from datetime import datetime
+from typing import Self
+
+from lameduck.api.stores import Location, open_store
+from lameduck.core import checks
+from lameduck.core.handoff import Handoff
+from lameduck.flows import operating, reporting, transferring
+from lameduck.flows.effects import Clock
+from lameduck.flows.reporting import STATES, Page, ReceiptView, RunDetail, RunView, StepView
+from lameduck.store.database import Mode
+from lameduck.store.store import Store
+
+PAGE = 50
+LARGEST_PAGE = 10_000
+
+
+def page_size(limit: int) -> int:
+    return min(checks.count(limit, "limit", least=1), LARGEST_PAGE)
+
+
+class RunOperator:
+    def __init__(
+        self,
+        store: Location | Store | None = None,
+        *,
+        create: bool = False,
+        clock: Callable[[], datetime] | None = None,
+    ) -> None:
+        self._store = open_store(store, create=create)
+        self._clock = Clock(clock)
+
+    @property
+    def store(self) -> str:
+        """Where the store is, without credentials."""
+        return self._store.name
+
+    def runs(
+        self,
+        states: Collection[str] = STATES,
+        *,
+        caller: str | None = None,
+        needing: str | None = None,
+        limit: int = PAGE,
+        after: str | None = None,
+    ) -> Page[RunView]:
+        """The latest first. ``needing`` is a capability, or a wildcard such as ``git/*``."""
+        if isinstance(states, str) or not set(states) <= set(STATES):
+            raise ValueError(f"states must be a list of {', '.join(STATES)}, not {states!r:.80}")
+        args = (states, page_size(limit), after, caller, needing)
+        return self._store.transact(Mode.READ, reporting.page_of_runs, *args)
+
+    def run(self, run: str) -> RunDetail:
+        return self._store.transact(Mode.READ, reporting.run_detail, _id(run))
+
+    def steps(self, run: str, *, limit: int = PAGE, after: str | None = None) -> Page[StepView]:
+        """The latest first."""
+        args = (_id(run), page_size(limit), after)
+        return self._store.transact(Mode.READ, reporting.page_of_steps, *args)
+
+    def step(self, run: str, key: str) -> StepView:
+        """One step, with its arguments and result however large they are."""
+        return self._store.transact(Mode.READ, reporting.one_step, _id(run), _key(key))
+
+    def receipts(
+        self, chain: str, *, limit: int = PAGE, after: str | None = None
+    ) -> Page[ReceiptView]:
+        """The oldest first. A chain is ``run:ID``, ``capability:NAME`` or ``draft:ID``."""
+        args = (chain, page_size(limit), after)
+        return self._store.transact(Mode.READ, reporting.page_of_receipts, *args)
+
+    def handoff(self, run: str) -> Handoff:
+        """A run that was killed, or that failed, is parked first."""
+        return self._store.transact(Mode.SYNCED, operating.handoff, _id(run), self._clock.now())
+
+    def resolve(self, run: str, key: str, *, happened: bool, result: object = None) -> StepView:
+        """Say what became of a step whose outcome is unknown."""
+        args = (_id(run), _key(key), checks.flag(happened, "happened"), result, self._clock.now())
+        self._store.transact(Mode.SYNCED, operating.resolve, *args)
+        return self.step(run, key)
+
+    def transfer(self, run: str, to: Location) -> tuple[Handoff, str]:
+        """Move a run that nobody owns. Returns its handoff in the other store, and that store."""
+        self.handoff(run)  # So that no store is made for a run that cannot move.
+        target = open_store(to)
+        try:
+            return transferring.transfer(self._store, target, run, self._clock.now()), target.name
+        finally:
+            target.close()
+
+    def close(self) -> None:
+        self._store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _id(run: str) -> str:
+    return checks.name(run, "a run's id")
+
+
+def _key(key: str) -> str:
+    return checks.name(key, "a step's key")

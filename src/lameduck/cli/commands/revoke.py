@@ -1,0 +1,31 @@
+import click
+
+from lameduck.cli.common import json_option, print_json, say, store_option
+from lameduck.cli.stores import new_option, open_to_change
+from lameduck.cli.tables import print_affected
+
+
+@click.command()
+@click.argument("name")
+@click.option("--caller", help="Only for this caller. Default: for all.")
+@click.option("--reason", help="Why. Handoffs and refusals quote it.")
+@new_option
+@store_option
+@json_option
+def command(
+    name: str, caller: str | None, reason: str | None, new: bool, store: str | None, as_json: bool
+) -> None:
+    """Deny a capability at once.
+
+    Running processes see it before their next write. `lameduck restore` lifts it.
+
+    \b
+    lameduck revoke crm.write --reason "wrong account"
+    lameduck revoke 'git/*' --caller nightly
+    """
+    done = open_to_change(store, new=new).revoke(name, caller=caller, reason=reason, new=new)
+    if as_json:
+        print_json(done)
+        return
+    say(f"Revoked {name} for {done.caller or 'every caller'} in {done.store}.")
+    print_affected(name, done.affected)

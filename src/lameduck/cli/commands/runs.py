@@ -1,0 +1,64 @@
+import shlex
+
+import click
+
+from lameduck.cli.common import json_option, print_json, say, store_option
+from lameduck.cli.stores import not_made_yet, open_operator
+from lameduck.cli.tables import print_runs
+from lameduck.flows.reporting import STATES, UNFINISHED, Page, RunView
+
+
+@click.command()
+@click.option(
+    "--state",
+    "states",
+    type=click.Choice(STATES, case_sensitive=False),
+    metavar="STATE",
+    multiple=True,
+    help=f"Only these: {', '.join(STATES)}. Repeat it for several.",
+)
+@click.option("--unfinished", is_flag=True, help=f"Only {', '.join(UNFINISHED)}.")
+@click.option("--caller", help="Only this caller's.")
+@click.option("--needing", metavar="NAME", help="Only those that depend on this capability.")
+@click.option(
+    "-n",
+    "--limit",
+    type=click.IntRange(1, 10_000),
+    default=50,
+    show_default=True,
+    help="Runs on a page.",
+)
+@click.option("--after", metavar="PLACE", help="Go on where an earlier page ended.")
+@store_option
+@json_option
+def command(
+    states: tuple[str, ...],
+    unfinished: bool,
+    caller: str | None,
+    needing: str | None,
+    limit: int,
+    after: str | None,
+    store: str | None,
+    as_json: bool,
+) -> None:
+    """List runs, the latest first.
+
+    \b
+    lameduck runs
+    lameduck runs --state parked --state killed
+    lameduck runs --unfinished --needing 'git/*' --json
+    """
+    page: Page[RunView] = Page([])
+    if not not_made_yet(store):
+        wanted = (*states, *UNFINISHED * unfinished) or STATES
+        page = open_operator(store).runs(
+            wanted, caller=caller, needing=needing, limit=limit, after=after
+        )
+    if as_json:
+        print_json({"runs": page.items, "next": page.next})
+    elif not page.items:
+        say("No runs.")
+    else:
+        print_runs(page.items)
+        if page.next:
+            say(f"There are more. Add: --after {shlex.quote(page.next)}", err=True)

@@ -1,0 +1,110 @@
+"""The queries behind what an operator reads. None of them walks the finished runs or receipts."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec import json
+
+from lameduck.core.evidence import Evidence
+from lameduck.core.standing import EVERY
+from lameduck.core.steps import Step
+from lameduck.store.database import Tx
+from lameduck.store.runs import RunRow
+from lameduck.store.steps import Part
+
+Place = tuple[int, str]
+"""Where a list of runs goes on: a run's time of update, and its id."""
+
+_BATCH = 2000
+_evidence = json.Decoder(Evidence).decode
+
+
+def _matches(column: str, name: str) -> tuple[str, tuple[object, ...]]:
+    """SQL that is true for a name, or for all that a wildcard such as ``git/*`` covers."""
+    if name == EVERY or name.endswith(f"/{EVERY}"):
+        return f"substr({column}, 1, {len(name) - 1}) = ?", (name[:-1],)
+    return f"{column} = ?", (name,)
+
+
+def runs_in(
+    tx: Tx,
+    state: str,
+    limit: int,
+    before: Place | None = None,
+    caller: str | None = None,
+    needing: str | None = None,
+) -> list[RunRow]:
+    """The latest first."""
+    sql = "SELECT * FROM runs WHERE state = ?"
+    values: list[object] = [str(state)]
+    if before:
+        sql += " AND updated <= ? AND (updated < ? OR id < ?)"
+        values += [before[0], *before]
+    if caller:
+        sql += " AND caller = ?"
+        values.append(caller)
+    if needing:
+        test, names = _matches("capability", needing)
+        sql += f" AND EXISTS (SELECT 1 FROM needs WHERE run = runs.id AND {test})"
+        values += names
+    rows = tx.all(f"{sql} ORDER BY updated DESC, id DESC LIMIT ?", *values, limit)
+    return [RunRow(*row) for row in rows]
+
+
+def count_runs(tx: Tx, state: str, most: int) -> int:
+    sql = "SELECT count(*) FROM (SELECT 1 FROM runs WHERE state = ? LIMIT ?) AS some_runs"
+    return int(tx.value(sql, str(state), most))
+
+
+def steps_before(tx: Tx, chain: str, seq: int, limit: int) -> list[Step]:
+    """The latest first."""
+    sql = "SELECT * FROM steps WHERE chain = ? AND seq < ? ORDER BY seq DESC LIMIT ?"
+    return [Step(*row) for row in tx.all(sql, chain, seq, limit)]
+
+
+def payload_size(tx: Tx, step: Step, part: Part) -> int:
+    sql = "SELECT length(body) FROM payloads WHERE chain = ? AND key = ? AND part = ?"
+    body = getattr(step, part)
+    return int(tx.value(sql, step.chain, step.key, part) or 0) if body == b"" else len(body or "")
+
+
+def unknown_writes(tx: Tx, limit: int) -> list[Step]:
+    """Those of runs that are still in this store."""
+    rows = tx.all(
+        "SELECT * FROM steps WHERE state = 'unknown' AND effect = 'write'"
+        " AND substr(chain, 1, 4) = 'run:'"
+        " AND (SELECT state FROM runs WHERE id = substr(chain, 5)) <> 'transferred' LIMIT ?",
+        limit,
+    )
+    return [Step(*row) for row in rows]
+
+
+def is_seen(tx: Tx, name: str) -> bool:
+    """Whether a run has needed a capability, or a standing has named it."""
+    for table, column in (("capabilities", "name"), ("needs", "capability")):
+        test, values = _matches(column, name)
+        if tx.one(f"SELECT 1 FROM {table} WHERE {test} LIMIT 1", *values):
+            return True
+    return False
+
+
+def is_caller(tx: Tx, caller: str) -> bool:
+    return bool(tx.one("SELECT 1 FROM capabilities WHERE caller = ? LIMIT 1", caller))
+
+
+def names(tx: Tx, after: str, limit: int) -> list[str]:
+    sql = "SELECT DISTINCT name FROM capabilities WHERE name > ? ORDER BY name LIMIT ?"
+    return [name for (name,) in tx.all(sql, after, limit)]
+
+
+def evidence(tx: Tx) -> Iterator[Evidence]:
+    """Every standing. There are as many as capabilities and callers, however long the history."""
+    place: Sequence[object] = ("", "", "")
+    while rows := tx.all(
+        "SELECT caller, capability, source, evidence FROM standings"
+        " WHERE (caller, capability, source) > (?, ?, ?)"
+        " ORDER BY caller, capability, source LIMIT ?",
+        *place,
+        _BATCH,
+    ):
+        yield from (_evidence(row[3]) for row in rows)
+        place = rows[-1][:3]
