@@ -58,7 +58,7 @@ if not TYPE_CHECKING:
         for home, names in _HOMES.items():
             if name in names.split():
                 return globals().setdefault(name, getattr(import_module(f"lameduck.{home}"), name))
-        if name in ("http", "mcp", "testing", "web"):
+        if name in ("http", "mcp", "notices", "temporal", "testing", "web"):
             return import_module(f"lameduck.{name}")
         raise AttributeError(f"module 'lameduck' has no attribute {name!r}")
 

@@ -37,7 +37,7 @@ def span(length: Span, what: str = "a duration", *, zero: bool = True) -> int:
     if isinstance(length, timedelta):
         total: float = length // _MICROSECOND
     elif isinstance(length, str):
-        text = length.strip().lower()
+        text = length.strip().translate(str.maketrans("SHDW", "shdw"))  # M may be months.
         if not re.fullmatch(f"(?:{_PART})+", text):
             raise ValueError(f"{what} is not a duration: {length!r}. Write 30s, 5m, 1h30m or 7d.")
         total = sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, text))

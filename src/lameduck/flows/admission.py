@@ -166,7 +166,7 @@ def _admit(
     if request.before and (refusal := request.before(tx)):
         return refusal
     step = _step(session, request, old, now)
-    lead = _lead(session, request.capability, now, resumes)
+    lead = _lead(session, request.capability, now)
     if resumes:
         receipts.append(tx, session.chain, Kind.HANDLING, now, {"action": "resumed"})
         runs.set_state(tx, session.id, RunState.RUNNING, now)
@@ -207,10 +207,10 @@ def _step(session: Session, request: Request, old: Step | None, now: int) -> Ste
     )
 
 
-def _lead(session: Session, capability: str, now: int, resumes: bool) -> int:
+def _lead(session: Session, capability: str, now: int) -> int:
     """Steps outside the plan count as time between the planned ones. Time parked does not count."""
     since = session.last_planned_step if capability in session.totals else session.last_step
-    return 0 if resumes else max(now - since, 0)
+    return 0 if session.refusal else max(now - since, 0)
 
 
 def _count(tx: Tx, session: Session, request: Request, old: Step | None) -> None:

@@ -1,6 +1,7 @@
 """One entry into a run, as its owner holds it in memory."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from lameduck.core import checks
@@ -136,8 +137,8 @@ class Attempt:
         self.session, self.step = session, step
         self.reports: list[tuple[str, Standing]] = []
         """(capability, standing): what the call's answers said. Recorded with its outcome."""
-        self.refused = False
-        """An adapter saw the call refused, so if the function raises, nothing happened."""
+        self.witness: Callable[[BaseException], bool] | None = None
+        """An adapter that watched the call. Given its error, says whether nothing happened."""
 
     @property
     def run(self) -> str:

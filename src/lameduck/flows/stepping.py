@@ -148,10 +148,11 @@ def _call(
     else:
         if isinstance(error, Lost):
             attempt.reports.append((name, standing_after(error, session.clock.now())))
+        witnessed = attempt.witness and isinstance(error, Exception) and attempt.witness(error)
         refused = (
             not outcome.started
             or isinstance(error, NothingHappened)
-            or (attempt.refused and isinstance(error, Exception))
+            or bool(witnessed)
             or (isinstance(error, TypeError) and not tool.accepts(args, kwargs))
         )
         state = state_after_error(request.effect, refused=refused, repeated=ticket.repeated)
