@@ -196,7 +196,7 @@ async def test_a_probe_that_sees_access_come_back_lifts_a_loss_at_once(world):
     granted = [True]
     tool, world.faults["crm"] = world.tool(), Lost("DENIED")
     world.guard.watch("crm", lambda: granted[0])
-    for granted[0] in (True, True, True, False):  # noqa: B020
+    for granted[0] in (True, True, True, False):
         await parks(world.batch(tool, 1))
     world.faults.clear()
     granted[0] = True

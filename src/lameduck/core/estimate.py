@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
-from operator import mul, sub
+from operator import sub
 
 from msgspec import Struct
 
@@ -31,8 +31,9 @@ class Pace:
         self.slowest = max(samples, default=0)
         self._sums = list(accumulate(samples, initial=0))
         self._mean = self._sums[-1] / max(self.count, 1)
-        squares = sum(map(mul, samples, samples)) - self.count * self._mean**2
-        self._deviation = math.sqrt(max(squares, 0) / max(self.count - 1, 1))
+        # Of the slow side alone: a quick step is no reason to expect a longer run.
+        squares = sum((sample - self._mean) ** 2 for sample in samples if sample > self._mean)
+        self._deviation = math.sqrt(2 * squares / max(self.count - 1, 1))
         self._worst: dict[int, int] = {}
 
     def total(self, calls: int) -> int:

@@ -139,6 +139,8 @@ class Attempt:
         """(capability, standing): what the call's answers said. Recorded with its outcome."""
         self.witness: Callable[[BaseException], bool] | None = None
         """An adapter that watched the call. Given its error, says whether nothing happened."""
+        self.stop: Verdict | None = None
+        """Why an adapter did not make this one call. The run parks, and no loss is remembered."""
 
     @property
     def run(self) -> str:

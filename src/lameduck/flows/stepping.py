@@ -160,22 +160,29 @@ def _call(
         if refused:
             losses = {under: seen.lost for under, seen in attempt.reports if seen.lost}
     yield from admission.finish(session, ticket, done, attempt.reports)
-    if request.undoes:
-        return outcome, losses
-    session.skipped.discard(request.key)
-    if not losses:
+    stop = attempt.stop if isinstance(error, Exception) else None
+    if not request.undoes:
+        _tally(session, request, done, stopped=bool(losses or stop))
+    if stop:
+        raise (yield from _refuse(session, request, stop))
+    return outcome, losses
+
+
+def _tally(session: Session, request: Request, done: Step, *, stopped: bool) -> None:
+    """A call that was stopped is still left to do. The program may go on from any other."""
+    name, key, group = request.capability, request.key, request.group
+    session.skipped.discard(key)
+    if stopped:
+        session.spent[name] -= done.state == State.NOT_DONE
+    else:
         session.passed[name] += 1
         if done.state == State.NOT_DONE:
-            session.skipped.add(request.key)
-    else:
-        session.spent[name] -= done.state == State.NOT_DONE
-        if group:
-            group.passed[name] -= 1
-    if group and done.state == State.UNKNOWN and not losses:
-        group.unknown.add(request.key)
-    elif group:
-        group.unknown.discard(request.key)
-    return outcome, losses
+            session.skipped.add(key)
+    if group:
+        group.passed[name] -= stopped
+        group.unknown.discard(key)
+        if done.state == State.UNKNOWN and not stopped:
+            group.unknown.add(key)
 
 
 def _found(
