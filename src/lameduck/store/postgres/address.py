@@ -12,7 +12,7 @@ from lameduck.errors import StoreError
 SILENCE = 15
 """Seconds after which each end gives up on a host that has vanished."""
 
-_DEFAULTS = {
+_DEFAULTS: dict[str, str | int] = {
     "fallback_application_name": "lameduck",
     "connect_timeout": 10,
     "keepalives_idle": SILENCE // 3,
@@ -48,7 +48,7 @@ class Address:
             raise StoreError(_UNREADABLE)
         if not re.fullmatch(r"[a-z_][a-z0-9_]{0,62}", self.schema):
             raise StoreError("A store's schema= is up to 63 of a-z, 0-9 and _, not led by a digit.")
-        self.conninfo = make_conninfo("", **_DEFAULTS | given | {"client_encoding": "UTF8"})
+        self.conninfo = make_conninfo("", **{**_DEFAULTS, **given, "client_encoding": "UTF8"})
         shown = [pair for pair in others if pair.startswith(("host=", "port=", "dbname="))]
         if self.schema != "lameduck":
             shown.append(f"schema={self.schema}")
