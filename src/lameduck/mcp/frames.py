@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
 import msgspec
 
@@ -15,6 +15,7 @@ RequestId = str | int | float
 
 MAX_FRAME = 128 * 2**20
 TOO_LARGE = f"is larger than the limit of {MAX_FRAME // 2**20} MiB"
+NEEDS_ID = "A tool call needs an id that is a string or a number."
 
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
@@ -125,12 +126,16 @@ def read(data: bytes | Unreadable) -> Frame | list[Frame] | Unreadable:
     return _unreadable("is not a JSON-RPC message", data)
 
 
+def array(batch: list[Frame]) -> bytes:
+    return b"[" + b",".join(frame.data for frame in batch) + b"]"
+
+
 def one_line(data: bytes) -> bytes:
-    """In JSON a line break can only be layout, which HTTP allows and a line-based stream does not."""
+    """In JSON a line break can only be layout, which a stream of lines cannot carry."""
     return data.replace(b"\n", b" ").replace(b"\r", b" ")
 
 
-def is_id(value: object) -> bool:
+def is_id(value: object) -> TypeGuard[RequestId]:
     return type(value) in (str, int, float)
 
 

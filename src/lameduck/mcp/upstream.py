@@ -7,9 +7,9 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from lameduck.errors import LameduckError
 from lameduck.mcp import frames
 from lameduck.mcp.frames import Frame, Json, RequestId, Unreadable
 
@@ -19,13 +19,17 @@ if TYPE_CHECKING:
 log = logging.getLogger("lameduck.proxy")
 
 
-class ServerError(Exception):
+class ServerError(LameduckError):
     """The server could not be started or reached, or gave no usable answer."""
 
     def __init__(self, why: str, *, sent: bool = True, reading: "Reading | None" = None) -> None:
         super().__init__(why)
         self.sent = sent  # False only if the request is known to have had no effect
         self.reading = reading
+
+
+class Rebuffed(ServerError):
+    """The server turned away the client's credential or session. The client must hear it as is."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +93,7 @@ class Upstream(ABC):
         if self.ending:
             raise ServerError(self.ending)
         request_id = f"{self._prefix}{next(self._numbers)}"
-        answer = self._asked[request_id] = asyncio.get_running_loop().create_future()
+        answer = self._asked[request_id] = asyncio.Future[Frame]()
         try:
             self.send(frames.request(request_id, method, params))
             return await answer
@@ -141,15 +145,9 @@ def connect(target: Command | Address, listener: Listener) -> Upstream:
         from lameduck.mcp.child import Child
 
         return Child(target, listener)
-    need_http()
     from lameduck.mcp.http.remote import Remote
 
     return Remote(target, listener)
-
-
-def need_http() -> None:
-    if not find_spec("aiohttp"):
-        raise ServerError("MCP over HTTP needs an extra: pip install 'lameduck[http]'")
 
 
 def _noise(data: bytes) -> None:

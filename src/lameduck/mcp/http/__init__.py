@@ -1,1 +1,1 @@
-"""MCP over Streamable HTTP. Needs the `http` extra."""
+"""MCP over Streamable HTTP."""

@@ -37,6 +37,24 @@ class Answer:
         self.body = body
         self.stream = stream
 
+    @classmethod
+    def of(cls, frame: Frame, status: int = 200) -> "Answer":
+        return cls(status, CIMultiDict({"Content-Type": "application/json"}), frame.data)
+
+    @classmethod
+    def error(cls, status: int, why: str, code: int = frames.INVALID_REQUEST) -> "Answer":
+        return cls.of(frames.error(None, code, why), status)
+
+    @classmethod
+    def streaming(cls, stream: AsyncIterator[events.Event]) -> "Answer":
+        headers = CIMultiDict({"Content-Type": events.MEDIA_TYPE, "Cache-Control": "no-cache"})
+        return cls(200, headers, stream=stream)
+
+    @property
+    def challenges(self) -> bool:
+        """It asks the client for another credential, which only the client can get."""
+        return self.status == 401 or (self.status == 403 and "WWW-Authenticate" in self.headers)
+
     @property
     def reading(self) -> Reading:
         # What a successful result holds is the tool's own business, and never a signal.
@@ -81,6 +99,7 @@ class Endpoint:
             self.shown = str(self.url.origin())  # A path or a query may hold a key.
         except ValueError as error:
             raise ServerError(f"the server's URL is not valid: {error}") from error
+        self.path = self.url.path
         self._own = address.headers
         self._proxy = _proxy_for(self.url)
         self._http = aiohttp.ClientSession(
@@ -94,12 +113,17 @@ class Endpoint:
 
     @asynccontextmanager
     async def request(
-        self, method: str, headers: Mapping[str, str], body: bytes = b"", url: URL | None = None
+        self, method: str, headers: Mapping[str, str], body: bytes = b"", at: URL | None = None
     ) -> AsyncIterator[Answer]:
+        """`at` adds a query to the server's URL, or names another path at its origin."""
+        url = self.url
+        if at is not None:
+            url = url.origin().join(at) if at.raw_path else url.extend_query(at.query)
         sending = CIMultiDict(headers)
-        sending.update(self._own)
+        if at is None or not at.raw_path:
+            sending.update(self._own)
         try:
-            async with await self._follow(method, url or self.url, sending, body) as response:
+            async with await self._follow(method, url, sending, body) as response:
                 if response.content_type == events.MEDIA_TYPE and response.status < 300:
                     stream = events.events(response.content)
                     yield Answer(response.status, response.headers, stream=stream)

@@ -21,13 +21,13 @@ class Event(NamedTuple):
         lines = (line.partition(b":") for line in self.raw.splitlines())
         return b"\n".join(value.removeprefix(b" ") for key, _, value in lines if key == name)
 
-    def carrying(self, frame: Frame) -> bytes:
+    def carrying(self, frame: Frame) -> "Event":
         """This event, with its id, around another message."""
         kept = [line for line in self.raw.splitlines() if line and not line.startswith(b"data")]
-        return b"\n".join([*kept, b"data: " + one_line(frame.data), b"\n"])
+        return Event(b"\n".join([*kept, b"data: " + one_line(frame.data), b"\n"]))
 
 
-def event(frame: Frame) -> bytes:
+def event(frame: Frame) -> Event:
     return Event(b"event: message").carrying(frame)
 
 

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from lameduck.mcp import eras, frames
+from lameduck.mcp.background import Background
 from lameduck.mcp.frames import Frame, Json, RequestId, is_id, member
 from lameduck.mcp.http import events, headers
 from lameduck.mcp.http.endpoint import Answer, Endpoint, answers, frames_in
@@ -35,7 +36,7 @@ class Remote(Upstream):
         self._session: dict[str, str] = {}
         self._served = False
         self._schemas: dict[str, Json] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = Background()
         self._cancellable: dict[RequestId, asyncio.Task[None]] = {}
         self._handshake: asyncio.Task[None] | None = None
         self._flowing = asyncio.Event()
@@ -47,9 +48,7 @@ class Remote(Upstream):
         (self._flowing.clear if paused else self._flowing.set)()
 
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._tasks.cancel()
         if headers.SESSION in self._session and not self.ending:
             with suppress(ServerError, TimeoutError):
                 async with asyncio.timeout(1), self._endpoint.request("DELETE", self._session):
@@ -65,17 +64,12 @@ class Remote(Upstream):
             if is_id(request_id) and (task := self._cancellable.get(request_id)):
                 task.cancel()
             return
-        task = asyncio.create_task(self._deliver(frame, self._handshake))
-        self._keep(task)
+        task = self._tasks.spawn(self._deliver(frame, self._handshake))
         if message.get("method") in ("initialize", "notifications/initialized"):
             self._handshake = task
         elif "method" in message and is_id(message.get("id")):
             self._cancellable[message["id"]] = task
             task.add_done_callback(lambda _: self._cancellable.pop(message["id"], None))
-
-    def _keep(self, task: asyncio.Task[None]) -> None:
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
 
     async def _deliver(self, frame: Frame, handshake: asyncio.Task[None] | None) -> None:
         method = frame.message.get("method")
@@ -84,7 +78,7 @@ class Remote(Upstream):
         try:
             await self._post(frame)
             if method == "notifications/initialized":
-                self._keep(asyncio.create_task(self._listen()))
+                self._tasks.spawn(self._listen())
         except ServerError as error:
             if method and is_id(frame.message.get("id")):
                 self._unanswered(frame.message["id"], error)

@@ -1,0 +1,303 @@
+"""A relayed call as a step, with the checks that only a call without a key needs."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from hashlib import sha256
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from lameduck.core import relay as rules
+from lameduck.core.codes import Code
+from lameduck.core.contracts import Change, compare_call
+from lameduck.core.receipts import Kind
+from lameduck.core.relay import Baseline, Denial, Fate
+from lameduck.core.standing import Standing
+from lameduck.core.steps import UNSETTLED, RunState, State
+from lameduck.core.times import MINUTE
+from lameduck.core.verdict import Verdict
+from lameduck.errors import Refused
+from lameduck.flows import admission, journal, parking, relay_listings, relay_runs
+from lameduck.flows.admission import Request, Ticket
+from lameduck.flows.effects import Flow, Wait, transact
+from lameduck.flows.relay_runs import RelayRun
+from lameduck.flows.session import Session, include
+from lameduck.store import codec, receipts, relay, steps
+from lameduck.store.database import Mode, Tx
+from lameduck.store.relay import Hold
+
+LARGEST_KEPT = 64_000
+"""Bytes of a write's arguments that the journal keeps."""
+_TRIM_EVERY = 250
+_sorted = msgspec.json.Encoder(order="deterministic").encode
+
+
+@dataclass
+class Blind:
+    """The server no longer lists its tools, so nothing shows what a write would mean."""
+
+    why: str
+
+
+Objection = list[Change] | Hold | Denial | Blind
+
+
+class _Objected(Refused):
+    def __init__(self, objection: Objection) -> None:
+        super().__init__("", "")
+        self.objection = objection
+
+
+class Call:
+    """One call, and what is found out about it on its way."""
+
+    session: Session
+    ticket: Ticket
+
+    def __init__(
+        self,
+        run: RelayRun,
+        capability: str,
+        arguments: Mapping[str, Any],
+        effect: str,
+        definition: Mapping[str, Any] | None,
+        contracts: Mapping[str, str] | None,
+        blind: Blind | None,
+    ) -> None:
+        """``contracts`` holds all that the server lists, unless that is not known."""
+        self.capability, self.arguments, self.effect = capability, arguments, effect
+        self.definition, self.contracts, self.blind = definition, contracts, blind
+        self.contract = (contracts or {}).get(capability)
+        self.baseline = Baseline()
+        self.denial: Denial | None = None
+        self.earlier: list[Hold] = []
+        self.counted = self.noted = False
+        try:
+            body = _sorted(arguments)
+        except UnicodeEncodeError:
+            body = b"".join(codec.dump_arguments(arguments, reads=True))
+        self.exact = self.digest = _digest(run, capability, body)
+        self.kept: bytes | None = None
+        if effect != "read" and len(body) <= LARGEST_KEPT:
+            # A write is the same write after a credential among its arguments was renewed.
+            self.kept, secrets = codec.dump_arguments(arguments, reads=False)
+            self.digest = _digest(run, capability, self.kept + secrets)
+
+
+def _digest(run: RelayRun, capability: str, body: bytes) -> str:
+    digest = sha256(f"{run.caller}\0{capability}\0".encode())
+    digest.update(body)
+    return digest.hexdigest()[:32]
+
+
+def admit(run: RelayRun, call: Call) -> Flow[Ticket | Verdict | Objection | Wait]:
+    """Judge a call and commit a write's intent. After a `Wait`, list again and ask again."""
+    if run.shared:
+        yield from transact(run.store, Mode.READ, relay_runs.catch_up, run.session)
+    planned = run.session.left(call.capability) > 0
+    session = call.session = run.session if planned else run.loose
+    contracts = call.contracts
+    if contracts is not None and (gone := {call.capability, *session.totals}.difference(contracts)):
+        yield from transact(run.store, Mode.WRITE, relay_listings.reassert, run, gone, contracts)
+    tool, reasserted = call.capability.partition("/")[2], False
+    while True:
+        key = f"{tool[:100]}-{os.urandom(4).hex()}"
+        request = Request(key, call.capability, tool, call.effect, call.digest, call.kept)
+        request.before = partial(_before, run=run, call=call, key=key)
+        answer = yield from _without_waiting(admission.begin(session, request))
+        if isinstance(answer, Ticket):
+            call.ticket = answer
+            # An editor is idle for hours, which says nothing of how fast a plan would go.
+            answer.lead = answer.lead if planned else min(answer.lead, MINUTE)
+            return answer
+        if isinstance(answer, Wait):
+            return answer
+        if isinstance(answer, _Objected):
+            stands = yield from transact(
+                run.store, Mode.WRITE, _object, run, call, answer.objection
+            )
+            if stands and not run.observe:
+                return stands
+            call.counted, call.noted = True, bool(stands)
+        elif isinstance(answer, Verdict):
+            withdrawn = {
+                one.capability for one in answer.reasons if one.code == Code.TOOL_WITHDRAWN
+            }
+            if contracts and not reasserted and (listed := contracts.keys() & withdrawn):
+                reasserted, args = True, (run, listed, contracts)
+                yield from transact(run.store, Mode.WRITE, relay_listings.reassert, *args)
+                continue
+            if planned:
+                yield from parking.park(session, answer)
+            return answer
+
+
+def _without_waiting(flow: Flow[Any]) -> Flow[Any]:
+    """Hand a wait for quota back, so that other calls can pass and this one can be cancelled."""
+    try:
+        effect = next(flow)
+        while not isinstance(effect, Wait) or effect.until is not None:
+            try:
+                answer = yield effect
+            except Exception as error:
+                effect = flow.throw(error)
+            else:
+                effect = flow.send(answer)
+    except StopIteration as end:
+        return end.value
+    flow.close()
+    return effect
+
+
+def _about(tx: Tx, run: RelayRun, call: Call) -> tuple[Baseline, Denial | None, bool]:
+    return relay.about_call(tx, run.caller, run.memory, call.capability, call.digest, call.exact)
+
+
+def _before(tx: Tx, run: RelayRun, call: Call, key: str) -> Refused | None:
+    now = run.access.clock.now()
+    call.baseline, call.denial, repeated = _about(tx, run, call)
+    call.earlier = relay.holds(tx, run.caller, call.digest) if repeated else []
+    if not call.noted and (objection := _objection(tx, call, now)):
+        return _Objected(objection)
+    if call.effect != "read":
+        relay.hold(tx, run.caller, call.digest, call.session.chain, key, now + rules.HELD_IF_LOST)
+    return None
+
+
+def _objection(tx: Tx, call: Call, now: int) -> Objection | None:
+    if call.effect == "write":
+        for hold in call.earlier:
+            if now < hold.until and is_unknown(tx, hold):
+                return hold
+    if call.blind and call.effect != "read":
+        return call.blind
+    if changes := _changes(tx, call):
+        return changes
+    return None if call.counted else call.denial
+
+
+def is_unknown(tx: Tx, hold: Hold) -> bool:
+    return hold.state == State.UNKNOWN or not tx.alive(hold.owner)
+
+
+def _changes(tx: Tx, call: Call) -> list[Change]:
+    baseline, changes = call.baseline, list[Change]()
+    if call.definition is None or {baseline.served, *baseline.believed} <= {call.contract, None}:
+        return changes
+    # The client checks a result against the schema that it was last served, whatever the model
+    # believes.
+    served = relay.definition(tx, baseline.served) if baseline.served else None
+    for contract in baseline.believed:
+        if old := relay.definition(tx, contract):
+            old["outputSchema"] = (served or old).get("outputSchema")
+            found = compare_call(old, call.definition, call.arguments)
+            changes += [change for change in found if change not in changes]
+    return changes
+
+
+def _object(tx: Tx, run: RelayRun, call: Call, objection: Objection) -> Objection | None:
+    """Record an objection, and return it if it stands. A denied call gets its few tries."""
+    session, now = call.session, run.access.clock.now()
+    tx.lock(session.chain)
+    baseline, denial, _ = _about(tx, run, call)
+    facts: dict[str, Any]
+    if isinstance(objection, Denial):
+        if denial is None or not denial.holds(now):
+            relay.put_denial(tx, run.caller, call.exact, denial and denial.tried(now))
+            return None
+        facts = {"code": Code.DENIED, "tries": denial.tries, "until": denial.until}
+    elif isinstance(objection, Hold):
+        facts = {"code": Code.OUTCOME_UNKNOWN, "repeats": objection.key}
+    elif isinstance(objection, Blind):
+        facts = {"code": Code.NO_MONITORING}
+    else:
+        relay.put_baseline(tx, run.memory, call.capability, replace(baseline, told=call.contract))
+        said = [change.message for change in objection]
+        facts = {"code": Code.CONTRACT_CHANGED, "effective": call.contract, "changes": said}
+    facts |= {"capability": call.capability, "refused": not run.observe}
+    if (once := ("objection", repr(facts))) not in session.noted:
+        include(tx, session.noted, once)
+        receipts.append(tx, session.chain, Kind.DELTA, now, facts, signed=True)
+    return objection
+
+
+def finish(
+    run: RelayRun,
+    call: Call,
+    fate: Fate,
+    reports: Sequence[tuple[str, Standing]] = (),
+    denied: str | None = None,
+) -> Flow[None]:
+    """Commit a call's outcome. ``denied`` holds the words that made its error look like one."""
+    session, step = call.session, call.ticket.step
+    step.state = fate.state(call.effect).value
+    step.error = None if fate is Fate.DONE else fate.value
+    run.calls += 1
+    trimming = run.calls % _TRIM_EVERY == 0
+
+    def after(tx: Tx) -> None:
+        now = step.ended or 0
+        if fate is Fate.CANCELLED and call.effect != "read":
+            until = now + rules.HELD_IF_CANCELLED
+            relay.hold(tx, run.caller, call.digest, step.chain, step.key, until)
+        elif step.state != State.UNKNOWN and call.effect != "read":
+            relay.release(tx, run.caller, step)
+        for hold in call.earlier if fate is Fate.DONE and call.effect == "idempotent" else ():
+            if is_unknown(tx, hold):
+                settle(tx, run, hold.chain, hold.key, fate, "repeat")
+        if denied:
+            tries = known.tries if (known := _about(tx, run, call)[1]) else 1
+            relay.put_denial(
+                tx, run.caller, call.exact, Denial(tries, now + rules.DENIED_FOR, denied)
+            )
+        elif call.denial and fate in (Fate.DONE, Fate.FAILED):
+            relay.put_denial(tx, run.caller, call.exact, None)
+        _move_baseline(tx, run, call)
+        if trimming:
+            with suppress(Refused):
+                relay_runs.trim(tx, run.session, now)
+
+    if step.state == State.NOT_DONE:
+        session.spent[call.capability] -= 1
+    if run.session.state == RunState.PARKED:
+        run.session.changes += 1
+    yield from admission.finish(session, call.ticket, step, reports, after)
+
+
+def _move_baseline(tx: Tx, run: RelayRun, call: Call) -> None:
+    contract = call.contract
+    if contract and call.definition and call.baseline.after_call(contract) != call.baseline:
+        moved = _about(tx, run, call)[0].after_call(contract)
+        relay.put_definition(tx, contract, call.definition)
+        relay.put_baseline(tx, run.memory, call.capability, moved)
+
+
+def settle(tx: Tx, run: RelayRun, chain: str, key: str, fate: Fate, by: str) -> None:
+    """What became of a call is known after all."""
+    tx.lock(chain)
+    step, now = steps.get(tx, chain, key), run.access.clock.now()
+    if step and (step.state in UNSETTLED or (step.state == State.NOT_DONE and fate is Fate.DONE)):
+        step.state, step.ended = fate.state(step.effect).value, now
+        step.error = None if fate is Fate.DONE else fate.value
+        journal.conclude(tx, step, now, by)
+        receipts.seal(tx, chain)
+        if step.state != State.UNKNOWN:
+            relay.release(tx, run.caller, step)
+        relay_runs.tidy(tx, chain.partition(":")[2], now)
+
+
+def expect_task(tx: Tx, run: RelayRun, call: Call, task: str) -> None:
+    """The answer will come as the end of a task, perhaps to another process."""
+    step = call.ticket.step
+    if call.effect != "read":
+        until = step.started + rules.HELD_IF_LOST
+        relay.hold(tx, run.caller, call.digest, step.chain, step.key, until, task)
+
+
+def settle_task(tx: Tx, run: RelayRun, task: str, fate: Fate) -> None:
+    if hold := relay.hold_of_task(tx, run.caller, task):
+        settle(tx, run, hold.chain, hold.key, fate, "task")

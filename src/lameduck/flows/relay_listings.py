@@ -1,0 +1,88 @@
+"""A server's list of tools as evidence, and what the client is shown of it."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from lameduck.core.codes import Code
+from lameduck.core.evidence import gist
+from lameduck.core.relay import Baseline
+from lameduck.core.standing import Source, Standing
+from lameduck.core.verdict import Finding
+from lameduck.flows import asking, learning
+from lameduck.flows.asking import Scope
+from lameduck.flows.relay_runs import RelayRun
+from lameduck.store import relay, standings
+from lameduck.store.database import Tx
+
+LISTING = f"{Source.PROBE}:listing"
+"""A source of its own, so that it does not replace what a probe from the settings saw."""
+_WITHDRAWN = Standing(
+    granted=False, loss=Code.TOOL_WITHDRAWN, reason="the server no longer lists it", source=LISTING
+)
+_UNAVAILABLE = (Code.DENIED, Code.TOOL_RETIRED, Code.DEPRECATED)
+
+
+def learn(
+    tx: Tx, run: RelayRun, contracts: Mapping[str, str], stated: Mapping[str, Standing]
+) -> None:
+    """Record a whole listing: each capability's contract, and what the provider says of it."""
+    now, every = run.access.clock.now(), f"{run.server}/*"
+    known = {
+        (one.capability, one.standing.source): one
+        for one in standings.of_caller(tx, run.caller)
+        if one.caller == run.caller and one.capability != every
+    }
+    for name in sorted({*contracts, *(name for name, source in known if source == LISTING)}):
+        seen = (
+            Standing(contract=contracts[name], source=LISTING) if name in contracts else _WITHDRAWN
+        )
+        old = known.get((name, LISTING))
+        if old is None or gist(old.standing) != gist(seen):
+            learning.record(tx, run.caller, name, seen, now)
+        old = known.get((name, Source.PROVIDER))
+        if name in stated:
+            if old is None or stated[name] != replace(old.standing, observed_at=None):
+                learning.record(tx, run.caller, name, stated[name], now)
+        elif old and name in contracts:
+            learning.forget(tx, old, now, Source.PROVIDER)
+
+
+def reassert(tx: Tx, run: RelayRun, names: Iterable[str], contracts: Mapping[str, str]) -> None:
+    """Two windows may run two versions of a server, so each goes by the list that it sees."""
+    for name in sorted(names):
+        if standings.get(tx, run.caller, name, LISTING):
+            listed = name in contracts
+            seen = Standing(contract=contracts[name], source=LISTING) if listed else _WITHDRAWN
+            learning.record(tx, run.caller, name, seen, run.access.clock.now())
+
+
+def report(tx: Tx, run: RelayRun, reports: Iterable[tuple[str, Standing]]) -> None:
+    for name, standing in reports:
+        learning.record(tx, run.caller, name, standing, run.access.clock.now())
+
+
+def serve(tx: Tx, run: RelayRun, served: Mapping[str, tuple[str, Mapping[str, Any]]]) -> None:
+    """Note the contract and definition that the client is given for each capability."""
+    tx.lock(run.session.chain)
+    known = relay.baselines(tx, run.memory)
+    for name, (contract, definition) in served.items():
+        baseline = known.get(name, Baseline())
+        if baseline.served != contract:
+            relay.put_definition(tx, contract, definition)
+            relay.put_baseline(tx, run.memory, name, replace(baseline, served=contract))
+
+
+def unavailable(tx: Tx, run: RelayRun, names: Collection[str]) -> dict[str, Finding]:
+    """The capabilities that are closed to this run until someone opens them again."""
+    revision = standings.revision(tx)
+    view = run.access.view(tx, revision)
+    limited = {name: 1 for name in names if view.of(name)[2]}
+    scope = Scope(writes=False, whole=False, extra=limited)
+    verdict, _ = asking.ask(tx, run.loose, revision, scope, run.access.clock.now())
+    return {
+        finding.capability: finding
+        for finding in reversed(verdict.reasons if verdict.stops else [])
+        if finding.capability and finding.code in _UNAVAILABLE and finding.retry_at is None
+    }

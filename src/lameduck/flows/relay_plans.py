@@ -1,0 +1,135 @@
+"""What a model can do about its run: plan, hand off, resume, and settle what is in doubt."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from lameduck.core.codes import Code
+from lameduck.core.handoff import Handoff
+from lameduck.core.policy import Policy
+from lameduck.core.receipts import Kind
+from lameduck.core.relay import Baseline, Fate
+from lameduck.core.steps import RunState
+from lameduck.core.verdict import Verdict
+from lameduck.errors import Refused
+from lameduck.flows import operating, parking, relay_calls, relay_runs, running
+from lameduck.flows.effects import Flow, transact
+from lameduck.flows.relay_runs import RelayRun
+from lameduck.flows.session import Session
+from lameduck.store import receipts, relay, runs
+from lameduck.store.database import Mode, Tx
+from lameduck.store.relay import Hold
+
+
+class Outlook(NamedTuple):
+    verdict: Verdict | None
+    """None if the run declared no needs, so that nobody knows."""
+    left: dict[str, int]
+    handoff: Handoff | None
+
+
+def plan(run: RelayRun, needs: dict[str, int], per_call: float | None) -> Flow[Outlook]:
+    """Say all that is left. A plan that does not fit is parked at once."""
+    session = run.session
+    yield from transact(
+        run.store, Mode.READ, lambda tx: relay_runs.catch_up(tx, session, counting=True)
+    )
+    session.policy = Policy(per_step=per_call)
+    session.last_planned_step = run.access.clock.now()
+    verdict = yield from running.need(session, needs, replace=True)
+    run.monitor.add(session)
+    return (yield from _act_on(run, verdict))
+
+
+def _act_on(run: RelayRun, verdict: Verdict | None) -> Flow[Outlook]:
+    session = run.session
+    if verdict and verdict.stops and not run.observe:
+        return _outlook(session, verdict, (yield from parking.park(session, verdict)).handoff)
+    if session.state != RunState.RUNNING:
+        yield from transact(run.store, Mode.WRITE, relay_runs.go_on, session)
+    return _outlook(session, verdict, None)
+
+
+def _outlook(session: Session, verdict: Verdict | None, handoff: Handoff | None) -> Outlook:
+    left = {name: session.left(name) for name in session.totals if session.left(name)}
+    return Outlook(verdict if session.totals else None, left, handoff)
+
+
+def status(run: RelayRun) -> Flow[tuple[Outlook, list[Hold]]]:
+    def look(tx: Tx) -> tuple[Handoff | None, list[Hold]]:
+        relay_runs.catch_up(tx, run.session)
+        held = [one for one in relay.holds(tx, run.caller) if relay_calls.is_unknown(tx, one)]
+        return waiting(tx, run), sorted(held, key=lambda one: -one.started)
+
+    handoff, unknown = yield from transact(run.store, Mode.READ, look)
+    return _outlook(run.session, (yield from running.check(run.session)), handoff), unknown
+
+
+def waiting(tx: Tx, run: RelayRun) -> Handoff | None:
+    """The caller's latest handoff that has work in it."""
+    for row in relay.unfinished(tx, run.caller):
+        if row.state == RunState.PARKED and relay_runs.has_work_left(tx, row.id):
+            return runs.handoff(tx, row.id)
+    return None
+
+
+def hand_off(run: RelayRun, notes: str) -> Flow[Handoff]:
+    session = run.session
+    yield from transact(run.store, Mode.READ, relay_runs.catch_up, session)
+    yield from running.save(session, "notes", notes, None)
+    verdict = yield from running.check(session)
+    if not verdict.stops:
+        verdict = parking.stop(Code.HANDOFF_REQUIRED, "The model handed the rest of its work off.")
+    return (yield from parking.park(session, verdict)).handoff
+
+
+def resume(run: RelayRun, run_id: str | None) -> Flow[tuple[Handoff, Outlook]]:
+    """Take a parked run over, even from a window that is still open, and judge what it has left."""
+    handoff, totals = yield from transact(run.store, Mode.WRITE, _take, run, run_id)
+    if handoff.run != run.session.id:
+        yield from relay_runs.leave(run, for_good=False)
+        session = Session(run.access, handoff.run, Policy(), totals, observe=run.observe)
+        yield from running.enter(session, judged=False)
+        run.adopt(session)
+    yield from transact(run.store, Mode.READ, relay_runs.catch_up, run.session)
+    verdict = yield from running.need(run.session, {}, replace=False)
+    return handoff, (yield from _act_on(run, verdict))
+
+
+def _take(tx: Tx, run: RelayRun, run_id: str | None) -> tuple[Handoff, dict[str, int]]:
+    for row in relay.unfinished(tx, run.caller):
+        relay_runs.tidy(tx, row.id, run.access.clock.now())
+    handoff = runs.handoff(tx, run_id) if run_id else waiting(tx, run)
+    found = operating.find(tx, handoff.run) if handoff else None
+    if not (handoff and found) or (found.caller, found.state) != (run.caller, RunState.PARKED):
+        raise Refused(Code.NOT_FOUND, "No such handoff is waiting.")
+    if found.id != run.session.id:
+        if run.shared or any(run.session.flying.values()):
+            raise Refused(Code.RUN_BUSY, "Calls are under way. Resume when they are answered.")
+        runs.release(tx, found.id)
+    needs = runs.needs(tx, found.id)
+    return handoff, {need.capability: need.total for need in needs if need.total is not None}
+
+
+def resolve(tx: Tx, run: RelayRun, key: str, happened: bool) -> None:
+    for hold in relay.holds(tx, run.caller):
+        if hold.key == key and relay_calls.is_unknown(tx, hold):
+            fate = Fate.DONE if happened else Fate.NOT_DONE
+            relay_calls.settle(tx, run, hold.chain, key, fate, "model")
+            relay_runs.catch_up(tx, run.session)
+            return
+    raise Refused(Code.NOT_FOUND, f"No call {key!r} has an unknown outcome.")
+
+
+def accept(
+    tx: Tx, run: RelayRun, capability: str, contract: str, definition: Mapping[str, Any]
+) -> bool:
+    """Accept today's contract, unless it changed again since it was explained."""
+    tx.lock(run.session.chain)
+    baseline = relay.baselines(tx, run.memory).get(capability, Baseline())
+    if baseline.told not in (None, contract):
+        return False
+    relay.put_definition(tx, contract, definition)
+    relay.put_baseline(tx, run.memory, capability, Baseline(contract, contract, contract))
+    facts = {"action": "accepted", "capability": capability, "contract": contract, "by": "model"}
+    receipts.append(tx, run.session.chain, Kind.HANDLING, run.access.clock.now(), facts)
+    return True

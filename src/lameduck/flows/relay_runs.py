@@ -1,0 +1,159 @@
+"""A proxy's run: opening it, keeping its journal bounded, and closing it."""
+
+from collections import Counter
+from copy import copy
+from dataclasses import replace
+
+from lameduck.core.codes import Code
+from lameduck.core.policy import Policy
+from lameduck.core.receipts import Kind, run_chain
+from lameduck.core.relay import KEPT_RECEIPTS
+from lameduck.core.steps import RunState
+from lameduck.core.verdict import Verdict
+from lameduck.errors import Refused
+from lameduck.flows import journal, operating, running
+from lameduck.flows.access import Access
+from lameduck.flows.effects import Flow, transact
+from lameduck.flows.monitor import Monitor
+from lameduck.flows.session import Session
+from lameduck.store import receipts, relay, runs, steps
+from lameduck.store.database import Mode, Tx
+
+_CLOSED = (RunState.PRUNED, RunState.TRANSFERRED)
+_LOOSE = replace(Policy(), margin=0, per_step="1ms")
+
+
+class RelayRun:
+    """The run behind one client. A ``shared`` one is open in several replicas at once."""
+
+    session: Session
+    loose: Session
+    """The same run without its plan, for other calls: those work right up to a deadline."""
+
+    def __init__(
+        self, access: Access, server: str, name: str, *, shared: bool, observe: bool
+    ) -> None:
+        self.access, self.store, self.caller = access, access.store, access.caller
+        self.server, self.shared, self.observe = server, shared, observe
+        self.name = name
+        self.memory = name
+        """Whose baselines count. They belong to the client, which may take over another run."""
+        self.monitor = Monitor(access)
+        self.entered = False
+        self.calls = 0
+
+    def adopt(self, session: Session) -> None:
+        self.session, self.loose, self.entered = session, copy(session), True
+        vars(self.loose).update(policy=_LOOSE, totals={}, reserved={}, state=RunState.RUNNING)
+        if session.totals or self.access.watches:
+            self.monitor.add(session)
+
+
+def enter(run: RelayRun) -> Flow[None]:
+    run_id = yield from transact(run.store, Mode.WRITE, _prepare, run)
+    session = Session(run.access, run_id, Policy(), shared=run.shared, observe=run.observe)
+    yield from running.enter(session, judged=False)
+    if run.shared:
+        yield from transact(run.store, Mode.WRITE, _wake, session)
+        run.memory = run_id
+    run.adopt(session)
+
+
+def leave(run: RelayRun, *, for_good: bool) -> Flow[None]:
+    if not run.entered:
+        return
+    session, run.entered = run.session, False
+    run.monitor.discard(session)
+    if session.state == RunState.PARKED and session.handoff:
+        session.refusal = Verdict.of(list(session.handoff.findings))
+    if for_good and not run.shared:
+        yield from transact(run.store, Mode.WRITE, relay.drop_baselines, run.memory)
+    yield from running.leave(session, None)
+    run.loose.owner = None
+
+
+def catch_up(tx: Tx, session: Session, *, counting: bool = False) -> None:
+    """Take the plan from the store, where other replicas change it too."""
+    row = runs.get(tx, session.id)
+    if row is None or row.owner is None or (row.owner != session.owner and not session.shared):
+        raise Refused(Code.RUN_CLOSED, f"Run {session.id!r} was left or taken over.")
+    needs = runs.needs(tx, session.id)
+    totals = {need.capability: need.total for need in needs if need.total is not None}
+    session.depends.update(need.capability for need in needs if need.depends)
+    if totals != session.totals:
+        session.assign(tx, totals=totals)
+    if row.state != session.state:
+        session.assign(tx, state=row.state, handoff=runs.handoff(tx, session.id))
+    if totals or counting:
+        spent = steps.tally(tx, session.chain)[1]
+        session.spent.clear()
+        session.spent.update(spent)
+        session.passed = Counter(spent)
+
+
+def trim(tx: Tx, session: Session, now: int) -> None:
+    """Drop old settled calls, and take them off the plan so that what is left stays the same."""
+    first = receipts.last(tx, session.chain)[0] - KEPT_RECEIPTS + 1
+    if first > 1:
+        done = relay.drop_steps(tx, session.chain, first)
+        receipts.trim(tx, session.chain, KEPT_RECEIPTS)
+        planned = [n for n in runs.needs(tx, session.id) if n.total and done[n.capability]]
+        for need in planned:
+            total = max((need.total or 0) - done[need.capability], 0)
+            runs.put_need(tx, session.id, need._replace(total=total))
+        if planned:
+            catch_up(tx, session)
+    relay.forget_lapsed(tx, session.access.caller, now)
+
+
+def has_work_left(tx: Tx, run_id: str) -> bool:
+    totals = {need.capability: need.total for need in runs.needs(tx, run_id) if need.total}
+    spent = steps.tally(tx, run_chain(run_id))[1] if totals else Counter()
+    return any(spent[name] < totals[name] for name in totals) or bool(runs.saved(tx, run_id))
+
+
+def tidy(tx: Tx, run_id: str, now: int) -> None:
+    """Clients kill their servers at will, so a dead run that leaves nothing open has finished."""
+    row, chain = operating.find(tx, run_id), run_chain(run_id)
+    stopped = row.state == RunState.RUNNING or row.code in (Code.INTERRUPTED, Code.OUTCOME_UNKNOWN)
+    if tx.alive(row.owner) or not stopped:
+        return
+    lost = journal.abandon(tx, chain, now, dead_only=True)
+    if lost or steps.any_unknown(tx, chain) or has_work_left(tx, run_id):
+        operating.recover(tx, row, now)
+        return
+    receipts.append(tx, chain, Kind.COMPLETION, now, {"outcome": RunState.FINISHED})
+    receipts.seal(tx, chain)
+    runs.set_state(tx, run_id, RunState.FINISHED, now)
+    runs.release(tx, run_id)
+    runs.unreserve(tx, run_id)
+
+
+def _prepare(tx: Tx, run: RelayRun) -> str:
+    now = run.access.clock.now()
+    relay.forget_lapsed(tx, run.caller, now)
+    for row in [] if run.shared else relay.unfinished(tx, run.caller):
+        if not tx.alive(row.owner):
+            relay.drop_baselines(tx, row.id)
+            tidy(tx, row.id, now)
+    run_id, number = run.name, 1
+    while (used := runs.get(tx, run_id)) and (used.state in _CLOSED or not run.shared):
+        number += 1
+        run_id = f"{run.name}-{number}"
+    return run_id
+
+
+def _wake(tx: Tx, session: Session) -> None:
+    """A caller's run goes on whenever the caller comes back, unless its plan is parked."""
+    trim(tx, session, session.clock.now())
+    if session.state == RunState.PARKED and has_work_left(tx, session.id):
+        session.assign(tx, handoff=runs.handoff(tx, session.id))
+    elif session.state != RunState.RUNNING:
+        go_on(tx, session)
+
+
+def go_on(tx: Tx, session: Session) -> None:
+    now = session.clock.now()
+    receipts.append(tx, session.chain, Kind.HANDLING, now, {"action": "resumed"})
+    runs.set_state(tx, session.id, RunState.RUNNING, now)
+    session.assign(tx, state=RunState.RUNNING)

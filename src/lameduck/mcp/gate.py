@@ -1,0 +1,238 @@
+"""The proxy's judgement for one client, whatever carries its frames."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from msgspec.structs import replace
+
+from lameduck.core import relay as rules
+from lameduck.core.codes import Code
+from lameduck.core.standing import Standing
+from lameduck.core.times import HOUR
+from lameduck.errors import Refused, StoreError
+from lameduck.flows import relay_listings, relay_runs
+from lameduck.flows.awaiting import drive
+from lameduck.flows.effects import Flow, transact
+from lameduck.flows.relay_runs import RelayRun
+from lameduck.mcp import eras, signals, tasks
+from lameduck.mcp.background import Background
+from lameduck.mcp.calls import ToolCall
+from lameduck.mcp.catalogue import Catalogue
+from lameduck.mcp.exchange import Exchange
+from lameduck.mcp.extra_tool import GuardCall
+from lameduck.mcp.frames import Frame, Json, member
+from lameduck.mcp.listing import Link, Listing, Tools
+from lameduck.mcp.menu import Page
+from lameduck.mcp.notes import Notes
+from lameduck.mcp.upstream import Rebuffed, log
+from lameduck.store.database import Mode
+
+if TYPE_CHECKING:
+    from lameduck.core.responses import Reading
+
+T = TypeVar("T")
+
+_KEPT_LISTED = HOUR
+
+
+class Gate:
+    def __init__(self, run: RelayRun, guard: str, poll: float) -> None:
+        self.run, self.poll = run, poll
+        self.catalogue = Catalogue()
+        self.contracts: dict[str, str] = {}
+        """Of what the server lists, by capability."""
+        self.background = Background()
+        self.tasks = tasks.Tasks(self)
+        self.notes = Notes(run, guard)
+        self._guard = guard
+        self._entering = asyncio.Lock()
+        self._unrecorded = False
+        self._server_said = ""
+        self._closed: dict[str, str] = {}
+        self._version = 0
+        self._watchers: set[asyncio.Event] = set()
+
+    @property
+    def guard(self) -> str:
+        """The extra tool's name, which gives way to a tool of the server's."""
+        name = self._guard
+        while name in self.catalogue.tools:
+            name += "_"
+        return name
+
+    def capability(self, tool: str) -> str:
+        return rules.capability(self.run.server, tool)
+
+    def exchange(self, request: Frame, link: Link) -> Exchange | None:
+        """The gate's part in a client's request, if it has one."""
+        method = request.message["method"]
+        if method == "tools/call":
+            own = member(request.message, "params").get("name") == self.guard
+            return (GuardCall if own else ToolCall)(self, request, link)
+        if method == "tools/list":
+            return Page(self, request, link)
+        return tasks.TaskQuery(self, request, link) if method in tasks.METHODS else None
+
+    def overhear(self, notification: Json) -> None:
+        if notification["method"] == eras.TOOLS_CHANGED:
+            self.catalogue.doubt()
+        elif notification["method"] in tasks.NOTIFICATIONS:
+            self.background.spawn(_logged(self.tasks.saw(member(notification, "params"))))
+
+    def server_ended(self, *, list_now: bool) -> None:
+        self.catalogue.doubt()
+        self.background.spawn(self.tasks.lose())
+        if list_now:
+            self._wake()
+
+    async def close(self) -> None:
+        await self.background.finish()
+        await _logged(self._drive(relay_runs.leave(self.run, for_good=True)))
+
+    async def drive(self, flow: Callable[[], Flow[T]]) -> T:
+        """Run a flow in the run, which is entered when first needed, and anew if it was taken."""
+        for last in (False, True):
+            if not self.run.entered:
+                async with self._entering:
+                    if not self.run.entered:
+                        await self._drive(relay_runs.enter(self.run))
+            session = self.run.session
+            try:
+                return await self._drive(flow())
+            except Refused as refused:
+                if last or refused.code not in (Code.RUN_CLOSED, Code.RUN_BUSY):
+                    raise
+                if self.run.session is session:
+                    await self._drive(relay_runs.leave(self.run, for_good=False))
+        raise AssertionError
+
+    async def write(self, body: Callable[..., T], *args: object) -> T:
+        return await self.drive(lambda: transact(self.run.store, Mode.WRITE, body, self.run, *args))
+
+    async def read(self, body: Callable[..., T], *args: object) -> T:
+        return await self.drive(lambda: transact(self.run.store, Mode.READ, body, self.run, *args))
+
+    def _drive(self, flow: Flow[T]) -> Coroutine[Any, Any, T]:
+        # With one client there is nobody to share a commit with, or to hold up.
+        return drive(flow, inline=not self.run.shared)
+
+    async def refresh(self, link: Link, max_age: float) -> None:
+        """List the tools unless that was done within `max_age`, and record what has changed."""
+        catalogue = self.catalogue
+        if catalogue.age <= max_age and not self._unrecorded:
+            return
+        async with catalogue.turn:
+            if catalogue.age > max_age:
+                if listing := await catalogue.fetch(link):
+                    await self.take(listing, tell=True)
+                elif catalogue.failure:
+                    await _logged(self._heard(catalogue.failure.reading))
+
+    async def take(self, listing: Listing, *, tell: bool) -> None:
+        catalogue, before = self.catalogue, self.contracts
+        known = catalogue.known
+        if catalogue.take(listing):
+            self._unrecorded = True
+            self.contracts = {self.capability(name): it for name, it in catalogue.contracts.items()}
+            if known and tell and self.contracts != before:
+                self._changed()
+        if self.run.entered or self._unrecorded:
+            await _logged(self._record(listing))
+
+    async def _record(self, listing: Listing) -> None:
+        if self._unrecorded:
+            stated = {
+                self.capability(name): signals.stated(it) for name, it in listing.tools.items()
+            }
+            provided = {name: standing for name, standing in stated.items() if standing}
+            await self.write(relay_listings.learn, self.contracts, provided)
+            self._unrecorded = False
+        self.run.session.answered = self.run.loose.answered = self.run.access.clock.now()
+        await self._heard(listing.reading)
+
+    async def _heard(self, reading: "Reading | None") -> None:
+        """What the HTTP response to a listing says concerns all of the server's tools."""
+        if reading:
+            seen = signals.of_response(reading, self.run.access.clock.now())
+            seen = replace(seen, source=relay_listings.LISTING)
+            if seen.rationed or seen.lost or repr(seen) != self._server_said:
+                await self.write(relay_listings.report, [(f"{self.run.server}/*", seen)])
+                self._server_said = repr(seen)
+
+    def reports(
+        self, capability: str, reading: "Reading | None", answer: Json
+    ) -> list[tuple[str, Standing]]:
+        """What a call's answer shows, each with the capability that it concerns."""
+        now, found = self.run.access.clock.now(), []
+        if stated := signals.stated(member(answer, "result")):
+            found.append((capability, stated))
+        if limited := signals.rate_limit(answer, now):
+            found.append((capability, limited))
+        elif reading:
+            seen = signals.of_response(reading, now)
+            if seen.lost or seen.rationed or seen.ending:
+                wide = seen.lost and signals.concerns_server(reading)
+                found.append((f"{self.run.server}/*" if wide else capability, seen))
+        return found
+
+    async def closed_tools(self) -> dict[str, str]:
+        """The listed tools that the run may not use, each with why."""
+        if not self.run.observe:
+            tools = {self.capability(name): name for name in self.catalogue.tools}
+            found = await self.read(relay_listings.unavailable, tools)
+            self._closed = {
+                tools[name]: why.message + (f" Use {why.successor}." if why.successor else "")
+                for name, why in found.items()
+            }
+        return self._closed
+
+    def recently_gone(self) -> Tools:
+        since, histories = self.run.access.clock.now() - _KEPT_LISTED, self.run.access.histories
+        return {
+            name: tool
+            for name, tool in self.catalogue.gone.items()
+            if (used := histories.get(self.capability(name))) and (used.answered or 0) > since
+        }
+
+    async def changes(self, link: Link) -> AsyncIterator[None]:
+        """Keep listing, and yield whenever the client should list again."""
+        woken, version = asyncio.Event(), self._version
+        self._watchers.add(woken)
+        try:
+            while True:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(self.poll):
+                        await woken.wait()
+                woken.clear()
+                if self.catalogue.known:
+                    await self.background.surely(_logged(self._look(link)))
+                if version != self._version:
+                    version = self._version
+                    yield
+        finally:
+            self._watchers.discard(woken)
+
+    async def _look(self, link: Link) -> None:
+        closed = self._closed
+        with suppress(Rebuffed):
+            await self.refresh(link, self.poll / 2)
+            if closed != await self.closed_tools():
+                self._changed()
+
+    def _changed(self) -> None:
+        self._version += 1
+        self._wake()
+
+    def _wake(self) -> None:
+        for watcher in self._watchers:
+            watcher.set()
+
+
+async def _logged(work: Coroutine[Any, Any, None]) -> None:
+    """Bookkeeping that fails stops nothing. The next write meets the same fault, and stops."""
+    try:
+        await work
+    except StoreError as error:
+        log.error("%s", error)

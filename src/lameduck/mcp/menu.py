@@ -1,0 +1,61 @@
+"""The list of tools as the client is shown it."""
+
+from lameduck.core.contracts import digest
+from lameduck.errors import StoreError
+from lameduck.flows import relay_listings, relay_plans
+from lameduck.mcp import extra_tool
+from lameduck.mcp.calls import FRESH
+from lameduck.mcp.exchange import Exchange
+from lameduck.mcp.frames import Frame, Json, member
+from lameduck.mcp.listing import Listing, tools_on
+from lameduck.mcp.upstream import log
+
+
+class Page(Exchange):
+    """The server's own page, with the extra tool on the first and what has gone on the last."""
+
+    async def _answered(self, answer: Frame) -> Frame:
+        gate, page = self.gate, member(answer.message, "result")
+        if not isinstance(page.get("tools"), list):
+            return answer
+        first = self.params.get("cursor") is None
+        last = not isinstance(page.get("nextCursor"), str)
+        tools, closed, waiting = tools_on(page), {}, False
+        if first and last:
+            await gate.take(Listing(tools, False, answer.reading), tell=False)
+        elif last:
+            await gate.refresh(self.link, FRESH)
+        try:
+            await gate.write(relay_listings.serve, self._served(tools))
+            closed = await gate.closed_tools()
+            waiting = first and bool(await gate.read(relay_plans.waiting))
+        except StoreError as error:
+            log.error("%s", error)
+        shown = [
+            _marked(tool, closed[name])
+            if (name := str(member(tool).get("name"))) in closed
+            else tool
+            for tool in page["tools"]
+        ]
+        if last and not gate.run.observe:
+            # Some frameworks end the run when the model calls a tool that is no longer listed.
+            gone = (tool for name, tool in gate.recently_gone().items() if name not in tools)
+            shown += [_marked(tool, "The server has withdrawn it.") for tool in gone]
+        if "cacheScope" in page and (waiting or shown != page["tools"]):
+            page["cacheScope"] = "private"
+        if first:
+            shown.append(extra_tool.definition(gate.guard, gate.run.server, waiting=waiting))
+        page["tools"] = shown
+        return Frame.of(answer.message)
+
+    def _served(self, tools: dict[str, Json]) -> dict[str, tuple[str, Json]]:
+        catalogue = self.gate.catalogue
+        known = catalogue.contracts if catalogue.tools is tools else {}
+        return {
+            self.gate.capability(name): (known.get(name) or digest(tool), tool)
+            for name, tool in tools.items()
+        }
+
+
+def _marked(tool: Json, why: str) -> Json:
+    return {**tool, "description": f"Unavailable. {why}\n\n{tool.get('description') or ''}".strip()}

@@ -1,0 +1,160 @@
+"""What the proxy remembers: holds, denials and baselines."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from msgspec.structs import astuple
+
+from lameduck.core.relay import DENIAL_FORGOTTEN, Baseline, Denial
+from lameduck.core.steps import Step
+from lameduck.store import runs
+from lameduck.store.database import Tx
+
+
+class Hold(NamedTuple):
+    chain: str
+    key: str
+    until: int
+    state: str
+    owner: str
+    started: int
+    effect: str
+
+
+_HOLDS = (
+    "SELECT h.chain, h.key, h.until, s.state, s.owner, s.started, s.effect FROM relay_holds h"
+    " JOIN steps s ON s.chain = h.chain AND s.key = h.key"
+    " WHERE s.state IN ('started', 'unknown') AND h.caller = ?"
+)
+
+
+def about_call(
+    tx: Tx, caller: str, run: str, capability: str, call: str, exact: str
+) -> tuple[Baseline, Denial | None, bool]:
+    """All that a call needs to know, in one query. The last is whether it may be held."""
+    ((*baseline, tries, until, phrase, held),) = tx.all(
+        "SELECT b.served, b.began, b.called, b.told, d.tries, d.until, d.phrase,"
+        " (SELECT 1 FROM relay_holds WHERE caller = ? AND call = ? LIMIT 1) FROM (SELECT 1) AS one"
+        " LEFT JOIN relay_baselines b ON b.run = ? AND b.capability = ?"
+        " LEFT JOIN relay_denials d ON d.caller = ? AND d.call = ?",
+        *(caller, call, run, capability, caller, exact),
+    )
+    return Baseline(*baseline), Denial(tries, until, phrase) if tries else None, bool(held)
+
+
+def holds(tx: Tx, caller: str, call: str | None = None) -> list[Hold]:
+    """A caller's writes with no known outcome: all, or those identical to one."""
+    rows = tx.all(f"{_HOLDS} AND h.call = ?", caller, call) if call else tx.all(_HOLDS, caller)
+    return [Hold(*row) for row in rows]
+
+
+def hold_of_task(tx: Tx, caller: str, task: str) -> Hold | None:
+    row = tx.one(f"{_HOLDS} AND h.task = ?", caller, task)
+    return Hold(*row) if row else None
+
+
+def hold(
+    tx: Tx, caller: str, call: str, chain: str, key: str, until: int, task: str | None = None
+) -> None:
+    tx.do(
+        "INSERT INTO relay_holds VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (caller, call, key)"
+        " DO UPDATE SET until = excluded.until, task = coalesce(excluded.task, relay_holds.task)",
+        *(caller, call, chain, key, until, task),
+    )
+
+
+def release(tx: Tx, caller: str, step: Step) -> None:
+    sql = "DELETE FROM relay_holds WHERE caller = ? AND call = ? AND key = ?"
+    tx.do(sql, caller, step.digest, step.key)
+
+
+def put_denial(tx: Tx, caller: str, call: str, denial: Denial | None) -> None:
+    if denial is None:
+        tx.do("DELETE FROM relay_denials WHERE caller = ? AND call = ?", caller, call)
+        return
+    tx.do(
+        "INSERT INTO relay_denials VALUES (?, ?, ?, ?, ?) ON CONFLICT (caller, call) DO UPDATE SET"
+        " tries = excluded.tries, until = excluded.until, phrase = excluded.phrase",
+        *(caller, call, *astuple(denial)),
+    )
+
+
+def baselines(tx: Tx, run: str) -> dict[str, Baseline]:
+    rows = tx.all("SELECT * FROM relay_baselines WHERE run = ?", run)
+    return {capability: Baseline(*rest) for _, capability, *rest in rows}
+
+
+def put_baseline(tx: Tx, run: str, capability: str, baseline: Baseline) -> None:
+    tx.do(
+        "INSERT INTO relay_baselines VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (run, capability)"
+        " DO UPDATE SET served = excluded.served, began = excluded.began,"
+        " called = excluded.called, told = excluded.told",
+        *(run, capability, *astuple(baseline)),
+    )
+
+
+def drop_baselines(tx: Tx, run: str) -> None:
+    tx.do("DELETE FROM relay_baselines WHERE run = ?", run)
+
+
+def definition(tx: Tx, contract: str) -> dict[str, Any] | None:
+    body = tx.value("SELECT definition FROM relay_contracts WHERE digest = ?", contract)
+    return json.loads(body) if body else None
+
+
+def put_definition(tx: Tx, contract: str, tool: Mapping[str, Any]) -> None:
+    if not tx.one("SELECT 1 FROM relay_contracts WHERE digest = ?", contract):
+        body = json.dumps({key: tool[key] for key in tool if key not in ("icons", "_meta")})
+        sql = "INSERT INTO relay_contracts VALUES (?, ?) ON CONFLICT DO NOTHING"
+        tx.do(sql, contract, body.encode())
+
+
+def unfinished(tx: Tx, caller: str) -> list[runs.RunRow]:
+    """A caller's unfinished runs, the latest first."""
+    rows = tx.all(
+        "SELECT * FROM runs WHERE state IN ('running', 'parked') AND caller = ?"
+        " ORDER BY updated DESC",
+        caller,
+    )
+    return [runs.RunRow(*row) for row in rows]
+
+
+def drop_steps(tx: Tx, chain: str, before: int) -> Counter[str]:
+    """Drop old settled steps. Returns how many of them were done, per capability."""
+    old = "FROM steps WHERE chain = ? AND seq < ? AND state IN ('done', 'not_done')"
+    counting = f"SELECT capability, count(*) {old} AND state = 'done' GROUP BY capability"
+    done = Counter[str](dict(tx.all(counting, chain, before)))
+    payloads = f"DELETE FROM payloads WHERE chain = ? AND key IN (SELECT key {old})"
+    tx.do(payloads, chain, chain, before)
+    tx.do(f"DELETE {old}", chain, before)
+    return done
+
+
+def forget_lapsed(tx: Tx, caller: str, now: int) -> None:
+    sql = "DELETE FROM relay_denials WHERE caller = ? AND until < ?"
+    tx.do(sql, caller, now - DENIAL_FORGOTTEN)
+    tx.do(
+        "DELETE FROM relay_holds WHERE caller = ? AND NOT EXISTS (SELECT 1 FROM steps s WHERE"
+        " s.chain = relay_holds.chain AND s.key = relay_holds.key"
+        " AND s.state IN ('started', 'unknown'))",
+        caller,
+    )
+
+
+def sweep(tx: Tx, now: int) -> None:
+    """Drop what only pruned runs needed."""
+    for (caller,) in tx.all(
+        "SELECT caller FROM relay_holds UNION SELECT caller FROM relay_denials"
+    ):
+        forget_lapsed(tx, caller, now)
+    tx.do(
+        "DELETE FROM relay_baselines WHERE NOT EXISTS"
+        " (SELECT 1 FROM runs r WHERE r.id = relay_baselines.run AND r.state <> 'pruned')"
+    )
+    used = " UNION ".join(
+        f"SELECT {column} FROM relay_baselines WHERE {column} IS NOT NULL"
+        for column in Baseline.__struct_fields__
+    )
+    tx.do(f"DELETE FROM relay_contracts WHERE digest NOT IN ({used})")
