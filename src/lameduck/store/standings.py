@@ -69,6 +69,10 @@ def mention(tx: Tx, capability: str, caller: str) -> None:
     tx.do(sql, capability, caller)
 
 
+def mentioned(tx: Tx, caller: str) -> list[str]:
+    return [name for (name,) in tx.all("SELECT name FROM capabilities WHERE caller = ?", caller)]
+
+
 def put_history(
     tx: Tx, capability: str, caller: str, answered: int | None, samples: list[int]
 ) -> None:
