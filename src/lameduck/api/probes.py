@@ -107,8 +107,8 @@ def url_probe(
 
 def from_settings(entry: "settings_file.Probe", rules: Iterable[Rule] = ()) -> Probe:
     """The probe that one `[[probes]]` entry describes."""
-    from lameduck.api.settings import SettingsError, expand
-    from lameduck.api.settings_file import IntrospectionProbe, JwtProbe, UrlProbe
+    from lameduck.api.settings import SettingsError
+    from lameduck.api.settings_file import IntrospectionProbe, JwtProbe, UrlProbe, expand
 
     try:
         if isinstance(entry, JwtProbe):

@@ -12,6 +12,8 @@ from lameduck.core.evidence import scopes
 from lameduck.core.standing import EVERY, Source, Standing
 from lameduck.core.times import MINUTE, micros
 
+TYPE = "secevent+jwt"
+LARGEST_NOTICE = 64 * 1024
 DOWNGRADE = "urn:lameduck:event-type:capability-downgrade"
 _CAEP = "https://schemas.openid.net/secevent/caep/event-type/"
 # A notice dated ahead would outrank every honest one until then.
@@ -105,9 +107,11 @@ def changes(claims: Mapping[str, Any], issuer: Issuer, audience: str, now: int) 
             if effects := list(_effects(kind, event, issuer, issued)):
                 stamp = event.get("event_timestamp")
                 at = micros(issued if stamp is None else _time(stamp, "event_timestamp", now))
+                subject = claims.get("sub_id", event.get("subject"))
+                callers = _callers(subject, issuer, may_be_everyone=kind == DOWNGRADE)
                 found += [
                     Change(capability, caller, _source(issuer, topic), at, standing)
-                    for caller in _callers(claims.get("sub_id", event.get("subject")), issuer)
+                    for caller in callers
                     for capability, topic, standing in effects
                 ]
     except Rejected:
@@ -187,8 +191,10 @@ def _source(issuer: Issuer, topic: str) -> str:
     return checks.name(f"{Source.NOTICE}:{issuer.issuer} {topic}", "Its credential_type")
 
 
-def _callers(subject: object, issuer: Issuer) -> list[str]:
-    names = list(dict.fromkeys(issuer.callers.get(name, name) for name in _identifiers(subject)))
+def _callers(subject: object, issuer: Issuer, *, may_be_everyone: bool) -> list[str]:
+    # An identity provider's users may choose their own names, and one may choose "*".
+    named = (name for name in _identifiers(subject) if may_be_everyone or name != EVERY)
+    names = list(dict.fromkeys(issuer.callers.get(name, name) for name in named))
     if not 0 < len(names) <= _MOST_NAMES:
         raise ValueError(f"Its sub_id must name from 1 to {_MOST_NAMES} subjects")
     return [checks.name(name, "Its subject") for name in names]

@@ -24,6 +24,8 @@ def standing_of(reading: Reading, now: datetime, source: str = Source.ANSWER) ->
     if reading.missing_scopes:
         reason += f"; it requires {', '.join(reading.missing_scopes)}"
     quota = _quota(reading.buckets)
+    if loss == Code.QUOTA_EXHAUSTED and quota.remaining != 0:
+        quota = Bucket()  # what ran out is not this bucket, so its reset brings nothing back
     # A service that still answers past its sunset is living on borrowed time, but it is not gone.
     deadline = reading.sunset_at if reading.sunset_at and reading.sunset_at > now else None
     return Standing(

@@ -1,0 +1,245 @@
+"""One request, from the question whether it may go to the lesson of its response."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace as replace_policy
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from lameduck.core import requests
+from lameduck.core.assess import judge
+from lameduck.core.codes import LOSSES, Code
+from lameduck.core.estimate import Estimate
+from lameduck.core.evidence import Evidence, parts
+from lameduck.core.policy import Policy
+from lameduck.core.receipts import capability_chain
+from lameduck.core.responses import Kind, Reading, Scope, read_response, standing_of
+from lameduck.core.responses.headers import Pairs
+from lameduck.core.responses.reading import LASTING
+from lameduck.core.standing import Source, Standing
+from lameduck.core.times import SECOND, micros, moment
+from lameduck.core.verdict import Action, Need, Verdict
+from lameduck.errors import Refused
+from lameduck.flows import asking, learning
+from lameduck.flows.access import Access, View
+from lameduck.flows.effects import Flow, sleep_until, transact
+from lameduck.flows.exchanges.client import Client, gates
+from lameduck.flows.exchanges.holds import Key
+from lameduck.flows.exchanges.witness import Refusal, Witness
+from lameduck.flows.session import Attempt
+from lameduck.store import standings
+from lameduck.store.database import Mode, Tx
+
+MOST_OPERATIONS = 256
+"""Operations of one capability that get a standing of their own in the store."""
+_WHOSE = re.compile(r"\(credential ([0-9a-f]+)\)")
+_PLAIN = Reading(Kind.OK)
+
+Reports = list[tuple[str, Standing]]
+
+
+class Exchange:
+    """``describe`` is called only once something is lost: an ordinary request needs no name."""
+
+    def __init__(
+        self,
+        client: Client,
+        access: Access,
+        policy: Policy,
+        attempt: Attempt | None,
+        method: str,
+        host: str,
+        describe: Callable[[], requests.Request],
+    ) -> None:
+        self._client, self._access, self._policy, self._describe = client, access, policy, describe
+        self._writes = method not in requests.SAFE_METHODS
+        self._witness = Witness.of(attempt) if attempt else None
+        # A client of another guard speaks for another caller, whose losses are not this run's.
+        self._step = self._witness if attempt and attempt.session.access is access else None
+        self._name = client.capability or (self._step.capability if self._step else host)
+        self._tried: list[Evidence] = []
+
+    @cached_property
+    def _identity(self) -> requests.Identity:
+        return requests.identify(self._describe())
+
+    def _subject(self, scope: Scope) -> str:
+        """What a loss of this reach is a loss of."""
+        if scope is Scope.URL:
+            return f"This one request to {self._name}"
+        return self._name if scope is Scope.SERVICE else f"{self._name} {self._identity.operation}"
+
+    def _key(self, scope: Scope) -> Key:
+        reach = self._identity.exact if scope is Scope.URL else self._subject(scope)
+        return Key(self._access.caller, self._identity.credential, reach)
+
+    def admit(self, error: Callable[[], type[Refused]]) -> Flow[None]:
+        """Wait out a passing limit, and raise an ``error()`` for a request that is in vain."""
+        access, client, step = self._access, self._client, self._step
+        judged = step is not None and step.capability == self._name  # as the step began
+        if not judged:
+            if access.unstored_limits:
+                yield from learning.store_limits(access)
+            now, (whose, at) = access.clock.now(), client.looked
+            if self._writes or whose is not access or not 0 <= now - at < SECOND:
+                yield from transact(access.store, Mode.READ, _look, access)
+                client.looked = (access, now)
+        stored = not judged and client.known(access.last_view, self._name)[0]
+        while stored or client.holds or (step and step.holds):
+            held = client.holds.find(self._key(Scope.URL))
+            held += step.holds.find(*map(self._key, Scope)) if step else ()
+            if stored:
+                verdict = yield from transact(access.store, Mode.WRITE, self._ask, held)
+            else:
+                verdict = self._judge(held)
+            if verdict.action is Action.PROCEED:
+                break
+            if verdict.action is not Action.WAIT or verdict.retry_at is None:
+                raise self._turn_away(verdict, error())
+            yield from sleep_until(access.clock, micros(verdict.retry_at))
+        if self._witness:
+            self._witness.sending(self._writes)
+
+    def _ask(self, tx: Tx, held: list[Evidence]) -> Verdict:
+        access, view = self._access, _look(tx, self._access)
+        cached = view.of(self._name)[0] + view.by_name.get(self._subject(Scope.OPERATION), [])
+        found: list[Evidence] = []
+        for name in sorted({one.capability for one in cached if gates(one)}):
+            tx.lock(capability_chain(name))
+            found += filter(access.applies, standings.of_capability(tx, name, access.caller))
+        binding = [one for one in found if gates(one) and self._is_about_us(one.standing)]
+        verdict = self._judge(binding + held)
+        if verdict.action is Action.PROCEED:
+            asking.charge(tx, Need(self._name, binding, 1), access.clock.now())
+            self._tried = [one for one in found if one.retry is not None]
+        return verdict
+
+    def _is_about_us(self, standing: Standing) -> bool:
+        """A renewed token or another key is not held back by what the old one met."""
+        whose = _WHOSE.search(standing.reason or "") if standing.observed else None
+        return whose is None or whose[1] == self._identity.credential
+
+    def _judge(self, evidence: list[Evidence]) -> Verdict:
+        if not evidence:
+            return Verdict.of([])
+        narrow = (self._subject(Scope.OPERATION), self._subject(Scope.URL))
+        by_subject: dict[str, list[Evidence]] = {}
+        for one in evidence:
+            subject = one.capability if one.capability in narrow else self._name
+            by_subject.setdefault(subject, []).append(one)
+        needs = [Need(n, of, 1, depends=self._step is not None) for n, of in by_subject.items()]
+        policy = replace_policy(self._policy, margin=0, require_monitoring=False)
+        return judge(needs, policy, self._access.clock.now(), lambda: Estimate(0, "one request"))
+
+    def _turn_away(self, verdict: Verdict, error: type[Refused]) -> Refused:
+        code, why = verdict.code or Code.DENIED, verdict.reasons[0]
+        message = " ".join([*(one.message for one in verdict.reasons), "Nothing was sent."])
+        refused = error(code, message, successor=verdict.successor, retry_at=verdict.retry_at)
+        scope = next(scope for scope in Scope if self._subject(scope) == why.capability)
+        loss = None
+        if code in LOSSES:
+            loss = Standing(
+                granted=False,
+                loss=code,
+                reason=why.message,
+                retry_at=why.retry_at,
+                source=Source.ANSWER,
+            )
+        if self._witness:
+            self._witness.sending(self._writes)
+            self._witness.refused(self._refusal(refused, scope, loss), self._writes)
+        return refused
+
+    def _refusal(self, proof: object, scope: Scope, loss: Standing | None) -> Refusal:
+        """A step is one operation. One record's loss is not its capability's, nor the run's."""
+        if self._step is None or scope is Scope.URL:
+            return Refusal(proof, self._name, None)
+        return Refusal(proof, self._name if scope is Scope.SERVICE else self._step.capability, loss)
+
+    def repeated(self) -> None:
+        """It was sent more than once, and the response speaks for the last time only."""
+        if self._witness:
+            self._witness.sending(self._writes)
+
+    def conclude(self, proof: object, status: int, headers: Pairs, body: bytes) -> Flow[bool]:
+        """Learn from the response. Returns whether sending the request again soon is in vain."""
+        access, now = self._access, self._access.clock.now()
+        at = moment(now)
+        reading = read_response(status, headers, body, now=at, rules=self._client.rules)
+        worked = self._tried if reading.kind is Kind.OK else []
+        if reading.kind is Kind.OK:
+            self._lift()
+        reports = [] if reading == _PLAIN else self._learn(proof, reading, now)
+        if self._step:
+            for name, standing in reports:
+                self._step.report(name, standing)
+            reports = []
+        if reports or worked:
+            yield from transact(access.store, Mode.WRITE, _record, access, reports, worked, now)
+        wait = micros(reading.retry_at) - now if reading.retry_at else 0
+        too_long = reading.kind is Kind.RATE_LIMITED and wait > self._policy.spans.max_wait
+        return reading.kind in LASTING or too_long
+
+    def _lift(self) -> None:
+        holds, step = self._client.holds, self._step
+        if holds and self._writes:
+            holds.clear()  # it may have made the record, or granted the access
+        elif holds:
+            holds.lift(self._key(Scope.URL))
+        if step and step.holds:
+            step.holds.lift(*map(self._key, Scope))
+            step.retract(self._name)
+
+    def _learn(self, proof: object, reading: Reading, now: int) -> Reports:
+        client, reports = self._client, []
+        # Whether a host or one of its endpoints is the capability, only its user can say.
+        named = self._step is not None or client.capability is not None
+        scope = reading.scope
+        if scope is Scope.URL and reading.kind is Kind.RATE_LIMITED:
+            scope = Scope.OPERATION
+        loss = None
+        for part in parts(standing_of(reading, moment(now))):
+            if not part.granted:
+                whose = f"(credential {self._identity.credential})"
+                loss = replace(part, reason=f"{(part.reason or '')[:400]} {whose}")
+                reports += self._hold(loss, scope, now)
+            elif part.ending and not named and not self._has_room():
+                continue
+            else:
+                name = self._name if named or not part.ending else self._subject(Scope.OPERATION)
+                if self._step or client.is_news(f"{part.source} {name}", part, now):
+                    reports.append((name, part))
+        if self._witness and reading.refused:
+            self._witness.refused(self._refusal(proof, scope, loss), self._writes)
+        return reports
+
+    def _hold(self, loss: Standing, scope: Scope, now: int) -> Reports:
+        """Remember a loss as widely as it is known to reach."""
+        if self._step and scope is not Scope.URL:
+            self._step.holds.add(self._key(scope), self._subject(scope), loss, now)
+            # Otherwise it counts only if the step fails for it, since the tool may have a fallback.
+            certain = scope is Scope.SERVICE and self._client.capability
+            return [(self._name, loss)] if certain else []
+        if scope is Scope.SERVICE or (scope is Scope.OPERATION and self._has_room()):
+            return [(self._subject(scope), loss)]
+        self._client.holds.add(self._key(Scope.URL), self._subject(Scope.URL), loss, now)
+        return []
+
+    def _has_room(self) -> bool:
+        view = self._access.last_view
+        known = self._subject(Scope.OPERATION) in view.by_name
+        return known or self._client.known(view, self._name)[1] < MOST_OPERATIONS
+
+
+def _look(tx: Tx, access: Access) -> View:
+    return access.view(tx, standings.revision(tx))
+
+
+def _record(tx: Tx, access: Access, reports: Reports, worked: list[Evidence], now: int) -> None:
+    for name in sorted({*(name for name, _ in reports), *(one.capability for one in worked)}):
+        tx.lock(capability_chain(name))
+    learning.overturn(tx, worked, now)
+    for name, standing in reports:
+        learning.record(tx, access.caller, name, standing, now)
+    _look(tx, access)

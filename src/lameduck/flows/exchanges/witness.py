@@ -1,0 +1,99 @@
+"""What the HTTP requests of one step show about that step."""
+
+import threading
+from collections import deque
+from traceback import walk_tb
+from typing import NamedTuple
+
+from lameduck.core.evidence import parts
+from lameduck.core.standing import Standing
+from lameduck.flows.exchanges.holds import Holds
+from lameduck.flows.session import Attempt
+
+_MOST_REFUSALS = 64
+_making = threading.Lock()
+
+
+class Refusal(NamedTuple):
+    proof: object
+    """The response's headers, which an SDK's copy of it shares, or the error raised in its place."""
+    capability: str
+    loss: Standing | None
+    """What stops the run if the step fails for it."""
+
+
+class Witness:
+    def __init__(self, attempt: Attempt) -> None:
+        self.capability, self._reads = attempt.capability, attempt.step.effect == "read"
+        self.holds = Holds()
+        self._reports = attempt.reports
+        self._said: dict[tuple[str, str], tuple[str, Standing]] = {}
+        self._lock = threading.Lock()
+        self._effects = 0
+        """Requests that may have had an effect: every write that was not seen to be refused."""
+        self._refusals: deque[Refusal] = deque(maxlen=_MOST_REFUSALS)
+        self._last: Refusal | None = None
+
+    @staticmethod
+    def of(attempt: Attempt) -> "Witness":
+        with _making:
+            if not isinstance(attempt.witness, Witness):
+                attempt.witness = Witness(attempt)
+            return attempt.witness
+
+    def sending(self, writes: bool) -> None:
+        with self._lock:
+            self._effects += writes
+            self._last = None
+
+    def refused(self, refusal: Refusal, writes: bool) -> None:
+        with self._lock:
+            self._effects -= writes
+            self._refusals.append(refusal)
+            self._last = refusal if writes or self._reads else None
+
+    def report(self, capability: str, standing: Standing) -> None:
+        """Have this recorded with the step's outcome, in place of what was said of it before."""
+        for part in parts(standing):
+            self._replace(capability, part.source, (capability, part))
+
+    def retract(self, capability: str) -> None:
+        """A request worked, so the loss that an earlier one met is over."""
+        self._replace(capability, "answer", None)
+
+    def _replace(self, capability: str, source: str, new: tuple[str, Standing] | None) -> None:
+        with self._lock:
+            if old := self._said.pop((capability, source), None):
+                self._reports.remove(old)
+            if new:
+                self._said[capability, source] = new
+                self._reports.append(new)
+
+    def __call__(self, error: BaseException) -> bool:
+        """Whether the step that raised this had no effect."""
+        refusal = self._behind(error)
+        if refusal and refusal.loss:
+            self.report(refusal.capability, refusal.loss)
+        return refusal is not None and (self._reads or not self._effects)
+
+    def _behind(self, error: BaseException) -> Refusal | None:
+        """The refusal that caused an error. One that was handled says nothing of what came next."""
+        if isinstance(error, BaseExceptionGroup):
+            causes = [self._behind(one) for one in error.exceptions]
+            return causes[0] if all(causes) else None
+        cause: BaseException | None = error
+        for _ in range(_MOST_REFUSALS):
+            shown = getattr(getattr(cause, "response", None), "headers", None)
+            for refusal in tuple(self._refusals):
+                if refusal.proof is cause or refusal.proof is shown:
+                    return refusal
+            if cause is None or (cause := cause.__cause__) is None:
+                break
+        return self._last if _is_the_tools_own(error) else None
+
+
+def _is_the_tools_own(error: BaseException) -> bool:
+    """Raised by the tool's code on seeing an answer, not by something else that it went on to call."""
+    frames = [frame for frame, _ in walk_tb(error.__traceback__)][1:]  # the first is the driver's
+    own = bool(frames) and frames[0].f_globals is frames[-1].f_globals
+    return own and error.__context__ is None and not isinstance(error, OSError)

@@ -1,0 +1,77 @@
+"""What the adapters of all client libraries share."""
+
+import logging
+import sys
+from collections.abc import Callable, MutableMapping
+from functools import cache, cached_property
+
+from lameduck.api.guard import Guard
+from lameduck.core.requests import Request
+from lameduck.core.responses.headers import Pairs
+from lameduck.errors import Refused, StoreError
+from lameduck.flows.effects import Flow, context
+from lameduck.flows.exchanges.client import Client
+from lameduck.flows.exchanges.exchange import Exchange
+from lameduck.flows.session import Attempt
+
+LARGEST_ERROR = 64 * 1024
+"""The bytes of an error's body that are looked at before the caller has them."""
+
+
+class Link:
+    """Between one client and its guard."""
+
+    def __init__(self, client: Client, guard: Guard | None) -> None:
+        self.client, self.guard = client, guard
+
+    @cached_property
+    def _default(self) -> Guard:
+        return Guard()
+
+    def begin(self, method: str, host: str, describe: Callable[[], Request]) -> Exchange:
+        found = context.get()
+        attempt = found if isinstance(found, Attempt) else None
+        if attempt and (self.guard is None or self.guard._access is attempt.session.access):
+            access, policy = attempt.session.access, attempt.session.policy
+        else:
+            guard = self.guard or self._default
+            access, policy = guard._access, guard.policy
+        return Exchange(self.client, access, policy, attempt, method, host, describe)
+
+
+def admit(exchange: Exchange, describe: Callable[[], Request]) -> Flow[None]:
+    return exchange.admit(lambda: _refusal_for(describe()))
+
+
+def conclude(
+    exchange: Exchange,
+    status: int,
+    pairs: Pairs,
+    headers: MutableMapping[str, str],
+    body: bytes,
+) -> Flow[None]:
+    try:
+        in_vain = yield from exchange.conclude(headers, status, pairs, body)
+    except StoreError as error:
+        # The request has been made, and its response is the caller's whatever becomes of the store.
+        logging.getLogger("lameduck").warning("A response was not recorded. %s", error)
+        return
+    if in_vain and status >= 400:
+        headers["x-should-retry"] = "false"  # the OpenAI and Anthropic SDKs obey this
+
+
+def _refusal_for(request: Request) -> type[Refused]:
+    """Those SDKs take a foreign error for a lost connection and try again, but pass on their own."""
+    agent = next((v for name, v in request.headers if name.lower() == "user-agent"), "")
+    for sdk in ("Anthropic", "OpenAI"):
+        if sdk in agent and (base := getattr(sys.modules.get(sdk.lower()), f"{sdk}Error", None)):
+            return _also(base)
+    return Refused
+
+
+@cache
+def _also(base: type[Exception]) -> type[Refused]:
+    def reduce(self: Refused) -> object:
+        return Refused, self.args, vars(self)
+
+    return type("Refused", (Refused, base), {"__module__": "lameduck", "__reduce__": reduce})

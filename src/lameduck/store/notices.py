@@ -1,0 +1,27 @@
+"""Which notices have been seen, and which is the latest on each matter."""
+
+from lameduck.core.notices import Change
+from lameduck.store.database import Tx
+
+
+def first_sight(tx: Tx, digest: str) -> bool:
+    tx.lock(f"notice:{digest}")
+    if tx.one("SELECT 1 FROM notices_seen WHERE digest = ?", digest):
+        return False
+    tx.do("INSERT INTO notices_seen VALUES (?)", digest)
+    return True
+
+
+def advance(tx: Tx, change: Change) -> bool:
+    """Make this the latest change to its matter, unless a later one has come already."""
+    matter = (change.capability, change.caller, change.source)
+    sql = "SELECT place FROM notices WHERE capability = ? AND caller = ? AND source = ?"
+    if change.rank < (tx.value(sql, *matter) or 0):
+        return False
+    tx.do(
+        "INSERT INTO notices VALUES (?, ?, ?, ?)"
+        " ON CONFLICT (capability, caller, source) DO UPDATE SET place = excluded.place",
+        *matter,
+        change.rank,
+    )
+    return True

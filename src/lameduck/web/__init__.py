@@ -1,0 +1,1 @@
+"""What Lameduck serves over HTTP."""
