@@ -113,7 +113,7 @@ class Shop:
         return done
 
     def runs(self):
-        return json.loads(self.lameduck("runs", "--json").stdout)
+        return json.loads(self.lameduck("runs", "--json").stdout)["runs"]
 
     def proxy(self, *options, era="legacy", target=None, greet=True):
         command = [*LAMEDUCK, "proxy", "--name", "shop", *options]

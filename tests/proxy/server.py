@@ -74,7 +74,8 @@ class Server:
             case "subscriptions/listen":
                 agreed = {"_meta": {SUBSCRIPTION: message["id"]}, "notifications": {}}
                 method = "notifications/subscriptions/acknowledged"
-                return send({"jsonrpc": "2.0", "method": method, "params": agreed})
+                send({"jsonrpc": "2.0", "method": method, "params": agreed})
+                return None
             case "tools/list":
                 result = {**self.page(params.get("cursor")), **cache}
             case "tools/call":

@@ -68,6 +68,14 @@ def test_a_challenge_gets_through_each_time_and_a_new_token_works(shop, site):
     assert HTTP.get(url.replace("/mcp", document)).text == document
 
 
+def test_a_tool_that_needs_a_sign_in_leaves_the_public_ones_open(shop, site):
+    shop.change(calls={"send": {"http": [401, CHALLENGE]}})
+    visitor = visit(shop.listen(site.url))
+    assert {visitor.attempt("send").status_code for _ in range(5)} == {401}
+    assert words(visitor.call("look")) == "done"
+    assert len(shop.calls("send")) == 1
+
+
 def test_a_403_closes_one_tool_and_no_other(shop, site):
     visitor = visit(shop.listen(site.url))
     for _ in range(20):

@@ -124,11 +124,19 @@ class Gate:
         if catalogue.age <= max_age and not self._unrecorded:
             return
         async with catalogue.turn:
-            if catalogue.age > max_age:
-                if listing := await catalogue.fetch(link):
-                    await self.take(listing, tell=True)
-                elif catalogue.failure:
-                    await _logged(self._heard(catalogue.failure.reading))
+            if catalogue.age <= max_age:
+                return
+            try:
+                listing = await catalogue.fetch(link)
+            except Rebuffed as rebuffed:
+                catalogue.doubt()
+                if self.run.entered:  # A credential that never worked leaves nothing in the store.
+                    await _logged(self._heard(rebuffed.reading))
+                raise
+            if listing:
+                await self.take(listing, tell=True)
+            elif catalogue.failure:
+                await _logged(self._heard(catalogue.failure.reading))
 
     async def take(self, listing: Listing, *, tell: bool) -> None:
         catalogue, before = self.catalogue, self.contracts
@@ -172,8 +180,14 @@ class Gate:
             found.append((capability, limited))
         elif reading:
             seen = signals.of_response(reading, now)
+            if seen.lost:
+                self.catalogue.doubt()  # The next listing shows if it is more than this tool's.
             if seen.lost or seen.rationed or seen.ending:
-                wide = seen.lost and signals.concerns_server(reading)
+                # Some servers ask for a credential on one tool only.
+                wide = reading.scope == "service" and seen.lost not in (
+                    None,
+                    Code.CREDENTIAL_EXPIRED,
+                )
                 found.append((f"{self.run.server}/*" if wide else capability, seen))
         return found
 

@@ -16,6 +16,7 @@ from lameduck.mcp.streams import Streams
 from lameduck.mcp.upstream import Address, Command, ServerError, log
 
 if TYPE_CHECKING:
+    from lameduck.api.settings_file import Settings
     from lameduck.mcp.gate import Gate
 
 _LAST_ANSWERS = 5.0
@@ -30,6 +31,7 @@ class Proxy:
     """The user chose the name. One that was derived may be another proxy's too."""
     identity: str
     """Tells this server from others, and holds no secret from the environment."""
+    settings: "Settings | None"
     store: str | None
     observe: bool
     poll: float
@@ -80,7 +82,6 @@ async def on_port(
 
 def _gates(proxy: Proxy, *, shared: bool) -> Callable[[str, str], "Gate"]:
     """Open the store and read the settings, so that a fault in either shows at the start."""
-    from lameduck.api.settings import find_settings
     from lameduck.api.stores import open_store
     from lameduck.flows.access import Access
     from lameduck.flows.effects import Clock
@@ -94,7 +95,7 @@ def _gates(proxy: Proxy, *, shared: bool) -> Callable[[str, str], "Gate"]:
         named = ((every if it.capability == proxy.name else it.capability, it) for it in entries)
         return [pair for pair in named if pair[0] == "*" or pair[0].startswith(every[:-1])]
 
-    settings, store = find_settings(), open_store(proxy.store)
+    settings, store = proxy.settings, open_store(proxy.store)
     signer()
     limits, probes = mine(settings.limits if settings else ()), []
     for name, entry in mine(settings.probes if settings else ()):

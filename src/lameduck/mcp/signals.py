@@ -38,11 +38,6 @@ def of_response(reading: "Reading", now: int) -> Standing:
     return standing_of(reading, moment(now))
 
 
-def concerns_server(reading: "Reading") -> bool:
-    """All tools share one URL and one credential. Other losses may be one tool's alone."""
-    return reading.scope == "service" or reading.kind in ("credential_expired", "retired")
-
-
 def fate(answer: Json) -> Fate:
     result = member(answer, "result")
     refusal = member(result, "_meta", REFUSAL).get("code")

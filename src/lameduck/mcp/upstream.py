@@ -14,7 +14,7 @@ from lameduck.mcp import frames
 from lameduck.mcp.frames import Frame, Json, RequestId, Unreadable
 
 if TYPE_CHECKING:
-    from lameduck.core.responses import Reading
+    from lameduck.core.responses import Reading, Rule
 
 log = logging.getLogger("lameduck.proxy")
 
@@ -47,6 +47,8 @@ class Address:
 
     url: str
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    rules: "Sequence[Rule]" = ()
+    """For reading its responses, before the built-in ones."""
 
 
 class Listener:

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 import click
 
+from lameduck.api.settings import find_settings
 from lameduck.cli.common import store_option
 from lameduck.core.masks import printable
 from lameduck.core.times import SECOND, span
@@ -64,11 +65,14 @@ def command(
     remote = server[0].lower().startswith(("http://", "https://"))
     if (remote and len(server) > 1) or (headers and not remote):
         raise ValueError("A URL takes no arguments, and a command takes no --header.")
+    settings = find_settings()
+    rules = settings.responses if settings else ()
     chosen = proxy.Proxy(
-        Address(server[0], dict(map(_header, headers))) if remote else Command(server),
+        Address(server[0], dict(map(_header, headers)), rules) if remote else Command(server),
         name or _name_of(server, remote),
         named=name is not None,
         identity=ascii([*server, *headers]),
+        settings=settings,
         store=store,
         observe=observe,
         poll=span(poll or ("1m" if remote else "5s"), "--poll", zero=False) / SECOND,

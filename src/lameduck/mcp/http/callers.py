@@ -19,7 +19,7 @@ class Caller:
     def __init__(self, gate: Gate) -> None:
         self.gate = gate
         self.visits = 0
-        # The server's last demand for another credential: for one tool, or under None for all.
+        # The server's last demand for another credential, by tool.
         self.challenges: dict[str | None, Answer] = {}
         # A legacy call is cancelled by, and may be answered on, another request of its session.
         self.calls: dict[tuple[str, RequestId], Exchange] = {}

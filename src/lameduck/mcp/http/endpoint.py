@@ -2,7 +2,7 @@
 
 import ipaddress
 import urllib.request
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 
@@ -10,7 +10,7 @@ import aiohttp
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
-from lameduck.core.responses import Reading, read_response
+from lameduck.core.responses import Reading, Rule, read_response
 from lameduck.mcp import frames
 from lameduck.mcp.frames import Frame, RequestId, member
 from lameduck.mcp.http import events
@@ -31,7 +31,9 @@ class Answer:
         headers: CIMultiDict[str] | CIMultiDictProxy[str],
         body: bytes = b"",
         stream: AsyncIterator[events.Event] | None = None,
+        rules: Sequence[Rule] = (),
     ) -> None:
+        self._rules = rules
         self.status = status
         self.headers = headers
         self.body = body
@@ -59,7 +61,9 @@ class Answer:
     def reading(self) -> Reading:
         # What a successful result holds is the tool's own business, and never a signal.
         body = self.body if self.status >= 400 else b""
-        return read_response(self.status, self.headers.items(), body, now=datetime.now(UTC))
+        return read_response(
+            self.status, self.headers.items(), body, now=datetime.now(UTC), rules=self._rules
+        )
 
     def failure(self) -> ServerError:
         """What this means for a request that it did not answer."""
@@ -100,7 +104,7 @@ class Endpoint:
         except ValueError as error:
             raise ServerError(f"the server's URL is not valid: {error}") from error
         self.path = self.url.path
-        self._own = address.headers
+        self._own, self._rules = address.headers, address.rules
         self._proxy = _proxy_for(self.url)
         self._http = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE),
@@ -126,10 +130,12 @@ class Endpoint:
             async with await self._follow(method, url, sending, body) as response:
                 if response.content_type == events.MEDIA_TYPE and response.status < 300:
                     stream = events.events(response.content)
-                    yield Answer(response.status, response.headers, stream=stream)
+                    yield Answer(
+                        response.status, response.headers, stream=stream, rules=self._rules
+                    )
                 else:
                     whole = await events.whole(response.content)
-                    yield Answer(response.status, response.headers, whole)
+                    yield Answer(response.status, response.headers, whole, rules=self._rules)
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
             cause = getattr(error, "os_error", "no connection in time")
             raise ServerError(f"cannot reach {self.shown}: {cause}", sent=False) from error

@@ -103,12 +103,9 @@ class Visit:
         if reply is None:
             return None
         self._settled()
-        challenged: dict[object, str | None] = {
-            Code.CREDENTIAL_EXPIRED: None,
-            Code.DENIED: exchange.tool,
-        }
-        if exchange.code in challenged and challenged[exchange.code] in self._caller.challenges:
-            return self._as_own(self._caller.challenges[challenged[exchange.code]])
+        challenge = self._caller.challenges.get(exchange.tool)
+        if challenge and exchange.code in (Code.CREDENTIAL_EXPIRED, Code.DENIED):
+            return self._as_own(challenge)
         return Answer.of(reply)
 
     async def _judged(self, answer: Answer) -> Answer:
@@ -116,8 +113,7 @@ class Visit:
             return Answer(answer.status, answer.headers, stream=self._watched(answer))
         if answer.status >= 400:
             if answer.challenges and self._exchange:
-                tool = None if answer.status == 401 else self._exchange.tool
-                self._caller.challenges[tool] = answer
+                self._caller.challenges[self._exchange.tool] = answer
             return await self._failed(answer.failure(), answer)
         if self._exchange or self._message.get("method") == "initialize":
             for frame in frames_in(answer.body):
