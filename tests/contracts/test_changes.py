@@ -192,6 +192,23 @@ def test_arguments_that_come_or_go_stop_no_call_that_leaves_them_out():
     ]
 
 
+def test_a_caller_that_uses_what_is_new_is_not_stopped_by_its_description():
+    assert compare_call(tool(), taking({"description": "New"}), {"x": 1}) == []
+    old, new = {"enum": ["a"], "description": "A"}, {"enum": ["a", "b"], "description": "A or b"}
+    assert compare_call(taking(old), taking(new), {"x": "b"}) == []
+    card, wire = (tagged(kind, fee={"default": kind}) for kind in ("card", "wire"))
+    assert (
+        compare_call(taking(card), taking({"oneOf": [card, wire]}), {"x": {"kind": "wire"}}) == []
+    )
+
+
+@pytest.mark.parametrize("keyword", ["format", "contentEncoding"])
+def test_a_string_that_is_read_another_way_stops_a_write(keyword):
+    old, new = (taking({**STRING, keyword: name}) for name in ("base64", "base32"))
+    assert stopped_at(old, new, {"x": "AAAA"}) == ["arguments.x"]
+    assert compare_call(old, new, {}) == compare_call(taking(STRING), new, {"x": "AAAA"}) == []
+
+
 def test_a_call_that_was_never_valid_is_left_to_the_server():
     old = tool(record(["a"], a=INTEGER))
     new = tool(record(["a"], a={**INTEGER, "maximum": 5}, b=STRING))
@@ -283,6 +300,8 @@ def test_the_effect_is_read_from_the_annotations(annotations, effect):
         (record(["a"], a=STRING), record(), BREAKING),
         (record(a=STRING, b=STRING), record(a=STRING), BEHAVIOUR),
         (record(a=NUMBER), record(a=INTEGER), HARMLESS),
+        (array(INTEGER), array(STRING), BREAKING),
+        (record(a=STRING), {"properties": {"a": STRING}}, HARMLESS),
         (record(a=array(INTEGER)), record(a=array(NUMBER)), BREAKING),
         (record(a={"enum": ["x"]}), record(a={"enum": ["x", "y"]}), BREAKING),
         (record(a={"default": 1}), record(a={"default": 2}), HARMLESS),

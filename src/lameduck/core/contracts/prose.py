@@ -1,6 +1,7 @@
 """What descriptions say of an argument, less their layout."""
 
 import re
+from unicodedata import normalize
 
 _ENTRY = re.compile(r"(?:[-*] |:param )?[`*]*([\w.-]+)[`*]*(?: \([^()]*\))?(?::| -(?= )) ?(.*)")
 _DEFAULT = re.compile(r"\bdefault(?:s to\b|s? is\b| ?[:=]) ?((?:[^.,;()]|[.,](?=\S))+)", re.I)
@@ -8,7 +9,7 @@ _DEFAULT = re.compile(r"\bdefault(?:s to\b|s? is\b| ?[:=]) ?((?:[^.,;()]|[.,](?=
 
 def plain(text: str) -> str:
     """The words alone. Only the first letter loses its case, since MB is not Mb."""
-    words = " ".join(text.split()).removesuffix(".")
+    words = " ".join(normalize("NFC", text).split()).removesuffix(".")
     return words[:1].lower() + words[1:]
 
 

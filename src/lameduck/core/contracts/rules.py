@@ -52,7 +52,13 @@ class Place:
 
     def says(self, severity: Severity, old: Any, new: Any, what: str) -> Change:
         root, noun = ("result", "result field") if self.result else ("arguments", "argument")
-        subject = f"The {noun} `{self.path}`" if self.path else f"The {root} object"
+        subject = (
+            f"The {noun} `{self.path}`"
+            if self.path
+            else "The result"
+            if self.result
+            else "The input"
+        )
         return change(severity, f"{root}.{self.path}".rstrip("."), old, new, f"{subject} {what}")
 
     def breaks(self, old: Any, new: Any, what: str, remedy: str) -> Change:
@@ -127,6 +133,7 @@ def form(old: Form, new: Form, place: Place) -> Iterator[Change]:
     """Changes to the limits and the description of one alternative."""
     if not place.implied:
         yield from _limits(old, new, place)
+        yield from _encoding(old, new, place)
         yield from _description(old, new, place)
 
 
@@ -165,6 +172,15 @@ def _unmet(given: Form, wanted: Form) -> dict[object, list[Limit]]:
 
 def _limit(keywords: dict[str, Any] | None) -> str:
     return f"the limit {show(keywords)}" if keywords else "no such limit"
+
+
+def _encoding(old: Form, new: Form, place: Place) -> Iterator[Change]:
+    for keyword, before in old.encodings.items():
+        after = new.encodings.get(keyword, before)
+        judged = any(limit.keyword == keyword for limit in new.limits)
+        if before != after and not judged and (place.values is None or place.writes):
+            what = f"had the {keyword} {show(before)} and now has {show(after)}."
+            yield place.says("behaviour-changing", before, after, what)
 
 
 def _description(old: Form, new: Form, place: Place) -> Iterator[Change]:

@@ -204,6 +204,14 @@ class Form:
         return [text for text in self._parts("description", str) if text.strip()]
 
     @cached_property
+    def encodings(self) -> dict[str, str]:
+        """What says how to read a string, such as base64 or a format of the server's own."""
+        keywords = (
+            ("format", "contentEncoding", "contentMediaType") if self.type == "string" else ()
+        )
+        return {keyword: found[0] for keyword in keywords if (found := self._parts(keyword, str))}
+
+    @cached_property
     def limits(self) -> list[Limit]:
         found = (limit for node in self.nodes for limit in self.schema.limits(node))
         return [limit for limit in found if self.type in limit.types]
@@ -250,6 +258,13 @@ class Form:
         """The properties that hold fixed values, as the members of a tagged union have."""
         forms = {name: shape.forms for name, shape in self.properties.items()}
         return {name: set(f[0].values) for name, f in forms.items() if len(f) == 1 and f[0].values}
+
+    def has_place_for(self, value: Any) -> bool:
+        """Whether a value of its type is among its fixed values, or bears its tag."""
+        if self.values is not None:
+            return fingerprint(value) in self.values
+        fixed = (name for name, tag in self.tags.items() if len(tag) == 1 and name in value)
+        return self.type != "object" or all(fingerprint(value[n]) in self.tags[n] for n in fixed)
 
     def excludes(self, other: "Form") -> bool:
         """Whether a type, a fixed value or a tag tells the two apart."""

@@ -44,7 +44,7 @@ def compare(old: Tool, new: Tool) -> list[Change]:
     changes += _schema_changes(old, new, "inputSchema", Place(notes=_notes(old, new)))
     changes += _result_changes(old, new)
     if not changes and fingerprint({**old, "_meta": 0}) != fingerprint({**new, "_meta": 0}):
-        message = "Only titles or the spelling of the definition changed."
+        message = "Only titles, extensions or the spelling of the definition changed."
         changes = [change("harmless", "definition", None, None, message)]
     return _in_order(changes)
 

@@ -2,13 +2,14 @@
 
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from lameduck.core.contracts import rules
 from lameduck.core.contracts.change import Change
 from lameduck.core.contracts.matching import Matcher
 from lameduck.core.contracts.rules import Place
-from lameduck.core.contracts.shapes import MISSING, Form, Schema, Shape, includes, type_of
+from lameduck.core.contracts.shapes import MISSING, Form, Schema, Shape, includes, part, type_of
 
 
 class _Visit(NamedTuple):
@@ -24,7 +25,7 @@ def walk(old: Any, new: Any, start: Place) -> Iterator[Change]:
     that stand at one path go through it together, so a long array costs one visit.
     """
     schemas = Schema(old), Schema(new)
-    old_root, new_root = (schema.shape([schema.root, {"type": "object"}]) for schema in schemas)
+    old_root, new_root = (_root(schema, start) for schema in schemas)
     matcher = Matcher()
     queue = deque([_Visit(old_root, new_root, start)])
     seen: set[tuple[Shape, Shape]] = set()
@@ -48,6 +49,12 @@ def walk(old: Any, new: Any, start: Place) -> Iterator[Change]:
                 queue.extend(_items(old_form, new_form, place))
 
 
+def _root(schema: Schema, start: Place) -> Shape:
+    """Arguments are always an object. A result may be anything."""
+    is_object = not start.result or part(schema.root, "properties", dict) is not None
+    return schema.shape([schema.root, {"type": "object"} if is_object else True])
+
+
 def _pair(visit: _Visit, matcher: Matcher) -> tuple[list[tuple[Form, Form, Place]], list[Form]]:
     """Each form that a sender may use with the receiver's form for it, and those that have none."""
     old, new, place = visit
@@ -63,8 +70,8 @@ def _pair(visit: _Visit, matcher: Matcher) -> tuple[list[tuple[Form, Form, Place
     groups: dict[tuple[Form, Form | None], list[Any]] = {}
     partners: dict[tuple[Form, ...], Form] = {}
     for value in place.values:
-        # A value that the old schema had no type for was not planned by it.
-        if forms := matcher.forms_for(old, value):
+        # A value that the old schema had no place for was not planned by it.
+        if forms := [form for form in matcher.forms_for(old, value) if form.has_place_for(value)]:
             others = matcher.forms_for(new, value)
             if others and (key := (forms[0], *others)) not in partners:
                 partners[key] = matcher.closest(forms[0], others)
@@ -107,7 +114,9 @@ def _properties(old: Form, new: Form, place: Place) -> Iterator[_Visit]:
                 yield _Visit(old.rest, new.rest, place.below("*", values))
         elif not rules.is_gone(key, old, new, place):
             shapes = old.properties.get(key, old.rest), new.properties.get(key, new.rest)
-            yield _Visit(*shapes, place.below(key, values))
+            # Whoever passes an argument that is new has read its description.
+            writes = place.writes and key in old.properties
+            yield _Visit(*shapes, replace(place.below(key, values), writes=writes))
     for name, shape in old.properties.items():
         if name in new.properties and place.omits(name) and (value := _implied(shape)) is not None:
             yield _Visit(shape, new.properties[name], place.below(name, [value], implied=True))
