@@ -51,10 +51,7 @@ class Handoff(Struct, frozen=True, kw_only=True):
     signature: str = ""
 
     def statement(self) -> bytes:
-        """What is signed: the JSON without its signature, compact and with sorted keys."""
-        fields = to_builtins(self)
-        del fields["signature"]
-        return json.encode(fields, order="sorted")
+        return statement_of(to_builtins(self))
 
     def to_json(self) -> str:
         return json.encode(self).decode()
@@ -89,6 +86,11 @@ class Handoff(Struct, frozen=True, kw_only=True):
             lines.append(f"- Retry at: {show_time(self.retry_at)}")
         lines += ["", f"Next: {_code(self.next_command)}, then enter the same run id again."]
         return "\n".join(printable(line) for line in lines)
+
+
+def statement_of(fields: dict[str, Any]) -> bytes:
+    """What is signed: a handoff's JSON without its signature, compact and with sorted keys."""
+    return json.encode({k: v for k, v in fields.items() if k != "signature"}, order="sorted")
 
 
 def next_command(run: str, unknown: list[StepNote], store: str | None) -> str:

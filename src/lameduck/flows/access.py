@@ -1,7 +1,8 @@
 """One caller's access to a store: what its runs share within a process."""
 
 from collections import deque
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from lameduck.core import checks
 from lameduck.core.estimate import MOST_SAMPLES, Pace
@@ -15,6 +16,7 @@ from lameduck.store.store import Store
 
 if TYPE_CHECKING:
     from lameduck.flows.probing import Watch
+    from lameduck.flows.tools import Tool
 
 _MOST_CACHED = 10_000
 
@@ -92,6 +94,8 @@ class Access:
         self.unstored_limits: set[str] = set()
         self.trials: set[str] = set()
         """Lost capabilities to which a call has been let through and is under way."""
+        self.stand_in: Callable[[Tool[..., Any]], Callable[..., Any]] | None = None
+        """In a drill, gives what is called in place of a tool's function."""
         self.histories: dict[str, History] = {}
         self.last_view = View("", [])
 

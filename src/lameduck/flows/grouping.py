@@ -91,7 +91,9 @@ def rollback(session: Session, given: Sequence[Tool[..., Any]], everything: bool
 
 
 def _rolled_back(tx: Tx, session: Session) -> None:
-    runs.set_state(tx, session.id, RunState.ROLLED_BACK, session.clock.now())
+    now = session.clock.now()
+    receipts.append(tx, session.chain, Kind.COMPLETION, now, {"outcome": RunState.ROLLED_BACK})
+    runs.set_state(tx, session.id, RunState.ROLLED_BACK, now)
     session.assign(tx, state=RunState.ROLLED_BACK)
 
 

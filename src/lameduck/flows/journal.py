@@ -16,7 +16,7 @@ from lameduck.store.database import Tx
 
 def intend(tx: Tx, step: Step, *, used: bool, **facts: Any) -> None:
     """Record that a call is about to be made. ``used`` says that its key has a row already."""
-    facts = _about(step) | facts
+    facts = about(step) | _kept(step) | facts
     step.seq = receipts.append(tx, step.chain, Kind.INTENT, step.started, facts)
     steps.put(tx, step, replace=used)
     if step.key.startswith(UNDO):
@@ -36,7 +36,7 @@ def conclude(tx: Tx, step: Step, now: int, by: str = "call") -> None:
 
 def conclude_read(tx: Tx, step: Step, now: int, *, used: bool) -> None:
     """A read needs no intent, so one receipt holds the call and its outcome."""
-    facts = _about(step) | {"state": step.state} | _result(step)
+    facts = about(step) | _kept(step) | {"state": step.state} | _result(step)
     step.seq = receipts.append(tx, step.chain, Kind.OUTCOME, now, facts)
     steps.put(tx, step, replace=used)
 
@@ -70,7 +70,7 @@ def abandon(tx: Tx, chain: str, now: int, *, dead_only: bool = False) -> list[St
 
 
 def manifest(calls: list[Step], becomes: str) -> dict[str, Any]:
-    return {"calls": [_about(step) | {"result": becomes} for step in calls]}
+    return {"calls": [about(step) | {"result": becomes} for step in calls]}
 
 
 def resolve(tx: Tx, chain: str, key: str, happened: bool, value: Any, now: int, by: str) -> Step:
@@ -102,18 +102,22 @@ def void(tx: Tx, step: Step, now: int) -> None:
     conclude(tx, step, now, by="undo")
 
 
-def result_digest(step: Step, result: bytes) -> str:
-    """Salted by the step's intent, and checked by `verify` for as long as the result is kept."""
+def payload_digest(step: Step, payload: bytes) -> str:
+    """Salted by the step's intent, and checked by `verify` for as long as the payload is kept."""
     digest = sha256(step.digest.encode())
-    digest.update(result)
+    digest.update(payload)
     return digest.hexdigest()[:32]
 
 
 def _result(step: Step) -> dict[str, Any]:
-    return {} if step.result is None else {"result": result_digest(step, step.result)}
+    return {} if step.result is None else {"result": payload_digest(step, step.result)}
 
 
-def _about(step: Step) -> dict[str, Any]:
+def _kept(step: Step) -> dict[str, Any]:
+    return {} if step.arguments is None else {"kept": payload_digest(step, step.arguments)}
+
+
+def about(step: Step) -> dict[str, Any]:
     return {
         "key": step.key,
         "attempt": step.attempt,

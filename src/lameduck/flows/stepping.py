@@ -141,7 +141,8 @@ def _call(
     if group:
         group.admitted = True
     attempt = Attempt(session, ticket.step)
-    outcome: Outcome = yield Call(tool.function, args, kwargs, attempt)
+    function = session.access.stand_in(tool) if session.access.stand_in else tool.function
+    outcome: Outcome = yield Call(function, args, kwargs, attempt)
     error, losses = outcome.error, {}
     if error is None:
         done = journal.with_result(ticket.step, outcome.value)
