@@ -1,15 +1,17 @@
 """Which stopped runs can go on again. Each is judged by itself, as entering it now would be."""
 
 import math
+from typing import TYPE_CHECKING
 
 from msgspec import json
 
+from lameduck.core import checks
 from lameduck.core.codes import Code
 from lameduck.core.evidence import Evidence
 from lameduck.core.policy import Policy, Spans
 from lameduck.core.receipts import Kind, run_chain
 from lameduck.core.steps import UNSETTLED, RunState
-from lameduck.core.times import SECOND
+from lameduck.core.times import SECOND, Span, span
 from lameduck.core.verdict import Verdict
 from lameduck.errors import Refused
 from lameduck.flows import asking, learning, operating, probing
@@ -21,6 +23,9 @@ from lameduck.store import readiness, runs, standings, steps
 from lameduck.store.database import Mode, Tx
 from lameduck.store.runs import RunRow
 from lameduck.store.store import Store
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
 
 _FIRST_PAUSE, _LONGEST_PAUSE = SECOND // 20, SECOND
 
@@ -39,18 +44,20 @@ def on_record(tx: Tx, store: Store, clock: Clock) -> list[str]:
     return [row.id for row in rows if _fits(tx, accesses[row.caller], row)]
 
 
-def ready(access: Access) -> Flow[list[str]]:
+def ready(access: Access, loop: "AbstractEventLoop | None" = None) -> Flow[list[str]]:
     """One caller's runs that can go on, once its probes have looked."""
 
     def judge(tx: Tx) -> list[str]:
         return [row.id for row in readiness.stopped(tx, access.caller) if _fits(tx, access, row)]
 
-    yield from _look(access, None, first=True)
+    yield from _look(access, None, loop, first=True)
     return (yield from transact(access.store, Mode.READ, judge))
 
 
-def wait(access: Access, run: str, timeout: int | None) -> Flow[bool]:
-    """Until a run can be entered and go on, or ``timeout`` microseconds have passed."""
+def wait(
+    access: Access, run: str, timeout: Span | None, loop: "AbstractEventLoop | None" = None
+) -> Flow[bool]:
+    """Until a run can be entered and go on, or ``timeout`` has passed."""
 
     def judge(tx: Tx) -> bool:
         row = operating.find(tx, run)
@@ -58,10 +65,11 @@ def wait(access: Access, run: str, timeout: int | None) -> Flow[bool]:
             raise Refused(Code.RUN_CLOSED, f"Run {run!r} was {row.state}, so it cannot go on here.")
         return row.state == RunState.FINISHED or _fits(tx, access, row)
 
+    checks.name(run, "a run's id")
     clock, pause = access.clock, _FIRST_PAUSE
-    give_up = math.inf if timeout is None else clock.now() + timeout
+    give_up = math.inf if timeout is None else clock.now() + span(timeout, "timeout")
     while True:
-        yield from _look(access, run, first=pause == _FIRST_PAUSE)
+        yield from _look(access, run, loop, first=pause == _FIRST_PAUSE)
         if (yield from transact(access.store, Mode.READ, judge)):
             return True
         if clock.now() >= give_up:
@@ -70,7 +78,9 @@ def wait(access: Access, run: str, timeout: int | None) -> Flow[bool]:
         pause = min(2 * pause, _LONGEST_PAUSE)
 
 
-def _look(access: Access, run: str | None, *, first: bool) -> Flow[None]:
+def _look(
+    access: Access, run: str | None, loop: "AbstractEventLoop | None", *, first: bool
+) -> Flow[None]:
     def needed(tx: Tx) -> set[str]:
         ids = [run] if run else [row.id for row in readiness.stopped(tx, access.caller)]
         names = {need.capability for one in ids for need in runs.needs(tx, one)}
@@ -82,7 +92,7 @@ def _look(access: Access, run: str | None, *, first: bool) -> Flow[None]:
         names, now = (yield from transact(access.store, Mode.READ, needed)), access.clock.now()
         watches = {watch for name in names for watch in access.watching(name)}
         due = [w for w in watches if w.older_than(w.max_age if first else w.every, now)]
-        yield from probing.look(access, due, None)
+        yield from probing.look(access, due, loop)
 
 
 def _fits(tx: Tx, access: Access, row: RunRow) -> bool:

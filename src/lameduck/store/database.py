@@ -4,10 +4,15 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from enum import IntEnum
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+
+if TYPE_CHECKING:
+    from lameduck.store.hints import Hints
 
 Row = tuple[Any, ...]
+P = ParamSpec("P")
 T = TypeVar("T")
+Repair = Callable[["Tx"], object]
 
 RETRY_FOR = 30.0
 """Seconds for which a passing fault, such as a conflict or a restart, is tried again."""
@@ -16,7 +21,7 @@ RETRY_FOR = 30.0
 class Mode(IntEnum):
     READ = 0
     WRITE = 1
-    """Survives a killed process. A power cut may lose it."""
+    """Survives a killed process. A power cut may lose it, if that ends the process too."""
     SYNCED = 2
     """On the disk before the transaction returns."""
 
@@ -28,14 +33,19 @@ class Tx(ABC):
     outside the store without saying how to take that back, in `on_rollback`.
     """
 
+    hints: "Hints | None" = None
+    """Kept where a read costs a round trip."""
+    in_doubt = False
+    """Its commit failed, and may yet have landed."""
+
     def __init__(self, database: "Database", mode: Mode) -> None:
         self.database = database
         self.mode = mode
         self.links: dict[str, tuple[int, str]] = {}
         """The last receipt of each chain that this transaction has looked at."""
         self.on_rollback: list[Callable[[], object]] = []
-        self.in_doubt = False
-        """Its commit failed, and may yet have landed."""
+        self.on_commit: list[Callable[[], object]] = []
+        """Called after the commit, with no lock held, by whoever asked for the transaction."""
 
     @abstractmethod
     def all(self, sql: str, *values: object) -> list[Row]: ...
@@ -46,7 +56,10 @@ class Tx(ABC):
 
     @abstractmethod
     def lock(self, name: str, *, shared: bool = False) -> None:
-        """Wait for other writers that locked ``name``, and keep them out until the commit."""
+        """Wait for other writers that locked ``name``, and keep them out until the commit.
+
+        Like `do`, it may be held back until the next read. Locks may be taken in any order.
+        """
 
     @abstractmethod
     def now(self) -> int:
@@ -64,6 +77,29 @@ class Tx(ABC):
 
     @abstractmethod
     def rollback(self) -> None: ...
+
+    def run(self, mode: Mode, body: Callable[..., T], args: tuple[Any, ...]) -> T:
+        """Run one of the bodies that share this transaction."""
+        return body(self, *args)
+
+    def presume(self, likely: Row | None, sql: str, *values: object) -> Row | None:
+        """`one`, which may return ``likely`` unread. If that was wrong, the body is run again."""
+        return self.one(sql, *values)
+
+    def do_last(self, row: tuple[str, ...], sql: str, *values: object) -> None:
+        """`do`, for a row that no lock guards and that the transaction does not read again.
+
+        Such rows are written in the order of ``row``, each by the last statement given for it.
+        """
+        self.do(sql, *values)
+
+    def if_lost(  # noqa: B027
+        self, repair: Callable[Concatenate["Tx", P], object], *args: P.args, **_: P.kwargs
+    ) -> None:
+        """Say how to write this again if it is missing after the database has crashed.
+
+        A database that can crash without this process syncs every WRITE that does not say.
+        """
 
     def make_room(self) -> None:  # noqa: B027
         """Do what has to come before a new store's first table."""
@@ -93,16 +129,17 @@ class Database(ABC):
     error: type[Exception]
     """The base of the driver's errors."""
     serial: bool
-    """It runs one transaction at a time, so those that wait should share the next commit."""
+    """It runs one transaction at a time."""
 
     def __init__(self) -> None:
         self.token: str | None = None
         self.owners: set[str] = set()
-        self.outages = 0
-        """How often the database was lost, perhaps with commits that were not synced."""
+        self.repairs: list[Repair] = []
+        """For commits that may have been lost. They come before any other transaction."""
 
     @abstractmethod
-    def begin(self, mode: Mode) -> Tx: ...
+    def begin(self, mode: Mode, failed: Tx | None = None) -> Tx:
+        """``failed`` is the last try at the same work."""
 
     @abstractmethod
     def hold(self) -> str:

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from weakref import WeakKeyDictionary
 
-from lameduck.errors import StoreError
 from lameduck.store.store import Job, Store
 
 _MOST = 256
@@ -18,6 +17,8 @@ class Lane:
         self._waiting: list[Job] = []
         self._wake: dict[Job, asyncio.Future[None]] = {}
         self._busy = False
+        self._current: list[Job] = []
+        self._timer: asyncio.TimerHandle | None = None
 
     async def run(self, job: Job) -> asyncio.CancelledError | None:
         """Wait until the job is done, whatever happens. Returns a cancellation that came."""
@@ -26,6 +27,8 @@ class Lane:
         if not self._busy:
             self._busy = True
             loop.call_soon(self._flush, loop)
+        elif self._current and not self._timer and job.store.patience:
+            self._timer = loop.call_later(job.store.patience, self._flush, loop)
         while True:
             self._wake[job] = loop.create_future()
             try:
@@ -36,8 +39,9 @@ class Lane:
                 return cancelled
 
     def _flush(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._timer = None
         jobs, self._waiting = self._waiting[:_MOST], self._waiting[_MOST:]
-        self._busy = bool(jobs)
+        self._busy, self._current = bool(jobs), jobs
         if jobs:
             # Not the loop's own executor, which users' slow functions could fill.
             ran = loop.run_in_executor(_threads(os.getpid()), jobs[0].store.run_all, jobs)
@@ -45,13 +49,17 @@ class Lane:
 
     def _finish(self, loop: asyncio.AbstractEventLoop, jobs: list[Job]) -> None:
         for job in jobs:
-            if not job.done:
-                job.error = StoreError(f"A transaction on {job.store.name} was interrupted.")
+            job.interrupt()
             woken = self._wake.pop(job)
             if not woken.done():
                 woken.set_result(None)
-        # After the tasks just woken have run, so that their next jobs share a commit too.
-        loop.call_soon(self._flush, loop)
+        if jobs is self._current:  # Else it was overtaken.
+            self._current = []
+            if self._timer:
+                self._timer.cancel()
+                self._timer = None
+            # After the tasks just woken have run, so that their next jobs share a commit too.
+            loop.call_soon(self._flush, loop)
 
 
 _lanes: "WeakKeyDictionary[asyncio.AbstractEventLoop, WeakKeyDictionary[Store, Lane]]"

@@ -50,6 +50,7 @@ class SqliteTx(Tx):
         return token.isalnum() and _is_locked(self.database.owners_folder / token)
 
     def commit(self) -> None:
+        self.in_doubt = True
         self._cursor.execute("COMMIT")
 
     def rollback(self) -> None:
@@ -79,7 +80,7 @@ class Sqlite(Database):
         elif not self.path.stat().st_size:
             self.path.chmod(0o600)
 
-    def begin(self, mode: Mode) -> Tx:
+    def begin(self, mode: Mode, failed: Tx | None = None) -> Tx:
         cursor = self._cursor or self._connect()
         if cursor.connection.in_transaction:  # An interrupt came between BEGIN and the body.
             cursor.connection.rollback()

@@ -1,37 +1,29 @@
-"""Opening a store and running transactions on it. Those that wait together share a commit."""
+"""Opening a store and running transactions on it."""
 
 import os
 import re
 import threading
 import time
 import weakref
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from itertools import count
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from lameduck.errors import StoreError
-from lameduck.store import migrations
-from lameduck.store.database import RETRY_FOR, Database, Mode, Tx
+from lameduck.store import committing, migrations
+from lameduck.store.batches import Batches, Job
+from lameduck.store.database import Database, Mode, Tx
 from lameduck.store.sqlite import Sqlite
+
+__all__ = ["Job", "Store"]
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class Job:
-    """A transaction's body and its arguments, and in time its result or its error."""
-
-    __slots__ = ("args", "body", "done", "error", "mode", "result", "store")
-
-    def __init__(
-        self, store: "Store", mode: Mode, body: Callable[..., Any], args: tuple[Any, ...]
-    ) -> None:
-        self.store, self.mode, self.body, self.args = store, mode, body, args
-        self.done = False
-        self.result: Any = None
-        self.error: Exception | None = None
+PATIENCE = 0.05
+"""Seconds after which a slow batch is overtaken, where the database runs several at once."""
 
 
 class Store:
@@ -40,13 +32,19 @@ class Store:
     def __init__(self, location: str | os.PathLike[str], *, create: bool = True) -> None:
         self.database = _open(location, create)
         self.name = self.database.name
+        self.patience = None if self.database.serial else PATIENCE
         self._lock = threading.Lock()
-        self._waiting: deque[Job] = deque()
         self._entries = count(1)
+        self._start_batches()
         self._release = weakref.finalize(self, _release, self.database)
         _open_stores.add(self)
         if self.transact(Mode.READ, migrations.version) < migrations.VERSION:
             self.transact(Mode.SYNCED, migrations.migrate)
+
+    def _start_batches(self) -> None:
+        self._writes = Batches(self.patience)
+        # Beside other writers, only a transaction that does not write has one snapshot.
+        self._reads = self._writes if self.database.serial else Batches(self.patience)
 
     def transact(
         self, mode: Mode, body: Callable[Concatenate[Tx, P], T], *args: P.args, **_: P.kwargs
@@ -56,87 +54,39 @@ class Store:
         return result
 
     def run(self, job: Job) -> Any:
-        if not self.database.serial:
-            self._execute([job])
-        else:
-            try:
-                self._waiting.append(job)
-                with self._lock:
-                    if not job.done:
-                        self._execute_waiting()
-            except BaseException:
-                with self._lock, suppress(ValueError):
-                    self._waiting.remove(job)
-                raise
-        if job.error:
-            raise job.error
-        return job.result
+        (self._writes if job.mode else self._reads).run((job,), self._execute)
+        return job.outcome()
 
     def run_all(self, jobs: Sequence[Job]) -> None:
-        """Run jobs in one commit if they all succeed. Each keeps its own result or error."""
-        with self._lock if self.database.serial else nullcontext():
-            self._execute(jobs)
+        """Run jobs in as few commits as can be. Each keeps its own result or error."""
+        if self._reads is not self._writes and (reads := [job for job in jobs if not job.mode]):
+            self._reads.run(reads, self._execute)
+            jobs = [job for job in jobs if job.mode]
+        if jobs:
+            self._writes.run(jobs, self._execute)
 
-    def _execute_waiting(self) -> None:
-        jobs = [self._waiting.popleft() for _ in range(len(self._waiting))]
-        try:
-            self._execute(jobs)
-        except BaseException:
-            for job in jobs:
-                if not job.done:
-                    job.error = StoreError(f"A transaction on {self.name} was interrupted.")
-                    job.done = True
-            raise
+    def eventually(
+        self, body: Callable[Concatenate[Tx, P], object], *args: P.args, **_: P.kwargs
+    ) -> None:
+        """Commit ``body`` once the store works again, trying in the background while it is open."""
+        this, token = weakref.ref(self), self.database.token
+
+        def keep_trying() -> None:
+            while (store := this()) and store.database.token == token:
+                with suppress(StoreError):
+                    store.run(Job(store, Mode.SYNCED, body, args))
+                    return
+                del store
+                time.sleep(1)
+
+        threading.Thread(target=keep_trying, name="lameduck-retry", daemon=True).start()
 
     def _execute(self, jobs: Sequence[Job]) -> None:
-        give_up, pause = None, 0.002
-        while True:
-            committing = [False]
-            try:
-                self._commit(jobs, committing)
-                return
-            except Exception as error:
-                passing = isinstance(error, self.database.error) and self.database.passing(error)
-                passing = passing and not committing[0]
-                # A commit that failed may yet have landed, so it is never simply run again.
-                if len(jobs) > 1 and (passing or not committing[0]):
-                    for job in jobs:
-                        self._execute([job])
-                    return
-                give_up = give_up or time.monotonic() + RETRY_FOR
-                if not passing or time.monotonic() > give_up:
-                    for job in jobs:
-                        job.error, job.done = self._explained(error), True
-                    return
-            time.sleep(pause)
-            pause = min(2 * pause, 0.5)
-
-    def _commit(self, jobs: Sequence[Job], committing: list[bool]) -> None:
-        tx = self.database.begin(jobs[0].mode if len(jobs) == 1 else max(j.mode for j in jobs))
-        try:
-            for job in jobs:
-                job.result = job.body(tx, *job.args)
-            tx.in_doubt = self.database.serial
-            tx.commit()
-        except BaseException:
-            committing[0] = tx.in_doubt
-            for take_back in reversed(tx.on_rollback):
-                take_back()
-            with suppress(self.database.error):
-                tx.rollback()
-            raise
-        for job in jobs:
-            job.done = True
-
-    def _explained(self, error: Exception) -> Exception:
-        if isinstance(error, self.database.error):
-            explained = StoreError(f"The store {self.name} {self.database.explain(error)}.")
-        elif isinstance(error, OSError):
-            explained = StoreError(f"The store {self.name} cannot be used: {error}.")
+        if self.database.serial:
+            with self._lock:
+                committing.execute(self.database, jobs)
         else:
-            return error
-        explained.__cause__ = error
-        return explained
+            committing.execute(self.database, jobs)
 
     @contextmanager
     def _alone(self) -> Iterator[None]:
@@ -144,7 +94,7 @@ class Store:
             try:
                 yield
             except (self.database.error, OSError) as error:
-                raise self._explained(error) from error
+                raise committing.explained(self.database, error) from error
 
     def new_owner(self) -> str:
         """A name that others see as alive until it is dropped or this process ends."""
@@ -171,12 +121,15 @@ class Store:
 
 def _open(location: str | os.PathLike[str], create: bool) -> Database:
     text = os.fspath(location)
-    if text.startswith(("postgresql://", "postgres://")):
+    if re.match(r"\s*postgres(ql)?://", text):
         from lameduck.store.postgres import Postgres
 
-        return Postgres(text, create=create)
-    if scheme := re.match(r"([A-Za-z][\w+.-]+)://", text):
-        raise StoreError(f"A store is a file's path or a postgresql:// URL, not {scheme[1]}://.")
+        return Postgres(text.strip(), create=create)
+    # Taken for a path, these would put a password into a file's name.
+    if start := re.match(r"\s*([\"']?[A-Za-z][\w+.:-]+://|(host|user|dbname|password) ?=)", text):
+        raise StoreError(
+            f"A store is a file's path or a postgresql:// URL. This one starts with {start[1]}"
+        )
     if text.strip() in ("", ":memory:"):
         raise StoreError(f"A store must outlive its process, so {text!r} will not do. Name a file.")
     try:
@@ -207,7 +160,7 @@ def _after_fork(*, child: bool) -> None:
     while _forking:
         store = _forking.pop()
         if child:
-            store._waiting.clear()
+            store._start_batches()
             store.database.owners.clear()
             store.database.forked()
         store._lock.release()

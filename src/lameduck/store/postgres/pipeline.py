@@ -8,8 +8,10 @@ import re
 import selectors
 import struct
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import count
+from operator import call
 from typing import Any
 
 import psycopg
@@ -31,7 +33,7 @@ _TYPES: dict[type, tuple[int, Callable[[Any], bytes | None]]] = {
     int: (20, struct.Struct("!q").pack),
     float: (701, struct.Struct("!d").pack),
     bytes: (17, bytes),
-    type(None): (0, lambda _: None),
+    type(None): (0, dict[None, None]().get),
 }
 """Each type's number in Postgres, and its binary form."""
 
@@ -111,18 +113,22 @@ class Pipeline:
 
     def send(self, sql: str, values: Sequence[object] = ()) -> None:
         one = _statement(sql, tuple(map(type, values)))
-        data = [dump(value) for dump, value in zip(one.dumpers, values, strict=True)]
+        data = list(map(call, one.dumpers, values))
         sound, self.sound = self.sound, False
-        if one not in self._prepared and len(self._prepared) < _MOST_PREPARED:
-            self._pq.send_prepare(one.name, one.text, one.types)
-            self._prepared.add(one)
-            self.unanswered.append(one)
-        if one in self._prepared:
+        if one in self._prepared or self._prepare(one):
             self._pq.send_query_prepared(one.name, data, one.formats, 1)
         else:
             self._pq.send_query_params(one.text, data, one.types, one.formats, 1)
         self.unanswered.append(None)
         self.sound = sound
+
+    def _prepare(self, one: Statement) -> bool:
+        if len(self._prepared) >= _MOST_PREPARED or one.text.startswith(b"CREATE"):
+            return False
+        self._pq.send_prepare(one.name, one.text, one.types)
+        self._prepared.add(one)
+        self.unanswered.append(one)
+        return True
 
     def ask(self, sql: str, *values: object) -> list[Row]:
         self.send(sql, values)
@@ -177,10 +183,14 @@ class Pipeline:
 
     def abandon(self) -> None:
         """Roll back. The answer is read with those of the next transaction."""
-        self.sound = False
-        self._pq.send_query_params(b"ROLLBACK", None)
-        self.unanswered.append(None)
-        self.push()
+        if self.sound and self.unanswered:
+            with suppress(psycopg.Error):
+                self.answers()
+        if self.sound:
+            self.sound = False
+            self._pq.send_query_params(b"ROLLBACK", None)
+            self.unanswered.append(None)
+            self.push()
 
     def wait(self) -> None:
         """Until the server sends something. Raises if it has gone."""

@@ -1,0 +1,95 @@
+"""The connections that transactions run on, and what a lost one may have taken with it.
+
+psycopg's own pool would hide why a connection fails, and keeps threads that a fork breaks.
+"""
+
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import filterfalse
+from queue import Empty, SimpleQueue
+
+import psycopg
+
+from lameduck.store.database import RETRY_FOR, Repair
+from lameduck.store.postgres.address import Address
+from lameduck.store.postgres.pipeline import Pipeline
+
+SIZE = 8
+"""Connections, at most. They are opened as they are needed."""
+MOST_UNSYNCED = 128
+"""Repairs that are kept in memory. The commit after them is synced."""
+
+
+class Pool:
+    def __init__(self, address: Address, repairs: list[Repair]) -> None:
+        self._address, self._repairs = address, repairs
+        self._open: set[Pipeline] = set()
+        self.unsynced: list[Repair] = []
+        """For commits that may not be on the disk yet. Replaced, never changed in place."""
+        self._away = True
+        self.was_lost = False
+        self.reached = 0.0
+        """When the server was first reached, or reached again."""
+        self.forked()
+
+    def take(self) -> Pipeline:
+        try:
+            self._places.get(timeout=RETRY_FOR)
+        except Empty:
+            raise psycopg.OperationalError("all of this process's connections are busy") from None
+        try:
+            return self._idle.pop() if self._idle else self._connect()
+        except IndexError:
+            self._places.put(None)
+            return self.take()
+        except BaseException:
+            self._places.put(None)
+            raise
+
+    def _connect(self) -> Pipeline:
+        pipeline = Pipeline(self._address)
+        with self._lock:
+            self._open.add(pipeline)
+            # This may be the first that is seen of a server that has crashed.
+            self._repairs += self.unsynced
+            self.unsynced = []
+            if self._away:
+                self._away, self.reached = False, time.monotonic()
+        return pipeline
+
+    def put_back(self, pipeline: Pipeline) -> None:
+        if pipeline.sound and pipeline in self._open:
+            self._idle.append(pipeline)
+        else:
+            if not pipeline.sound:
+                self._away = self.was_lost = True
+                self.close()  # The others are likely to have gone with it.
+            pipeline.close()
+        self._places.put(None)
+
+    def committed(self, unsynced: Iterable[Repair], synced: list[Repair]) -> None:
+        """Keep a commit's repairs, and drop those of earlier ones that it took to the disk."""
+        with self._lock:
+            safe = set(synced)
+            self.unsynced = [*filterfalse(safe.__contains__, self.unsynced), *unsynced]
+
+    def close(self) -> None:
+        """Those that are in use are closed when they are put back."""
+        with self._lock:
+            self._open.clear()
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().close()
+
+    def forked(self) -> None:
+        while self._open:
+            self._open.pop().forked()
+        self._lock = threading.Lock()
+        self._idle: list[Pipeline] = []
+        self._places: SimpleQueue[None] = SimpleQueue()
+        for _ in range(SIZE):
+            self._places.put(None)
+        self.unsynced = []
+        self._repairs.clear()
