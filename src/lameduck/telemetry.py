@@ -1,6 +1,6 @@
 """Logs, spans and metrics. They hold names, codes and times, and never a message or a value.
 
-OpenTelemetry is used only once the application has imported it. What a transaction did is told
+OpenTelemetry is used only once the application has set it up. What a transaction did is told
 after its commit, outside the store's locks and in the context of whoever asked for it.
 """
 
@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
+
+from msgspec.structs import asdict
 
 from lameduck.core.evidence import Evidence
 from lameduck.core.handoff import Handoff
@@ -28,6 +30,10 @@ _log = logging.getLogger("lameduck")
 _log.addHandler(logging.NullHandler())
 _stores: WeakSet[Store] = WeakSet()
 
+_METRICS = "opentelemetry.metrics"
+_PROVIDERS = (("opentelemetry.trace", "get_tracer_provider"), (_METRICS, "get_meter_provider"))
+_STATES = ("open", "review_required", "unknown", "expired", "completed", "migrated")
+_EVENTS = ("opened", "resumed", "rejected", "late", "exported")
 _SECONDS = (0.001, 0.01, 0.05, 0.1, 0.5, 1, 5, 10, 30, 60, 300, 1800, 3600, 86400)
 
 
@@ -48,13 +54,22 @@ class _Instruments:
         self.blind = timer("lameduck.loss.detection_time", "s", "Since the last good evidence")
         parked = partial(_observe, census.parked, ("code",))
         gauge("lameduck.runs.parked", [parked], "{run}", "Runs that are parked now")
+        drafts = partial(_observe, partial(_counts, _STATES), ("contract", "state"))
+        gauge("lameduck.drafts", [drafts], "{draft}", "Drafts in each state now")
+        requests = partial(_observe, partial(_counts, _EVENTS), ("contract", "event"))
+        gauge("lameduck.draft.events", [requests], "{event}", "Totals since the contract began")
 
 
 _instruments = cache(_Instruments)
 
 
 def _otel() -> _Instruments | None:
-    return _instruments() if "opentelemetry" in sys.modules else None
+    """None until an SDK is set up. Many libraries import the API, whose providers do nothing."""
+    for module, getter in _PROVIDERS:
+        provider = getattr(sys.modules.get(module), getter, None)
+        if provider and not type(provider()).__module__.startswith(module):
+            return _instruments()
+    return None
 
 
 def _named(**facts: object) -> dict[str, Any]:
@@ -64,7 +79,21 @@ def _named(**facts: object) -> dict[str, Any]:
 def watch(store: Store) -> None:
     """Count what the store holds whenever metrics are collected."""
     _stores.add(store)
-    _otel()
+    if _METRICS in sys.modules:
+        _instruments()
+
+
+def _counts(fields: Sequence[str], tx: Tx) -> list[Row]:
+    from lameduck.store import contracts, tallies
+
+    now, rows = tx.now(), list[Row]()
+    for terms in contracts.every(tx):
+        counts = asdict(tallies.counts(tx, terms.name, terms.phase(now)))
+        # Each draft is in one state, so that the states can be summed.
+        counts["review_required"] = min(counts["review_required"], counts["open"])
+        counts["open"] -= counts["review_required"]
+        rows += [(terms.name, field, counts[field]) for field in fields]
+    return rows
 
 
 def _observe(
@@ -112,8 +141,7 @@ NO_SPAN = Span()
 
 
 def _start(name: str, **facts: object) -> Span:
-    otel = _otel()
-    if not otel or isinstance(otel.trace.get_tracer_provider(), otel.trace.ProxyTracerProvider):
+    if not (otel := _otel()):
         return NO_SPAN
     return Span(otel.tracer.start_span(f"lameduck.{name}", attributes=_named(**facts)))
 

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextvars import ContextVar, Token
 from typing import Any, NoReturn, ParamSpec, TypeVar, overload
 
+from lameduck import telemetry
 from lameduck.core import checks
 from lameduck.core.verdict import Verdict
 from lameduck.flows import grouping, running, stepping
@@ -185,6 +186,7 @@ class Entry:
         self._entered: list[Session] = []
 
     def _enter(self, session: Session) -> Flow[None]:
+        session.span = telemetry.entering(session.id)
         yield from running.enter(session)
         self._entered.append(session)
         self._monitor.add(session)
@@ -193,7 +195,10 @@ class Entry:
         self._monitor.discard(session)
         if session in self._entered:
             self._entered.remove(session)
-        yield from running.leave(session, error)
+        try:
+            yield from running.leave(session, error)
+        finally:
+            telemetry.left(session.span, session.state, error)
 
     def __enter__(self) -> Run:
         session = self._new_session()

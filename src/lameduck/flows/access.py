@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from lameduck import telemetry
 from lameduck.core import checks
 from lameduck.core.estimate import MOST_SAMPLES, Pace
 from lameduck.core.evidence import Evidence, scopes
@@ -87,6 +88,7 @@ class Access:
         if checks.name(caller, "caller") == EVERY:
             raise ValueError(f"{EVERY!r} stands for every caller, so it cannot be one")
         self.store, self.caller, self.clock = store, caller, clock
+        telemetry.watch(store)
         self.watches: dict[str, Watch] = {}
         self.failing: dict[str, str] = {}
         """Why each watch that fails does."""

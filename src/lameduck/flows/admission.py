@@ -6,6 +6,7 @@ from enum import Enum, auto
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from lameduck import telemetry
 from lameduck.core.codes import Code
 from lameduck.core.evidence import Evidence
 from lameduck.core.receipts import Kind
@@ -52,6 +53,7 @@ class Ticket(Struct):
     repeated: bool
     """An earlier try of it may have had an effect."""
     waited: int = 0
+    span: telemetry.Span = telemetry.NO_SPAN
 
 
 class Found(Struct):
@@ -93,7 +95,7 @@ def begin(session: Session, request: Request) -> Flow[Ticket | Found | Verdict |
             yield from _probe(session, request)
         answer = yield from transact(session.store, mode, _admit, session, request, slow < 2)
         if isinstance(answer, Ticket):
-            answer.waited = waited
+            answer.waited, answer.span = waited, telemetry.admitted(session.id, answer.step)
             return answer
         if answer is _Again.WRITABLE:
             mode = Mode.WRITE
@@ -248,10 +250,14 @@ def finish(
             step = replace(step, result=None, error=str(error))
             args = (session, ticket, step, reports, after)
             yield from transact(session.store, Mode.WRITE, _conclude, *args)
+    except BaseException:
+        ticket.span.end(failed=True)
+        raise
     finally:
         if ticket.tried:
             session.access.trials.discard(name)
         session.changes += 1
+    telemetry.concluded(ticket.span, step)
     history = session.access.histories[name]
     if step.state == State.DONE:
         history.add(max(ticket.lead - ticket.waited, 0) + max(now - step.started, 1))
@@ -283,6 +289,7 @@ def _conclude(
     if ticket.tried and step.state == State.DONE:
         learning.overturn(tx, ticket.tried, now)
     for capability, standing in reports:
-        learning.record(tx, session.access.caller, capability, standing, now)
+        answered = session.access.history(tx, capability).answered
+        learning.record(tx, session.access.caller, capability, standing, now, answered)
     if after:
         after(tx)

@@ -8,6 +8,7 @@ from types import MappingProxyType
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from lameduck import telemetry
 from lameduck.core import quota
 from lameduck.core.assess import judge
 from lameduck.core.codes import Code
@@ -184,6 +185,7 @@ def book(
     tx: Tx, session: Session, verdict: Verdict, needs: list[Need], owed: Mapping[str, int] = _NONE
 ) -> None:
     """Hold quota for admitted work, and for the undo that is ``owed``; a stopped run holds none."""
+    telemetry.judged(tx, session.id, verdict)
     if verdict.stops:
         if session.reserved:
             runs.unreserve(tx, session.id)

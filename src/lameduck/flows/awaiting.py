@@ -41,7 +41,7 @@ async def drive(flow: Flow[T], *, inline: bool = False) -> T:
                     answer = effect.store.run(effect)
                     continue
                 cancelled = await lane(effect.store).run(effect) or cancelled
-                answer, failure = effect.result, effect.error
+                answer = effect.outcome()
             elif isinstance(effect, Call):
                 answer = Outcome(None, cancelled, False) if cancelled else await _call(effect)
             elif cancelled:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from lameduck import telemetry
 from lameduck.core.codes import Code
 from lameduck.core.evidence import QUICK_TRIES, Evidence, gist, learn, parts, schedule
 from lameduck.core.receipts import Kind, capability_chain
@@ -15,7 +16,9 @@ from lameduck.store import receipts, standings
 from lameduck.store.database import Mode, Tx
 
 
-def record(tx: Tx, caller: str, capability: str, standing: Standing, now: int) -> None:
+def record(
+    tx: Tx, caller: str, capability: str, standing: Standing, now: int, answered: int | None = None
+) -> None:
     """Replace what the standing's source said before. An unchanged standing leaves no receipt."""
     tx.lock(capability_chain(capability))
     for part in parts(standing):
@@ -26,6 +29,7 @@ def record(tx: Tx, caller: str, capability: str, standing: Standing, now: int) -
         else:
             standings.put(tx, new)
             _changed(tx, old, new, now)
+            telemetry.changed(tx, old, new, now, answered)
         if part.kind == Source.PROBE and part.granted and part.remaining != 0:
             _doubt_answers(tx, new, now, mended=bool(old and not old.standing.granted))
 

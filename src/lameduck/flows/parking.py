@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from lameduck import telemetry
 from lameduck.core.codes import Code
 from lameduck.core.handoff import MOST_STEPS, Handoff, StepNote, next_command
 from lameduck.core.masks import MASK, secrecy
@@ -104,6 +105,7 @@ def hand_off(tx: Tx, run: str, caller: str, verdict: Verdict, now: int) -> Hando
     }
     receipts.append(tx, chain, Kind.COMPLETION, now, facts, signed=True)
     receipts.seal(tx, chain)
+    telemetry.parking(tx, handoff)
     runs.put_handoff(tx, handoff)
     retry = None if handoff.retry_at is None else micros(handoff.retry_at)
     runs.set_state(tx, run, RunState.PARKED, now, handoff.code, retry)

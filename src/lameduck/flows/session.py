@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from lameduck import telemetry
 from lameduck.core import checks
 from lameduck.core.handoff import Handoff
 from lameduck.core.policy import Policy
@@ -70,6 +71,7 @@ class Session:
         self.nonce = ""
         self.state: str = RunState.RUNNING
         self.closing = False
+        self.span = telemetry.NO_SPAN
 
         self.totals: dict[str, int] = {}
         """Replaced, never changed in place."""

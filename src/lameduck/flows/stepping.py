@@ -142,7 +142,8 @@ def _call(
         group.admitted = True
     attempt = Attempt(session, ticket.step)
     function = session.access.stand_in(tool) if session.access.stand_in else tool.function
-    outcome: Outcome = yield Call(function, args, kwargs, attempt)
+    with ticket.span:
+        outcome: Outcome = yield Call(function, args, kwargs, attempt)
     error, losses = outcome.error, {}
     if error is None:
         done = journal.with_result(ticket.step, outcome.value)
