@@ -1,17 +1,23 @@
-"""The half of `Operator` that reads and settles runs."""
+"""The half of `Operator` that reads, settles, verifies and prunes runs."""
 
 from collections.abc import Callable, Collection
 from datetime import datetime
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from lameduck.api.stores import Location, open_store
 from lameduck.core import checks
 from lameduck.core.handoff import Handoff
+from lameduck.core.receipts import run_chain
+from lameduck.core.times import Span, span
 from lameduck.flows import operating, reporting, transferring
 from lameduck.flows.effects import Clock
 from lameduck.flows.reporting import STATES, Page, ReceiptView, RunDetail, RunView, StepView
-from lameduck.store.database import Mode
+from lameduck.store.database import Mode, Tx
 from lameduck.store.store import Store
+
+if TYPE_CHECKING:
+    from lameduck.flows.pruning import Pruning
+    from lameduck.flows.verifying import Verification
 
 PAGE = 50
 LARGEST_PAGE = 10_000
@@ -52,6 +58,19 @@ class RunOperator:
         args = (states, page_size(limit), after, caller, needing)
         return self._store.transact(Mode.READ, reporting.page_of_runs, *args)
 
+    def ready(
+        self, *, caller: str | None = None, limit: int = PAGE, after: str | None = None
+    ) -> Page[RunView]:
+        """Stopped runs that can go on, by what the store knows. The longest stopped first."""
+        from lameduck.flows import readiness
+
+        def read(tx: Tx) -> Page[RunView]:
+            ids = readiness.on_record(tx, self._store, self._clock)
+            return reporting.page_among(tx, ids, size, after, caller)
+
+        size = page_size(limit)
+        return self._store.transact(Mode.READ, read)
+
     def run(self, run: str) -> RunDetail:
         return self._store.transact(Mode.READ, reporting.run_detail, _id(run))
 
@@ -90,6 +109,41 @@ class RunOperator:
         finally:
             target.close()
 
+    def verify(
+        self,
+        runs: Collection[str] | None = None,
+        *,
+        trust: Collection[str] = (),
+        progress: "Callable[[Verification], object] | None" = None,
+    ) -> "Verification":
+        """Check some runs' chains, or every chain. ``trust`` pins the keys that may have signed."""
+        from lameduck.api.auditing import trusted
+        from lameduck.flows import verifying
+
+        keys, only = trusted(trust), _ids(runs)
+        for run in only or ():
+            self._store.transact(Mode.READ, verifying.check_exists, run)
+        chains = None if only is None else [run_chain(run) for run in only]
+        return verifying.verify(self._store, chains, keys, progress)
+
+    def prune(
+        self,
+        runs: Collection[str] | None = None,
+        *,
+        older_than: Span,
+        keep_receipts: bool = False,
+        transferred: bool = False,
+        dry_run: bool = False,
+        progress: "Callable[[Pruning], object] | None" = None,
+    ) -> "Pruning":
+        """Erase some finished runs, or all and the old receipts of capabilities."""
+        from lameduck.flows import pruning
+
+        now = self._clock.now()
+        before = now - span(older_than, "older_than")
+        order = pruning.Order(now, before, dry_run, keep_receipts, transferred)
+        return pruning.prune(self._store, _ids(runs), order, progress)
+
     def close(self) -> None:
         self._store.close()
 
@@ -102,6 +156,12 @@ class RunOperator:
 
 def _id(run: str) -> str:
     return checks.name(run, "a run's id")
+
+
+def _ids(runs: Collection[str] | None) -> list[str] | None:
+    if isinstance(runs, str):
+        raise TypeError(f"runs must be a list of ids, such as [{runs!r}]")
+    return None if runs is None else [_id(run) for run in runs]
 
 
 def _key(key: str) -> str:

@@ -40,6 +40,10 @@ def say(text: str = "", *, err: bool = False) -> None:
     click.echo(printable(text), err=err)
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def print_json(value: object) -> None:
     """An iterator among a dict's values is written as a list, one item at a time."""
     import json

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection
 from datetime import datetime
 from functools import cache
+from itertools import islice
 from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
@@ -130,9 +131,24 @@ def page_of_runs(
     caller: str | None = None,
     needing: str | None = None,
 ) -> Page[RunView]:
+    return _page(tx, latest(tx, states, limit + 1, _place(after), caller, needing), limit)
+
+
+def page_among(
+    tx: Tx, ids: list[str], limit: int, after: str | None, caller: str | None
+) -> Page[RunView]:
+    """Of runs that are given in the order of their last update, the oldest first."""
+    place, rows = _place(after) or (-1, ""), (find(tx, run) for run in ids)
+    later = (row for row in rows if (row.updated, row.id) > place and caller in (None, row.caller))
+    return _page(tx, list(islice(later, limit + 1)), limit)
+
+
+def _place(after: str | None) -> reports.Place | None:
     updated, _, run = (after or "").partition(":")
-    before = (_number(updated), run) if after else None
-    rows = latest(tx, states, limit + 1, before, caller, needing)
+    return (_number(updated), run) if after else None
+
+
+def _page(tx: Tx, rows: list[RunRow], limit: int) -> Page[RunView]:
     more = f"{rows[limit - 1].updated}:{rows[limit - 1].id}" if len(rows) > limit else None
     return Page([run_view(tx, row) for row in rows[:limit]], more)
 

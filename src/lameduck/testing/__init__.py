@@ -1,5 +1,7 @@
 """For drilling your own agent: a manual clock and scripted faults on a real temporary store."""
 
 from lameduck.testing.clock import ManualClock
+from lameduck.testing.drill import Drill
+from lameduck.testing.service import Call
 
-__all__ = ["ManualClock"]
+__all__ = ["Call", "Drill", "ManualClock"]

@@ -18,6 +18,7 @@ from lameduck.flows.reporting import STATES, UNFINISHED, Page, RunView
     help=f"Only these: {', '.join(STATES)}. Repeat it for several.",
 )
 @click.option("--unfinished", is_flag=True, help=f"Only {', '.join(UNFINISHED)}.")
+@click.option("--ready", is_flag=True, help="Only stopped runs that can go on, oldest first.")
 @click.option("--caller", help="Only this caller's.")
 @click.option("--needing", metavar="NAME", help="Only those that depend on this capability.")
 @click.option(
@@ -34,6 +35,7 @@ from lameduck.flows.reporting import STATES, UNFINISHED, Page, RunView
 def command(
     states: tuple[str, ...],
     unfinished: bool,
+    ready: bool,
     caller: str | None,
     needing: str | None,
     limit: int,
@@ -45,11 +47,17 @@ def command(
 
     \b
     lameduck runs
+    lameduck runs --ready
     lameduck runs --state parked --state killed
     lameduck runs --unfinished --needing 'git/*' --json
     """
-    page: Page[RunView] = Page([])
-    if not not_made_yet(store):
+    if ready and (states or unfinished or needing):
+        raise click.UsageError("--ready does not go with --state, --unfinished or --needing.")
+    if not_made_yet(store):
+        page: Page[RunView] = Page([])
+    elif ready:
+        page = open_operator(store).ready(caller=caller, limit=limit, after=after)
+    else:
         wanted = (*states, *UNFINISHED * unfinished) or STATES
         page = open_operator(store).runs(
             wanted, caller=caller, needing=needing, limit=limit, after=after
@@ -57,7 +65,7 @@ def command(
     if as_json:
         print_json({"runs": page.items, "next": page.next})
     elif not page.items:
-        say("No runs.")
+        say("No run is ready to go on." if ready else "No runs.")
     else:
         print_runs(page.items)
         if page.next:

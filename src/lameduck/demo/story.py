@@ -1,0 +1,124 @@
+"""What the demo shows. Every figure is read from the bank's record or from the store."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from rich.console import Console, RenderableType
+from rich.markdown import Markdown
+from rich.padding import Padding
+from rich.panel import Panel
+from rich.text import Text
+from rich.theme import Theme
+
+from lameduck.demo.agent import BILLS, DOLLARS
+from lameduck.demo.stage import Ending, Stage
+
+_WIDTH = 79
+_SAID, _CELL = 39, 7
+
+
+@dataclass(frozen=True)
+class Scene:
+    title: str
+    setting: str
+    run: str
+    bank: Mapping[str, float]
+    mend: str
+    then: str
+    """The version that the second process uses."""
+
+
+SCENES = (
+    Scene(
+        "A sunset",
+        "The bank's API v1 is about to be switched off, and says so.",
+        "bills-1",
+        {"pace": 0.1, "sunset_in": 0.45},
+        "again, on v2",
+        "v2",
+    ),
+    Scene(
+        "A silent revocation",
+        "After two bills, the agent loses its permission to credit. Nobody tells it.",
+        "bills-2",
+        {"credits": 2},
+        "again, once permitted",
+        "v1",
+    ),
+)
+
+
+class Story:
+    def __init__(self, stage: Stage) -> None:
+        self.stage = stage
+        theme = Theme({"markdown.code": "cyan", "markdown.item.bullet": "dim"})
+        self.console = Console(highlight=False, markup=False, theme=theme)
+        self.console.width = min(self.console.width, _WIDTH)
+
+    def tell(self) -> None:
+        self.console.print(
+            f"An agent pays {len(BILLS)} bills of ${DOLLARS}. Each takes two writes to a bank: a "
+            "debit, then a credit. The bank and each attempt are real processes, and the amounts "
+            "come from the bank's own record."
+        )
+        for number, scene in enumerate(SCENES, 1):
+            self.console.print()
+            self.console.rule(Text(f"{number}. {scene.title}", "bold"), align="left", style="dim")
+            self.console.print(scene.setting)
+            self._play(scene, None)
+            self._play(scene, scene.run)
+        with self.stage.operator() as operator:
+            found = operator.verify()
+        self.console.print()
+        self.console.rule(style="dim")
+        checked = "intact" if found.ok else "DAMAGED"
+        self.console.print(f"The guarded runs left {found.receipts} chained receipts: {checked}.")
+
+    def _play(self, scene: Scene, run: str | None) -> None:
+        self.stage.bank("open", **scene.bank)
+        heading = Text(f"\n  {'With' if run else 'Without'} Lameduck".ljust(_SAID + 5), "bold")
+        heading.append("".join(f"{name:>{_CELL}}" for name in (*BILLS, "lost")), "not bold dim")
+        self.console.print(heading, soft_wrap=True)
+        first = self.stage.agent("v1", run)
+        refund = f", ${first.refunded} refunded" if first.refunded else ""
+        self._row(f"{first.said}{refund}", first)
+        if run:
+            self._handoff(run)
+        self.stage.bank("permit")
+        second = self.stage.agent(scene.then, run)
+        self._row(f"{scene.mend}: {second.said}", second)
+        self._indented(_moral(first, second))
+
+    def _row(self, label: str, ending: Ending) -> None:
+        row = Text(f"    {label:<{_SAID}}")
+        for dollars, right in [*((ending.paid[bill], DOLLARS) for bill in BILLS), (ending.lost, 0)]:
+            style = "dim" if not dollars else "green" if dollars == right else "bold red"
+            row.append(f"{f'${dollars}' if dollars else '-':>{_CELL}}", style)
+        self.console.print(row, soft_wrap=True)
+
+    def _handoff(self, run: str) -> None:
+        with self.stage.operator() as operator:
+            handoff = operator.run(run).handoff
+        if handoff:
+            # Without its first and last lines: the title, and a command for this temporary store.
+            body = Markdown("\n".join(str(handoff).splitlines()[1:-1]))
+            title = Text(f"lameduck handoff {run}", "not dim")
+            self._indented(Panel(body, title=title, title_align="left", border_style="dim"))
+
+    def _indented(self, what: RenderableType) -> None:
+        self.console.print(Padding(what, (0, 0, 0, 4), expand=False))
+
+
+def _moral(first: Ending, second: Ending) -> Text:
+    twice = sum(second.paid[bill] > DOLLARS for bill in BILLS)
+    unpaid = sum(not second.paid[bill] for bill in BILLS)
+    damage = [
+        f"{twice} of {len(BILLS)} bills paid twice" if twice else "",
+        f"{unpaid} unpaid" if unpaid else "",
+        f"${second.lost} debited that reached nobody" if second.lost else "",
+    ]
+    if any(damage):
+        return Text(f"Damage: {', and '.join(filter(None, damage))}.", "bold red")
+    made = second.writes - first.writes
+    resumed = f"made only the {made} writes left" if first.writes else f"made all {made} writes"
+    return Text(f"Each bill paid once. The resumed run {resumed}.", "bold green")

@@ -1,0 +1,137 @@
+"""Stands between a drill's steps and their functions: it strikes the faults and keeps the log."""
+
+import inspect
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import structs
+
+from lameduck.api.run import current_step
+from lameduck.core.evidence import scopes
+from lameduck.core.standing import Standing
+from lameduck.core.times import SECOND, micros
+from lameduck.flows.tools import Tool
+from lameduck.testing.clock import ManualClock
+from lameduck.testing.faults import Fault, LostAnswer
+
+
+@dataclass
+class Call:
+    """A call that the guard let out."""
+
+    run: str
+    key: str
+    """The step's key. That of an undo starts with ``undo/``."""
+    capability: str
+    tool: str
+    effect: str
+    arguments: dict[str, Any]
+    at: datetime
+    outcome: Literal["started", "done", "raised", "refused", "answer_lost", "call_lost"] = "started"
+    code: str | None = None
+    """Why it was refused."""
+    result: Any = None
+
+
+class Service:
+    def __init__(self, clock: ManualClock, takes: int, announce: Callable[[Fault], None]) -> None:
+        self.calls: list[Call] = []
+        self._clock, self._takes, self._announce = clock, takes, announce
+        self._faults: list[Fault] = []
+        self._lock = threading.RLock()
+
+    def add(self, fault: Fault) -> None:
+        with self._lock:
+            self._faults.append(fault)
+            self._begin_if_due(fault)
+
+    def mend(self, name: str) -> None:
+        with self._lock:
+            self._faults = [one for one in self._faults if name not in scopes(one.capability)]
+
+    def standing(self, capability: str) -> Standing:
+        now, facts = micros(self._clock()), dict[str, Any]()
+        with self._lock:
+            for fault in self._on(capability):
+                if not fault.spared and (seen := fault.standing(now)):
+                    facts |= dict(structs.asdict(seen).items() - structs.asdict(Standing()).items())
+        return Standing(**facts)
+
+    def stand_in(self, tool: Tool[..., Any]) -> Callable[..., Any]:
+        function = tool.function
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            logged, lost = self._arrive(tool, args, kwargs)
+            with self._raising(logged):
+                result = function(*args, **kwargs)
+            if inspect.isawaitable(result):
+                return finish(logged, lost, result)
+            return self._answer(logged, lost, result)
+
+        async def finish(logged: Call, lost: bool, pending: Any) -> Any:
+            with self._raising(logged):
+                result = await pending
+            return self._answer(logged, lost, result)
+
+        async def call_async(*args: Any, **kwargs: Any) -> Any:
+            return await call(*args, **kwargs)
+
+        return call_async if inspect.iscoroutinefunction(function) else call
+
+    def _on(self, capability: str) -> list[Fault]:
+        return [fault for fault in self._faults if fault.capability in scopes(capability)]
+
+    def _begin_if_due(self, fault: Fault) -> None:
+        if not fault.spared:
+            fault.began = micros(self._clock())
+            if fault.announced:
+                self._announce(fault)
+
+    def _arrive(
+        self, tool: Tool[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Call, bool]:
+        """Raises if the function is not to run. Else also says whether its answer gets lost."""
+        step = current_step()
+        with self._lock:
+            at, faults = self._clock(), self._on(tool.capability)
+            about = (tool.capability, tool.name, tool.effect, tool.named(args, kwargs), at)
+            self.calls.append(call := Call(step.run, step.key, *about))
+            active = [fault for fault in faults if not fault.spared]
+            refusal = next(filter(None, (fault.refusal(micros(at)) for fault in active)), None)
+            self._clock.advance(self._takes / SECOND)
+            for fault in faults:
+                if fault.spared:
+                    fault.spared -= 1
+                    self._begin_if_due(fault)
+            if refusal:
+                call.outcome, call.code = "refused", refusal.code
+                raise refusal
+            loss = next((fault for fault in active if isinstance(fault, LostAnswer)), None)
+            if loss:
+                self._faults.remove(loss)
+                if not loss.happened:
+                    call.outcome = "call_lost"
+                    raise _no_answer(call)
+        return call, loss is not None
+
+    @contextmanager
+    def _raising(self, call: Call) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            call.outcome = "raised"
+            raise
+
+    def _answer(self, call: Call, lost: bool, result: Any) -> Any:
+        call.outcome, call.result = "answer_lost" if lost else "done", result
+        if lost:
+            raise _no_answer(call)
+        return result
+
+
+def _no_answer(call: Call) -> TimeoutError:
+    return TimeoutError(f"{call.capability} did not answer (a fault of the drill).")
