@@ -1,0 +1,217 @@
+"""Guards Temporal activities. Each is a run of one step, and its retries resume that run.
+
+So a run's single owner keeps a retry from overlapping the attempt before it, and a workflow's
+parallel activities share nothing that they could wait for.
+"""
+
+import copy
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import timedelta
+from hashlib import sha256
+from typing import Any, TypeVar
+
+from msgspec import to_builtins
+from temporalio import activity, worker
+from temporalio.exceptions import ApplicationError
+
+from lameduck.api.guard import Guard
+from lameduck.api.run import AsyncRun
+from lameduck.core import checks
+from lameduck.core.codes import Code
+from lameduck.core.steps import Effect
+from lameduck.core.times import Span, micros
+from lameduck.core.verdict import Topic, Verdict
+from lameduck.errors import Parked, Refused
+from lameduck.flows.awaiting import drive
+from lameduck.flows.effects import transact
+from lameduck.flows.tools import Tool
+from lameduck.store import census, runs
+from lameduck.store.database import Mode, Tx
+
+__all__ = ["Interceptor", "guarded", "need"]
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_DECLARED = "__lameduck_tool__"
+_STEP = "activity"
+_UNSEEN = "earlier_attempts_unseen"
+_PASSING = (
+    Code.RATE_LIMITED,
+    Code.RUN_BUSY,
+    Code.NO_MONITORING,
+    Code.OUTCOME_UNKNOWN,
+    Code.RESULT_UNAVAILABLE,
+)
+"""Refusals that time or an operator ends. Temporal keeps asking, which makes no call."""
+
+
+def guarded(
+    capability: str,
+    *,
+    effect: Effect = "write",
+    verify: Callable[..., Any] | None = None,
+    lands_within: Span = "5m",
+) -> Callable[[F], F]:
+    """`lameduck.tool` for an activity. It leaves the function as it is, for Temporal to inspect."""
+    if callable(capability):
+        raise TypeError("Name the capability, as in @guarded('crm.write').")
+
+    def declare(function: F) -> F:
+        setattr(function, _DECLARED, Tool(function, capability, effect, None, verify, lands_within))
+        return function
+
+    return declare
+
+
+@activity.defn(name="lameduck.need")
+async def need(needs: dict[str, int], duration: str | float | None = None) -> None:
+    """An activity that fails unless these calls, made within ``duration``, still fit."""
+    raise RuntimeError("This worker lacks interceptors=[lameduck.temporal.Interceptor(guard)].")
+
+
+class Interceptor(worker.Interceptor):
+    """Makes each `guarded` activity a step, and tells Temporal whether and when to retry."""
+
+    def __init__(self, guard: Guard) -> None:
+        if not isinstance(guard, Guard):
+            raise TypeError(f"guard must be a lameduck.Guard, not a {type(guard).__name__}")
+        self._guard = guard
+
+    def intercept_activity(
+        self, next: worker.ActivityInboundInterceptor
+    ) -> worker.ActivityInboundInterceptor:
+        return _Inbound(next, self._guard)
+
+
+class _Inbound(worker.ActivityInboundInterceptor):
+    def __init__(self, next: worker.ActivityInboundInterceptor, guard: Guard) -> None:
+        super().__init__(next)
+        self._guard, self._access = guard, guard._access
+
+    async def execute_activity(self, input: worker.ExecuteActivityInput) -> Any:
+        try:
+            if input.fn is need:
+                return await self._need(*input.args)
+            if tool := _declared(input.fn):
+                return await self._step(tool, input)
+            return await self.next.execute_activity(input)
+        except Refused as refusal:
+            raise _failure(refusal, self._access.clock.now()) from refusal.__cause__
+
+    async def _need(self, needs: dict[str, int], duration: Span | None = None) -> None:
+        workflow, own = _ids(activity.info())
+        try:
+            needs = checks.calls(needs)
+            entry = self._guard.run(own, duration=duration, partial=False)
+        except (TypeError, ValueError) as error:  # A retry would bring the same arguments.
+            kind = type(error).__name__
+            raise ApplicationError(str(error), type=kind, non_retryable=True) from None
+        async with entry as run:
+            run._session.depends |= (await self._past(workflow, own, list(needs)))[0]
+            await run.need(needs)
+
+    async def _step(self, tool: Tool[..., Any], input: worker.ExecuteActivityInput) -> Any:
+        info = activity.info()
+        if info.is_local and tool.effect != "read":
+            raise ApplicationError(
+                f"{info.activity_type} writes, and a local activity has no id that lasts across "
+                "its retries, so the write could be repeated. Use workflow.execute_activity.",
+                type="LocalWrite",
+                non_retryable=True,
+            )
+        workflow, own = _ids(info)
+        depends, known = await self._past(workflow, own, [tool.capability])
+        # Temporal does the waiting, so that it takes up no worker and none of the timeout.
+        async with self._guard.run(own, max_wait=0) as run:
+            run._session.depends |= depends
+            # A file may not be the store that the earlier attempts wrote to.
+            unseen = info.attempt > 1 and not known and self._access.store.database.serial
+            if tool.effect == "write" and (unseen or run.saved.get(_UNSEEN)):
+                await _record_unseen(run, tool, input)
+            call = _calling(tool, lambda: self.next.execute_activity(input))
+            return await run.step(_STEP, call, *input.args)
+
+    async def _past(self, workflow: str, own: str, names: list[str]) -> tuple[set[str], bool]:
+        """Which capabilities the workflow depends on already, and whether this run exists."""
+
+        def read(tx: Tx) -> tuple[set[str], bool]:
+            used = {name for name in names if census.depends(tx, workflow, name)}
+            return used, runs.get(tx, own) is not None
+
+        return await drive(transact(self._access.store, Mode.READ, read))
+
+
+class _Unseen(Exception):
+    """Stands for an attempt that this store has no record of."""
+
+
+async def _record_unseen(
+    run: AsyncRun, tool: Tool[..., Any], input: worker.ExecuteActivityInput
+) -> None:
+    async def attempt() -> None:
+        raise _Unseen("An earlier attempt left no record here. Do all workers share this store?")
+
+    await run.save(_UNSEEN, True)
+    with suppress(_Unseen):
+        await run.step(_STEP, _calling(tool, attempt), *input.args)
+    await run.save(_UNSEEN, False)
+
+
+def _declared(function: Any) -> Tool[..., Any] | None:
+    if isinstance(function, Tool):
+        raise TypeError(
+            f"Temporal cannot see the types of {function.name} through @lameduck.tool. "
+            "Declare it with @lameduck.temporal.guarded."
+        )
+    if not hasattr(function, _DECLARED):
+        function = function.__call__
+    tool: Tool[..., Any] | None = getattr(function, _DECLARED, None)
+    return tool and tool.__get__(getattr(function, "__self__", None))
+
+
+def _calling(tool: Tool[..., Any], call: Callable[[], Awaitable[Any]]) -> Tool[..., Any]:
+    """The same tool, called by way of Temporal, which picks the thread or process."""
+
+    async def function(*_: Any) -> Any:
+        return await call()
+
+    setattr(function, "__signature__", tool.signature)  # noqa: B010
+    routed = copy.copy(tool)
+    routed.function = function
+    return routed
+
+
+def _ids(info: activity.Info) -> tuple[str, str]:
+    """The start of the run ids of a workflow's activities, and this activity's run id."""
+    name = _short(info.workflow_id or info.activity_id)
+    workflow = f"{name}/{info.workflow_run_id or info.activity_run_id}"
+    # A workflow may use an activity's id again once that activity has ended.
+    return workflow, f"{workflow}/{_short(info.activity_id)}@{micros(info.scheduled_time)}"
+
+
+def _short(name: str) -> str:
+    fits = len(name.encode()) <= 200 and name.isprintable()
+    return name if fits else sha256(name.encode()).hexdigest()[:32]
+
+
+def _failure(refusal: Refused, now: int) -> ApplicationError:
+    message, passing = refusal.message, refusal.code in _PASSING
+    details = {"run": None, "successor": refusal.successor, "retry_at": refusal.retry_at}
+    if isinstance(refusal, Parked):
+        handoff = refusal.handoff
+        details["run"] = handoff.run
+        passing = all(
+            reason.code in _PASSING or (reason.topic is Topic.QUOTA and reason.retry_at)
+            for reason in Verdict.of(list(handoff.findings)).reasons
+        )
+        if handoff.unknown:
+            message += f" Next: {handoff.next_command}"
+    wait = micros(refusal.retry_at) - now if passing and refusal.retry_at else 0
+    return ApplicationError(
+        message,
+        to_builtins(details),
+        type=str(refusal.code),
+        non_retryable=not passing,
+        next_retry_delay=timedelta(microseconds=wait) if wait > 0 else None,
+    )
