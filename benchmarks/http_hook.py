@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from multiprocessing import Process
 from pathlib import Path
 from statistics import median
+from threading import Thread
 
 import httpx
 import requests
@@ -46,9 +47,7 @@ RESPONSES = {
 
 
 def serve(listener: socket.socket) -> None:
-    """Answers are made beforehand, so the request that they are set against is as fast as can be."""
-    from threading import Thread
-
+    """Answers are made beforehand, so that a request is as fast as it can be."""
     answers = {}
     for name, (headers, body) in RESPONSES.items():
         head = "".join(f"{key}: {value}\r\n" for key, value in headers)

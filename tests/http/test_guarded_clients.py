@@ -3,6 +3,8 @@ import gzip
 import json
 import os
 import threading
+import zlib
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from datetime import timedelta
@@ -15,7 +17,10 @@ import requests
 from urllib3 import Retry
 
 import lameduck
+from lameduck.flows import operating
 from lameduck.http import Rule, guarded
+from lameduck.store.database import Mode
+from lameduck.store.store import Store
 from tests.http.service import HANG_UP
 
 OK = (200, {}, {"id": 1})
@@ -229,7 +234,10 @@ def test_a_refusal_after_a_possible_effect_leaves_the_step_unknown(
         one_step(guard, write)
 
 
-@pytest.mark.parametrize("then", [partial(json.loads, "{"), partial(os.stat, "no such file")])
+@pytest.mark.parametrize(
+    "then",
+    [partial(json.loads, "{"), partial(os.stat, "no such file"), partial(zlib.decompress, b"?")],
+)
 def test_a_handled_refusal_says_nothing_of_a_later_failure(connect, service, guard, then):
     send = connect()
     service.answer(FORBIDDEN)
@@ -239,7 +247,7 @@ def test_a_handled_refusal_says_nothing_of_a_later_failure(connect, service, gua
             send("POST").raise_for_status()
         then()
 
-    with pytest.raises((ValueError, OSError)):
+    with pytest.raises((ValueError, OSError, zlib.error)):
         one_step(guard, write)
     with pytest.raises(lameduck.Parked, match="OUTCOME_UNKNOWN"):
         one_step(guard, write)
@@ -250,6 +258,20 @@ def test_a_tools_own_error_for_a_refusal_parks_the_run(connect, service, guard):
     service.answer((200, {}, {"ok": False, "error": "missing_scope", "needed": "chat:write"}))
     with pytest.raises(lameduck.Parked, match=r"DENIED.*chat:write"):
         one_step(guard, lambda: send("POST").json()["ts"])
+
+
+def test_a_refusal_that_the_tool_rewords_still_parks_the_run(connect, service, guard):
+    send = connect()
+    service.answer(SPENT)
+
+    def write():
+        try:
+            send("POST").raise_for_status()
+        except FAILED:
+            raise RuntimeError("The CRM said no") from None
+
+    with pytest.raises(lameduck.Parked, match="QUOTA_EXHAUSTED"):
+        one_step(guard, write)
 
 
 def test_one_forbidden_record_fails_its_step_and_no_other(connect, service, guard):
@@ -361,6 +383,42 @@ def test_a_mock_transport_and_the_users_hooks_still_work(guard):
     with pytest.raises(httpx.HTTPStatusError):
         client.get("https://service.invalid")
     assert refused(client.get, "https://service.invalid").code == "QUOTA_EXHAUSTED"
+
+
+def test_requests_that_meet_one_limit_together_do_not_lengthen_the_wait(service, guard, clock):
+    together, start = threading.Barrier(16), clock()
+
+    def limited(_):
+        together.wait(30)
+        return 429, {}, b""
+
+    service.answer(limited)
+    with guarded(httpx.Client(verify=False), guard) as client, ThreadPoolExecutor(16) as pool:
+        list(pool.map(client.get, [service.url] * 16))
+        service.answer(OK)
+        assert client.get(service.url).status_code == 200
+    assert clock() - start == timedelta(seconds=2)
+
+
+def test_an_operators_word_binds_a_client_outside_a_run(connect, service, tmp_path):
+    send, store = connect("crm"), Store(tmp_path / "store.db")
+    service.answer(OK, SPENT, OK)
+    send("POST")
+    store.transact(Mode.WRITE, operating.revoke, "crm", None, "audit", 0)
+    assert refused(send, "POST").code == "DENIED"
+    for status in (429, 200):
+        store.transact(Mode.WRITE, operating.restore, "crm", None, 0)
+        assert send("POST").status_code == status
+
+
+def test_a_loss_is_shared_through_either_store(service, store_url, clock):
+    service.answer(SPENT, OK)
+    first, second = (
+        guarded(requests.Session(), lameduck.Guard(store_url, clock=clock)) for _ in range(2)
+    )
+    first.post(service.url)
+    clock.set(refused(second.post, service.url).retry_at)
+    assert second.post(service.url).status_code == first.post(service.url).status_code == 200
 
 
 def test_what_cannot_be_guarded_is_named(guard):

@@ -69,7 +69,10 @@ TOO_LARGE = error(code="rate_limit_exceeded", message="Request too large for the
         (509, "", "rate_limited", "url"),
         (529, error(type="overloaded_error"), "transient", "url"),
         (304, "", "ok", "url"),
-        (404, {"message": "This product is no longer available"}, "caller_error", "url"),
+        (404, error(code="NOT_FOUND", message="It is no longer available"), "caller_error", "url"),
+        (404, error(message="The model `a` has been deprecated"), "retired", "operation"),
+        (410, {"kind": "Status", "status": "Failure", "reason": "Gone"}, "caller_error", "url"),
+        (200, {"errors": [{"type": "RATE_LIMITED"}]}, "rate_limited", "operation"),
         (422, {"errors": [{"code": "token_expired"}]}, "caller_error", "url"),
         (429, error(type="insufficient_quota", code="new"), "quota_exhausted", "service"),
         (400, error(code="billing_hard_limit_reached"), "quota_exhausted", "service"),
@@ -248,6 +251,12 @@ def test_a_plan_is_held_to_the_lowest_rate_and_never_to_tokens():
     }
     standing = standing_of(read(200, headers), NOW)
     assert (standing.remaining, standing.limit, standing.per) == (99, 100, 3600)
+
+
+def test_a_spent_budget_does_not_come_back_with_another_buckets_reset():
+    headers = {"x-ratelimit-remaining-requests": "499", "x-ratelimit-reset-requests": "120ms"}
+    standing = standing_of(read(429, headers, error(type="insufficient_quota")), NOW)
+    assert (standing.lost, standing.retry_at, standing.resets_at) == ("QUOTA_EXHAUSTED", None, None)
 
 
 def test_a_sunset_that_has_passed_on_a_working_service_is_no_deadline():

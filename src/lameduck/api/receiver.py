@@ -16,7 +16,7 @@ from lameduck.store.store import Store
 
 
 class Receiver:
-    """Takes notices from the issuers under ``[notices]`` in ``settings``, by default lameduck.toml."""
+    """Takes notices from the issuers in the file ``settings``, by default lameduck.toml."""
 
     def __init__(
         self,

@@ -55,13 +55,20 @@ def learn(old: Evidence | None, capability: str, caller: str, new: Standing, now
     usage = old.usage if old and new.rationed and new.remaining is None else ()
     if new.granted or not new.observed:
         return Evidence(capability, caller, new, usage)
-    tries = old.tries + 1 if old and old.standing.lost == new.lost else 1
+    tries = _tries(old, now) if old and old.standing.lost == new.lost else 1
     stated = new.retry_at or (new.resets_at if new.lost == Code.QUOTA_EXHAUSTED else None)
     if stated and micros(stated) > now:
         retry = micros(stated)
     else:
         retry = now + back_off(tries, passing=new.lost == Code.RATE_LIMITED)
     return Evidence(capability, caller, new, usage, tries, retry)
+
+
+def _tries(old: Evidence, now: int) -> int:
+    """Calls that were in flight together all meet the loss, and that is not so many tries."""
+    since = now - micros(old.standing.observed_at) if old.standing.observed_at else LONGEST_BACK_OFF
+    waited = since >= back_off(old.tries, passing=old.standing.lost == Code.RATE_LIMITED)
+    return old.tries + (waited or old.tries < QUICK_TRIES)
 
 
 def _cut_from(old: Evidence | None, new: Standing) -> int | None:

@@ -61,7 +61,7 @@ def conclude(
 
 
 def _refusal_for(request: Request) -> type[Refused]:
-    """Those SDKs take a foreign error for a lost connection and try again, but pass on their own."""
+    """An SDK may take a foreign error for a lost connection and retry, but passes on its own."""
     agent = next((v for name, v in request.headers if name.lower() == "user-agent"), "")
     for sdk in ("Anthropic", "OpenAI"):
         if sdk in agent and (base := getattr(sys.modules.get(sdk.lower()), f"{sdk}Error", None)):

@@ -24,6 +24,7 @@ _NESTED = frozenset(
     {"error", "Error", "errors", "details", "violations", "metadata", "innerError", "innererror"}
     | {"extensions", "cost", "parameters"}
 )
+_GRAPHQL = frozenset({"message", "type", "extensions"})
 _XML = re.compile(r"<(Code|Message)>([^<]*)<")
 
 
@@ -74,7 +75,7 @@ def _is_failed_graphql(document: dict[str, Any]) -> bool:
         document.keys() <= {"data", "errors", "extensions"}
         and isinstance(errors, list)
         and bool(errors)
-        and all(isinstance(error, dict) and "message" in error for error in errors)
+        and all(isinstance(error, dict) and _GRAPHQL & error.keys() for error in errors)
         # With part of the data there, part of the request worked.
         and (data is None or (isinstance(data, dict) and all(v is None for v in data.values())))
     )

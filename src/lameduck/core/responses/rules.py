@@ -13,8 +13,8 @@ class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Says that an error is of `kind` when it meets every condition that is given.
 
     `statuses`, `codes` and `phrases` are met by any one of their entries. A code is the error's
-    machine code and may hold `*`. A phrase is sought in its message, in any case. `header` is a
-    name, or `name: value`. `wait` is the seconds to wait if the response does not say.
+    machine code, a phrase is sought in its message in any case, and both may hold `*`. `header` is
+    a name, or `name: value`. `wait` is the seconds to wait if the response does not say.
     """
 
     kind: Kind
@@ -54,8 +54,17 @@ def match(rule: Rule, status: int, headers: Headers, error: Error) -> str | None
             return None
     if rule.phrases:
         message = error.message.lower()
-        return next((phrase for phrase in rule.phrases if phrase.lower() in message), None)
+        found = (phrase for phrase in rule.phrases if _has_phrase(message, phrase.lower()))
+        return next((phrase.replace("*", " ") for phrase in found), None)
     return seen.strip("*")
+
+
+def _has_phrase(message: str, phrase: str) -> bool:
+    for part in phrase.split("*"):
+        if part not in message:
+            return False
+        message = message[message.index(part) + len(part) :]
+    return True
 
 
 def _has_code(error: Error, pattern: str) -> bool:

@@ -107,8 +107,8 @@ _CODES = (
     _rule(EXPIRED, SERVICE, "401", "INVALID_SESSION_ID"),
     _rule(DENIED, SERVICE, "403", "API_DISABLED_FOR_ORG API_CURRENTLY_DISABLED"),
     _rule(RETIRED, OPERATION, "410", "GONE UNSUPPORTED_API_VERSION"),
-    # Kubernetes: a stale watch
-    _rule(MISTAKE, URL, "410", "Expired"),
+    # Kubernetes, whose only 410 is a stale watch
+    _rule(MISTAKE, URL, "410", "Expired Failure"),
 )
 
 _HEADERS = (
@@ -129,8 +129,9 @@ _PHRASES = (
     _rule(SPENT, SERVICE, "400", "", "credit balance is too low", "api usage limits"),
     _rule(SPENT, SERVICE, "402 429", "", "credits are depleted", "monthly spending cap"),
     _rule(EXPIRED, SERVICE, "400", "", "api key not valid", "api key expired"),
-    _rule(RETIRED, OPERATION, "404 410", "model_not_found NOT_FOUND ResourceNotFoundException",
-        "has been deprecated", "no longer available", "end of its life"),
+    _rule(RETIRED, OPERATION, "404", "model_not_found", "deprecated", "no longer available"),
+    _rule(RETIRED, OPERATION, "404 410", "", "model *has been deprecated",
+        "model *is no longer available", "models/*no longer available", "model *end of its life"),
     # Atlassian, AWS, Kubernetes, the Idempotency-Key draft
     _rule(DENIED, OPERATION, "401", "", "scope does not match"),
     _rule(EXPIRED, SERVICE, "403", "", "security token included in the request is expired"),

@@ -1,8 +1,7 @@
 """What a guarded client remembers between its requests."""
 
-from lameduck.core.evidence import Evidence, gist
-from lameduck.core.responses import Rule
-from lameduck.core.standing import Standing
+from lameduck.core.evidence import Evidence
+from lameduck.core.responses import Reading, Rule
 from lameduck.core.times import SECOND
 from lameduck.flows.access import Access, View
 from lameduck.flows.exchanges.holds import Holds
@@ -15,7 +14,7 @@ class Client:
         self.capability, self.rules = capability, rules
         self.holds = Holds()
         self.looked: tuple[Access | None, int] = (None, 0)
-        self._stored: dict[str, tuple[dict[str, object], int]] = {}
+        self._stored: dict[str, tuple[object, int, int]] = {}
         self._view: tuple[View | None, dict[str, tuple[bool, int]]] = (None, {})
 
     def known(self, view: View, name: str) -> tuple[bool, int]:
@@ -29,18 +28,19 @@ class Client:
             answers[name] = (gated, len(operations))
         return answers[name]
 
-    def is_news(self, name: str, standing: Standing, now: int) -> bool:
-        """A count that merely goes down is stored once a second."""
-        facts = gist(standing)
-        before, at = self._stored.get(name, (None, 0))
-        if facts == before and 0 <= now - at < SECOND and standing.remaining != 0:
+    def is_news(self, name: str, reading: Reading, now: int) -> bool:
+        """A count that merely trickles down is stored once a second."""
+        facts = (reading.limit, reading.deprecated, reading.sunset_at, reading.successor)
+        before, floor, at = self._stored.get(name, (None, 0, 0))
+        steady = reading.remaining is None or reading.remaining > floor
+        if facts == before and steady and 0 <= now - at < SECOND:
             return False
         if len(self._stored) > _MOST_REMEMBERED:
             self._stored.clear()
-        self._stored[name] = (facts, now)
+        self._stored[name] = (facts, (reading.remaining or 0) * 9 // 10, now)
         return True
 
 
 def gates(evidence: Evidence) -> bool:
-    """An observed count or sunset may be of another endpoint. Plans heed it; one request need not."""
+    """An observed count or sunset may be another endpoint's, so only plans heed it."""
     return not (evidence.standing.observed and evidence.standing.granted)

@@ -192,24 +192,26 @@ class Exchange:
             step.retract(self._name)
 
     def _learn(self, proof: object, reading: Reading, now: int) -> Reports:
-        client, reports = self._client, []
+        client, scope = self._client, reading.scope
         # Whether a host or one of its endpoints is the capability, only its user can say.
         named = self._step is not None or client.capability is not None
-        scope = reading.scope
+        ending = self._name
+        if not named and (reading.deprecated or reading.sunset_at):
+            ending = self._subject(Scope.OPERATION)
+        if reading.kind is Kind.OK and not self._step and not client.is_news(ending, reading, now):
+            return []
         if scope is Scope.URL and reading.kind is Kind.RATE_LIMITED:
             scope = Scope.OPERATION
-        loss = None
+        loss, reports = None, []
         for part in parts(standing_of(reading, moment(now))):
             if not part.granted:
                 whose = f"(credential {self._identity.credential})"
                 loss = replace(part, reason=f"{(part.reason or '')[:400]} {whose}")
                 reports += self._hold(loss, scope, now)
-            elif part.ending and not named and not self._has_room():
-                continue
-            else:
-                name = self._name if named or not part.ending else self._subject(Scope.OPERATION)
-                if self._step or client.is_news(f"{part.source} {name}", part, now):
-                    reports.append((name, part))
+            elif not part.ending:
+                reports.append((self._name, part))
+            elif named or self._has_room():
+                reports.append((ending, part))
         if self._witness and reading.refused:
             self._witness.refused(self._refusal(proof, scope, loss), self._writes)
         return reports

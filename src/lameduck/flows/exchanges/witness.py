@@ -11,12 +11,13 @@ from lameduck.flows.exchanges.holds import Holds
 from lameduck.flows.session import Attempt
 
 _MOST_REFUSALS = 64
+_DEEPEST_CAUSE = 16
 _making = threading.Lock()
 
 
 class Refusal(NamedTuple):
     proof: object
-    """The response's headers, which an SDK's copy of it shares, or the error raised in its place."""
+    """The response's headers, which an SDK's copy of it shares, or the error raised instead."""
     capability: str
     loss: Standing | None
     """What stops the run if the step fails for it."""
@@ -81,19 +82,31 @@ class Witness:
         if isinstance(error, BaseExceptionGroup):
             causes = [self._behind(one) for one in error.exceptions]
             return causes[0] if all(causes) else None
-        cause: BaseException | None = error
-        for _ in range(_MOST_REFUSALS):
-            shown = getattr(getattr(cause, "response", None), "headers", None)
+        if refusal := self._carried_by(error):
+            return refusal
+        handled = error.__context__
+        if _is_the_tools_own(error) and (handled is None or self._carried_by(handled)):
+            return self._last
+        return None
+
+    def _carried_by(self, error: BaseException) -> Refusal | None:
+        for _ in range(_DEEPEST_CAUSE):
+            shown = getattr(getattr(error, "response", None), "headers", None)
             for refusal in tuple(self._refusals):
-                if refusal.proof is cause or refusal.proof is shown:
+                if refusal.proof is error or refusal.proof is shown:
                     return refusal
-            if cause is None or (cause := cause.__cause__) is None:
+            if error.__cause__ is None:
                 break
-        return self._last if _is_the_tools_own(error) else None
+            error = error.__cause__
+        return None
 
 
 def _is_the_tools_own(error: BaseException) -> bool:
-    """Raised by the tool's code on seeing an answer, not by something else that it went on to call."""
+    """Raised by the tool's code on seeing an answer, not by something that it went on to call."""
     frames = [frame for frame, _ in walk_tb(error.__traceback__)][1:]  # the first is the driver's
-    own = bool(frames) and frames[0].f_globals is frames[-1].f_globals
-    return own and error.__context__ is None and not isinstance(error, OSError)
+    if not frames or frames[0].f_globals is not frames[-1].f_globals:
+        return False
+    # A compiled library leaves no frame, but its errors are OSErrors or of a class of its own.
+    package = frames[0].f_globals.get("__name__", "").partition(".")[0]
+    familiar = type(error).__module__.partition(".")[0] in ("builtins", package)
+    return familiar and not isinstance(error, OSError)
