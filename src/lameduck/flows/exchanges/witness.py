@@ -2,8 +2,9 @@
 
 import threading
 from collections import deque
+from collections.abc import Mapping
 from traceback import walk_tb
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lameduck.core.evidence import parts
 from lameduck.core.standing import Standing
@@ -26,6 +27,8 @@ class Refusal(NamedTuple):
 class Witness:
     def __init__(self, attempt: Attempt) -> None:
         self.capability, self._reads = attempt.capability, attempt.step.effect == "read"
+        tool = attempt.session.tools.get((attempt.capability, attempt.step.tool))
+        self._home = tool.namespace if tool else {}
         self.holds = Holds()
         self._reports = attempt.reports
         self._said: dict[tuple[str, str], tuple[str, Standing]] = {}
@@ -85,7 +88,7 @@ class Witness:
         if refusal := self._carried_by(error):
             return refusal
         handled = error.__context__
-        if _is_the_tools_own(error) and (handled is None or self._carried_by(handled)):
+        if _is_the_tools_own(error, self._home) and (handled is None or self._carried_by(handled)):
             return self._last
         return None
 
@@ -101,12 +104,12 @@ class Witness:
         return None
 
 
-def _is_the_tools_own(error: BaseException) -> bool:
-    """Raised by the tool's code on seeing an answer, not by something that it went on to call."""
-    frames = [frame for frame, _ in walk_tb(error.__traceback__)][1:]  # the first is the driver's
-    if not frames or frames[0].f_globals is not frames[-1].f_globals:
+def _is_the_tools_own(error: BaseException, home: Mapping[str, Any]) -> bool:
+    """Raised in the tool's module on seeing an answer, not by something that it went on to call."""
+    frames = [frame for frame, _ in walk_tb(error.__traceback__)]
+    if not frames or frames[-1].f_globals is not home:
         return False
     # A compiled library leaves no frame, but its errors are OSErrors or of a class of its own.
-    package = frames[0].f_globals.get("__name__", "").partition(".")[0]
+    package = home.get("__name__", "").partition(".")[0]
     familiar = type(error).__module__.partition(".")[0] in ("builtins", package)
     return familiar and not isinstance(error, OSError)
