@@ -12,8 +12,9 @@ from lameduck.core import checks
 from lameduck.core.handoff import Handoff
 from lameduck.core.policy import Choices, Policy
 from lameduck.core.times import Span
-from lameduck.flows import operating, transferring
+from lameduck.flows import operating, readiness, transferring
 from lameduck.flows.access import Access
+from lameduck.flows.blocking import drive
 from lameduck.flows.effects import Clock
 from lameduck.flows.monitor import Monitor
 from lameduck.flows.probing import Probe, Watch
@@ -77,6 +78,32 @@ class Guard:
         declared = None if needs is None else checks.calls(needs)
         checks.name(run, "a run's id")
         return Entry(lambda: Session(self._access, run, policy, declared), self._monitor)
+
+    def ready(self) -> list[str]:
+        """This caller's runs that are parked or lost their owner, and can go on now."""
+        return drive(readiness.ready(self._access))
+
+    def wait_ready(self, run: str, timeout: Span | None = None) -> bool:
+        """Wait until a run can be entered and go on. False if ``timeout`` passes first."""
+        return drive(readiness.wait(self._access, run, timeout))
+
+    async def aready(self) -> list[str]:
+        """`ready`, for asyncio."""
+        import asyncio
+
+        from lameduck.flows import awaiting
+
+        return await awaiting.drive(readiness.ready(self._access, asyncio.get_running_loop()))
+
+    async def await_ready(self, run: str, timeout: Span | None = None) -> bool:
+        """`wait_ready`, for asyncio."""
+        import asyncio
+
+        from lameduck.flows import awaiting
+
+        return await awaiting.drive(
+            readiness.wait(self._access, run, timeout, asyncio.get_running_loop())
+        )
 
     def handoff(self, run: str) -> Handoff:
         """The handoff of a run that is parked, or was cut short."""

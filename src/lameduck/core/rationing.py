@@ -69,4 +69,7 @@ def _finding(
 ) -> Finding:
     at = None if retry is None else moment(retry)
     source = evidence.standing.source
-    return Finding(need.capability, Topic.QUOTA, action, code, text, source, retry_at=at)
+    calls = need.left + need.undo if action is Action.HAND_OFF else None
+    return Finding(
+        need.capability, Topic.QUOTA, action, code, text, source, retry_at=at, calls=calls
+    )

@@ -78,6 +78,8 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     deadline: datetime | None = None
     successor: str | None = None
     retry_at: datetime | None = None
+    calls: int | None = None
+    """How many did not fit in a quota."""
 
 
 _GRAVITY = {action: rank for rank, action in enumerate(Action)}

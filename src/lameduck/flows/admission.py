@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from lameduck import telemetry
 from lameduck.core.codes import Code
 from lameduck.core.evidence import Evidence
-from lameduck.core.receipts import Kind
+from lameduck.core.receipts import Kind, run_chain
 from lameduck.core.standing import Standing
 from lameduck.core.steps import UNSETTLED, Next, RunState, State, Step, next_for
 from lameduck.core.times import SECOND, micros
@@ -267,6 +267,20 @@ def finish(
         session.last_planned_step = now
 
 
+def _conclude_again(tx: Tx, step: Step, shared: bool, after: Callable[[Tx], object] | None) -> None:
+    """Write an outcome that the database lost in a crash. A shared run replays no reads."""
+    tx.lock(step.chain)
+    held, now = steps.get(tx, step.chain, step.key), step.ended or 0
+    if step.effect == "read":
+        row = None if shared else runs.get(tx, step.chain.removeprefix(run_chain("")))
+        if row and row.owner == step.owner and (held is None or held.seq < step.seq):
+            journal.conclude_read(tx, step, now, used=held is not None)
+    elif held and held.seq == step.seq and held.state in UNSETTLED and held.state != step.state:
+        journal.conclude(tx, step, now)
+        if after:
+            after(tx)
+
+
 def _conclude(
     tx: Tx,
     session: Session,
@@ -285,6 +299,8 @@ def _conclude(
         journal.conclude(tx, step, now)
     if session.owner is None:  # A late answer, after the run was left and sealed.
         receipts.seal(tx, session.chain)
+    else:
+        tx.if_lost(_conclude_again, step, session.shared, after)
     count(tx, session.flying, step.capability, -1)
     if ticket.tried and step.state == State.DONE:
         learning.overturn(tx, ticket.tried, now)

@@ -91,6 +91,7 @@ def rollback(session: Session, given: Sequence[Tool[..., Any]], everything: bool
 
 
 def _rolled_back(tx: Tx, session: Session) -> None:
+    parking.fence(tx, session)
     now = session.clock.now()
     receipts.append(tx, session.chain, Kind.COMPLETION, now, {"outcome": RunState.ROLLED_BACK})
     runs.set_state(tx, session.id, RunState.ROLLED_BACK, now)

@@ -45,6 +45,7 @@ def park(session: Session, verdict: Verdict) -> Flow[Parked]:
 
 
 def park_in(tx: Tx, session: Session, verdict: Verdict) -> Handoff:
+    fence(tx, session)
     held = session.handoff
     if (
         held
@@ -53,7 +54,6 @@ def park_in(tx: Tx, session: Session, verdict: Verdict) -> Handoff:
         and _gist(held.findings) == _gist(verdict.findings)
     ):
         return held
-    fence(tx, session)
     handoff = hand_off(tx, session.id, session.access.caller, verdict, session.clock.now())
     session.assign(tx, state=RunState.PARKED, handoff=handoff, changes_handed_off=session.changes)
     return handoff

@@ -117,7 +117,7 @@ def _refused(tx: Tx, run: str) -> dict[str, int]:
     """The calls that did not fit. They need not have been among the run's declared needs."""
     handoff = runs.handoff(tx, run)
     reasons = Verdict.of(list(handoff.findings)).reasons if handoff else []
-    return {one.capability: 1 for one in reasons if one.capability}
+    return {one.capability: one.calls or 1 for one in reasons if one.capability}
 
 
 def _policy(tx: Tx, chain: str) -> Policy:

@@ -12,7 +12,7 @@ from lameduck.core.steps import RunState, State
 from lameduck.core.times import SECOND
 from lameduck.core.verdict import Verdict
 from lameduck.errors import Parked, Refused
-from lameduck.flows import asking, journal, learning, narrating, parking, probing
+from lameduck.flows import asking, journal, learning, narrating, operating, parking, probing
 from lameduck.flows.asking import Scope
 from lameduck.flows.effects import Flow, poll, transact
 from lameduck.flows.session import Session
@@ -232,7 +232,7 @@ def leave(session: Session, error: BaseException | None) -> Flow[None]:
     owner = session.owner
     if owner is None:
         return
-    session.closing = True
+    session.closing, left = True, False
     try:
         if error is None or isinstance(error, Exception):
             # Siblings of the task that failed get to finish their steps and groups.
@@ -243,12 +243,20 @@ def leave(session: Session, error: BaseException | None) -> Flow[None]:
     finally:
         try:
             yield from transact(session.store, Mode.SYNCED, _leave, session, error is not None)
+            left = True
         finally:
             session.owner = None
             session.store.drop_owner(owner)
+            if not left:
+                session.store.eventually(_give_up, session)
     handoff = session.handoff
     if isinstance(error, Parked) and handoff and error.handoff.run == session.id:
         error.revise(handoff)
+
+
+def _give_up(tx: Tx, session: Session) -> None:
+    """Other processes take the run for owned while this one lives, until the store says not."""
+    operating.recover(tx, operating.find(tx, session.id), session.clock.now())
 
 
 def _leave(tx: Tx, session: Session, failed: bool) -> None:

@@ -28,9 +28,8 @@ class Head(NamedTuple):
 def last(tx: Tx, chain: str) -> Link:
     if chain not in tx.links:
         tx.lock(chain)
-        row = tx.one(
-            "SELECT seq, digest FROM receipts WHERE chain = ? ORDER BY seq DESC LIMIT 1", chain
-        )
+        sql = "SELECT seq, digest FROM receipts WHERE chain = ? ORDER BY seq DESC LIMIT 1"
+        row = tx.presume(tx.hints.link(chain) if tx.hints else None, sql, chain)
         tx.links[chain] = row or START
     return tx.links[chain]
 

@@ -38,6 +38,8 @@ def get(tx: Tx, run: str) -> RunRow | None:
 
 
 def put(tx: Tx, run: RunRow) -> None:
+    if tx.hints:
+        tx.hints.forget(run_chain(run.id))
     tx.do(
         "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET"
         " caller = excluded.caller, state = excluded.state, owner = excluded.owner,"
@@ -55,6 +57,8 @@ def set_state(
 
 
 def release(tx: Tx, run: str) -> None:
+    if tx.hints:
+        tx.hints.forget(run_chain(run))
     tx.do("UPDATE runs SET owner = NULL WHERE id = ?", run)
 
 
@@ -62,14 +66,19 @@ def position(tx: Tx, run: str, key: str) -> tuple[str | None, str, bool]:
     """All that a step needs to know, in one query: the owner, the standings' revision, and
     whether the key was used before. It also finds the end of the run's chain."""
     chain = run_chain(run)
-    ((owner, revision, used, seq, digest),) = tx.all(
+    row = tx.presume(
+        tx.hints.position(chain, tx.links.get(chain)) if tx.hints else None,
         "SELECT (SELECT owner FROM runs WHERE id = ?), m.value,"
         " (SELECT 1 FROM steps WHERE chain = ? AND key = ?), r.seq, r.digest FROM meta m"
         " LEFT JOIN receipts r ON r.chain = ? AND r.seq ="
         " (SELECT max(seq) FROM receipts WHERE chain = ?) WHERE m.name = 'revision'",
         *(run, chain, key, chain, chain),
     )
-    tx.links[chain] = START if seq is None else (seq, digest)
+    assert row is not None
+    owner, revision, used, seq, digest = row
+    link = tx.links[chain] = START if seq is None else (seq, digest)
+    if tx.hints:
+        tx.hints.saw(chain, owner, link, revision, bool(used))
     return owner, revision, bool(used)
 
 

@@ -19,7 +19,11 @@ def revision(tx: Tx) -> str:
 
 def revise(tx: Tx) -> None:
     # Random, not counted: a number that was read and rolled back could come again.
-    tx.do("UPDATE meta SET value = ? WHERE name = 'revision'", os.urandom(8).hex())
+    new = os.urandom(8).hex()
+    tx.lock("~revision")  # Last in the order of locks.
+    tx.do("UPDATE meta SET value = ? WHERE name = 'revision'", new)
+    if tx.hints:
+        tx.hints.revision = new
 
 
 def of_caller(tx: Tx, caller: str) -> list[Evidence]:
@@ -66,7 +70,7 @@ def history(tx: Tx, capability: str, caller: str) -> tuple[int | None, list[int]
 def mention(tx: Tx, capability: str, caller: str) -> None:
     """Make a name known, so that an operator's command does not take it for a typo."""
     sql = "INSERT INTO capabilities (name, caller) VALUES (?, ?) ON CONFLICT DO NOTHING"
-    tx.do(sql, capability, caller)
+    tx.do_last((capability, caller), sql, capability, caller)
 
 
 def mentioned(tx: Tx, caller: str) -> list[str]:
@@ -76,7 +80,8 @@ def mentioned(tx: Tx, caller: str) -> list[str]:
 def put_history(
     tx: Tx, capability: str, caller: str, answered: int | None, samples: list[int]
 ) -> None:
-    tx.do(
+    tx.do_last(
+        (capability, caller, "history"),
         "INSERT INTO capabilities VALUES (?, ?, ?, ?) ON CONFLICT (name, caller)"
         " DO UPDATE SET answered = excluded.answered, samples = excluded.samples",
         *(capability, caller, answered, _encode(samples)),

@@ -36,6 +36,7 @@ CREATE TABLE reservations (
     calls INTEGER NOT NULL,
     PRIMARY KEY (capability, run)
 ) WITHOUT ROWID;
+CREATE INDEX reservations_by_run ON reservations (run);
 
 CREATE TABLE steps (
     chain TEXT NOT NULL,
