@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from lameduck.api.guard import Guard
+    from lameduck.api.lifecycle import AsyncLifecycle, Lifecycle
     from lameduck.api.run import AsyncRun, Run, current_step
     from lameduck.core.assess import assess
     from lameduck.core.codes import Code
+    from lameduck.core.drafts.draft import Draft
     from lameduck.core.handoff import Handoff
     from lameduck.core.policy import Policy
     from lameduck.core.standing import Standing
@@ -17,13 +19,16 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Action",
+    "AsyncLifecycle",
     "AsyncRun",
     "Code",
     "DeprecationVerdict",
     "DowngradeVerdict",
+    "Draft",
     "Guard",
     "Handoff",
     "LameduckError",
+    "Lifecycle",
     "Lost",
     "NothingHappened",
     "Parked",
@@ -41,9 +46,11 @@ __all__ = [
 # Each name is imported when it is first used, so that a command pays only for what it needs.
 _HOMES = {
     "api.guard": "Guard",
+    "api.lifecycle": "AsyncLifecycle Lifecycle",
     "api.run": "AsyncRun Run current_step",
     "core.assess": "assess",
     "core.codes": "Code",
+    "core.drafts.draft": "Draft",
     "core.handoff": "Handoff",
     "core.policy": "Policy",
     "core.standing": "Standing",

@@ -4,14 +4,19 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from lameduck.api.operator_runs import PAGE, RunOperator, page_size
+from lameduck.api.operator_contracts import ContractOperator
+from lameduck.api.operator_runs import PAGE, page_size
 from lameduck.core import checks
+from lameduck.core.drafts.reports import ContractStatus, Window
+from lameduck.core.drafts.terms import Remedy
 from lameduck.core.evidence import scopes
 from lameduck.core.standing import EVERY
 from lameduck.flows import operating, overview, reporting
+from lameduck.flows.blocking import drive
+from lameduck.flows.drafts import retiring
 from lameduck.flows.overview import CapabilityView, StandingView, Status
 from lameduck.flows.reporting import UNFINISHED, Page, RunView
-from lameduck.store import reports
+from lameduck.store import contracts, reports
 from lameduck.store.database import Mode, Tx
 
 _IF_NEW = "If the name is right, add --new."
@@ -27,6 +32,8 @@ class Retirement(Struct, frozen=True, kw_only=True):
     affected: Page[RunView]
     """The unfinished runs that depend on it."""
     warnings: list[str]
+    window: Window | None = None
+    """For a contract: its drafts, their promises and the proposed deadline."""
 
 
 class Revocation(Struct, frozen=True, kw_only=True):
@@ -34,6 +41,7 @@ class Revocation(Struct, frozen=True, kw_only=True):
     name: str
     caller: str | None
     affected: Page[RunView]
+    contract: ContractStatus | None = None
 
 
 class Restoration(Struct, frozen=True, kw_only=True):
@@ -42,9 +50,11 @@ class Restoration(Struct, frozen=True, kw_only=True):
     lifted: list[StandingView]
     still: list[StandingView]
     """What still limits it: a wildcard, another caller's loss, an end that is yet to come."""
+    contract: ContractStatus | None = None
+    changed: bool = False
 
 
-class Operator(RunOperator):
+class Operator(ContractOperator):
     """Reads and changes one store. Results are frozen values that encode as JSON, secrets masked.
 
     A store that does not exist is an error unless ``create`` is set. Reading changes nothing.
@@ -71,20 +81,48 @@ class Operator(RunOperator):
         self,
         name: str,
         *,
-        deadline: datetime,
+        deadline: datetime | None = None,
         cutoff: datetime | None = None,
         successor: str | None = None,
         new: bool = False,
         dry_run: bool = False,
+        remedy: Remedy | None = None,
+        reopen: bool = False,
     ) -> Retirement:
-        """Close ``name`` to new runs at the cutoff, by default the deadline, and to all then."""
+        """Close ``name`` to new work at the cutoff, and to all at the deadline.
+
+        The cutoff of a capability defaults to the deadline. For a contract see `Lifecycle.retire`.
+        """
+        if self.is_contract(name):
+            flow = retiring.retire(
+                *(self._provider, name),
+                cutoff=cutoff,
+                deadline=deadline,
+                successor=successor,
+                remedy=remedy,
+                reopen=reopen,
+                dry_run=dry_run,
+            )
+            window = drive(flow)
+            return Retirement(
+                store=self.store,
+                name=name,
+                cutoff=window.cutoff,
+                deadline=window.deadline,
+                successor=window.successor,
+                dry_run=dry_run,
+                affected=Page([]),
+                warnings=self._store.transact(Mode.READ, _warnings, name, successor),
+                window=window,
+            )
+        if deadline is None or remedy or reopen:
+            self._store.transact(Mode.READ, _check_name, name, new)
+            only = "a remedy and reopening are" if deadline else "a proposed deadline is"
+            raise ValueError(f"{name} is a capability, and {only} only for a contract.")
 
         def change(tx: Tx) -> Retirement:
             _check_name(tx, name, new)
-            warnings = []
-            if successor and not reports.is_seen(tx, successor):
-                close = overview.suggestion(tx, successor, besides=name)
-                warnings.append(f"The store has never seen the successor {successor!r}.{close}")
+            warnings = _warnings(tx, name, successor)
             if not dry_run:
                 operating.retire(tx, name, cutoff, deadline, successor, self._clock.now())
             return Retirement(
@@ -106,7 +144,13 @@ class Operator(RunOperator):
     def revoke(
         self, name: str, *, caller: str | None = None, reason: str | None = None, new: bool = False
     ) -> Revocation:
-        """Deny ``name`` at once, to one caller or to all."""
+        """Deny ``name`` at once, to one caller or to all. A contract is closed as unsafe."""
+        if self._is_whole_contract(name, caller):
+            drive(retiring.revoke(self._provider, name, reason=reason))
+            closed, none = self.contract(name), Page[RunView]([])
+            return Revocation(
+                store=self.store, name=name, caller=None, affected=none, contract=closed
+            )
 
         def change(tx: Tx) -> Revocation:
             _check_name(tx, name, new)
@@ -121,6 +165,11 @@ class Operator(RunOperator):
 
     def restore(self, name: str, *, caller: str | None = None) -> Restoration:
         """Lift a revocation and forget observed losses; if there is none, lift a retirement."""
+        if self._is_whole_contract(name, caller):
+            changed, now = drive(retiring.restore(self._provider, name)), self.contract(name)
+            return Restoration(
+                store=self.store, name=name, lifted=[], still=[], contract=now, changed=changed
+            )
 
         def change(tx: Tx) -> Restoration:
             overview.check_seen(tx, checks.name(name, "the name"))
@@ -134,10 +183,26 @@ class Operator(RunOperator):
                 and view.condition != "rationed"
             ]
             views = [overview.standing_view(one, now) for one in lifted]
-            return Restoration(store=self.store, name=name, lifted=views, still=still[:PAGE])
+            return Restoration(
+                store=self.store, name=name, lifted=views, still=still[:PAGE], changed=bool(views)
+            )
 
         caller = _caller(caller)
         return self._store.transact(Mode.SYNCED, change)
+
+    def _is_whole_contract(self, name: str, caller: str | None) -> bool:
+        if (found := self.is_contract(name)) and _caller(caller):
+            raise ValueError(
+                f"{name} is a contract, which is closed and reopened for every caller."
+            )
+        return found
+
+
+def _warnings(tx: Tx, name: str, successor: str | None) -> list[str]:
+    if not successor or reports.is_seen(tx, successor) or contracts.get(tx, successor):
+        return []
+    close = overview.suggestion(tx, successor, besides=name)
+    return [f"The store has never seen the successor {successor!r}.{close}"]
 
 
 def _caller(caller: str | None) -> str | None:

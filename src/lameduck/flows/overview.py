@@ -1,6 +1,7 @@
 """Capabilities as an operator sees them, and what in the whole store needs attention."""
 
 from collections import Counter
+from collections.abc import Iterator
 from datetime import datetime
 from functools import cache
 
@@ -8,15 +9,19 @@ from msgspec import Struct
 
 from lameduck.core import quota
 from lameduck.core.codes import Code
+from lameduck.core.drafts.draft import COMPLETE, draft_chain
+from lameduck.core.drafts.draft import Status as DraftStatus
+from lameduck.core.drafts.reports import ContractStatus
 from lameduck.core.evidence import Evidence, scopes
 from lameduck.core.receipts import run_chain
 from lameduck.core.standing import EVERY
-from lameduck.core.steps import RunState
+from lameduck.core.steps import RunState, Step
 from lameduck.core.times import micros, moment
 from lameduck.errors import Refused
 from lameduck.flows import reporting
+from lameduck.flows.drafts.reporting import statuses
 from lameduck.flows.reporting import KILLED, Page, RunView, StepView
-from lameduck.store import reports, standings
+from lameduck.store import contracts, drafts, reports, standings, steps
 from lameduck.store.database import Tx
 
 MOST_COUNTED = 10_000
@@ -60,13 +65,15 @@ class Status(Struct, frozen=True, kw_only=True):
     """How many are in each state, counted up to ``counted_up_to``."""
     counted_up_to: int = MOST_COUNTED
     unknown: list[StepView] = []
-    """Writes that may or may not have happened."""
+    """Writes that may or may not have happened. For a completion, ``run`` is the draft's id."""
     stopped: list[RunView] = []
     """The latest runs that are killed, parked or failed."""
     capabilities: list[StandingView] = []
     """The standings that limit something, the gravest first."""
+    contracts: list[ContractStatus] = []
+    """Every contract, with its counts."""
     more: list[str] = []
-    """Which of these three lists were cut short."""
+    """Which of the first three lists were cut short."""
 
 
 def standing_view(evidence: Evidence, now: int) -> StandingView:
@@ -134,6 +141,8 @@ def status(tx: Tx, limit: int, now: int) -> Status:
         if len(unknown) <= limit:
             lost = reporting.abandoned(tx, run_chain(row.id))
             unknown += [step for step in lost if step.effect == "write"]
+    served = statuses(tx, now)
+    unknown += (step for one in served if one.counts.unknown for step in _completions(tx, one.name))
     limited = limits(tx, now)
     sizes = {"unknown": len(unknown), "stopped": len(stopped), "capabilities": len(limited)}
     return Status(
@@ -142,8 +151,15 @@ def status(tx: Tx, limit: int, now: int) -> Status:
         unknown=[reporting.step_view(tx, step) for step in unknown[:limit]],
         stopped=[reporting.run_view(tx, row) for row in stopped[:limit]],
         capabilities=limited[:limit],
+        contracts=served,
         more=[name for name, size in sizes.items() if size > limit],
     )
+
+
+def _completions(tx: Tx, contract: str) -> Iterator[Step]:
+    for draft, state in drafts.completing(tx, contract).items():
+        if state is DraftStatus.UNKNOWN and (step := steps.get(tx, draft_chain(draft), COMPLETE)):
+            yield step
 
 
 def check_seen(tx: Tx, name: str, advice: str = "") -> None:
@@ -158,6 +174,7 @@ def suggestion(tx: Tx, name: str, besides: str = EVERY) -> str:
     from difflib import get_close_matches
 
     known = reports.names(tx, "", _MOST_SUGGESTED_FROM)
+    known += (terms.name for terms in contracts.every(tx))
     known = sorted({scope for one in known for scope in scopes(one)} - {EVERY, besides})
     close = [one for one in known if name in (one.rpartition("/")[2], one.removesuffix("/*"))]
     folded = {one.casefold(): one for one in known}

@@ -30,6 +30,7 @@ def command(
     \b
     lameduck resolve order-42 charge --happened --result '{"id": "ch_1"}'
     lameduck resolve order-42 charge --did-not-happen
+    lameduck resolve DRAFT complete --happened
     """
     if happened == did_not_happen:
         raise click.UsageError("Say either --happened or --did-not-happen.")
@@ -46,6 +47,10 @@ def command(
         print_json({"store": operator.store, "step": done})
         return
     outcome = "happened" if happened else "did not happen"
+    if operator.is_draft(run):
+        say(f"Recorded in {operator.store}: the completion of draft {run} {outcome}.")
+        say(f"The draft is {operator.draft(run).status}.")
+        return
     say(f"Recorded in {operator.store}: step {step} of run {run} {outcome}.")
     replay = f"replays its result as {preview(done.result)}"
     say(f"Entering the run again {replay if happened else 'makes the call again'}.")

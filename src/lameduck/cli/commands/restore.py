@@ -1,6 +1,7 @@
 import click
 
 from lameduck.cli.common import json_option, print_json, say, store_option
+from lameduck.cli.contracts import print_contracts
 from lameduck.cli.stores import open_operator
 from lameduck.cli.tables import heading, print_standings
 
@@ -24,12 +25,15 @@ def command(name: str, caller: str | None, store: str | None, as_json: bool) -> 
     if as_json:
         print_json(done)
         return
-    if done.lifted:
+    if done.changed:
         say(f"Restored {name} in {done.store}.")
-        heading("It was")
-        print_standings(done.lifted)
     else:
         say(f"There was nothing to lift under the name {name} in {done.store}.")
+    if done.contract:
+        print_contracts([done.contract])
+    if done.lifted:
+        heading("It was")
+        print_standings(done.lifted)
     if done.still:
         heading("Still in force")
         print_standings(done.still)

@@ -1,44 +1,79 @@
-from datetime import datetime
+from typing import Any, get_args
 
 import click
 
-from lameduck.cli.common import Time, json_option, print_json, say, store_option
+from lameduck.cli.common import Time, json_option, now, print_json, say, store_option
+from lameduck.cli.contracts import print_window
 from lameduck.cli.stores import new_option, open_operator, open_to_change
 from lameduck.cli.tables import dated, print_affected
+from lameduck.core.drafts.terms import Remedy
+from lameduck.core.times import parse_time
+
+
+class _TimeText(Time):
+    """Checked now, and read once the store's clock is known."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        super().convert(value, param, ctx)
+        return value
 
 
 @click.command()
 @click.argument("name")
-@click.option("--deadline", type=Time(), required=True, help="When old work stops being served.")
-@click.option("--cutoff", type=Time(), help="When new work is refused. Default: the deadline.")
+@click.option("--deadline", type=_TimeText(), help="When old work stops being served.")
+@click.option(
+    "--cutoff",
+    type=_TimeText(),
+    help="When new work is refused. Default: the deadline, or now for a contract.",
+)
 @click.option("--successor", metavar="NAME", help="What to use instead.")
 @click.option("--dry-run", is_flag=True, help="Show who is affected, and change nothing.")
+@click.option(
+    "--remedy",
+    type=click.Choice(get_args(Remedy)),
+    help="What owners get if a contract's deadline breaks a promised lifetime.",
+)
+@click.option("--reopen", is_flag=True, help="Put off a contract's cutoff or deadline that passed.")
 @new_option
 @store_option
 @json_option
 def command(
     name: str,
-    deadline: datetime,
-    cutoff: datetime | None,
+    deadline: str | None,
+    cutoff: str | None,
     successor: str | None,
     dry_run: bool,
+    remedy: Remedy | None,
+    reopen: bool,
     new: bool,
     store: str | None,
     as_json: bool,
 ) -> None:
-    """Set when a capability ends.
+    """Set when a capability or a contract ends.
 
     Runs that cannot finish by the deadline park with a handoff. After the cutoff, only runs that
     already depend on NAME may use it. TIME is now, +2h, or an ISO time with its zone.
+    For a contract, --dry-run with no deadline proposes one from its open drafts.
 
     \b
     lameduck retire crm.write --deadline 2030-06-30T12:00Z
     lameduck retire 'git/*' --cutoff now --deadline +2h --dry-run
     lameduck retire search.v1 --deadline +30d --successor search.v2
+    lameduck retire enquiry@1 --dry-run
     """
+    if deadline is None and not dry_run:
+        raise click.UsageError("Missing option '--deadline'.")
     operator = open_operator(store) if dry_run else open_to_change(store, new=new)
+    at = operator.now() if operator.is_contract(name) else now()
     done = operator.retire(
-        name, deadline=deadline, cutoff=cutoff, successor=successor, new=new, dry_run=dry_run
+        name,
+        deadline=parse_time(deadline, at) if deadline else None,
+        cutoff=parse_time(cutoff, at) if cutoff else None,
+        successor=successor,
+        new=new,
+        dry_run=dry_run,
+        remedy=remedy,
+        reopen=reopen,
     )
     for warning in done.warnings:
         say(f"Warning: {warning}", err=True)
@@ -48,6 +83,9 @@ def command(
     say(f"{'Would retire' if dry_run else 'Retired'} {name} in {done.store}.")
     say(f"Cutoff:    {dated(done.cutoff)}")
     say(f"Deadline:  {dated(done.deadline)}")
-    if successor:
-        say(f"Successor: {successor}")
-    print_affected(name, done.affected)
+    if done.successor:
+        say(f"Successor: {done.successor}")
+    if done.window:
+        print_window(done.window, dry_run=dry_run)
+    else:
+        print_affected(name, done.affected)

@@ -1,6 +1,7 @@
 import click
 
 from lameduck.cli.common import json_option, print_json, say, store_option
+from lameduck.cli.contracts import print_contracts
 from lameduck.cli.stores import new_option, open_to_change
 from lameduck.cli.tables import print_affected
 
@@ -15,7 +16,7 @@ from lameduck.cli.tables import print_affected
 def command(
     name: str, caller: str | None, reason: str | None, new: bool, store: str | None, as_json: bool
 ) -> None:
-    """Deny a capability at once.
+    """Deny a capability at once, or close a contract as unsafe.
 
     Running processes see it before their next write. `lameduck restore` lifts it.
 
@@ -26,6 +27,10 @@ def command(
     done = open_to_change(store, new=new).revoke(name, caller=caller, reason=reason, new=new)
     if as_json:
         print_json(done)
+        return
+    if done.contract:
+        say(f"Closed {name} as unsafe in {done.store}. Its drafts can be exported or migrated.")
+        print_contracts([done.contract])
         return
     say(f"Revoked {name} for {done.caller or 'every caller'} in {done.store}.")
     print_affected(name, done.affected)

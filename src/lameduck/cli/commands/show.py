@@ -4,6 +4,7 @@ from functools import partial
 from typing import TypeVar
 
 import click
+from msgspec import to_builtins
 from msgspec.structs import asdict
 
 from lameduck.api.operator import Operator
@@ -18,6 +19,7 @@ from lameduck.cli.tables import (
     print_unknown,
     relative,
 )
+from lameduck.core.drafts.draft import draft_chain
 from lameduck.core.receipts import capability_chain, run_chain
 from lameduck.core.times import show_time
 from lameduck.flows.reporting import KILLED, Page, ReceiptView, RunDetail, StepView
@@ -49,7 +51,7 @@ def command(
     store: str | None,
     as_json: bool,
 ) -> None:
-    """Show a run with its steps and receipts, or one step whole.
+    """Show a run with its steps and receipts, one step whole, or a draft.
 
     \b
     lameduck show order-42
@@ -73,6 +75,24 @@ def command(
         else:
             say(f"Nothing is known to limit {run}.")
         _print_receipts(chain)
+    elif operator.is_draft(run):
+        draft = to_builtins(operator.draft(run))
+        del draft["value"]
+        chain = _all(partial(operator.receipts, draft_chain(run)))
+        if as_json:
+            print_json(draft | {"receipts": chain})
+            return
+        _print_fields(
+            {
+                name.partition("_")[0].title(): fact
+                if isinstance(fact, str)
+                else preview(fact, 2000)
+                for name, fact in draft.items()
+                if fact
+            }
+        )
+        if receipts:
+            _print_receipts(chain)
     else:
         found, chain = operator.run(run), _all(partial(operator.receipts, run_chain(run)))
         if as_json:
@@ -170,6 +190,6 @@ def _print_receipts(receipts: Iterator[ReceiptView]) -> None:
 
 
 _TELLING = (
-    *("key", "state", "action", "code", "outcome", "plan"),
+    *("what", "key", "state", "action", "code", "outcome", "plan"),
     *("source", "saw", "effective", "deadline"),
 )

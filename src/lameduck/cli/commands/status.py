@@ -1,6 +1,7 @@
 import click
 
 from lameduck.cli.common import json_option, print_json, say, store_option
+from lameduck.cli.contracts import print_contracts
 from lameduck.cli.stores import not_made_yet, open_operator
 from lameduck.cli.tables import heading, hint, print_runs, print_standings, print_unknown
 from lameduck.flows.overview import Status
@@ -18,7 +19,7 @@ from lameduck.flows.overview import Status
 @store_option
 @json_option
 def command(limit: int, store: str | None, as_json: bool) -> None:
-    """Show what needs you: unknown writes, stopped runs, lost tools.
+    """Show what needs you: unknown writes, stopped runs, lost tools, retirements.
 
     \b
     lameduck status
@@ -56,6 +57,9 @@ def _print(status: Status) -> None:
     if status.capabilities:
         section("capabilities", "Capabilities that are lost, ending or rationed")
         print_standings(status.capabilities)
+    if status.contracts:
+        heading("Contracts and their drafts")
+        print_contracts(status.contracts)
     grave = any(view.condition != "rationed" for view in status.capabilities)
     if not (status.unknown or status.stopped or grave):
         say()

@@ -1,0 +1,78 @@
+"""The gate alone, for an application that keeps its drafts in tables of its own."""
+
+import logging
+
+from lameduck.core.drafts.states import Act
+from lameduck.errors import StoreError
+from lameduck.flows import blocking
+from lameduck.flows.drafts import passing
+from lameduck.flows.drafts.provider import Provider
+from lameduck.flows.effects import Flow
+
+
+class Gate:
+    """Put each piece of work, with its commit, inside ``with`` or ``async with`` one of these.
+
+    Entering raises `Refused` if the work may not go on. It is counted if it ends without an error.
+    """
+
+    def __init__(self, provider: Provider, name: str) -> None:
+        self._provider = provider
+        self.name = name
+
+    def opening(self) -> "Passage":
+        """Creating a draft, until the cutoff."""
+        return Passage(self, Act.OPEN)
+
+    def resuming(self) -> "Passage":
+        """Carrying a draft on, until the deadline."""
+        return Passage(self, Act.RESUME)
+
+    def completing(self) -> "Passage":
+        """Completing a draft, until the deadline."""
+        return Passage(self, Act.COMPLETE)
+
+
+class Passage:
+    def __init__(self, gate: Gate, act: Act) -> None:
+        self._about, self._store = (gate._provider, gate.name, act), gate._provider._store
+
+    def _enter(self) -> Flow[None]:
+        self._owner = self._store.new_owner()
+        yield from passing.enter(*self._about, self._owner)
+
+    def _leave(self, error: object) -> Flow[None]:
+        try:
+            yield from passing.leave(*self._about, self._owner, worked=error is None)
+        except StoreError:
+            # The application's own work is committed, and must not seem to have failed.
+            logging.getLogger("lameduck").warning("A request was not counted", exc_info=True)
+        finally:
+            self._store.drop_owner(self._owner)
+
+    def __enter__(self) -> None:
+        try:
+            blocking.drive(self._enter())
+        except BaseException:
+            self._give_up()
+            raise
+
+    def __exit__(self, error: object, *_: object) -> None:
+        blocking.drive(self._leave(error))
+
+    async def __aenter__(self) -> None:
+        from lameduck.flows.awaiting import drive
+
+        try:
+            await drive(self._enter())
+        except BaseException:
+            self._give_up()
+            raise
+
+    async def __aexit__(self, error: object, *_: object) -> None:
+        from lameduck.flows.awaiting import drive
+
+        await drive(self._leave(error))
+
+    def _give_up(self) -> None:
+        self._store.drop_owner(getattr(self, "_owner", ""))

@@ -1,0 +1,231 @@
+"""A lifecycle's tools, with no transport: what each mount lists, and what each call answers."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct, to_builtins
+from msgspec.structs import asdict
+
+from lameduck.core import checks
+from lameduck.core.codes import Code
+from lameduck.core.drafts import shape, states, tools
+from lameduck.core.drafts.draft import Draft, Status
+from lameduck.core.drafts.states import Act
+from lameduck.core.drafts.terms import Terms
+from lameduck.core.drafts.tools import DRAFT, EXPORT, Name
+from lameduck.core.masks import scrubbed
+from lameduck.core.standing import Standing
+from lameduck.core.times import moment
+from lameduck.errors import NothingHappened, Refused, StoreError
+from lameduck.flows import effects
+from lameduck.flows.awaiting import drive
+from lameduck.flows.drafts import completing, discovering, editing
+from lameduck.flows.drafts.discovering import Catalogue
+from lameduck.flows.drafts.provider import Provider, Served, refused
+from lameduck.flows.effects import Flow, Outcome
+
+NOTHING_HAPPENED = "NOTHING_HAPPENED"
+INVALID_REQUEST = "INVALID_REQUEST"
+
+Owner = Callable[[Any], str | Awaitable[str | None] | None]
+"""Says whose request this is, or None for nobody's."""
+
+_log = logging.getLogger("lameduck")
+
+
+class Tool(Struct, frozen=True):
+    definition: dict[str, Any]
+    """Its name, description, inputSchema and annotations."""
+    contract: str
+    """The digest for a caller to echo."""
+    standing: Standing
+
+
+class Call(Struct, frozen=True):
+    name: str
+    owner: str | None
+    """From the authenticated request. None if there is nobody."""
+    arguments: Any
+    contract: object = None
+    key: object = None
+
+
+class Reply(Struct, frozen=True):
+    body: dict[str, Any]
+    """The draft as JSON or, if ``refused``, the code, message, successor and any first result."""
+    refused: bool
+    standing: Standing | None = None
+    cutoff: datetime | None = None
+
+
+async def owner_of(owner: Owner, request: Any) -> str | None:
+    """Ask the application's function, which may block or be async."""
+    found = (await drive(_ask(owner, request))).unwrap()
+    return None if found in (None, "") else checks.name(found, "what owner= returns")
+
+
+def _ask(owner: Owner, request: Any) -> Flow[Outcome]:
+    outcome: Outcome = yield effects.Call(owner, (request,), {})
+    return outcome
+
+
+class Toolset:
+    def __init__(self, life: Provider) -> None:
+        if not isinstance(life, Provider):
+            raise TypeError(f"Mount a lameduck.Lifecycle or an AsyncLifecycle, not {life!r:.80}")
+        self._life = life
+        self._running: set[asyncio.Task[Any]] = set()
+
+    async def listing(self) -> list[Tool]:
+        """What is on offer, newest version first."""
+        known = await drive(discovering.catalogue(self._life))
+        return [self._tool(known, *offer) for offer in known.offered(self._life._served)]
+
+    def may_have(self, name: str) -> Name | None:
+        """The server's other tools are told apart without the store."""
+        parsed = tools.parse(name)
+        nouns = (served._noun for served in self._life._served.values())
+        return parsed if parsed and parsed.noun in nouns else None
+
+    async def find(self, name: str) -> Tool | None:
+        """Any tool that answers, listed or not."""
+        if (parsed := self.may_have(name)) is None:
+            return None
+        known = await drive(discovering.catalogue(self._life))
+        terms = known.named(parsed)
+        return self._tool(known, parsed.verb, terms) if terms else None
+
+    def _served(self, terms: Terms) -> Served:
+        return self._life._served.get(terms.name) or discovering.stand_in(self._life, terms)
+
+    def _tool(self, known: Catalogue, verb: str, terms: Terms) -> Tool:
+        form = self._served(terms)._shape
+        shut = states.at_gate(Act.OPEN, terms, known.now) if verb == DRAFT else None
+        closed = shut and _advice(known, verb, terms, refused(shut))["message"]
+        return Tool(
+            tools.definition(verb, terms, form.schema, closed),
+            tools.digest(tools.name_of(verb, terms), terms.name, form.revision),
+            known.standing(verb, terms),
+        )
+
+    async def call(self, call: Call) -> Reply | None:
+        """None if the tool is not this lifecycle's. A caller who hangs up does not cut it short."""
+        if (name := self.may_have(call.name)) is None:
+            return None
+        task = asyncio.create_task(drive(self._answer(name, call)))
+        self._running.add(task)
+        task.add_done_callback(self._running.discard)
+        return await asyncio.shield(task)
+
+    def _answer(self, name: Name, call: Call) -> Flow[Reply | None]:
+        try:
+            known = yield from discovering.catalogue(self._life)
+            if (terms := known.named(name)) is None:
+                return None
+            try:
+                body, failed = (yield from self._do(name, terms, call)), False
+            except Refused as refusal:
+                known = yield from discovering.catalogue(self._life)
+                terms = known.terms[terms.name]
+                body, failed = _advice(known, name.verb, terms, refusal), True
+        except StoreError:
+            _log.exception("%s could not use the store", name)
+            message = "The provider's store failed. Ask again, with the same idempotency key."
+            return Reply({"code": Code.OUTCOME_UNKNOWN, "message": message}, True)
+        cutoff = None if name.verb == EXPORT or terms.cutoff is None else moment(terms.cutoff)
+        return Reply(body, failed, known.standing(name.verb, terms), cutoff)
+
+    def _do(self, name: Name, terms: Terms, call: Call) -> Flow[dict[str, Any]]:
+        if call.owner is None:
+            raise Refused(Code.DENIED, "Drafts belong to their owners. Sign in, and call again.")
+        owner, key, arguments = call.owner, _key(call.key), call.arguments
+        served = self._served(terms)
+        if name.verb == EXPORT:
+            draft = _arguments(name, terms, arguments)["draft_id"]
+            return _shown((yield from editing.export(self._life, owner, draft)))
+        yield from self._check_digest(name, served, call.contract)
+        if name.verb == DRAFT:
+            return _shown((yield from editing.open_draft(served, owner, arguments, key=key)))
+        arguments = _arguments(name, terms, arguments)
+        draft, payload = arguments["draft_id"], arguments.get("payload")
+        if name.verb == "resume":
+            return _shown((yield from editing.resume(served, owner, draft)))
+        if name.verb == "complete":
+            return (yield from _complete(served, owner, draft, key))
+        change = editing.update if name.verb == "update" else editing.confirm
+        return _shown((yield from change(served, owner, draft, payload, key=key)))
+
+    def _check_digest(self, name: Name, served: Served, echoed: object) -> Flow[None]:
+        """Another release's revision of the same contract will do: they mean the same."""
+        if echoed is None or echoed == tools.digest(name, served.name, served._shape.revision):
+            return
+        revisions = yield from discovering.revisions(self._life, served.name)
+        if not any(echoed == tools.digest(name, served.name, one) for one in revisions):
+            raise Refused(
+                Code.CONTRACT_CHANGED,
+                f"This call was planned for another contract than {name} has now, so it was not "
+                "made. List the tools again, and call by the new definition.",
+            )
+
+
+def _key(key: Any) -> str | None:
+    try:
+        return None if key is None else checks.name(key, "The idempotency key")
+    except (TypeError, ValueError) as error:
+        raise Refused(INVALID_REQUEST, f"{error}.") from None
+
+
+def _arguments(name: Name, terms: Terms, given: Any) -> Mapping[str, Any]:
+    takes, needs = tools.arguments_of(name.verb)
+    fits = isinstance(given, Mapping) and set(needs) <= given.keys() <= set(takes)
+    if not fits or not isinstance(given["draft_id"], str):
+        fault = f"{name} takes {' and '.join(takes)}, and draft_id is a string"
+        if name.verb == EXPORT:
+            raise Refused(INVALID_REQUEST, f"{fault}.")
+        raise refused(states.invalid(terms.name, fault))
+    arguments: Mapping[str, Any] = given
+    return arguments
+
+
+def _complete(served: Served, owner: str, draft: str, key: str | None) -> Flow[dict[str, Any]]:
+    outcome = yield from completing.complete(served, owner, draft, key)
+    error = outcome.error
+    if error is None:
+        done = {"id": draft, "contract": served.name, "status": Status.COMPLETED.value}
+        return done | {"result": shape.as_json(outcome.value)}
+    if not isinstance(error, Exception) or (isinstance(error, Refused) and not outcome.started):
+        raise error
+    if isinstance(error, NothingHappened):
+        why = scrubbed(str(error)).rstrip(".") or "it failed"
+        raise Refused(NOTHING_HAPPENED, f"Draft {draft} was not sent ({why}). It is still open.")
+    _log.error("Completing draft %s of %s failed", draft, served.name, exc_info=error)
+    if not outcome.started:
+        raise Refused(NOTHING_HAPPENED, f"Draft {draft} was not sent. It is still open.")
+    raise refused(states.unknown(draft))
+
+
+def _shown(draft: Draft) -> dict[str, Any]:
+    fields = asdict(draft) | {"result": shape.as_json(draft.result), "owner": None}
+    shown: dict[str, Any] = to_builtins({k: v for k, v in fields.items() if v not in (None, ())})
+    return shown
+
+
+def _advice(known: Catalogue, verb: str, terms: Terms, refusal: Refused) -> dict[str, Any]:
+    """A refusal that speaks of tools, where the lifecycle's own speaks of contracts."""
+    body: dict[str, Any] = {"code": str(refusal.code), "message": refusal.message}
+    if refusal.code in (states.EXPIRED, states.CLOSED):
+        body["message"] += f" To get a copy, call {tools.name_of(EXPORT, terms)}."
+    elif refusal.code == states.REVIEW_REQUIRED:
+        reading, confirming = tools.name_of("resume", terms), tools.name_of("confirm", terms)
+        body["message"] += f" Call {reading}, then {confirming}."
+    elif refusal.code == states.ALREADY_COMPLETED:
+        body["result"] = shape.as_json(refusal.result)
+    if refusal.successor:
+        same = refusal.code == states.CONTRACT_MISMATCH
+        body["successor"] = known.tool_of(refusal.successor, verb if same else DRAFT)
+        if body["successor"] != refusal.successor:
+            body["message"] += f" Its tool is {body['successor']}."
+    return body

@@ -1,0 +1,56 @@
+"""How contracts and their retirement read on a terminal."""
+
+from collections.abc import Sequence
+
+from lameduck.cli.common import print_table, say
+from lameduck.cli.tables import dated, hint, relative
+from lameduck.core.drafts.reports import ContractStatus, Window
+from lameduck.core.drafts.terms import Phase
+from lameduck.core.times import show_time
+
+_COUNTS = ("open", "completed", "expired", "exported", "migrated", "resumed", "rejected")
+
+
+def print_contracts(contracts: Sequence[ContractStatus]) -> None:
+    rows = (
+        [one.name, one.state, *(f"{getattr(one.counts, n):,}" for n in _COUNTS), _detail(one)]
+        for one in contracts
+    )
+    print_table(["contract", "state", *_COUNTS, "detail"], rows)
+
+
+def _detail(contract: ContractStatus) -> str:
+    counts, admits = contract.counts, contract.state is Phase.OPEN
+    parts = [
+        contract.reason,
+        admits and contract.cutoff and f"cutoff {relative(contract.cutoff)}",
+        contract.deadline and f"deadline {relative(contract.deadline)}",
+        contract.successor and f"use {contract.successor}",
+        counts.review_required and f"{counts.review_required:,} in review",
+        counts.unknown and f"{counts.unknown:,} unknown",
+        contract.listed != admits and ("still listed" if contract.listed else "not listed"),
+    ]
+    return ", ".join(str(part) for part in parts if part)
+
+
+def print_window(window: Window, *, dry_run: bool) -> None:
+    if window.previous_deadline not in (None, window.deadline):
+        say(f"Was:       {dated(window.previous_deadline or window.deadline)}")
+    say(f"Drafts:    {window.open_drafts:,} unfinished")
+    if window.promised_until:
+        say(f"Promised:  until {dated(window.promised_until)}")
+    if dry_run:
+        basis = "the last promise" if window.promised_until else "the cutoff (no promise is known)"
+        say(
+            f"Proposed:  {dated(window.proposed_deadline)}, time to retry after {basis}"
+        )
+    if window.breaks_promise:
+        unless = "It is refused unless --remedy names export or migration."
+        remedy = f"The remedy is {window.remedy}." if window.remedy else unless
+        say(f"This deadline breaks a promise. {remedy}")
+    if not dry_run:
+        say(f"To learn when its handler can go: {hint('reconcile', window.name)}")
+    elif not window.breaks_promise:
+        options = ["--cutoff", show_time(window.cutoff), "--deadline", show_time(window.deadline)]
+        options += ["--successor", window.successor] if window.successor else []
+        say(f"To set it: {hint('retire', window.name, options=options)}")

@@ -1,0 +1,1 @@
+"""Contracts and their drafts: the gate, the state table, shapes, windows and migrations."""

@@ -1,0 +1,146 @@
+"""The shape of a contract's drafts: a dataclass, a Pydantic model or a JSON Schema."""
+
+import json
+from collections.abc import Callable, Mapping
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from lameduck.core.contracts import compare
+from lameduck.core.contracts.canonical import Role, fingerprint, role_below
+from lameduck.core.masks import scrubbed
+
+Schema = dict[str, Any]
+
+MAX_BYTES = 4 * 2**20
+MAX_DEPTH = 64
+
+
+class Invalid(Exception):
+    """A payload does not fit. The message says where."""
+
+
+class Shape:
+    def __init__(self, shape: type | Mapping[str, Any]) -> None:
+        import jsonschema_rs
+
+        self._make: Callable[[bytes], Any] = json.loads
+        if isinstance(shape, Mapping):
+            self.schema: Schema = {"type": "object", **json.loads(json.dumps(dict(shape)))}
+        elif not isinstance(shape, type):
+            raise TypeError(f"A shape is a dataclass, a model or a JSON Schema, not {shape!r:.80}")
+        elif hasattr(shape, "__pydantic_validator__"):
+            from pydantic import TypeAdapter
+
+            adapter: TypeAdapter[Any] = TypeAdapter(shape)
+            self.schema, self._make = _of_class(adapter.json_schema()), adapter.validate_json
+        else:
+            self.schema = _of_class(msgspec.json.schema(shape))
+            self._make = msgspec.json.Decoder(shape).decode
+        if self.schema.get("type") != "object":
+            raise TypeError(f"A draft is an object with fields, which {shape!r:.80} is not.")
+        try:
+            self._validator = jsonschema_rs.validator_for(self.schema, offline=True, mask="it")
+        except (ValueError, jsonschema_rs.ReferencingError) as error:
+            raise ValueError(f"The shape is not a usable schema: {scrubbed(str(error))}") from None
+        self.revision = fingerprint(_bare(self.schema), "schema")[:16]
+
+    def check(self, body: bytes) -> None:
+        """Against the schema alone, so none of the application's code runs."""
+        value = json.loads(body)
+        if not self._validator.is_valid(value):
+            raise Invalid(
+                "; ".join(
+                    _at(error.instance_path, error.message)
+                    for error in islice(self._validator.iter_errors(value), 5)
+                )
+            )
+
+    def read(self, body: bytes) -> Any:
+        """The payload as the contract's class, whose own checks run too."""
+        self.check(body)
+        try:
+            return self._make(body)
+        except ValueError as error:
+            listed = error.errors() if hasattr(error, "errors") else [{"loc": (), "msg": error}]
+            raise Invalid("; ".join(_at(one["loc"], one["msg"]) for one in listed[:5])) from None
+
+
+def _at(path: Any, message: object) -> str:
+    where = ".".join(map(str, path))
+    return scrubbed(f"{where}: {message}" if where else str(message), 200)
+
+
+def as_json(result: Any) -> Any:
+    """A handler's result as JSON, or None: the draft is completed even if this cannot be sent."""
+    try:
+        text = json.dumps(result, default=_plain, ensure_ascii=False, allow_nan=False)
+        return json.loads(text.encode(errors="replace"))
+    except Exception:
+        return None
+
+
+def _plain(value: Any) -> Any:
+    """The JSON form of a value that `json` does not know."""
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json", by_alias=True)
+    return dict(value) if isinstance(value, Mapping) else msgspec.to_builtins(value)
+
+
+def encode(payload: object) -> bytes:
+    try:
+        text = json.dumps(
+            payload, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain
+        )
+        body = text.encode()
+    except UnicodeError:
+        raise Invalid("it holds half of a surrogate pair, which is not text") from None
+    except (TypeError, ValueError, RecursionError) as error:
+        raise Invalid(f"it is not JSON ({scrubbed(str(error), 200)})") from None
+    if len(body) > MAX_BYTES:
+        raise Invalid(f"it is larger than {MAX_BYTES // 2**20} MiB")
+    if body.count(b"[") + body.count(b"{") > MAX_DEPTH and _too_deep(json.loads(body)):
+        raise Invalid(f"it is nested over {MAX_DEPTH} deep")
+    return body
+
+
+def _too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        inner = (one.values() if isinstance(one, dict) else one for one in level)
+        level = [item for items in inner for item in items if isinstance(item, dict | list)]
+    return bool(level)
+
+
+def incompatibilities(old: Schema, new: Schema) -> list[str]:
+    """Why a draft that was made under ``old`` might not mean the same under ``new``."""
+    changes = compare({"inputSchema": _bare(old)}, {"inputSchema": _bare(new)})
+    return [change.message for change in changes if change.severity != "harmless"]
+
+
+def rewrite(node: Any, change: Callable[[Schema], Schema], role: Role = "schema") -> Any:
+    """A copy of a schema in which ``change`` has been through every schema inside it."""
+    if isinstance(node, list):
+        return [rewrite(item, change, role) for item in node]
+    if not isinstance(node, dict):
+        return node
+    copy = {key: rewrite(item, change, role_below(role, key)) for key, item in node.items()}
+    return change(copy) if role == "schema" else copy
+
+
+def _bare(schema: Schema) -> Any:
+    return rewrite(schema, lambda one: {k: v for k, v in one.items() if k != "description"})
+
+
+def _of_class(schema: Schema) -> Schema:
+    """A class would drop an unknown field silently, so its schema refuses one."""
+    if "$ref" in schema:
+        defs, root = schema["$defs"], schema["$ref"].rpartition("/")[2]
+        recursive = json.dumps(schema["$ref"]) in json.dumps(defs)
+        schema = dict(defs[root] if recursive else defs.pop(root))
+        schema |= {"$defs": defs} if defs else {}
+    closed: Schema = rewrite(
+        schema, lambda one: {"additionalProperties": False} | one if "properties" in one else one
+    )
+    return closed

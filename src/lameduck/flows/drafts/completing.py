@@ -1,0 +1,111 @@
+"""Completing a draft: a step in the draft's own chain, journalled like any other."""
+
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from lameduck.core.codes import Code
+from lameduck.core.drafts import states
+from lameduck.core.drafts.draft import COMPLETE, Draft, Held, Status, draft_chain
+from lameduck.core.drafts.shape import Invalid
+from lameduck.core.drafts.states import Act
+from lameduck.core.steps import UNSETTLED, State, Step, state_after_error
+from lameduck.errors import NothingHappened, Refused
+from lameduck.flows import journal
+from lameduck.flows.drafts import records
+from lameduck.flows.drafts.admitting import Admitted, Request, remember, request, serve
+from lameduck.flows.drafts.provider import Served, refused
+from lameduck.flows.effects import Call, Flow, Outcome
+from lameduck.store import drafts, receipts, steps, tallies
+from lameduck.store.database import Mode, Tx
+
+
+class _Begun(Struct):
+    step: Step
+    draft: Draft
+    payload: bytes
+
+
+def complete(contract: Served, owner: str, draft: str, key: str | None) -> Flow[Outcome]:
+    """The handler's own result or error comes back as a value. A refusal is raised."""
+    asked = request(contract, Act.COMPLETE, owner, draft, None, key)
+    provider = contract._provider
+    me = provider._store.new_owner()
+    try:
+        begun = yield from serve(asked, lambda *given: _begin(me, *given))
+        if isinstance(begun, Outcome):
+            return begun
+        assert contract._handler is not None
+        try:
+            value = contract._shape.read(begun.payload)
+        except Invalid as fault:
+            outcome = Outcome(None, refused(states.invalid(contract.name, str(fault))), False)
+        except Exception as error:
+            outcome = Outcome(None, error, False)
+        else:
+            outcome = yield Call(contract._handler, (replace(begun.draft, value=value),), {})
+        if outcome.error is None:
+            step = journal.with_result(begun.step, outcome.value)
+        else:
+            nothing = not outcome.started or isinstance(outcome.error, NothingHappened)
+            state = state_after_error("write", refused=nothing)
+            step = journal.with_error(begun.step, state, outcome.error)
+        yield from provider._transact(Mode.SYNCED, _conclude, draft, step)
+        return outcome
+    finally:
+        # If the outcome could not be stored, this is what makes it unknown.
+        provider._store.drop_owner(me)
+
+
+def _begin(me: str, tx: Tx, now: int, asked: Request, admitted: Admitted) -> _Begun | Outcome:
+    held = admitted.held
+    assert held is not None
+    if admitted.repeated:
+        return Outcome(records.result(tx, held))
+    chain, terms = draft_chain(held.id), admitted.terms
+    draft = replace(records.view(tx, held, terms, now), status=Status.COMPLETING)
+    call = (held.contract, handler_name(asked.contract._handler), "write", records.digest(held))
+    step = Step(chain, COMPLETE, 0, 1, State.STARTED.value, *call, None, me, now)
+    used = steps.get(tx, chain, COMPLETE) is not None
+    journal.intend(tx, step, used=used, request_started=asked.started, deadline=terms.deadline)
+    drafts.set_status(tx, held, Status.COMPLETING, now)
+    remember(tx, asked, held)
+    receipts.seal(tx, chain)
+    return _Begun(step, draft, held.payload)
+
+
+def handler_name(handler: Any) -> str:
+    named = handler if hasattr(handler, "__qualname__") else getattr(handler, "func", type(handler))
+    return str(getattr(named, "__qualname__", "handler"))
+
+
+def _conclude(tx: Tx, now: int, draft: str, step: Step) -> None:
+    held, current = drafts.locked(tx, draft), steps.get(tx, step.chain, COMPLETE)
+    assert held is not None and current is not None
+    # An operator may have settled it while this process was cut off from the store.
+    if current.seq == step.seq and (current.state in UNSETTLED or step.state == State.DONE):
+        journal.conclude(tx, replace(step, ended=now), now)
+        _follow(tx, now, held, step)
+
+
+def _follow(tx: Tx, now: int, held: Held, step: Step) -> None:
+    if step.state == State.DONE and held.status != Status.COMPLETED:
+        drafts.set_status(tx, held, Status.COMPLETED, now)
+        tallies.add(tx, held.contract, "completed", now)
+    elif step.state == State.NOT_DONE:
+        drafts.set_status(tx, held, Status.OPEN, now)
+    receipts.seal(tx, step.chain)
+
+
+def resolve(tx: Tx, now: int, draft: str, happened: bool, result: object) -> Step:
+    """Settle an unknown completion. One that did not happen reopens the draft."""
+    held = drafts.locked(tx, draft)
+    if held is None:
+        raise Refused(Code.NOT_FOUND, f"There is no draft {draft!r} in {tx.database.name}.")
+    if held.status not in (Status.COMPLETING, Status.COMPLETED):
+        raise Refused(Code.STEP_MISMATCH, f"Draft {draft} has no unknown completion to settle.")
+    journal.abandon(tx, draft_chain(draft), now, dead_only=True)
+    step = journal.resolve(tx, draft_chain(draft), COMPLETE, happened, result, now, "operator")
+    _follow(tx, now, held, step)
+    return step

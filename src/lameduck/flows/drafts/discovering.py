@@ -1,0 +1,71 @@
+"""Discovery: which of a provider's tools are on offer, and what is said of their standing."""
+
+from collections.abc import Collection, Iterator
+from functools import cache
+
+from msgspec import Struct
+
+from lameduck.core.drafts import tools
+from lameduck.core.drafts.shape import Shape
+from lameduck.core.drafts.terms import Terms, version_of
+from lameduck.core.drafts.tools import DRAFT, EXPORT, VERBS, Name
+from lameduck.core.standing import Standing
+from lameduck.flows.drafts.provider import Provider, Served
+from lameduck.flows.effects import Flow
+from lameduck.store import contracts
+from lameduck.store.database import Mode, Tx
+
+
+class Catalogue(Struct):
+    """The contracts whose drafts Lameduck keeps, newest version first, at one moment."""
+
+    terms: dict[str, Terms]
+    now: int
+
+    def named(self, name: Name) -> Terms | None:
+        return next((t for t in self.terms.values() if tools.name_of(name.verb, t) == name), None)
+
+    def offered(self, served: Collection[str]) -> Iterator[tuple[str, Terms]]:
+        """New work is led to the successor, while the tools that finish a draft stay listed."""
+        successors = {terms.successor for terms in self.terms.values()}
+        mine = [terms for terms in self.terms.values() if terms.name in served]
+        for terms in mine:
+            follows = terms.name in successors or version_of(terms.name) != 1
+            wanted = {DRAFT: terms.advertised(self.now), "confirm": follows}
+            yield from ((verb, terms) for verb in VERBS if wanted.get(verb, True))
+        for terms in {terms.noun: terms for terms in mine}.values():
+            yield EXPORT, terms
+
+    def tool_of(self, contract: str, verb: str) -> str:
+        terms = self.terms.get(contract)
+        return str(tools.name_of(verb, terms)) if terms else contract
+
+    def standing(self, verb: str, terms: Terms) -> Standing:
+        successor = terms.successor and self.tool_of(terms.successor, DRAFT)
+        return tools.standing(verb, terms, successor, self.now)
+
+
+def catalogue(provider: Provider) -> Flow[Catalogue]:
+    def read(tx: Tx, now: int) -> Catalogue:
+        kept = (terms for terms in contracts.every(tx) if terms.revision)
+        newest = sorted(kept, key=lambda terms: (-(version_of(terms.name) or 0), terms.name))
+        return Catalogue({terms.name: terms for terms in newest}, now)
+
+    return provider._transact(Mode.READ, read)
+
+
+def revisions(provider: Provider, name: str) -> Flow[list[str]]:
+    def read(tx: Tx, now: int) -> list[str]:
+        return [digest for digest, _, _ in contracts.revisions(tx, name)]
+
+    return provider._transact(Mode.READ, read)
+
+
+def stand_in(provider: Provider, terms: Terms) -> Served:
+    """For a contract that this release lacks. A late retry is still told what became of it."""
+    return Served(provider, terms.name, _anything(), None, terms.noun, None)
+
+
+@cache
+def _anything() -> Shape:
+    return Shape({})

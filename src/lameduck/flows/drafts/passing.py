@@ -1,0 +1,36 @@
+"""The gate alone, for an application that keeps its drafts in tables of its own."""
+
+from lameduck.core.drafts.states import Act
+from lameduck.errors import Refused
+from lameduck.flows.drafts.admitting import gate
+from lameduck.flows.drafts.provider import Provider
+from lameduck.flows.effects import Flow
+from lameduck.store import contracts, tallies
+from lameduck.store.database import Mode, Tx
+
+_COUNTED: dict[Act, tallies.Name] = {
+    Act.OPEN: "opened",
+    Act.RESUME: "resumed",
+    Act.COMPLETE: "completed",
+}
+
+
+def enter(provider: Provider, name: str, act: Act, owner: str) -> Flow[None]:
+    """Ask the gate. Until `leave`, `reconcile` knows that a write it cannot see yet may come."""
+
+    def body(tx: Tx, now: int) -> Refused | None:
+        terms = gate(tx, now, name, act)
+        if isinstance(terms, Refused):
+            return terms
+        contracts.add_pass(tx, name, owner)
+        return None
+
+    yield from provider._transact(Mode.WRITE, body)
+
+
+def leave(provider: Provider, name: str, act: Act, owner: str, *, worked: bool) -> Flow[None]:
+    def body(tx: Tx, now: int) -> None:
+        contracts.drop_pass(tx, name, owner)
+        tallies.add(tx, name, _COUNTED[act], now, int(worked))
+
+    yield from provider._transact(Mode.WRITE, body)

@@ -1,0 +1,59 @@
+"""Contracts. Admission locks a contract's chain as shared, and whoever changes it, exclusively."""
+
+from msgspec.structs import astuple
+
+from lameduck.core.drafts.terms import Terms, contract_chain
+from lameduck.store.database import Tx
+
+_COLUMNS = Terms.__struct_fields__
+_PUT = (
+    f"INSERT INTO contracts VALUES ({', '.join('?' * len(_COLUMNS))}) ON CONFLICT (name)"
+    f" DO UPDATE SET {', '.join(f'{column} = excluded.{column}' for column in _COLUMNS[1:])}"
+)
+
+
+def get(tx: Tx, name: str) -> Terms | None:
+    row = tx.one("SELECT * FROM contracts WHERE name = ?", name)
+    return Terms(*row) if row else None
+
+
+def lock(tx: Tx, name: str, *, shared: bool = False) -> None:
+    tx.lock(contract_chain(name), shared=shared)
+
+
+def every(tx: Tx) -> list[Terms]:
+    return [Terms(*row) for row in tx.all("SELECT * FROM contracts")]
+
+
+def put(tx: Tx, terms: Terms) -> None:
+    tx.do(_PUT, *astuple(terms))
+
+
+def latch(tx: Tx, terms: Terms, now: int) -> None:
+    """Remember that the cutoff or the deadline has passed."""
+    if (passed := terms.passed_at(now)) > terms.passed:
+        sql = "UPDATE contracts SET passed = ? WHERE name = ? AND passed < ?"
+        tx.do(sql, passed, terms.name, passed)
+        terms.passed = passed
+
+
+def revisions(tx: Tx, name: str) -> list[tuple[str, int, bytes]]:
+    """(digest, when it was registered, schema), oldest first."""
+    sql = "SELECT digest, registered, body FROM revisions WHERE contract = ? ORDER BY seq"
+    return tx.all(sql, name)
+
+
+def add_revision(tx: Tx, name: str, seq: int, digest: str, now: int, schema: bytes) -> None:
+    tx.do("INSERT INTO revisions VALUES (?, ?, ?, ?, ?)", name, seq, digest, now, schema)
+
+
+def passes(tx: Tx, name: str) -> list[str]:
+    return [owner for (owner,) in tx.all("SELECT owner FROM passes WHERE contract = ?", name)]
+
+
+def add_pass(tx: Tx, name: str, owner: str) -> None:
+    tx.do("INSERT INTO passes VALUES (?, ?)", name, owner)
+
+
+def drop_pass(tx: Tx, name: str, owner: str) -> None:
+    tx.do("DELETE FROM passes WHERE contract = ? AND owner = ?", name, owner)

@@ -1,0 +1,104 @@
+"""Drafts. Whoever changes one has locked its chain."""
+
+from msgspec.structs import astuple
+
+from lameduck.core.drafts.draft import COMPLETE, Held, Status, draft_chain
+from lameduck.core.steps import State
+from lameduck.store import steps
+from lameduck.store.database import Tx
+
+
+def get(tx: Tx, draft: str) -> Held | None:
+    row = tx.one("SELECT * FROM drafts WHERE id = ?", draft)
+    return Held(*row) if row else None
+
+
+def lock(tx: Tx, draft: str) -> None:
+    """Before its contract, where a transaction locks both."""
+    tx.lock(draft_chain(draft))
+
+
+def locked(tx: Tx, draft: str) -> Held | None:
+    lock(tx, draft)
+    return get(tx, draft)
+
+
+def insert(tx: Tx, held: Held) -> None:
+    tx.do("INSERT INTO drafts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *astuple(held))
+
+
+def rewrite(tx: Tx, held: Held) -> None:
+    tx.do(
+        "UPDATE drafts SET contract = ?, status = ?, updated = ?, promised = ?, exported = ?,"
+        " migrations = ?, payload = ? WHERE id = ?",
+        *(held.contract, held.status, held.updated, held.promised, held.exported),
+        *(held.migrations, held.payload, held.id),
+    )
+
+
+def set_status(tx: Tx, held: Held, status: str, now: int) -> None:
+    held.status, held.updated = str(status), now
+    tx.do("UPDATE drafts SET status = ?, updated = ? WHERE id = ?", held.status, now, held.id)
+
+
+def ids(tx: Tx, contract: str, status: str, after: str = "", limit: int = 1000) -> list[str]:
+    """A page of the drafts in one stored status, oldest first."""
+    # As a row, the comparison keeps the planner on the index, however rare the status is.
+    rows = tx.all(
+        "SELECT id FROM drafts WHERE (contract, status, id) > (?, ?, ?)"
+        " AND (contract, status) <= (?, ?) ORDER BY contract, status, id LIMIT ?",
+        *(contract, str(status), after, contract, str(status), limit),
+    )
+    return [draft for (draft,) in rows]
+
+
+def several(tx: Tx, drafts: list[str]) -> list[Held]:
+    if not drafts:
+        return []
+    sql = f"SELECT * FROM drafts WHERE id IN ({', '.join('?' * len(drafts))}) ORDER BY id"
+    return [Held(*row) for row in tx.all(sql, *drafts)]
+
+
+def completing(tx: Tx, contract: str) -> dict[str, Status]:
+    """The drafts whose completion has begun and has no outcome: under way, or unknown."""
+    found: dict[str, Status] = {}
+    while page := ids(tx, contract, Status.COMPLETING, max(found, default="")):
+        found |= {draft: completion(tx, draft) for draft in page}
+    return found
+
+
+def completion(tx: Tx, draft: str) -> Status:
+    """A completion that has begun is unknown once it can get no outcome."""
+    step = steps.get(tx, draft_chain(draft), COMPLETE)
+    under_way = step and step.state == State.STARTED and tx.alive(step.owner)
+    return Status.COMPLETING if under_way else Status.UNKNOWN
+
+
+def last_promise(tx: Tx, contract: str) -> int | None:
+    promised: int | None = tx.value(
+        "SELECT promised FROM drafts WHERE contract = ? AND promised IS NOT NULL"
+        " AND status <> 'completed' ORDER BY promised DESC LIMIT 1",
+        contract,
+    )
+    return promised
+
+
+def keep_original(tx: Tx, held: Held, now: int) -> None:
+    row = (held.id, held.migrations, held.contract, now, held.payload)
+    tx.do("INSERT INTO originals VALUES (?, ?, ?, ?, ?)", *row)
+
+
+def originals(tx: Tx, draft: str) -> list[tuple[str, int, bytes]]:
+    """(contract, when it was migrated, payload), oldest first."""
+    sql = "SELECT contract, migrated, payload FROM originals WHERE draft = ? ORDER BY seq"
+    return tx.all(sql, draft)
+
+
+def asked(tx: Tx, key: str) -> tuple[str, str] | None:
+    """The request that first brought an idempotency key, and its draft."""
+    tx.lock(f"key:{key}")
+    return tx.one("SELECT request, draft FROM request_keys WHERE key = ?", key)
+
+
+def remember(tx: Tx, key: str, request: str, draft: str) -> None:
+    tx.do("INSERT INTO request_keys VALUES (?, ?, ?) ON CONFLICT DO NOTHING", key, request, draft)
