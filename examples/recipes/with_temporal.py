@@ -15,13 +15,13 @@ from temporalio.worker import Worker
 
 with workflow.unsafe.imports_passed_through():
     import lameduck
-    from lameduck.temporal import Interceptor, guarded, need
+    from lameduck.temporal import Interceptor, need, tool
 
 LIMITS = {"start_to_close_timeout": timedelta(seconds=30)}
 
 
 @activity.defn
-@guarded("crm.v1")
+@tool("crm.v1")
 async def create_contact(email: str) -> str:
     if email.startswith("bob"):  # stands for the day on which the service answers 410
         raise lameduck.Lost("TOOL_RETIRED", "410 Gone", successor="crm.v2")
@@ -29,7 +29,7 @@ async def create_contact(email: str) -> str:
 
 
 @activity.defn
-@guarded("crm.v2")
+@tool("crm.v2")
 async def create_person(email: str) -> str:
     return f"v2 created {email}"
 

@@ -20,7 +20,7 @@ from lameduck.api.run import AsyncRun
 from lameduck.core import checks
 from lameduck.core.codes import Code
 from lameduck.core.steps import Effect
-from lameduck.core.times import Span, micros
+from lameduck.core.times import SECOND, Span, micros
 from lameduck.core.verdict import Topic, Verdict
 from lameduck.errors import Parked, Refused
 from lameduck.flows.awaiting import drive
@@ -29,7 +29,7 @@ from lameduck.flows.tools import Tool
 from lameduck.store import census, runs
 from lameduck.store.database import Mode, Tx
 
-__all__ = ["Interceptor", "guarded", "need"]
+__all__ = ["Interceptor", "need", "tool"]
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -46,7 +46,7 @@ _PASSING = (
 """Refusals that time or an operator ends. Temporal keeps asking, which makes no call."""
 
 
-def guarded(
+def tool(
     capability: str,
     *,
     effect: Effect = "write",
@@ -55,7 +55,7 @@ def guarded(
 ) -> Callable[[F], F]:
     """`lameduck.tool` for an activity. It leaves the function as it is, for Temporal to inspect."""
     if callable(capability):
-        raise TypeError("Name the capability, as in @guarded('crm.write').")
+        raise TypeError("Name the capability, as in @tool('crm.write').")
 
     def declare(function: F) -> F:
         setattr(function, _DECLARED, Tool(function, capability, effect, None, verify, lands_within))
@@ -71,7 +71,7 @@ async def need(needs: dict[str, int], duration: str | float | None = None) -> No
 
 
 class Interceptor(worker.Interceptor):
-    """Makes each `guarded` activity a step, and tells Temporal whether and when to retry."""
+    """Makes each activity that is a `tool` a step, and tells Temporal whether and when to retry."""
 
     def __init__(self, guard: Guard) -> None:
         if not isinstance(guard, Guard):
@@ -93,8 +93,8 @@ class _Inbound(worker.ActivityInboundInterceptor):
         try:
             if input.fn is need:
                 return await self._need(*input.args)
-            if tool := _declared(input.fn):
-                return await self._step(tool, input)
+            if declared := _declared(input.fn):
+                return await self._step(declared, input)
             return await self.next.execute_activity(input)
         except Refused as refusal:
             raise _failure(refusal, self._access.clock.now()) from refusal.__cause__
@@ -111,9 +111,9 @@ class _Inbound(worker.ActivityInboundInterceptor):
             run._session.depends |= (await self._past(workflow, own, list(needs)))[0]
             await run.need(needs)
 
-    async def _step(self, tool: Tool[..., Any], input: worker.ExecuteActivityInput) -> Any:
+    async def _step(self, declared: Tool[..., Any], input: worker.ExecuteActivityInput) -> Any:
         info = activity.info()
-        if info.is_local and tool.effect != "read":
+        if info.is_local and declared.effect != "read":
             raise ApplicationError(
                 f"{info.activity_type} writes, and a local activity has no id that lasts across "
                 "its retries, so the write could be repeated. Use workflow.execute_activity.",
@@ -121,15 +121,15 @@ class _Inbound(worker.ActivityInboundInterceptor):
                 non_retryable=True,
             )
         workflow, own = _ids(info)
-        depends, known = await self._past(workflow, own, [tool.capability])
+        depends, known = await self._past(workflow, own, [declared.capability])
         # Temporal does the waiting, so that it takes up no worker and none of the timeout.
         async with self._guard.run(own, max_wait=0) as run:
             run._session.depends |= depends
             # A file may not be the store that the earlier attempts wrote to.
             unseen = info.attempt > 1 and not known and self._access.store.database.serial
-            if tool.effect == "write" and (unseen or run.saved.get(_UNSEEN)):
-                await _record_unseen(run, tool, input)
-            call = _calling(tool, lambda: self.next.execute_activity(input))
+            if declared.effect == "write" and (unseen or run.saved.get(_UNSEEN)):
+                await _record_unseen(run, declared, input)
+            call = _calling(declared, lambda: self.next.execute_activity(input))
             return await run.step(_STEP, call, *input.args)
 
     async def _past(self, workflow: str, own: str, names: list[str]) -> tuple[set[str], bool]:
@@ -147,14 +147,14 @@ class _Unseen(Exception):
 
 
 async def _record_unseen(
-    run: AsyncRun, tool: Tool[..., Any], input: worker.ExecuteActivityInput
+    run: AsyncRun, declared: Tool[..., Any], input: worker.ExecuteActivityInput
 ) -> None:
     async def attempt() -> None:
         raise _Unseen("An earlier attempt left no record here. Do all workers share this store?")
 
     await run.save(_UNSEEN, True)
     with suppress(_Unseen):
-        await run.step(_STEP, _calling(tool, attempt), *input.args)
+        await run.step(_STEP, _calling(declared, attempt), *input.args)
     await run.save(_UNSEEN, False)
 
 
@@ -162,22 +162,22 @@ def _declared(function: Any) -> Tool[..., Any] | None:
     if isinstance(function, Tool):
         raise TypeError(
             f"Temporal cannot see the types of {function.name} through @lameduck.tool. "
-            "Declare it with @lameduck.temporal.guarded."
+            "Declare it with @lameduck.temporal.tool."
         )
     if not hasattr(function, _DECLARED):
         function = function.__call__
-    tool: Tool[..., Any] | None = getattr(function, _DECLARED, None)
-    return tool and tool.__get__(getattr(function, "__self__", None))
+    declared: Tool[..., Any] | None = getattr(function, _DECLARED, None)
+    return declared and declared.__get__(getattr(function, "__self__", None))
 
 
-def _calling(tool: Tool[..., Any], call: Callable[[], Awaitable[Any]]) -> Tool[..., Any]:
+def _calling(declared: Tool[..., Any], call: Callable[[], Awaitable[Any]]) -> Tool[..., Any]:
     """The same tool, called by way of Temporal, which picks the thread or process."""
 
     async def function(*_: Any) -> Any:
         return await call()
 
-    setattr(function, "__signature__", tool.signature)  # noqa: B010
-    routed = copy.copy(tool)
+    setattr(function, "__signature__", declared.signature)  # noqa: B010
+    routed = copy.copy(declared)
     routed.function = function
     return routed
 
@@ -207,11 +207,14 @@ def _failure(refusal: Refused, now: int) -> ApplicationError:
         )
         if handoff.unknown:
             message += f" Next: {handoff.next_command}"
-    wait = micros(refusal.retry_at) - now if passing and refusal.retry_at else 0
+    delay = None
+    if passing and refusal.retry_at:
+        # Even a time that has just passed, or the policy's own interval would apply.
+        delay = timedelta(microseconds=max(micros(refusal.retry_at) - now, SECOND // 100))
     return ApplicationError(
         message,
         to_builtins(details),
         type=str(refusal.code),
         non_retryable=not passing,
-        next_retry_delay=timedelta(microseconds=wait) if wait > 0 else None,
+        next_retry_delay=delay,
     )

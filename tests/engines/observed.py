@@ -18,7 +18,6 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import lameduck
-from lameduck.api.lifecycle import Lifecycle
 from lameduck.flows import operating
 from lameduck.store.database import Mode
 from lameduck.testing import ManualClock
@@ -82,7 +81,7 @@ def probed():
 
 
 def drafts():
-    life = Lifecycle(sys.argv[1])
+    life = lameduck.Lifecycle(sys.argv[1])
     v1 = life.contract("note", 1, {"type": "object"}, complete=lambda draft: None)
     first, *_ = [v1.open(PRIVATE, {"text": PRIVATE}) for _ in range(3)]
     v1.complete(PRIVATE, first.id)

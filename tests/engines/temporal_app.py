@@ -16,7 +16,7 @@ from temporalio.exceptions import ActivityError, ApplicationError
 from temporalio.worker import Worker
 
 import lameduck
-from lameduck.temporal import Interceptor, guarded, need
+from lameduck.temporal import Interceptor, need, tool
 
 
 @dataclass
@@ -82,12 +82,12 @@ def payments(*, dies):
         return "paid"
 
     @activity.defn
-    @guarded("bank.pay", verify=paid)
+    @tool("bank.pay", verify=paid)
     def checked(ledger: str) -> str:
         return effect(ledger)
 
     @activity.defn
-    @guarded("bank.pay")
+    @tool("bank.pay")
     async def unchecked(ledger: str) -> str:
         return effect(ledger)
 
@@ -95,7 +95,7 @@ def payments(*, dies):
 
 
 @activity.defn
-@guarded("crm.write")
+@tool("crm.write")
 def in_a_process() -> int:
     raise lameduck.Lost("DENIED", f"process {os.getpid()}")
 

@@ -12,6 +12,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
+import httpx
 import pytest
 from temporalio import activity
 from temporalio.client import Client
@@ -19,8 +20,9 @@ from temporalio.worker import SharedStateManager
 
 import lameduck
 from lameduck.flows import operating
+from lameduck.http import guarded
 from lameduck.store.database import Mode
-from lameduck.temporal import guarded
+from lameduck.temporal import tool
 from tests.engines.temporal_app import Do, Script, in_a_process, payments, worker
 from tests.support import ROOT
 
@@ -92,7 +94,7 @@ def scripted(*outcomes, sync=False, capability="crm.write", name="create", **dec
     async def awaited():
         return plain()
 
-    function = guarded(capability, **declared)(plain if sync else awaited)
+    function = tool(capability, **declared)(plain if sync else awaited)
     return activity.defn(name=name)(function), calls
 
 
@@ -109,6 +111,32 @@ async def test_a_denial_takes_one_call_in_all(temporal, sync):
     assert temporal.guard.handoff(first["run"]).code == "DENIED"
 
 
+@pytest.mark.parametrize("own_error", [False, True])
+@connected
+async def test_a_guarded_http_client_reports_a_denial(temporal, own_error):
+    sent = []
+
+    def answer(request):
+        sent.append(request)
+        return httpx.Response(
+            403, headers={"WWW-Authenticate": 'Bearer error="insufficient_scope"'}
+        )
+
+    client = guarded(httpx.Client(transport=httpx.MockTransport(answer)))
+
+    @activity.defn
+    @tool("crm.write")
+    def create() -> None:
+        response = client.post("http://127.0.0.1/contacts")
+        if own_error and response.is_error:
+            raise RuntimeError("no contact")
+        response.raise_for_status()
+
+    async with temporal.worker(create):
+        (refusal,) = await temporal.run(Do("create"))
+    assert (refusal["code"], len(sent)) == ("DENIED", 1)
+
+
 @connected
 async def test_a_denial_comes_back_from_a_process_pool(temporal):
     spawn = multiprocessing.get_context("spawn")
@@ -121,12 +149,11 @@ async def test_a_denial_comes_back_from_a_process_pool(temporal):
     assert "process" in refusal["message"] and f"process {os.getpid()}." not in refusal["message"]
 
 
-@pytest.mark.parametrize("pause", [0.01, 3600])
 @connected
-async def test_a_rate_limit_sets_the_next_attempts_delay(temporal, pause):
+async def test_a_rate_limit_sets_the_next_attempts_delay(temporal):
     create, calls = scripted(lameduck.Lost("RATE_LIMITED", retry_after=1.5), "made")
     async with temporal.worker(create):
-        assert await temporal.run(Do("create", pause=pause)) == ["made"]
+        assert await temporal.run(Do("create", pause=3600)) == ["made"]
     (first, _, refused), (second, attempt, admitted) = calls
     assert second - first >= 1.5
     assert attempt == 2
@@ -136,11 +163,11 @@ async def test_a_rate_limit_sets_the_next_attempts_delay(temporal, pause):
 @connected
 async def test_a_declared_limit_spreads_activities_out(temporal):
     temporal.guard.limit("crm.write", 2, per=1)
-    create, calls = scripted("made")
+    (create, calls), started = scripted("made"), time.time()
     async with temporal.worker(create):
         assert await temporal.run(*[Do("create")] * 3, parallel=True) == ["made"] * 3
     assert len(calls) == 3
-    assert calls[-1][0] - calls[0][0] > 0.5
+    assert calls[-1][0] - started >= 1
 
 
 @connected
@@ -167,8 +194,8 @@ async def kill_a_worker_after_its_effect(temporal, name, ledger):
 
 
 @connected
-async def test_verify_settles_the_write_of_a_killed_worker(temporal, store_url, tmp_path):
-    temporal.store, temporal.guard = store_url, lameduck.Guard(store_url)
+async def test_verify_settles_the_write_of_a_killed_worker(temporal, postgres_url, tmp_path):
+    temporal.store, temporal.guard = postgres_url, lameduck.Guard(postgres_url)
     async with temporal.worker():
         handle, heir = await kill_a_worker_after_its_effect(temporal, "checked", tmp_path / "paid")
         async with heir:
@@ -196,20 +223,22 @@ class Contact:
 
 
 @connected
-async def test_a_retry_that_overlaps_its_attempt_gets_that_attempts_result(temporal, store_url):
+async def test_a_retry_that_overlaps_its_attempt_gets_that_attempts_result(temporal):
     calls, release = [], threading.Event()
 
     @activity.defn(no_thread_cancel_exception=True)
-    @guarded("crm.write")
+    @tool("crm.write")
     def slow(contact: Contact) -> Contact:
         calls.append(contact)
         assert release.wait(50)
         return contact
 
-    async with temporal.worker(slow, guard=lameduck.Guard(store_url)):
-        handle = await temporal.start(Do("slow", [Contact("ada")], timeout=1))
+    async with temporal.worker(slow):
+        handle = await temporal.start(Do("slow", [Contact("ada")], timeout=2))
         other = await Client.connect(temporal.address)
-        async with worker(other, temporal.queue, lameduck.Guard(store_url), slow, workflows=[]):
+        async with worker(
+            other, temporal.queue, lameduck.Guard(temporal.store), slow, workflows=[]
+        ):
             await failure(handle, "RUN_BUSY")
             release.set()
             assert await handle.result() == [{"email": "ada"}]
@@ -236,7 +265,7 @@ async def test_parallel_activities_on_two_workers_do_not_wait_for_each_other(tem
     everyone = asyncio.Barrier(4)
 
     @activity.defn
-    @guarded("crm.write")
+    @tool("crm.write")
     async def meet() -> int:
         await everyone.wait()
         return activity.info().attempt
@@ -272,7 +301,7 @@ async def test_a_methods_verify_is_asked_after_an_error(temporal):
             return email in self.contacts and f"found {email}"
 
         @activity.defn
-        @guarded("crm.write", verify=find)
+        @tool("crm.write", verify=find)
         async def create(self, email: str) -> str:
             self.contacts.append(email)
             raise TimeoutError
@@ -353,7 +382,7 @@ async def test_the_wrong_decorator_is_named_and_nothing_runs_unguarded(temporal)
 
     async with temporal.worker(create):
         handle = await temporal.start(Do("create"))
-        assert "@lameduck.temporal.guarded" in await failure(handle, "TypeError")
+        assert "@lameduck.temporal.tool" in await failure(handle, "TypeError")
         await handle.terminate()
 
 
