@@ -1,14 +1,13 @@
 """What the demo shows. Every figure is read from the bank's record or from the store."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from rich.console import Console, RenderableType
-from rich.markdown import Markdown
 from rich.padding import Padding
 from rich.panel import Panel
 from rich.text import Text
-from rich.theme import Theme
 
 from lameduck.demo.agent import BILLS, DOLLARS
 from lameduck.demo.stage import Ending, Stage
@@ -51,8 +50,7 @@ SCENES = (
 class Story:
     def __init__(self, stage: Stage) -> None:
         self.stage = stage
-        theme = Theme({"markdown.code": "cyan", "markdown.item.bullet": "dim"})
-        self.console = Console(highlight=False, markup=False, theme=theme)
+        self.console = Console(highlight=False, markup=False)
         self.console.width = min(self.console.width, _WIDTH)
 
     def tell(self) -> None:
@@ -62,17 +60,21 @@ class Story:
             "come from the bank's own record."
         )
         for number, scene in enumerate(SCENES, 1):
-            self.console.print()
-            self.console.rule(Text(f"{number}. {scene.title}", "bold"), align="left", style="dim")
+            self._rule(f"{number}. {scene.title}")
             self.console.print(scene.setting)
             self._play(scene, None)
             self._play(scene, scene.run)
         with self.stage.operator() as operator:
             found = operator.verify()
-        self.console.print()
-        self.console.rule(style="dim")
+        self._rule("Receipts")
         checked = "intact" if found.ok else "DAMAGED"
-        self.console.print(f"The guarded runs left {found.receipts} chained receipts: {checked}.")
+        self.console.print(
+            f"The guarded runs left {found.receipts} receipts. lameduck verify: {checked}."
+        )
+
+    def _rule(self, title: str) -> None:
+        self.console.print()
+        self.console.rule(Text(title, "bold"), align="left", style="dim")
 
     def _play(self, scene: Scene, run: str | None) -> None:
         self.stage.bank("open", **scene.bank)
@@ -101,7 +103,8 @@ class Story:
             handoff = operator.run(run).handoff
         if handoff:
             # Without its first and last lines: the title, and a command for this temporary store.
-            body = Markdown("\n".join(str(handoff).splitlines()[1:-1]))
+            body = Text(re.sub("[*`]", "", "\n".join(str(handoff).splitlines()[2:-2])))
+            body.highlight_regex(r"(?m)^(?:[A-Z_]+|- [\w ]+):", "bold")
             title = Text(f"lameduck handoff {run}", "not dim")
             self._indented(Panel(body, title=title, title_align="left", border_style="dim"))
 
