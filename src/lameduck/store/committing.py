@@ -8,6 +8,9 @@ from lameduck.errors import StoreError
 from lameduck.store.batches import Job
 from lameduck.store.database import RETRY_FOR, Database, Mode, Repair, Tx
 
+_LINGERING = 0.025
+"""Seconds after which work that a live owner stood in the way of looks again."""
+
 
 def execute(database: Database, jobs: Sequence[Job]) -> None:
     """In one commit if they all succeed. Each job is done afterwards, with a result or an error."""
@@ -26,6 +29,7 @@ class _Attempts:
     def finish(self) -> list[Sequence[Job]]:
         """Returns the smaller batches to try instead, if one job may have failed the rest."""
         database, jobs, give_up, pause = self.database, self.jobs, 0.0, 0.0
+        looked_twice = False
         while True:
             try:
                 self._attempt()
@@ -41,6 +45,10 @@ class _Attempts:
                     if ours or at == len(jobs):
                         return [[job] for job in jobs]
                     return [part for part in (jobs[:at], [jobs[at]], jobs[at + 1 :]) if part]
+                if not ours and not looked_twice and self.tx and self.tx.met_owner:
+                    looked_twice = True
+                    time.sleep(_LINGERING)
+                    continue
                 give_up = give_up or time.monotonic() + RETRY_FOR
                 if not passing or time.monotonic() > give_up:
                     for job in jobs:

@@ -35,6 +35,8 @@ class Tx(ABC):
 
     hints: "Hints | None" = None
     """Kept where a read costs a round trip."""
+    met_owner = False
+    """It found another process alive, by a sign that outlasts a process for a moment."""
     in_doubt = False
     """Its commit failed, and may yet have landed."""
 

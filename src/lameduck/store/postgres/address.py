@@ -20,6 +20,7 @@ _DEFAULTS: dict[str, str | int] = {
     "keepalives_count": 2,
     "tcp_user_timeout": SILENCE * 1000,
 }
+_SHOWN = ("host=", "port=", "dbname=", "user=", "service=", "sslmode=")
 _PARTS = re.compile(r"(\w+://(?:[^@/]*@)?)([^?]*)\??(.*)", re.DOTALL)
 _UNREADABLE = (
     "The store's URL cannot be read. Write postgresql://user:password@host:port/database, with"
@@ -49,10 +50,11 @@ class Address:
         if not re.fullmatch(r"[a-z_][a-z0-9_]{0,62}", self.schema):
             raise StoreError("A store's schema= is up to 63 of a-z, 0-9 and _, not led by a digit.")
         self.conninfo = make_conninfo("", **{**_DEFAULTS, **given, "client_encoding": "UTF8"})
-        shown = [pair for pair in others if pair.startswith(("host=", "port=", "dbname="))]
+        shown = [pair for pair in others if pair.startswith(_SHOWN)]
         if self.schema != "lameduck":
             shown.append(f"schema={self.schema}")
-        self.name = f"postgresql://{place}?{'&'.join(shown)}".removesuffix("?")
+        user = re.sub(r":.*@", "@", start.partition("://")[2], flags=re.DOTALL)
+        self.name = f"postgresql://{user}{place}?{'&'.join(shown)}".removesuffix("?")
 
     def key(self, name: str) -> int:
         """The number of an advisory lock. All the stores in a database share these numbers."""

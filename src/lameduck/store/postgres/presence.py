@@ -21,7 +21,7 @@ class Presence:
         self._address = address
         self._pipeline = Pipeline(address)
         self._ended = threading.Event()
-        self._changing = threading.Lock()
+        self._changing = threading.RLock()
         try:
             ((born,),) = self._pipeline.ask(f"SELECT {microseconds('clock_timestamp()')}")
             self.token = f"{born:016x}{os.urandom(6).hex()}"
@@ -29,7 +29,8 @@ class Presence:
         except BaseException:
             self._pipeline.close()
             raise
-        threading.Thread(target=self._keep, name="lameduck-presence", daemon=True).start()
+        self._thread = threading.Thread(target=self._keep, name="lameduck-presence", daemon=True)
+        self._thread.start()
 
     def _take(self) -> None:
         self._pipeline.ask("SELECT pg_advisory_lock(?)::text", self._address.key(self.token))
@@ -58,15 +59,17 @@ class Presence:
         return True
 
     def end(self) -> None:
-        """Hang up, which also wakes the thread."""
+        """Hang up. The server drops the lock and hangs up too, which ends the thread."""
         self._ended.set()
         with self._changing, suppress(OSError):
             if self._pipeline.sound:
                 borrowed = socket.socket(fileno=self._pipeline.socket)
                 try:
-                    borrowed.shutdown(socket.SHUT_RDWR)
+                    borrowed.shutdown(socket.SHUT_WR)
                 finally:
                     borrowed.detach()
+        if self._thread is not threading.current_thread():  # The collector may run in it.
+            self._thread.join(1)
 
     def forked(self) -> None:
         self._pipeline.forked()

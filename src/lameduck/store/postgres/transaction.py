@@ -169,6 +169,7 @@ class PostgresTx(Tx):
         )
         if free and self.database.may_come_back(token, started, now):
             raise psycopg.OperationalError("its owners are still coming back")
+        self.met_owner = self.met_owner or not free
         return not free
 
     def commit(self) -> None:

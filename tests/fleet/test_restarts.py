@@ -1,0 +1,109 @@
+"""The database goes away under processes that live on."""
+
+import threading
+
+import pytest
+
+import lameduck
+from lameduck.store import committing, database, receipts, runs
+from lameduck.store.database import Mode
+from lameduck.store.postgres import dialect, presence
+from tests.store.things import eventually
+
+
+def look(guard, body, *args):
+    return guard._access.store.transact(Mode.READ, body, *args)
+
+
+def test_a_crash_loses_no_outcome_no_saved_state_and_no_count(server, new_guard):
+    url, calls = server.new_store(), []
+
+    def act(name):
+        calls.append(name)
+        return name
+
+    write, read = lameduck.tool("crm")(act), lameduck.tool("search", effect="read")(act)
+    guard = new_guard(url, limit=2)
+    with guard.run("run") as run:
+        run.save("cart", 7)
+        server.restart(crash=True)
+        run.step("first", read, "first")
+        run.step("a", write, "a")
+        run.step("look", read, "look")
+        server.restart(crash=True)
+        schema = url.partition("schema=")[2]
+        stored = server.sql(f"SELECT key, state FROM {schema}.steps WHERE key <> 'first'")
+        assert stored == [("a", "started")], "the crash should have lost two outcomes"
+        run.step("b", write, "b")
+    with new_guard(url, limit=2).run("run") as run:
+        replayed = [run.step("a", write, "a"), run.step("look", read, "look"), run.saved["cart"]]
+        with pytest.raises(lameduck.Parked, match="QUOTA_EXHAUSTED"):
+            run.step("c", write, "c")
+    assert (replayed, calls) == (["a", "look", 7], ["first", "a", "look", "b"])
+    chain = look(guard, receipts.page, "run:run")
+    assert [one.seq for one in chain] == list(range(1, len(chain) + 1))
+
+
+def test_an_owner_that_is_slow_to_come_back_keeps_its_run(server, new_guard, monkeypatch):
+    monkeypatch.setattr(presence, "_PAUSE", 0.8)
+    url = server.new_store()
+    early = new_guard(url)
+    with new_guard(url).run("run") as run:
+        server.restart()
+        for rival in (new_guard(url), early):
+            with pytest.raises(lameduck.Refused, match="RUN_BUSY"), rival.run("run"):
+                pass
+        assert run.step("k", lameduck.tool("crm")(lambda: 1)) == 1
+
+
+def test_an_owner_that_does_not_come_back_in_time_is_fenced(server, new_guard, monkeypatch):
+    monkeypatch.setattr(presence, "_PAUSE", 60)
+    monkeypatch.setattr(dialect, "GRACE", 0.1)
+    url, calls = server.new_store(), []
+    tool = lameduck.tool("crm")(lambda name: calls.append(name))
+    with new_guard(url).run("run") as old:
+        old.step("a", tool, "a")
+        server.restart()
+        with new_guard(url).run("run") as new:
+            with pytest.raises(lameduck.Refused, match="another owner"):
+                old.step("b", tool, "old")
+            new.step("b", tool, "new")
+    assert calls == ["a", "new"]
+
+
+def test_a_step_waits_for_the_database(server, new_guard):
+    back = threading.Timer(0.2, server.start)
+
+    @lameduck.tool("crm")
+    def pull_the_plug():
+        server.stop(crash=True)
+        back.start()
+        return "kept"
+
+    guard = new_guard(server.new_store())
+    for _ in range(2):
+        with guard.run("run") as run:
+            assert run.step("k", pull_the_plug) == "kept"
+    back.join()
+
+
+def test_a_run_that_was_left_in_a_long_outage_is_given_up_after_it(server, new_guard, monkeypatch):
+    for module in (committing, database):
+        monkeypatch.setattr(module, "RETRY_FOR", 0.05)
+    url, calls = server.new_store(), []
+    tool, guard = lameduck.tool("crm")(lambda name: calls.append(name)), new_guard(url)
+    try:
+        with pytest.raises(lameduck.StoreError, match="cannot be reached"), guard.run("run") as run:
+            run.step("a", tool, "a")
+            server.stop()
+            run.step("b", tool, "b")
+    finally:
+        server.start()
+    monkeypatch.undo()
+    other = new_guard(url)
+    eventually(lambda: look(other, runs.get, "run").owner is None)
+    with other.run("run") as run:
+        run.step("a", tool, "a"), run.step("b", tool, "b")
+    with guard.run("next") as run:
+        run.step("c", tool, "c")
+    assert calls == ["a", "b", "c"]

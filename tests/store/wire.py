@@ -1,0 +1,58 @@
+"""A TCP relay on loopback between a store and its server, which counts and drops what passes."""
+
+import socket
+import threading
+from contextlib import suppress
+
+
+class Wire:
+    def __init__(self, cluster):
+        self.cluster, self._port = cluster, cluster.port
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        port = self._listener.getsockname()[1]
+        self.direct = cluster.new_store()
+        self.url = f"{self.direct.replace(f':{self._port}/', f':{port}/')}&sslmode=disable"
+        self.round_trips = 0
+        self.cut = None
+        """(bytes, what): when a client sends these bytes, lose its "request" or the "answer"."""
+        self.withheld = None
+        """The server's socket, still open, and the request that never reached it."""
+        self._sockets = [self._listener]
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                client = self._listener.accept()[0]
+                server = socket.create_connection(("127.0.0.1", self._port))
+                self._sockets += [client, server]
+                state = {"asked": False, "deaf": False}
+                for pump in (self._requests, self._answers):
+                    threading.Thread(target=pump, args=(client, server, state), daemon=True).start()
+
+    def _requests(self, client, server, state):
+        with suppress(OSError):
+            while data := client.recv(2**20):
+                if self.cut and self.cut[0] in data:
+                    what, self.cut = self.cut[1], None
+                    if what == "request":
+                        self.withheld = (server, data)
+                        client.shutdown(socket.SHUT_RDWR)
+                        return
+                    state["deaf"] = True
+                state["asked"] = True
+                server.sendall(data)
+            server.shutdown(socket.SHUT_RDWR)
+
+    def _answers(self, client, server, state):
+        with suppress(OSError):
+            while (data := server.recv(2**20)) and not state["deaf"]:
+                self.round_trips += state["asked"]
+                state["asked"] = False
+                client.sendall(data)
+            client.shutdown(socket.SHUT_RDWR)
+
+    def close(self):
+        for one in self._sockets:
+            with suppress(OSError), one:
+                one.shutdown(socket.SHUT_RDWR)
