@@ -129,6 +129,7 @@ def test_a_killed_proxy_with_nothing_open_is_verified_and_pruned(tmp_path):
         window = shop.proxy()
         window.call("send", text="hello", password="hush")
         window.call("look")
+        assert json.loads(shop.lameduck(*NOW, "--json").stdout)["runs"] == 0
         window.process.kill()
         window.process.wait()
         shop.lameduck("verify")

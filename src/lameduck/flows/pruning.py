@@ -20,6 +20,7 @@ from lameduck.store.store import Store
 KEPT_OF_A_CAPABILITY = 100
 """Its latest receipts, which stay whatever their age."""
 _AT_ONCE = 200
+_ROWS_AT_ONCE = 50_000
 _MOST_NAMED = 1000
 
 
@@ -76,8 +77,9 @@ def prune(
     else:
         plans = iter([store.transact(Mode.READ, _plan_named, only, order)])
     for cuts, damaged in plans:
-        if cuts and not order.dry_run:
-            cuts = store.transact(Mode.SYNCED, _carry_out, cuts, order)
+        if not order.dry_run:
+            done = (store.transact(Mode.SYNCED, _carry_out, few, order) for few in _portions(cuts))
+            cuts = [cut for few in done for cut in few]
         total.runs += sum(cut.steps is not None for cut in cuts)
         total.steps += sum(cut.steps or 0 for cut in cuts)
         total.receipts += sum(cut.receipts for cut in cuts)
@@ -90,6 +92,16 @@ def prune(
     return total
 
 
+def _portions(cuts: list[_Cut]) -> Iterator[list[_Cut]]:
+    portion, rows = [], 0
+    for cut in cuts:
+        portion.append(cut)
+        rows += cut.receipts + (cut.steps or 0)
+        if rows >= _ROWS_AT_ONCE or cut is cuts[-1]:
+            yield portion
+            portion, rows = [], 0
+
+
 def _everything(store: Store, order: Order) -> Iterator[Plan]:
     def old(state: str) -> Iterator[list[RunRow]]:
         place = (order.before + 1, "")
@@ -97,10 +109,12 @@ def _everything(store: Store, order: Order) -> Iterator[Plan]:
             yield rows
             place = (rows[-1].updated, rows[-1].id)
 
-    for rows in old(RunState.RUNNING) if not order.dry_run else ():
-        store.transact(Mode.WRITE, _close_killed_proxies, rows)
     # First those that an earlier prune left with their receipts.
-    for state in [*([] if order.keep_receipts else [RunState.PRUNED]), *order.states]:
+    for state in [
+        *([] if order.keep_receipts else [RunState.PRUNED]),
+        RunState.RUNNING,
+        *order.states,
+    ]:
         for rows in old(state):
             yield store.transact(Mode.READ, _plan_runs, [row.id for row in rows], order)
     after, args = "", (capability_chain(""), KEPT_OF_A_CAPABILITY)
@@ -111,17 +125,18 @@ def _everything(store: Store, order: Order) -> Iterator[Plan]:
         after = names[-1]
 
 
-def _close_killed_proxies(tx: Tx, rows: list[RunRow]) -> None:
-    """A proxy closes those before it when it starts, so the last in each folder is left to this."""
-    for row in sorted(rows, key=lambda row: row.id):
-        if not tx.alive(row.owner) and audit.is_relayed(tx, row.id):
-            tx.lock(run_chain(row.id))
-            if not audit.unsettled(tx, row.id) and not relay_runs.has_work_left(tx, row.id):
-                relay_runs.tidy(tx, row.id, row.updated)
+def _killed_proxy(tx: Tx, row: RunRow, order: Order) -> bool:
+    """Clients kill their servers at will, so such a run with no plan left has finished."""
+    return (
+        row.state == RunState.RUNNING
+        and audit.is_relayed(tx, row.id)
+        and audit.last_call(tx, row.id) <= order.before
+        and not relay_runs.has_work_left(tx, row.id)
+    )
 
 
 def _obstacle(tx: Tx, row: RunRow, order: Order) -> str | None:
-    if row.state not in order.states:
+    if row.state not in order.states and not _killed_proxy(tx, row, order):
         return f"is {reporting.state_of(row, tx.alive)}, not finished"
     if tx.alive(row.owner):
         return "has a live owner"

@@ -64,6 +64,10 @@ def is_relayed(tx: Tx, run: str) -> bool:
     return bool(tx.one(f"{sql} LIMIT 1", run))
 
 
+def last_call(tx: Tx, run: str) -> int:
+    return int(tx.value("SELECT max(started) FROM steps WHERE chain = ?", run_chain(run)) or 0)
+
+
 def count_steps(tx: Tx, run: str) -> int:
     return int(tx.value("SELECT count(*) FROM steps WHERE chain = ?", run_chain(run)))
 
@@ -72,7 +76,7 @@ def erase_run(tx: Tx, run: str) -> None:
     """All that hangs on a run but its receipts."""
     for table in ("steps", "payloads"):
         tx.do(f"DELETE FROM {table} WHERE chain = ?", run_chain(run))
-    for table in ("needs", "saved", "handoffs"):
+    for table in ("needs", "reservations", "open_groups", "saved", "handoffs"):
         tx.do(f"DELETE FROM {table} WHERE run = ?", run)
 
 
