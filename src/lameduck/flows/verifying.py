@@ -167,7 +167,7 @@ class Check:
 
 def _is_open(tx: Tx, row: runs.RunRow) -> bool:
     """One replica of a proxy may still be answering after another has left their run."""
-    return bool(row.owner or audit.is_relayed(tx, row.id))
+    return bool(row.owner or audit.is_shared(tx, row.id))
 
 
 def _must_be_signed(receipt: Receipt) -> bool:

@@ -58,10 +58,16 @@ def unsettled(tx: Tx, run: str) -> bool:
     )
 
 
+def mark_relayed(tx: Tx, run: str, *, shared: bool) -> None:
+    tx.do("INSERT INTO relayed_runs VALUES (?, ?) ON CONFLICT DO NOTHING", run, int(shared))
+
+
 def is_relayed(tx: Tx, run: str) -> bool:
-    """Whether a proxy has served or called a tool in it. Known until the proxy closes the run."""
-    sql = "SELECT 1 FROM relay_baselines WHERE run = ? AND coalesce(served, called) IS NOT NULL"
-    return bool(tx.one(f"{sql} LIMIT 1", run))
+    return bool(tx.one("SELECT 1 FROM relayed_runs WHERE run = ?", run))
+
+
+def is_shared(tx: Tx, run: str) -> bool:
+    return bool(tx.value("SELECT shared FROM relayed_runs WHERE run = ?", run))
 
 
 def last_call(tx: Tx, run: str) -> int:
@@ -76,7 +82,7 @@ def erase_run(tx: Tx, run: str) -> None:
     """All that hangs on a run but its receipts."""
     for table in ("steps", "payloads"):
         tx.do(f"DELETE FROM {table} WHERE chain = ?", run_chain(run))
-    for table in ("needs", "reservations", "open_groups", "saved", "handoffs"):
+    for table in ("needs", "reservations", "open_groups", "saved", "handoffs", "relayed_runs"):
         tx.do(f"DELETE FROM {table} WHERE run = ?", run)
 
 
