@@ -87,6 +87,16 @@ def test_a_step_waits_for_the_database(server, new_guard):
     back.join()
 
 
+def test_a_process_may_start_during_a_restart(server, new_guard):
+    server.stop()
+    back = threading.Timer(0.1, server.start)
+    back.start()
+    try:
+        assert new_guard(server.new_store()).ready() == []
+    finally:
+        back.join()
+
+
 def test_a_run_that_was_left_in_a_long_outage_is_given_up_after_it(server, new_guard, monkeypatch):
     for module in (committing, database):
         monkeypatch.setattr(module, "RETRY_FOR", 0.05)

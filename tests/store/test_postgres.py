@@ -14,6 +14,7 @@ import lameduck
 from lameduck.errors import StoreError
 from lameduck.store.database import Mode
 from lameduck.store.lanes import lane
+from lameduck.store.postgres import dialect
 from lameduck.store.store import Job, Store
 from tests.store.things import add_one, eventually, held, put
 from tests.store.wire import Wire
@@ -45,6 +46,7 @@ def wire(postgres):
 )
 def test_no_error_shows_a_password(url, says, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(dialect, "GRACE", 0)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         with pytest.raises(StoreError, match=says) as caught:

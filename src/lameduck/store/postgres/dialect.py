@@ -4,11 +4,12 @@ import re
 import time
 
 import psycopg
+from psycopg.pq import PGconn, Ping
 
 from lameduck.core.times import SECOND
 from lameduck.errors import StoreError
 from lameduck.store import migrations
-from lameduck.store.database import Database, Mode, Tx
+from lameduck.store.database import RETRY_FOR, Database, Mode, Tx
 from lameduck.store.hints import Hints
 from lameduck.store.postgres.address import Address
 from lameduck.store.postgres.pool import Pool
@@ -16,7 +17,7 @@ from lameduck.store.postgres.presence import Presence, born
 from lameduck.store.postgres.transaction import STALE, TAKEN, PostgresTx
 
 GRACE = 3.0
-"""Seconds that owners have to take their locks again after the server was away."""
+"""Seconds for a silent server to start, and then for owners to take their locks again."""
 _LATELY = 300 * SECOND
 _LONGEST_DOUBT = 600.0
 
@@ -50,22 +51,28 @@ class Postgres(Database):
         self._presence: Presence | None = None
         self._doubt = self._doubt_until = 0.0
         try:
-            self._look(create)
+            if not self._first_look() and not create:
+                raise StoreError(f"There is no store at {self.name}.")
         except BaseException:
             self.close()
             raise
 
-    def _look(self, create: bool) -> None:
-        """A server that has never answered is not waited for: its address is likely wrong."""
-        try:
-            tx = self.begin(Mode.READ)
+    def _first_look(self) -> int:
+        """The store's version. A restart is waited out, but a wrong address must fail soon."""
+        start, state = time.monotonic(), None
+        while True:
             try:
-                if not create and not migrations.version(tx):
-                    raise StoreError(f"There is no store at {self.name}.")
-            finally:
-                tx.rollback()
-        except psycopg.Error as error:
-            raise StoreError(f"The store {self.name} {self.explain(error)}.") from None
+                tx = self.begin(Mode.READ)
+                try:
+                    return migrations.version(tx)
+                finally:
+                    tx.rollback()
+            except psycopg.Error as error:
+                patience = RETRY_FOR if state == Ping.REJECT else GRACE
+                if state == Ping.OK or time.monotonic() > start + patience:
+                    raise StoreError(f"The store {self.name} {self.explain(error)}.") from None
+            if (state := PGconn.ping(self.address.conninfo.encode())) != Ping.OK:
+                time.sleep(0.1)
 
     def begin(self, mode: Mode, failed: Tx | None = None) -> Tx:
         pipeline = self.pool.take()
