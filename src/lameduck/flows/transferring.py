@@ -4,6 +4,8 @@ It is closed in the first before it exists in the second, so it never runs in bo
 is cut short between the two is finished by asking for it again.
 """
 
+from typing import Any
+
 from msgspec.structs import replace
 
 from lameduck.core.codes import Code
@@ -13,19 +15,26 @@ from lameduck.core.steps import RunState
 from lameduck.core.verdict import Verdict
 from lameduck.errors import Refused
 from lameduck.flows import operating, parking
-from lameduck.store import migrations, receipts, runs
+from lameduck.store import migrations, receipts, relay, runs
 from lameduck.store.database import Mode, Row, Tx
 from lameduck.store.runs import RunRow
 from lameduck.store.store import Store
 
-_BY_RUN = ("needs", "open_groups", "saved")
+_BY_RUN = ("needs", "open_groups", "saved", "relay_baselines")
 _BY_CHAIN = ("steps", "payloads", "receipts", "heads")
 
 
 def transfer(source: Store, target: Store, run: str, now: int) -> Handoff:
     target_id, there = target.transact(Mode.READ, _look, run)
     row, handoff, tables = source.transact(Mode.SYNCED, _close, run, target_id, there, now)
-    return target.transact(Mode.SYNCED, _open, row, handoff, tables, now)
+    definitions = source.transact(Mode.READ, _definitions, run)
+    return target.transact(Mode.SYNCED, _open, row, handoff, tables, definitions, now)
+
+
+def _definitions(tx: Tx, run: str) -> dict[str, dict[str, Any]]:
+    """The tools as the run knows them. Without these, a changed contract would pass over there."""
+    contracts = {one for known in relay.baselines(tx, run).values() for one in known.believed}
+    return {one: tool for one in contracts if (tool := relay.definition(tx, one))}
 
 
 def _look(tx: Tx, run: str) -> tuple[str, RunRow | None]:
@@ -59,7 +68,14 @@ def _check_free(there: RunRow | None, row: RunRow) -> None:
         raise Refused(Code.RUN_BUSY, f"The other store has a run {row.id!r} of its own.")
 
 
-def _open(tx: Tx, row: RunRow, handoff: Handoff, tables: dict[str, list[Row]], now: int) -> Handoff:
+def _open(
+    tx: Tx,
+    row: RunRow,
+    handoff: Handoff,
+    tables: dict[str, list[Row]],
+    definitions: dict[str, dict[str, Any]],
+    now: int,
+) -> Handoff:
     chain = run_chain(row.id)
     reached = receipts.last(tx, chain)[0]
     there = runs.get(tx, row.id)
@@ -72,6 +88,8 @@ def _open(tx: Tx, row: RunRow, handoff: Handoff, tables: dict[str, list[Row]], n
         tx.do(f"DELETE FROM {name} WHERE {column} = ?", value)
         for values in rows:
             tx.do(f"INSERT INTO {name} VALUES ({', '.join('?' * len(values))})", *values)
+    for contract, tool in definitions.items():
+        relay.put_definition(tx, contract, tool)
     del tx.links[chain]
     runs.put(tx, replace(row, owner=None, moved_to=None))
     verdict = Verdict(handoff.findings[0].action, handoff.findings, {}, {})
