@@ -2,8 +2,8 @@
 
     python server.py STATE.json
 
-The file has "tools", and may have "page" (a page size) and "results" (by tool name). Each call is
-appended to STATE.json.calls.
+The file has "tools", and may have "page" (a page size) and "results" (by tool name; with "once",
+for the first call only). Each call is appended to STATE.json.calls.
 """
 
 import json
@@ -35,7 +35,7 @@ class State:
 
 def build(state):
     async def list_tools(context, params):
-        now, start = state.read(), int(params and params.cursor or 0)
+        now, start = state.read(), int((params and params.cursor) or 0)
         end = start + now.get("page", 1000)
         page = {"tools": now["tools"][start:end], "ttlMs": 60_000, "cacheScope": "private"}
         page["nextCursor"] = str(end) if end < len(now["tools"]) else None
@@ -47,6 +47,8 @@ def build(state):
             print(params.model_dump_json(by_alias=True), file=log)
         done = {"content": [{"type": "text", "text": f"call {len(state.calls)}"}]}
         result = state.read().get("results", {}).get(params.name, done)
+        if state.read().get("once") and len(state.calls) > 1:
+            result = done
         if "error" in result:
             raise MCPError(**result["error"])
         return types.CallToolResult.model_validate(result)

@@ -12,14 +12,13 @@ import click
 from lameduck.cli.common import json_option, say
 from lameduck.core.times import span
 from lameduck.mcp.listing import Tools
+from lameduck.mcp.lock_file import UNNAMED
 from lameduck.mcp.lock_report import Difference
 from lameduck.mcp.lock_survey import Targets
 from lameduck.mcp.servers_file import ServersFile, expand
 from lameduck.mcp.upstream import Address, Command
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-UNNAMED = "default"
 
 
 def duration(text: str) -> int:

@@ -17,6 +17,7 @@ from lameduck.mcp.servers_file import read_text
 from lameduck.mcp.upstream import Address, Command
 
 VERSION = 1
+UNNAMED = "default"
 
 # A stand-in such as "test" or "postgres" also occurs as a word, and masking that is a false change.
 _ORDINARY = re.compile(r".{0,7}|[A-Za-z][a-z]{,14}")

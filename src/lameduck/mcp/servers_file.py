@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
 from typing import Any
+from unicodedata import normalize
 
 import msgspec
 import pyjson5
@@ -150,7 +151,7 @@ def _section(document: Any, path: Path) -> dict[str, Any]:
         for key in _SECTIONS:
             if isinstance(holder, dict) and isinstance(holder.get(key), dict):
                 for name, entry in holder[key].items():
-                    if entries.setdefault(name, entry) != entry:
+                    if entries.setdefault(normalize("NFC", name), entry) != entry:
                         raise ValueError(f"{path} lists two servers named '{printable(name)}'.")
     if not entries:
         raise ValueError(f'{path} lists no servers under "mcpServers" or "servers".')

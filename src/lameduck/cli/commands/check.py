@@ -11,7 +11,7 @@ from lameduck.cli import locking
 from lameduck.cli.common import now, print_json, say, store_option
 from lameduck.core.evidence import scopes
 from lameduck.core.standing import EVERY, Source, Standing
-from lameduck.mcp.lock_file import read_lock
+from lameduck.mcp.lock_file import UNNAMED, read_lock
 from lameduck.mcp.lock_report import Difference, Sunset, differences, in_order, sunset
 from lameduck.mcp.lock_survey import Seen, visit
 
@@ -50,7 +50,7 @@ def command(
     if not path.exists():
         raise ValueError(f"There is no {path}. Make one with lameduck lock.")
     locked = read_lock(path)
-    unnamed = next(iter(locked)) if len(locked) == 1 else locking.UNNAMED
+    unnamed = next(iter(locked)) if len(locked) == 1 else UNNAMED
     selection = locking.select(server, config, names, headers, unnamed)
     if selection.disabled is None and (unlocked := selection.targets.keys() - locked.keys()):
         has = ", ".join(locked) or "none"
