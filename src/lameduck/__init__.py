@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from lameduck.core.codes import Code
     from lameduck.core.drafts.draft import Draft
     from lameduck.core.handoff import Handoff
+    from lameduck.core.leases import Lease
     from lameduck.core.policy import Policy
     from lameduck.core.standing import Standing
     from lameduck.core.verdict import Action, DeprecationVerdict, DowngradeVerdict, Verdict
@@ -28,6 +29,7 @@ __all__ = [
     "Guard",
     "Handoff",
     "LameduckError",
+    "Lease",
     "Lifecycle",
     "Lost",
     "NothingHappened",
@@ -52,6 +54,7 @@ _HOMES = {
     "core.codes": "Code",
     "core.drafts.draft": "Draft",
     "core.handoff": "Handoff",
+    "core.leases": "Lease",
     "core.policy": "Policy",
     "core.standing": "Standing",
     "core.verdict": "Action DeprecationVerdict DowngradeVerdict Verdict",

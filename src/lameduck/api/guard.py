@@ -16,6 +16,7 @@ from lameduck.flows import operating, readiness, transferring
 from lameduck.flows.access import Access
 from lameduck.flows.blocking import drive
 from lameduck.flows.effects import Clock
+from lameduck.flows.leasing import Lessor
 from lameduck.flows.monitor import Monitor
 from lameduck.flows.probing import Probe, Watch
 from lameduck.flows.session import Session
@@ -66,6 +67,12 @@ class Guard:
     def limit(self, capability: str, calls: int, *, per: Span) -> None:
         """Declare a limit that is simply known. All of this caller's processes share the count."""
         self._access.limit(capability, calls, per)
+
+    def lease_from(self, capability: str, provider: Lessor) -> None:
+        """Ask ``provider`` for a lease before each group that needs ``capability`` (``crm/*``)."""
+        if not all(callable(getattr(provider, name, None)) for name in ("lease", "release")):
+            raise TypeError(f"A provider needs the methods lease and release: {provider!r:.80}")
+        self._access.lessors[checks.name(capability, "capability")] = provider
 
     def run(
         self, run: str, needs: Mapping[str, int] | None = None, **choices: Unpack[Choices]

@@ -137,7 +137,7 @@ class Run(_Run):
 
     def check(self) -> Verdict:
         """The verdict on all that is left, without parking."""
-        return drive(running.check(self._session))
+        return drive(running.check(self._session, _group_of(self._session)))
 
     def rollback(self, *tools: Tool[..., Any], everything: bool = False) -> None:
         """Undo the half-done groups; with ``everything``, or in a run without groups, every write.
@@ -172,7 +172,7 @@ class AsyncRun(_Run):
         await _await(running.save(self._session, name, value, depends_on))
 
     async def check(self) -> Verdict:
-        return await _await(running.check(self._session))
+        return await _await(running.check(self._session, _group_of(self._session)))
 
     async def rollback(self, *tools: Tool[..., Any], everything: bool = False) -> None:
         await _await(grouping.rollback(self._session, tools, everything))

@@ -12,7 +12,15 @@ from lameduck.core.policy import Policy
 from lameduck.core.rationing import rationing
 from lameduck.core.standing import EVERY, Standing
 from lameduck.core.times import Span, micros, span
-from lameduck.core.verdict import DeprecationVerdict, DowngradeVerdict, Finding, Need, Verdict
+from lameduck.core.verdict import (
+    Action,
+    DeprecationVerdict,
+    DowngradeVerdict,
+    Finding,
+    Need,
+    Topic,
+    Verdict,
+)
 
 
 def judge(
@@ -50,6 +58,9 @@ def judge(
         first += found
         losses[need.capability], found = downgrade(need, policy, now, writes)
         first += found
+        if need.best_effort:
+            message = f"No lease covers {need.capability}, so the group is best effort."
+            findings.append(Finding(need.capability, Topic.LEASE, Action.PROCEED, None, message))
     return Verdict.of(first + findings, ends, losses)
 
 

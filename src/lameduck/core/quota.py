@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from lameduck.core.evidence import LONGEST_BACK_OFF, Evidence, Usage
 from lameduck.core.times import SECOND, micros
 
@@ -24,11 +26,13 @@ class Plan(NamedTuple):
     """When to try again: once all the calls are available, else at the next refill."""
 
 
-def supply(evidence: Evidence, now: int) -> Supply | None:
-    """What a standing allows from now on, or None if it sets no quota any more."""
+def supply(evidence: Evidence, now: int, promised: int = 0) -> Supply | None:
+    """What a standing allows beyond the calls ``promised``, or None if it sets no quota now."""
     standing = evidence.standing
     if not standing.rationed:
         return None
+    if promised:
+        evidence = replace(evidence, usage=spend(evidence, now, promised))
     seen, per, reset = _window(evidence, now)
     if standing.observed and now >= max(seen + LONGEST_BACK_OFF, reset or 0):
         return None

@@ -4,6 +4,7 @@ from lameduck.core import quota
 from lameduck.core.codes import Code
 from lameduck.core.evidence import Evidence
 from lameduck.core.policy import Policy
+from lameduck.core.standing import Source
 from lameduck.core.times import micros, moment, show_span, show_time
 from lameduck.core.verdict import Action, Finding, Need, Topic
 
@@ -42,7 +43,8 @@ def _rate_limit(
 def _quota(
     need: Need, evidence: Evidence, policy: Policy, now: int, next_up: bool
 ) -> tuple[int, Finding] | None:
-    supply = quota.supply(evidence, now)
+    operators = evidence.standing.kind == Source.OPERATOR
+    supply = quota.supply(evidence, now, need.promised if operators else 0)
     calls = need.left + need.undo
     if supply is None or calls + need.reserved <= supply.available:
         return None

@@ -45,6 +45,7 @@ class Topic(StrEnum):
     LOSS = "loss"
     QUOTA = "quota"
     MONITORING = "monitoring"
+    LEASE = "lease"
     RUN = "run"
 
 
@@ -63,6 +64,10 @@ class Need(Struct):
     answered: int | None = None
     """When a call last got an answer."""
     probe_failure: str | None = None
+    promised: int = 0
+    """Calls that open leases may still make against an operator's quota."""
+    best_effort: bool = False
+    """A group needs it, and has no lease on it."""
 
 
 class Finding(Struct, frozen=True, omit_defaults=True):

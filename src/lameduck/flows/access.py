@@ -16,6 +16,7 @@ from lameduck.store.database import Tx
 from lameduck.store.store import Store
 
 if TYPE_CHECKING:
+    from lameduck.flows.leasing import Lessor
     from lameduck.flows.probing import Watch
     from lameduck.flows.tools import Tool
 
@@ -90,6 +91,7 @@ class Access:
         self.store, self.caller, self.clock = store, caller, clock
         telemetry.watch(store)
         self.watches: dict[str, Watch] = {}
+        self.lessors: dict[str, Lessor] = {}
         self.failing: dict[str, str] = {}
         """Why each watch that fails does."""
         self.limits: dict[str, Standing] = {}

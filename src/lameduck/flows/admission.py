@@ -1,5 +1,6 @@
 """The two halves of a step: the verdict with the intent, and the outcome with its evidence."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
 
@@ -9,19 +10,31 @@ from msgspec.structs import replace
 from lameduck import telemetry
 from lameduck.core.codes import Code
 from lameduck.core.evidence import Evidence
+from lameduck.core.leases import Held
 from lameduck.core.receipts import Kind, run_chain
 from lameduck.core.standing import Standing
 from lameduck.core.steps import UNSETTLED, Next, RunState, State, Step, next_for
 from lameduck.core.times import SECOND, micros
 from lameduck.core.verdict import Action, Verdict
 from lameduck.errors import Refused, StoreError
-from lameduck.flows import asking, journal, learning, narrating, parking, probing
+from lameduck.flows import (
+    asking,
+    journal,
+    learning,
+    leasing,
+    narrating,
+    parking,
+    probing,
+    providing,
+)
 from lameduck.flows.asking import Scope
 from lameduck.flows.effects import Flow, poll, sleep_until, transact
+from lameduck.flows.leasing import Wanted
 from lameduck.flows.probing import Watch
 from lameduck.flows.session import Group, Session, count
 from lameduck.store import receipts, runs, steps
 from lameduck.store.database import Mode, Tx
+from lameduck.store.leases import Promise
 
 
 class Request(Struct):
@@ -39,6 +52,11 @@ class Request(Struct):
     """Calls to other capabilities that have to fit too."""
     before: Callable[[Tx], Refused | None] | None = None
     """Runs in the intent's transaction once the verdict has passed, and may still refuse."""
+    lease: object = None
+    """In a proxy, the lease that the call claims to have from this store."""
+    leased_upstream: bool = False
+    """In a proxy, the call has a lease from the server, which will judge it."""
+    lease_sought: bool = False
 
 
 class Ticket(Struct):
@@ -52,6 +70,7 @@ class Ticket(Struct):
     """The time since the step before it."""
     repeated: bool
     """An earlier try of it may have had an effect."""
+    lease: Held | None
     waited: int = 0
     span: telemetry.Span = telemetry.NO_SPAN
 
@@ -68,17 +87,31 @@ class _Again(Enum):
     PROBED = auto()
 
 
-def scope_of(session: Session, request: Request) -> Scope:
+def scope_of(session: Session, request: Request, now: int) -> Scope:
     calling, writes, group = request.capability, request.effect != "read", request.group
     if request.undoes:
-        return Scope(calling, True, False, request.also, admitted=True, undoing=True)
+        leased = leasing.covering(session, request.undoes.group, now)
+        return Scope(calling, True, False, request.also, admitted=True, undoing=True, leased=leased)
     if group is None:
-        return Scope(calling, writes, not session.policy.partial, request.also)
-    extra, whole = {**request.also, **group.left()}, group.needs is None
+        scope = Scope(calling, writes, not session.policy.partial, request.also)
+        scope.leased = [calling] if request.leased_upstream else ()
+        return scope
+    scope = Scope(calling, writes, group.needs is None, {**request.also, **group.left()})
+    scope.leased = leasing.covering(session, group.id, now)
     if group.admitted:
         # From here the quickest way to a safe point is to finish, so only that has to fit.
-        return Scope(calling, writes, whole, extra, admitted=True)
-    return Scope(calling, True, whole or not session.policy.partial, extra, group.undo)
+        scope.admitted = True
+    else:
+        scope.writes, scope.undo, scope.grouped = True, group.undo, True
+        scope.whole = scope.whole or not session.policy.partial
+    return scope
+
+
+def _wanted(tx: Tx, session: Session, request: Request, group: Group, now: int) -> Wanted | None:
+    undo = Counter(group.undo) | group.undo_met
+    scope = Scope(request.capability, True, group.needs is None, group.left(), undo)
+    length = asking.duration(tx, session, scope, now).length + session.policy.spans.margin
+    return leasing.wanted(session, group, asking.work(session, scope), length, now)
 
 
 def begin(session: Session, request: Request) -> Flow[Ticket | Found | Verdict | Refused]:
@@ -101,6 +134,11 @@ def begin(session: Session, request: Request) -> Flow[Ticket | Found | Verdict |
             mode = Mode.WRITE
         elif answer is _Again.PROBED:
             slow += 1
+        elif isinstance(answer, Wanted):
+            assert request.group is not None
+            request.lease_sought = True
+            if refusal := (yield from leasing.acquire(session, request.group, answer)):
+                return refusal
         elif not isinstance(answer, Verdict):
             return answer
         elif answer.action is Action.WAIT and answer.retry_at:
@@ -139,7 +177,7 @@ def _due(session: Session, watch: Watch, writes: bool, now: int) -> bool:
 
 def _admit(
     tx: Tx, session: Session, request: Request, strict: bool
-) -> Ticket | Found | Verdict | Refused | _Again:
+) -> Ticket | Found | Verdict | Refused | Wanted | _Again:
     readonly, writes = tx.mode is Mode.READ, request.effect != "read"
     if not readonly:
         tx.lock(session.chain)
@@ -155,7 +193,17 @@ def _admit(
     for watch in session.access.watching(request.capability) if writes and strict else ():
         if watch.older_than(max(watch.max_age, SECOND), now):
             return _Again.PROBED
-    verdict, needs = asking.ask(tx, session, revision, scope_of(session, request), now)
+    if readonly and request.lease:
+        return _Again.WRITABLE
+    caller, group, scope = session.access.caller, request.group, scope_of(session, request, now)
+    promise = request.lease and providing.promise(
+        tx, request.lease, caller, request.capability, now
+    )
+    scope.promised = bool(promise)
+    verdict, needs = asking.ask(tx, session, revision, scope, now)
+    seeks = group and session.access.lessors and not request.lease_sought and not verdict.stops
+    if group and seeks and (wanted := _wanted(tx, session, request, group, now)):
+        return wanted
     resumes = session.state != RunState.RUNNING and not request.undoes
     news = verdict.findings and narrating.news(session, verdict)
     if readonly and (resumes or news or verdict.stops or asking.costs_a_write(session, needs)):
@@ -177,6 +225,11 @@ def _admit(
     asking.book(tx, session, verdict, needs, _owed(request))
     own = next(need for need in needs if need.capability == request.capability)
     tried = asking.charge(tx, own, now)
+    if isinstance(promise, Promise):
+        providing.count(tx, caller, request.capability, now, promise)
+    lease = leasing.covering(session, step.group, now).get(own.capability) if step.group else None
+    if lease:
+        leasing.use(tx, lease, own.capability)
     if any(one.standing.lost != Code.RATE_LIMITED for one in tried):
         session.access.trials.add(request.capability)
         tx.on_rollback.append(lambda: session.access.trials.discard(request.capability))
@@ -185,7 +238,7 @@ def _admit(
             runs.open_group(tx, session.id, step.group)
         verdicts = [verdict.deprecation[own.capability], verdict.downgrade[own.capability]]
         journal.intend(tx, step, used=used, left=own.left, verdicts=verdicts)
-    return Ticket(step, verdict, tried, lead, bool(old and old.state in UNSETTLED))
+    return Ticket(step, verdict, tried, lead, bool(old and old.state in UNSETTLED), lease)
 
 
 def _owed(request: Request) -> Mapping[str, int]:

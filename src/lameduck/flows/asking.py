@@ -1,9 +1,9 @@
 """Putting a run's question to the core, and booking what the answer admits."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace as replace_policy
-from types import MappingProxyType
+from types import Collection, MappingProxyType
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -14,14 +14,14 @@ from lameduck.core.assess import judge
 from lameduck.core.codes import Code
 from lameduck.core.estimate import DEFAULT_STEP, Estimate, estimate
 from lameduck.core.evidence import Evidence, back_off, scopes
-from lameduck.core.receipts import capability_chain
-from lameduck.core.standing import EVERY
+from lameduck.core.standing import EVERY, Source
 from lameduck.core.steps import RunState
 from lameduck.core.verdict import Need, Verdict
+from lameduck.flows import quotas
 from lameduck.flows.access import View
 from lameduck.flows.session import Session, include
 from lameduck.store import runs, standings
-from lameduck.store.database import Mode, Tx
+from lameduck.store.database import Tx
 
 _NONE: Mapping[str, int] = MappingProxyType({})
 
@@ -43,6 +43,11 @@ class Scope(Struct):
     """It is tried for as long as the capability lasts, with no estimate and no margin."""
     refused: bool = False
     """The call has just been refused, so it is not let through or waited for again."""
+    leased: Collection[str] = ()
+    """The provider has promised these, so what has been observed of them does not count."""
+    promised: bool = False
+    """This store has promised the call, so its operator's changes wait."""
+    grouped: bool = False
 
 
 def ask(
@@ -61,7 +66,7 @@ def ask(
             needs,
             policy,
             now,
-            lambda: _duration(tx, session, scope, now),
+            lambda: duration(tx, session, scope, now),
             calling=scope.calling,
             writes=scope.writes,
             handed_off=session.state == RunState.PARKED,
@@ -99,9 +104,11 @@ def _need(tx: Tx, session: Session, view: View, name: str, scope: Scope, now: in
     if volatile:
         evidence = [one for one in evidence if one.capability not in volatile]
         for under in volatile:
-            if tx.mode is not Mode.READ:
-                tx.lock(capability_chain(under))
-            evidence += filter(access.applies, standings.of_capability(tx, under, access.caller))
+            evidence += filter(access.applies, quotas.current(tx, under, access.caller))
+    if scope.promised and name == scope.calling:
+        evidence = [one for one in evidence if one.standing.kind != Source.OPERATOR]
+    imposed = filter(quotas.is_imposed, evidence) if volatile else ()
+    promised = max([quotas.promised(tx, one, now) for one in imposed] or [0])
     if scope.refused:
         evidence = [
             replace(one, retry=max(one.retry, now + 1)) if one.retry else one for one in evidence
@@ -113,32 +120,43 @@ def _need(tx: Tx, session: Session, view: View, name: str, scope: Scope, now: in
         failure = failure or access.failing.get(watch.name)
         if watch.at and not failure:
             answered = max(answered or 0, watch.at)
+    if leased := name in scope.leased:
+        evidence = [one for one in evidence if not one.standing.observed]
+        answered, failure = now, None
+    left, undo = _left(session, name, scope), scope.undo.get(name, 0)
     return Need(
         name,
         evidence,
-        _left(session, name, scope),
-        scope.undo.get(name, 0),
+        left,
+        undo,
         session.flying[name],
         0,
         scope.undoing or name in session.depends,
         answered,
         failure,
+        promised,
+        scope.grouped and not leased and left + undo > 0,
     )
 
 
-def _duration(tx: Tx, session: Session, scope: Scope, now: int) -> Estimate:
+def work(session: Session, scope: Scope) -> dict[str, int]:
+    """The calls that are yet to be made, with their undo."""
+    names = {*scope.extra, *scope.undo, *filter(None, [scope.calling])}
+    return {
+        name: _left(session, name, scope) + scope.undo.get(name, 0)
+        for name in names.union(session.totals if scope.whole else ())
+    }
+
+
+def duration(tx: Tx, session: Session, scope: Scope, now: int) -> Estimate:
     if scope.undoing:
         return Estimate(0, "undo")
     planned, bound = sum(session.totals.values()), session.policy.spans.duration
     if bound and not planned:
         return Estimate(max(bound - (now - session.entered), min(bound, DEFAULT_STEP)), "declared")
-    names = {*scope.extra, *scope.undo, *list(session.flying), *filter(None, [scope.calling])}
-    work = {
-        name: _left(session, name, scope) + scope.undo.get(name, 0) + session.flying[name]
-        for name in names.union(session.totals if scope.whole else ())
-    }
-    paces = {name: session.access.history(tx, name).pace for name, n in work.items() if n}
-    return estimate(work, session.policy, paces, planned)
+    calls = Counter(work(session, scope)) + session.flying.copy()
+    paces = {name: session.access.history(tx, name).pace for name in calls}
+    return estimate(calls, session.policy, paces, planned)
 
 
 def _pools(needs: list[Need]) -> dict[tuple[str, bool], list[Need]]:
@@ -220,5 +238,5 @@ def charge(tx: Tx, need: Need, now: int) -> list[Evidence]:
             tried.append(one)
             if one.standing.lost != Code.RATE_LIMITED:
                 one = replace(one, retry=max(one.retry, now + back_off(one.tries)))
-        standings.put(tx, one)
+        quotas.store(tx, one)
     return tried

@@ -11,7 +11,7 @@ from lameduck.core.steps import UNDO, UNSETTLED, RunState, State, Step
 from lameduck.core.times import SECOND
 from lameduck.core.verdict import Verdict
 from lameduck.errors import Parked, Refused, StoreError
-from lameduck.flows import asking, journal, parking, probing, settling, stepping, tools
+from lameduck.flows import asking, journal, leasing, parking, probing, settling, stepping, tools
 from lameduck.flows.asking import Scope
 from lameduck.flows.effects import Flow, poll, transact
 from lameduck.flows.session import Group, Session
@@ -35,6 +35,7 @@ def close(group: Group, error: BaseException | None) -> Flow[None]:
         if failure is None and not group.unknown and not group.busy:
             if group.ids:
                 yield from transact(session.store, Mode.WRITE, _close, session, group.ids, None)
+            yield from leasing.release(session, group.ids)
             return
         code = failure.code if isinstance(failure, Refused) else None
         if isinstance(failure, StoreError) or code in _NO_UNDO or session.owner is None:
@@ -44,6 +45,7 @@ def close(group: Group, error: BaseException | None) -> Flow[None]:
         else:
             half_done = yield from transact(session.store, Mode.READ, runs.open_groups, session.id)
             obstacle = yield from _unwind(session, group.ids.intersection(half_done), group, ())
+            yield from leasing.release(session, group.ids.difference(half_done))
         yield from _report(session, failure, obstacle, raised=error is not None)
     finally:
         session.groups.discard(group)
@@ -133,7 +135,7 @@ def _unwind(
     now = session.clock.now()
     stale = [watch for watch in watches if watch.older_than(watch.max_age, now)]
     yield from probing.look(session.access, stale, session.loop)
-    verdict = yield from transact(store, Mode.READ, _can_undo, session, needs)
+    verdict = yield from transact(store, Mode.READ, _can_undo, session, needs, groups or ())
     if verdict.stops:
         return verdict
     for one, tool in plan:
@@ -144,6 +146,7 @@ def _unwind(
     if obstacle is None:
         keys = [one.key for one, tool in plan if tool]
         yield from transact(store, Mode.SYNCED, _close, session, groups, keys)
+        yield from leasing.release(session, list(session.leases) if groups is None else groups)
     return obstacle
 
 
@@ -157,9 +160,11 @@ def _lacks_undo(step: Step, tool: Tool[..., Any] | None) -> Verdict | None:
     return parking.stop(Code.GROUP_INCOMPLETE, f"Step {step.key!r} stands, as {why}.")
 
 
-def _can_undo(tx: Tx, session: Session, needs: Counter[str]) -> Verdict:
-    scope = Scope(whole=False, extra=needs, admitted=True, undoing=True)
-    return asking.ask(tx, session, standings.revision(tx), scope, session.clock.now())[0]
+def _can_undo(tx: Tx, session: Session, needs: Counter[str], groups: Collection[str]) -> Verdict:
+    now = session.clock.now()
+    leased = {name for group in groups for name in leasing.covering(session, group, now)}
+    scope = Scope(whole=False, extra=needs, admitted=True, undoing=True, leased=leased)
+    return asking.ask(tx, session, standings.revision(tx), scope, now)[0]
 
 
 def _void(session: Session, step: Step) -> Flow[None]:

@@ -11,6 +11,7 @@ _KINDS = {
     Topic.LOSS: Kind.DELTA,
     Topic.QUOTA: Kind.DELTA,
     Topic.MONITORING: Kind.MONITORING,
+    Topic.LEASE: Kind.FOOTPRINT,
 }
 
 

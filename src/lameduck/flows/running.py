@@ -12,11 +12,20 @@ from lameduck.core.steps import RunState, State
 from lameduck.core.times import SECOND
 from lameduck.core.verdict import Verdict
 from lameduck.errors import Parked, Refused
-from lameduck.flows import asking, journal, learning, narrating, operating, parking, probing
+from lameduck.flows import (
+    asking,
+    journal,
+    learning,
+    leasing,
+    narrating,
+    operating,
+    parking,
+    probing,
+)
 from lameduck.flows.asking import Scope
 from lameduck.flows.effects import Flow, poll, transact
-from lameduck.flows.session import Session
-from lameduck.store import codec, receipts, runs, standings, steps
+from lameduck.flows.session import Group, Session
+from lameduck.store import codec, leases, receipts, runs, standings, steps
 from lameduck.store.database import Mode, Tx
 from lameduck.store.keys import signer
 from lameduck.store.runs import NeedRow, RunRow
@@ -69,6 +78,7 @@ def _claim(tx: Tx, session: Session, owner: str, judge_now: bool) -> Verdict | N
             journal.abandon(tx, session.chain, now, dead_only=session.shared)
             runs.unreserve(tx, run)
         needs = runs.needs(tx, run)
+        session.assign(tx, leases=leases.held(tx, run))
         saved = {name: value for name, _, value in runs.saved(tx, run)}
     row.owner, row.caller = owner, caller
     runs.put(tx, row)
@@ -197,11 +207,15 @@ def need_or_park(session: Session, calls: dict[str, int], *, replace: bool) -> F
         raise (yield from parking.park(session, verdict))
 
 
-def check(session: Session, *, probe: bool = True) -> Flow[Verdict]:
+def check(session: Session, group: Group | None = None, *, probe: bool = True) -> Flow[Verdict]:
     """The verdict on all that is left. Nothing is recorded."""
 
     def ask(tx: Tx) -> Verdict:
-        return asking.ask(tx, session, standings.revision(tx), Scope(), session.clock.now())[0]
+        now, scope = session.clock.now(), Scope()
+        if group:
+            leased = leasing.covering(session, group.id, now)
+            scope = Scope(extra=group.left(), admitted=group.admitted, leased=leased, grouped=True)
+        return asking.ask(tx, session, standings.revision(tx), scope, now)[0]
 
     if session.access.unstored_limits:
         yield from learning.store_limits(session.access)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from lameduck import telemetry
 from lameduck.core import checks
 from lameduck.core.handoff import Handoff
+from lameduck.core.leases import Held
 from lameduck.core.policy import Policy
 from lameduck.core.receipts import run_chain
 from lameduck.core.standing import Standing
@@ -35,6 +36,8 @@ class Group:
         self.passed: Counter[str] = Counter()
         self.undo: dict[str, int] = {}
         """The calls that undoing all of it would take."""
+        self.undo_met: Counter[str] = Counter()
+        """Those for the steps that it has come to, which may be more than it planned."""
         self.calls: dict[str, Invocation] = {}
         self.results: dict[str, Any] = {}
         self.admitted = False
@@ -89,6 +92,8 @@ class Session:
         self.busy: dict[str, object] = {}
         """The keys that a task or thread is in."""
         self.groups: set[Group] = set()
+        self.leases: dict[str, dict[str, Held]] = {}
+        """By group, then by provider."""
         self.tools: dict[tuple[str, str], Tool[..., Any]] = {}
         self.probed: set[str] = set()
         self.noted: set[tuple[object, ...]] = set()
@@ -137,6 +142,8 @@ class Attempt:
 
     def __init__(self, session: Session, step: Step) -> None:
         self.session, self.step = session, step
+        self.lease: str | None = None
+        """The id of the lease that covers the call. Send it on to the provider."""
         self.reports: list[tuple[str, Standing]] = []
         """(capability, standing): what the call's answers said. Recorded with its outcome."""
         self.witness: Callable[[BaseException], bool] | None = None

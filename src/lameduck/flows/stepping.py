@@ -1,6 +1,7 @@
 """One keyed call in a run: replay it, settle it, or make it."""
 
 import math
+import shlex
 from collections import Counter
 from collections.abc import Mapping
 from hashlib import sha256
@@ -13,7 +14,7 @@ from lameduck.core.codes import Code
 from lameduck.core.steps import UNDO, Next, State, Step, state_after_error
 from lameduck.core.verdict import Verdict
 from lameduck.errors import Lost, NothingHappened, Parked, Refused
-from lameduck.flows import admission, asking, journal, narrating, parking, settling, tools
+from lameduck.flows import admission, asking, journal, leasing, narrating, parking, settling, tools
 from lameduck.flows.admission import Found, Request, Ticket
 from lameduck.flows.effects import Call, Flow, Outcome, context, poll, transact
 from lameduck.flows.probing import standing_after
@@ -77,6 +78,8 @@ def _join(group: Group, request: Request, invocation: Invocation) -> None:
     group.id = group.id or request.key
     group.ids.add(group.id)
     group.busy.add(request.key)
+    if invocation[0].undo and request.key not in group.calls:
+        group.undo_met[invocation[0].undo.capability] += 1
     group.calls[request.key] = invocation
     if group.admitted:
         return
@@ -124,7 +127,8 @@ def _refuse(session: Session, request: Request, verdict: Verdict) -> Flow[Parked
 
 def _after_loss(tx: Tx, session: Session, request: Request) -> Verdict:
     tx.lock(session.chain)
-    scope, now = replace(admission.scope_of(session, request), refused=True), session.clock.now()
+    now = session.clock.now()
+    scope = replace(admission.scope_of(session, request, now), refused=True)
     verdict, needs = asking.ask(tx, session, standings.revision(tx), scope, now)
     narrating.narrate(tx, session, verdict, now)
     asking.book(tx, session, verdict, needs)
@@ -141,6 +145,7 @@ def _call(
     if group:
         group.admitted = True
     attempt = Attempt(session, ticket.step)
+    attempt.lease = ticket.lease.id if ticket.lease else None
     function = session.access.stand_in(tool) if session.access.stand_in else tool.function
     with ticket.span:
         outcome: Outcome = yield Call(function, args, kwargs, attempt)
@@ -162,6 +167,8 @@ def _call(
         if refused:
             losses = {under: seen.lost for under, seen in attempt.reports if seen.lost}
     yield from admission.finish(session, ticket, done, attempt.reports)
+    if ticket.lease and losses:
+        leasing.broken(ticket.lease, name)
     stop = attempt.stop if isinstance(error, Exception) else None
     if not request.undoes:
         _tally(session, request, done, stopped=bool(losses or stop))
@@ -221,7 +228,11 @@ def _found(
         raise Refused(
             Code.RESULT_UNAVAILABLE,
             f"Step {old.key!r} happened, but its result cannot be replayed: {why}. "
-            "Supply one with lameduck resolve --happened --result.",
+            "Supply one with: "
+            + shlex.join(
+                ["lameduck", "resolve", session.id, old.key, "--store", session.store.name]
+            )
+            + " --happened --result JSON",
         ) from None
     session.passed[old.capability] += 1
     session.last_step = session.last_planned_step = session.clock.now()

@@ -41,6 +41,16 @@ def of_capability(tx: Tx, capability: str, caller: str | None = None) -> list[Ev
     return [_decode(body) for (body,) in rows]
 
 
+def names_among(tx: Tx, names: list[str], caller: str) -> list[str]:
+    """Those of ``names`` under which something applies to a caller."""
+    rows = tx.all(
+        "SELECT DISTINCT capability FROM standings"
+        f" WHERE caller IN (?, ?) AND capability IN ({', '.join('?' * len(names))})",
+        *(caller, EVERY, *names),
+    )
+    return sorted(name for (name,) in rows)
+
+
 def get(tx: Tx, caller: str, capability: str, source: str) -> Evidence | None:
     sql = "SELECT evidence FROM standings WHERE caller = ? AND capability = ? AND source = ?"
     body = tx.value(sql, caller, capability, str(source))

@@ -1,0 +1,169 @@
+"""A provider's side of quotas and leases. Each function is a part of the caller's transaction."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from lameduck.core import quota
+from lameduck.core.assess import judge
+from lameduck.core.estimate import Estimate
+from lameduck.core.evidence import Evidence, scopes
+from lameduck.core.leases import LONGEST, NOT_OFFERED, Lease, length
+from lameduck.core.policy import Policy
+from lameduck.core.receipts import capability_chain
+from lameduck.core.standing import EVERY, Source
+from lameduck.core.times import SECOND, micros, moment, show_span
+from lameduck.core.verdict import Need, Verdict
+from lameduck.errors import Refused
+from lameduck.flows import quotas
+from lameduck.store import leases, standings
+from lameduck.store.database import Tx
+from lameduck.store.leases import Promise
+
+MOST_OPEN = 1000
+"""Leases that one caller may have open."""
+_STRICT = Policy(margin=0, max_wait=0)
+
+
+class Leased(Struct, frozen=True):
+    """What an operator's change has to wait for."""
+
+    leases: int
+    calls: int
+    until: datetime
+
+
+def known(tx: Tx, caller: str, capability: str, *, observed: bool = False) -> list[Evidence]:
+    """What was imposed on a caller. A proxy also goes by what it has ``observed`` of its server."""
+    found = [
+        one
+        for name in standings.names_among(tx, scopes(capability), caller)
+        for one in quotas.current(tx, name, caller)
+    ]
+    return [
+        one
+        for one in found
+        if one.standing.kind != Source.LIMIT and (observed or not one.standing.observed)
+    ]
+
+
+def promise(
+    tx: Tx, lease: object, caller: str, capability: str, now: int, part: str = ""
+) -> Promise | None:
+    """The promise that covers a call, if ``lease`` is this caller's and has a call left."""
+    if not (isinstance(lease, str) and lease.isascii() and lease.isalnum() and len(lease) <= 64):
+        return None
+    tx.lock(capability_chain(capability))
+    for one in leases.of(tx, lease, caller, now):
+        if (one.capability, one.part) == (capability, part) and one.calls > 0:
+            return one
+    return None
+
+
+def refusal(tx: Tx, caller: str, capability: str, now: int) -> Refused | None:
+    """Why a call that no lease covers may not be made now."""
+    if not (evidence := known(tx, caller, capability)):
+        return None
+    need = Need(capability, evidence, 1, depends=True, promised=_promised(tx, evidence, now, None))
+    return _refused(judge([need], _STRICT, now, lambda: Estimate(0, "one call")))
+
+
+def count(tx: Tx, caller: str, capability: str, now: int, covered: Promise | None) -> None:
+    """Count an admitted call against the operator's quotas, and against its lease."""
+    for one in filter(quotas.is_imposed, known(tx, caller, capability)):
+        quotas.store(tx, replace(one, usage=quota.spend(one, now)))
+    if covered:
+        leases.put(tx, covered._replace(calls=covered.calls - 1))
+
+
+def grant(
+    tx: Tx,
+    caller: str,
+    calls: Mapping[tuple[str, str], int],
+    needed: int,
+    now: int,
+    renews: str | None = None,
+    ends: Iterable[int] = (),
+    observed: bool = False,
+) -> Lease | Refused:
+    """Promise ``calls``, by (capability, part), for at least ``needed``, or say why not.
+
+    ``ends`` are further times that it must not outlast. A refused renewal leaves the old lease.
+    """
+    if needed > LONGEST:
+        message = f"A lease lasts {show_span(LONGEST)} at most, not {show_span(needed)}."
+        return Refused(NOT_OFFERED, message)
+    totals: Counter[str] = Counter()
+    for (capability, _), number in calls.items():
+        totals[capability] += number
+    # With these held, a change by an operator either sees this lease or is seen by it.
+    for name in sorted({name for capability in totals for name in scopes(capability)}):
+        tx.lock(capability_chain(name))
+    mine = {one.id for one in leases.open_at(tx, now) if one.caller == caller}
+    renews = renews if renews in mine else None
+    if not renews and len(mine) >= MOST_OPEN:
+        return Refused(NOT_OFFERED, f"You have {MOST_OPEN} leases open. Release some.")
+    needs, limits = [], list(ends)
+    for capability, number in totals.items():
+        evidence = known(tx, caller, capability, observed=observed)
+        pools = {one.capability for one in evidence if one.standing.rationed}
+        beside = sum(n for c, n in totals.items() if c != capability and pools & {*scopes(c)})
+        held = _promised(tx, evidence, now, renews)
+        needs.append(Need(capability, evidence, number, 0, 0, beside, bool(renews), promised=held))
+        for one in evidence:
+            ending = (one.standing.deadline, one.standing.credential_expires)
+            limits += [micros(end) for end in ending if end]
+    if why := _refused(judge(needs, _STRICT, now, lambda: Estimate(needed, "asked for"))):
+        return why
+    lease, lasts = renews or os.urandom(16).hex(), length(needed, now, limits)
+    release(tx, caller, renews, now)
+    for (capability, part), number in calls.items():
+        leases.sweep(tx, capability, now)
+        leases.put(tx, Promise(lease, capability, part, caller, number, now + lasts))
+    return Lease(lease, dict(totals), lasts / SECOND)
+
+
+def release(tx: Tx, caller: str, lease: str | None, now: int) -> None:
+    for one in leases.of(tx, lease, caller, now) if lease else ():
+        tx.lock(capability_chain(one.capability))
+        leases.delete(tx, one)
+
+
+def open_under(tx: Tx, name: str, caller: str | None, now: int) -> list[Promise]:
+    return [
+        one
+        for one in leases.open_at(tx, now)
+        if name in scopes(one.capability) and caller in (None, EVERY, one.caller) and one.calls
+    ]
+
+
+def awaited(tx: Tx, name: str, caller: str | None, now: int) -> Leased | None:
+    """The leases that hold back a change to ``name``, and when the last of them ends."""
+    if not (found := open_under(tx, name, caller, now)):
+        return None
+    until = moment(max(one.until for one in found))
+    return Leased(len({one.id for one in found}), sum(one.calls for one in found), until)
+
+
+def cancel(tx: Tx, name: str, caller: str | None, now: int) -> None:
+    """Closing as unsafe wins at once."""
+    tx.lock(capability_chain(name))
+    for one in open_under(tx, name, caller, now):
+        tx.lock(capability_chain(one.capability))
+        leases.delete(tx, one)
+
+
+def _promised(tx: Tx, evidence: list[Evidence], now: int, besides: str | None) -> int:
+    imposed = filter(quotas.is_imposed, evidence)
+    return max((quotas.promised(tx, one, now, besides) for one in imposed), default=0)
+
+
+def _refused(verdict: Verdict) -> Refused | None:
+    if verdict.code is None:
+        return None
+    why = " ".join(dict.fromkeys(finding.message for finding in verdict.reasons))
+    return Refused(verdict.code, why, successor=verdict.successor, retry_at=verdict.retry_at)

@@ -1,0 +1,53 @@
+"""Leases, as granted and as held."""
+
+from typing import NamedTuple
+
+from msgspec import json
+
+from lameduck.core.leases import Held
+from lameduck.store.database import Tx
+
+
+class Promise(NamedTuple):
+    id: str
+    capability: str
+    part: str
+    caller: str
+    calls: int
+    until: int
+
+
+def open_at(tx: Tx, now: int) -> list[Promise]:
+    return [Promise(*row) for row in tx.all("SELECT * FROM leases WHERE until > ?", now)]
+
+
+def of(tx: Tx, lease: str, caller: str, now: int) -> list[Promise]:
+    sql = "SELECT * FROM leases WHERE id = ? AND caller = ? AND until > ?"
+    return [Promise(*row) for row in tx.all(sql, lease, caller, now)]
+
+
+def put(tx: Tx, promise: Promise) -> None:
+    tx.do(
+        "INSERT INTO leases VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id, capability, part)"
+        " DO UPDATE SET calls = excluded.calls, until = excluded.until",
+        *promise,
+    )
+
+
+def delete(tx: Tx, promise: Promise) -> None:
+    tx.do("DELETE FROM leases WHERE id = ? AND capability = ? AND part = ?", *promise[:3])
+
+
+def sweep(tx: Tx, capability: str, now: int) -> None:
+    tx.do("DELETE FROM leases WHERE until <= ? AND capability = ?", now, capability)
+
+
+def held(tx: Tx, run: str) -> dict[str, dict[str, Held]]:
+    rows = tx.all("SELECT grp, body FROM held_leases WHERE run = ?", run)
+    return {group: json.decode(body, type=dict[str, Held]) for group, body in rows}
+
+
+def hold(tx: Tx, run: str, group: str, leases: dict[str, Held]) -> None:
+    tx.do("DELETE FROM held_leases WHERE run = ? AND grp = ?", run, group)
+    if leases:
+        tx.do("INSERT INTO held_leases VALUES (?, ?, ?)", run, group, json.encode(leases))
