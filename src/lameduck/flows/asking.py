@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace as replace_policy
-from types import Collection, MappingProxyType
+from types import MappingProxyType
 
 from msgspec import Struct, field
 from msgspec.structs import replace
