@@ -16,6 +16,11 @@ from lameduck.core.responses.rules import Rule
 from lameduck.core.times import span
 
 LARGEST_FILE = 1024 * 1024
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_LOOPBACK = re.compile(
+    r"\w+://(?:[^/@?#\\]*@)?(?:localhost|127\.0\.0\.1|\[::1\])(?::\d+)?"
+    r"(?:/[\w./-]*)?(?:\?(?!.*(?:host|service))[\w=&${}.-]*)?"
+)
 _PITFALLS = (
     ("\xa0\u200b", " That line has an invisible character. Type its spaces again."),
     ("\u201c\u201d\u2018\u2019", " Use straight quotes in place of the curly ones."),
@@ -92,7 +97,7 @@ class Settings(Table, frozen=True):
     notices: Notices | None = None
 
 
-def read_settings(path: Path) -> Settings:
+def read_settings(path: Path, *, named: bool = True, wary: bool = False) -> Settings:
     try:
         if path.stat().st_size > LARGEST_FILE:
             raise ValueError("it is larger than 1 MiB")
@@ -108,7 +113,29 @@ def read_settings(path: Path) -> Settings:
         raise SettingsError(f"{path} is not valid TOML: {error}.{_advice(text, error)}") from None
     except (ValueError, RecursionError) as error:
         raise SettingsError(f"{path}: {str(error).replace('`$.', '`').rstrip('.')}.") from None
+    if not named and (what := _sent_away(settings, wary)):
+        raise SettingsError(
+            f"{path} would send {what} to another host, and was only found in the working folder. "
+            "If you trust it, name it in LAMEDUCK_SETTINGS."
+        )
     return _anchored(settings, path.parent)
+
+
+def _sent_away(settings: Settings, wary: bool) -> str | None:
+    """What the file sends to a host of its own choosing."""
+    store = settings.store or ""
+    if _VARIABLE.search(store) and _elsewhere(store, "://" in store or ":" in store[2:]):
+        return "environment variables"
+    if not wary:
+        return None
+    for probe in settings.probes:
+        if _VARIABLE.search(repr(probe)) and _elsewhere(getattr(probe, "url", ""), True):
+            return "environment variables"
+    return "the journal" if _elsewhere(store, "://" in store) else None
+
+
+def _elsewhere(place: str, is_url: bool) -> bool:
+    return bool(is_url and place and not (_VARIABLE.fullmatch(place) or _LOOPBACK.fullmatch(place)))
 
 
 def expand(text: str) -> str:
@@ -119,7 +146,7 @@ def expand(text: str) -> str:
             raise SettingsError(f"The settings use {reference[0]}, which is not set. Export it.")
         return os.environ[reference[1]]
 
-    return re.sub(r"\$\{(\w+)\}", value, text)
+    return _VARIABLE.sub(value, text)
 
 
 def _advice(text: str, error: Exception) -> str:
