@@ -15,6 +15,7 @@ from lameduck.core.contracts import compare_call, effect_of
 from lameduck.core.masks import scrubbed
 from lameduck.core.relay import Fate
 from lameduck.core.standing import EVERY
+from lameduck.core.steps import Effect
 from lameduck.core.times import Span
 from lameduck.core.verdict import Action, Finding, Topic, Verdict
 from lameduck.errors import Refused
@@ -26,6 +27,7 @@ from lameduck.mcp import client_answers as answers
 from lameduck.mcp import refusals, signals
 from lameduck.mcp.catalogue import Catalogue
 from lameduck.mcp.client_answers import ToolError
+from lameduck.mcp.client_leases import LEASE, Leases
 from lameduck.mcp.client_memory import Memory
 from lameduck.mcp.client_sdk import Sdk
 from lameduck.mcp.frames import Json, member
@@ -74,9 +76,11 @@ class GuardedClient:
             max_age=self._max_age,
             timeout=_PATIENCE,
         )
+        self._guard.lease_from(scope, Leases(self._sdk, self._catalogue, self._name))
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        self._access.lessors.pop(self._capability(EVERY), None)
         self._access.watches.pop(self._capability(EVERY), None)
         self._access.failing.pop(self._capability(EVERY), None)
 
@@ -98,7 +102,7 @@ class GuardedClient:
 
         if not self._catalogue.known:
             raise RuntimeError("Enter the client first: async with GuardedClient(...) as client.")
-        effect = effect_of(self._catalogue.tools.get(name, {}))
+        effect = _effect(self._catalogue.tools.get(name, {}))
         made = Tool(call, self._capability(name), effect, undo, verify, lands_within, name)
         self._made.add(made)
         return made
@@ -123,13 +127,15 @@ class GuardedClient:
                 self._memory.take(catalogue)
                 for made in self._made:
                     if made.name in listing.tools:
-                        made.effect = effect_of(listing.tools[made.name])
+                        made.effect = _effect(listing.tools[made.name])
             await drive(self._memory.record())
         return True
 
     async def _call(self, name: str, arguments: Json, step: Attempt | None, tries: int = 3) -> Any:
         tool = await self._judge(name, arguments, step)
         meta = {signals.IDEMPOTENCY_KEY: step.idempotency_key} if step else {}
+        if step and step.lease:
+            meta[LEASE] = step.lease
         if contract := member(tool, "_meta").get(signals.CONTRACT):
             meta[signals.CONTRACT] = contract
         result = error = None
@@ -177,6 +183,8 @@ class GuardedClient:
                 step.witness = _nothing_happened
             raise
         tool = self._catalogue.tools.get(name)
+        if tool is None and step and step.lease:
+            tool = self._catalogue.gone.get(name)
         if tool is None:
             self._refuse(name, self._withdrawn(name), step)
         if old and old is not tool:
@@ -206,6 +214,14 @@ class GuardedClient:
             elif loss := answers.loss_in(refusal):
                 step.reports.append((capability, loss))
         raise refusal
+
+
+def _effect(tool: Json) -> Effect:
+    """A Lameduck provider honours a step's key, so a write whose answer was lost is asked again."""
+    effect = effect_of(tool)
+    return (
+        "idempotent" if effect == "write" and signals.CONTRACT in member(tool, "_meta") else effect
+    )
 
 
 def _nothing_happened(_error: BaseException) -> bool:
