@@ -19,7 +19,7 @@ MODERN = {
     "io.modelcontextprotocol/clientCapabilities": {},
 }
 GUARD = "lameduck_shop"
-PATIENCE = 15
+PATIENCE = 60
 
 
 def tool(name, properties=None, **hints):

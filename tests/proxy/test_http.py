@@ -190,3 +190,20 @@ def test_listening_in_front_of_a_command_serves_several_clients(shop, mode):
         return await asyncio.gather(work(1), work(2))
 
     assert asyncio.run(both()) == [1, 2]
+
+
+def test_replicas_share_a_plan_and_outlast_each_other_and_a_prune(shop, site, store_url):
+    first, second = (visit(shop.listen("--store", store_url, site.url)) for _ in "12")
+    first.guard("plan", needs={"send": 3})
+    second.call("send")
+    assert "2 x shop/send" in words(first.guard("status"))
+    shop.processes[0].terminate()
+    shop.processes[0].wait()
+    assert words(second.call("send")) == "done"
+    assert "1 x shop/send" in words(second.guard("status"))
+
+    shop.processes[1].terminate()
+    shop.processes[1].wait()
+    assert "1 run" in shop.lameduck("prune", "--older-than", "0s", "--store", store_url).stdout
+    assert words(visit(shop.listen("--store", store_url, site.url)).call("send")) == "done"
+    shop.lameduck("verify", "--store", store_url)

@@ -327,3 +327,15 @@ def test_the_journal_stays_bounded_and_keeps_what_is_unknown(shop):
     shown = json.loads(shop.lameduck("show", run["id"], "--json").stdout)
     assert len(shown["receipts"]) < 2300 and len(shown["steps"]) < 2300
     shop.lameduck("verify")
+
+
+def test_a_window_keeps_its_baselines_when_its_run_is_taken_over(shop, store_url):
+    first = shop.proxy("--store", store_url)
+    first.call("pay", amount=500)
+    first.guard("hand_off", notes="Use token=hunter2")
+    second = shop.proxy("--store", store_url)
+    assert "Use token=[masked]" in words(second.guard("resume"))
+    second.process.kill()
+    shop.lameduck("prune", "--older-than", "0s", "--store", store_url)
+    announce(shop, first, pay("dollars"))
+    assert code(first.call("pay", amount=500)) == "CONTRACT_CHANGED"

@@ -78,6 +78,8 @@ class Baseline(Struct, frozen=True):
 
     def after_call(self, today: str) -> "Baseline":
         """A call that a change did not touch shows nothing of what the next one will assume."""
+        if self.began == self.called == today:
+            return self
         began = today if self.told == today else self.began or self.served or today
         return replace(self, began=began, called=today)
 

@@ -1,12 +1,11 @@
 """A relayed call as a step, with the checks that only a call without a key needs."""
 
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from hashlib import sha256
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from msgspec.structs import replace
@@ -27,6 +26,7 @@ from lameduck.flows.effects import Flow, Wait, transact
 from lameduck.flows.relay_runs import RelayRun
 from lameduck.flows.session import Session, include
 from lameduck.store import codec, receipts, relay, steps
+from lameduck.store.batches import Job
 from lameduck.store.database import Mode, Tx
 from lameduck.store.relay import Hold
 
@@ -87,6 +87,17 @@ class Call:
             self.kept, secrets = codec.dump_arguments(arguments, reads=False)
             self.digest = _digest(run, capability, self.kept + secrets)
 
+    @property
+    def plain_read(self) -> bool:
+        """If it works, no later verdict depends on its record."""
+        return self.effect == "read" and not (
+            self.denial or self.ticket.tried or self.moves_baseline
+        )
+
+    @property
+    def moves_baseline(self) -> bool:
+        return bool(self.contract and self.baseline.after_call(self.contract) != self.baseline)
+
 
 def _digest(run: RelayRun, capability: str, body: bytes) -> str:
     digest = sha256(f"{run.caller}\0{capability}\0".encode())
@@ -97,7 +108,7 @@ def _digest(run: RelayRun, capability: str, body: bytes) -> str:
 def admit(run: RelayRun, call: Call) -> Flow[Ticket | Verdict | Objection | Wait]:
     """Judge a call and commit a write's intent. After a `Wait`, list again and ask again."""
     if run.shared:
-        yield from transact(run.store, Mode.READ, relay_runs.catch_up, run.session)
+        yield from relay_runs.catch_up(run)
     planned = run.session.left(call.capability) > 0
     session = call.session = run.session if planned else run.loose
     contracts = call.contracts
@@ -105,7 +116,7 @@ def admit(run: RelayRun, call: Call) -> Flow[Ticket | Verdict | Objection | Wait
         yield from transact(run.store, Mode.WRITE, relay_listings.reassert, run, gone, contracts)
     tool, reasserted = call.capability.partition("/")[2], False
     while True:
-        key = f"{tool[:100]}-{os.urandom(4).hex()}"
+        key = f"{tool[:100]}-{next(run.keys)}"
         request = Request(key, call.capability, tool, call.effect, call.digest, call.kept)
         request.before = partial(_before, run=run, call=call, key=key)
         answer = yield from _without_waiting(admission.begin(session, request))
@@ -268,9 +279,18 @@ def finish(
     yield from admission.finish(session, call.ticket, step, reports, after)
 
 
+def finish_reads(run: RelayRun, calls: Sequence[Call]) -> Flow[None]:
+    """`finish` several reads that worked, in one commit."""
+    flows = [finish(run, call, Fate.DONE) for call in calls]
+    jobs = [cast(Job, next(flow)) for flow in flows]
+    yield from transact(run.store, Mode.WRITE, lambda tx: [it.body(tx, *it.args) for it in jobs])
+    for flow in flows:
+        next(flow, None)
+
+
 def _move_baseline(tx: Tx, run: RelayRun, call: Call) -> None:
     contract = call.contract
-    if contract and call.definition and call.baseline.after_call(contract) != call.baseline:
+    if contract and call.definition and call.moves_baseline:
         moved = _about(tx, run, call)[0].after_call(contract)
         relay.put_definition(tx, contract, call.definition)
         relay.put_baseline(tx, run.memory, call.capability, moved)

@@ -11,6 +11,7 @@ from lameduck.core.relay import Baseline
 from lameduck.core.standing import Source, Standing
 from lameduck.core.verdict import Finding
 from lameduck.flows import asking, learning
+from lameduck.flows.access import Access
 from lameduck.flows.asking import Scope
 from lameduck.flows.relay_runs import RelayRun
 from lameduck.store import relay, standings
@@ -18,33 +19,39 @@ from lameduck.store.database import Tx
 
 LISTING = f"{Source.PROBE}:listing"
 """A source of its own, so that it does not replace what a probe from the settings saw."""
-_WITHDRAWN = Standing(
+WITHDRAWN = Standing(
     granted=False, loss=Code.TOOL_WITHDRAWN, reason="the server no longer lists it", source=LISTING
 )
 _UNAVAILABLE = (Code.DENIED, Code.TOOL_RETIRED, Code.DEPRECATED)
 
 
 def learn(
-    tx: Tx, run: RelayRun, contracts: Mapping[str, str], stated: Mapping[str, Standing]
+    tx: Tx,
+    access: Access,
+    server: str,
+    contracts: Mapping[str, str],
+    stated: Mapping[str, Standing],
 ) -> None:
     """Record a whole listing: each capability's contract, and what the provider says of it."""
-    now, every = run.access.clock.now(), f"{run.server}/*"
+    now, every = access.clock.now(), f"{server}/*"
     known = {
         (one.capability, one.standing.source): one
-        for one in standings.of_caller(tx, run.caller)
-        if one.caller == run.caller and one.capability != every
+        for one in standings.of_caller(tx, access.caller)
+        if one.caller == access.caller
+        and one.capability != every
+        and one.capability.startswith(f"{server}/")
     }
     for name in sorted({*contracts, *(name for name, source in known if source == LISTING)}):
         seen = (
-            Standing(contract=contracts[name], source=LISTING) if name in contracts else _WITHDRAWN
+            Standing(contract=contracts[name], source=LISTING) if name in contracts else WITHDRAWN
         )
         old = known.get((name, LISTING))
         if old is None or gist(old.standing) != gist(seen):
-            learning.record(tx, run.caller, name, seen, now)
+            learning.record(tx, access.caller, name, seen, now)
         old = known.get((name, Source.PROVIDER))
         if name in stated:
             if old is None or stated[name] != replace(old.standing, observed_at=None):
-                learning.record(tx, run.caller, name, stated[name], now)
+                learning.record(tx, access.caller, name, stated[name], now)
         elif old and name in contracts:
             learning.forget(tx, old, now, Source.PROVIDER)
 
@@ -54,7 +61,7 @@ def reassert(tx: Tx, run: RelayRun, names: Iterable[str], contracts: Mapping[str
     for name in sorted(names):
         if standings.get(tx, run.caller, name, LISTING):
             listed = name in contracts
-            seen = Standing(contract=contracts[name], source=LISTING) if listed else _WITHDRAWN
+            seen = Standing(contract=contracts[name], source=LISTING) if listed else WITHDRAWN
             learning.record(tx, run.caller, name, seen, run.access.clock.now())
 
 

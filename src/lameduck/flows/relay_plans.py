@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from lameduck.core.codes import Code
 from lameduck.core.handoff import Handoff
+from lameduck.core.masks import scrubbed
 from lameduck.core.policy import Policy
 from lameduck.core.receipts import Kind
 from lameduck.core.relay import Baseline, Fate
@@ -30,9 +31,7 @@ class Outlook(NamedTuple):
 def plan(run: RelayRun, needs: dict[str, int], per_call: float | None) -> Flow[Outlook]:
     """Say all that is left. A plan that does not fit is parked at once."""
     session = run.session
-    yield from transact(
-        run.store, Mode.READ, lambda tx: relay_runs.catch_up(tx, session, counting=True)
-    )
+    yield from relay_runs.catch_up(run, counting=True)
     session.policy = Policy(per_step=per_call)
     session.last_planned_step = run.access.clock.now()
     verdict = yield from running.need(session, needs, replace=True)
@@ -56,10 +55,10 @@ def _outlook(session: Session, verdict: Verdict | None, handoff: Handoff | None)
 
 def status(run: RelayRun) -> Flow[tuple[Outlook, list[Hold]]]:
     def look(tx: Tx) -> tuple[Handoff | None, list[Hold]]:
-        relay_runs.catch_up(tx, run.session)
         held = [one for one in relay.holds(tx, run.caller) if relay_calls.is_unknown(tx, one)]
         return waiting(tx, run), sorted(held, key=lambda one: -one.started)
 
+    yield from relay_runs.catch_up(run)
     handoff, unknown = yield from transact(run.store, Mode.READ, look)
     return _outlook(run.session, (yield from running.check(run.session)), handoff), unknown
 
@@ -74,11 +73,12 @@ def waiting(tx: Tx, run: RelayRun) -> Handoff | None:
 
 def hand_off(run: RelayRun, notes: str) -> Flow[Handoff]:
     session = run.session
-    yield from transact(run.store, Mode.READ, relay_runs.catch_up, session)
-    yield from running.save(session, "notes", notes, None)
+    yield from relay_runs.catch_up(run)
+    kept = "\n".join(scrubbed(line, len(notes) + 500) for line in notes.splitlines())
+    yield from running.save(session, "notes", kept, None)
     verdict = yield from running.check(session)
     if not verdict.stops:
-        verdict = parking.stop(Code.HANDOFF_REQUIRED, "The model handed the rest of its work off.")
+        verdict = parking.stop(Code.INTERRUPTED, "The model handed the rest of its work off.")
     return (yield from parking.park(session, verdict)).handoff
 
 
@@ -90,7 +90,7 @@ def resume(run: RelayRun, run_id: str | None) -> Flow[tuple[Handoff, Outlook]]:
         session = Session(run.access, handoff.run, Policy(), totals, observe=run.observe)
         yield from running.enter(session, judged=False)
         run.adopt(session)
-    yield from transact(run.store, Mode.READ, relay_runs.catch_up, run.session)
+    yield from relay_runs.catch_up(run)
     verdict = yield from running.need(run.session, {}, replace=False)
     return handoff, (yield from _act_on(run, verdict))
 
@@ -104,7 +104,9 @@ def _take(tx: Tx, run: RelayRun, run_id: str | None) -> tuple[Handoff, dict[str,
         raise Refused(Code.NOT_FOUND, "No such handoff is waiting.")
     if found.id != run.session.id:
         if run.shared or any(run.session.flying.values()):
-            raise Refused(Code.RUN_BUSY, "Calls are under way. Resume when they are answered.")
+            raise Refused(
+                Code.NOT_FOUND, "That handoff can be taken only while no call is under way."
+            )
         runs.release(tx, found.id)
     needs = runs.needs(tx, found.id)
     return handoff, {need.capability: need.total for need in needs if need.total is not None}
@@ -115,7 +117,7 @@ def resolve(tx: Tx, run: RelayRun, key: str, happened: bool) -> None:
         if hold.key == key and relay_calls.is_unknown(tx, hold):
             fate = Fate.DONE if happened else Fate.NOT_DONE
             relay_calls.settle(tx, run, hold.chain, key, fate, "model")
-            relay_runs.catch_up(tx, run.session)
+            relay_runs.recount(tx, run.session)
             return
     raise Refused(Code.NOT_FOUND, f"No call {key!r} has an unknown outcome.")
 

@@ -1,8 +1,10 @@
 """A proxy's run: opening it, keeping its journal bounded, and closing it."""
 
+import os
 from collections import Counter
 from copy import copy
 from dataclasses import replace
+from itertools import count
 
 from lameduck.core.codes import Code
 from lameduck.core.policy import Policy
@@ -16,7 +18,7 @@ from lameduck.flows.access import Access
 from lameduck.flows.effects import Flow, transact
 from lameduck.flows.monitor import Monitor
 from lameduck.flows.session import Session
-from lameduck.store import receipts, relay, runs, steps
+from lameduck.store import audit, receipts, relay, runs, steps
 from lameduck.store.database import Mode, Tx
 
 _CLOSED = (RunState.PRUNED, RunState.TRANSFERRED)
@@ -36,11 +38,13 @@ class RelayRun:
         self.access, self.store, self.caller = access, access.store, access.caller
         self.server, self.shared, self.observe = server, shared, observe
         self.name = name
-        self.memory = name
-        """Whose baselines count. They belong to the client, which may take over another run."""
+        self.memory = name if shared else relay.OF_PROCESS + self.store.new_owner()
+        """Whose baselines count. A window keeps its own when it takes over another run."""
         self.monitor = Monitor(access)
         self.entered = False
         self.calls = 0
+        process = os.urandom(3).hex()
+        self.keys = (f"{process}-{number}" for number in count(1))
 
     def adopt(self, session: Session) -> None:
         self.session, self.loose, self.entered = session, copy(session), True
@@ -68,14 +72,24 @@ def leave(run: RelayRun, *, for_good: bool) -> Flow[None]:
         session.refusal = Verdict.of(list(session.handoff.findings))
     if for_good and not run.shared:
         yield from transact(run.store, Mode.WRITE, relay.drop_baselines, run.memory)
-    yield from running.leave(session, None)
+    row = yield from transact(run.store, Mode.READ, runs.get, session.id)
+    if row and row.state not in _CLOSED:
+        yield from running.leave(session, None)
+    elif session.owner:
+        run.store.drop_owner(session.owner)
     run.loose.owner = None
 
 
-def catch_up(tx: Tx, session: Session, *, counting: bool = False) -> None:
-    """Take the plan from the store, where other replicas change it too."""
+def catch_up(run: RelayRun, *, counting: bool = False) -> Flow[None]:
+    """Take the plan from the store, where other replicas change it too, or leave the run."""
+    if not (yield from transact(run.store, Mode.READ, recount, run.session, counting)):
+        yield from transact(run.store, Mode.WRITE, _wake, run.session)
+
+
+def recount(tx: Tx, session: Session, counting: bool = False) -> bool:
+    """False if the run has no owner any more."""
     row = runs.get(tx, session.id)
-    if row is None or row.owner is None or (row.owner != session.owner and not session.shared):
+    if row is None or row.state in _CLOSED or (row.owner != session.owner and not session.shared):
         raise Refused(Code.RUN_CLOSED, f"Run {session.id!r} was left or taken over.")
     needs = runs.needs(tx, session.id)
     totals = {need.capability: need.total for need in needs if need.total is not None}
@@ -89,6 +103,7 @@ def catch_up(tx: Tx, session: Session, *, counting: bool = False) -> None:
         session.spent.clear()
         session.spent.update(spent)
         session.passed = Counter(spent)
+    return row.owner is not None
 
 
 def trim(tx: Tx, session: Session, now: int) -> None:
@@ -102,7 +117,7 @@ def trim(tx: Tx, session: Session, now: int) -> None:
             total = max((need.total or 0) - done[need.capability], 0)
             runs.put_need(tx, session.id, need._replace(total=total))
         if planned:
-            catch_up(tx, session)
+            recount(tx, session)
     relay.forget_lapsed(tx, session.access.caller, now)
 
 
@@ -132,19 +147,24 @@ def tidy(tx: Tx, run_id: str, now: int) -> None:
 def _prepare(tx: Tx, run: RelayRun) -> str:
     now = run.access.clock.now()
     relay.forget_lapsed(tx, run.caller, now)
-    for row in [] if run.shared else relay.unfinished(tx, run.caller):
-        if not tx.alive(row.owner):
-            relay.drop_baselines(tx, row.id)
+    if not run.shared:
+        relay.drop_dead_baselines(tx)
+        for row in relay.unfinished(tx, run.caller):
             tidy(tx, row.id, now)
     run_id, number = run.name, 1
     while (used := runs.get(tx, run_id)) and (used.state in _CLOSED or not run.shared):
         number += 1
         run_id = f"{run.name}-{number}"
+    audit.mark_relayed(tx, run_id, shared=run.shared)
     return run_id
 
 
 def _wake(tx: Tx, session: Session) -> None:
     """A caller's run goes on whenever the caller comes back, unless its plan is parked."""
+    row = operating.find(tx, session.id)
+    recount(tx, session)
+    row.owner = session.owner
+    runs.put(tx, row)
     trim(tx, session, session.clock.now())
     if session.state == RunState.PARKED and has_work_left(tx, session.id):
         session.assign(tx, handoff=runs.handoff(tx, session.id))

@@ -1,7 +1,9 @@
 """Work that goes on beside the caller, and is waited for at the end."""
 
 import asyncio
-from collections.abc import Coroutine
+import types
+from collections.abc import Coroutine, Generator
+from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -13,6 +15,14 @@ class Background(set[asyncio.Task[Any]]):
         self.add(task)
         task.add_done_callback(self.discard)
         return task
+
+    def start(self, work: Coroutine[Any, Any, None]) -> None:
+        """Run work now, and make a task of it only if it has to wait, which most calls do not.
+
+        Until it first waits it is in no task, so it must not use `asyncio.timeout` before then.
+        """
+        with suppress(StopIteration):
+            self.spawn(_rest(work, work.send(None)))
 
     async def surely(self, work: Coroutine[Any, Any, T]) -> T:
         """Await work that runs to its end even if the caller is cancelled."""
@@ -26,3 +36,18 @@ class Background(set[asyncio.Task[Any]]):
         for task in self:
             task.cancel()
         await self.finish()
+
+
+async def _rest(work: Coroutine[Any, Any, None], awaited: object) -> None:
+    @types.coroutine
+    def steps(awaited: object) -> Generator[object, None, None]:
+        with suppress(StopIteration):
+            while True:
+                try:
+                    yield awaited
+                except BaseException as error:
+                    awaited = work.throw(error)
+                else:
+                    awaited = work.send(None)
+
+    await steps(awaited)

@@ -1,7 +1,6 @@
 """A tool call on its way through the gate."""
 
 import asyncio
-import re
 import shlex
 from contextlib import suppress
 
@@ -28,7 +27,6 @@ FRESH = 1.0
 """Seconds for which a listing is good for a write."""
 _UNLISTED = 300.0
 _SHORTEST_WAIT = 0.02
-_NO_SUCH_TOOL = re.compile(r"unknown tool|tool\b.{0,140}not found|no such tool", re.IGNORECASE)
 
 
 class ToolCall(Exchange):
@@ -48,6 +46,7 @@ class ToolCall(Exchange):
             if wait is None:
                 break
             waited += wait
+            await asyncio.sleep(0)  # The timeout needs a task: see `Background.start`.
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.cancelled.wait(), wait)
         if self.cancelled.is_set():
@@ -152,7 +151,11 @@ class ToolCall(Exchange):
         fate, error = signals.fate(answer.message), signals.error_text(answer.message)
         reports = self.gate.reports(self._call.capability, answer.reading, answer.message)
         denied = rules.denial_in(error) if error and fate is Fate.FAILED else None
-        await self._finish(fate, reports, denied)
+        if fate is Fate.DONE and self._call.plain_read and not (reports or self._finished):
+            self._finished = True
+            self.gate.reads.add(self._call)
+        else:
+            await self._finish(fate, reports, denied)
         if error and await self._vanished(error, result):
             name = self._call.capability
             why = f"{name} {LOSSES[Code.TOOL_WITHDRAWN]}. Do not retry."
@@ -169,7 +172,11 @@ class ToolCall(Exchange):
         catalogue = self.gate.catalogue
         if signals.REFUSAL in member(result, "_meta"):
             catalogue.doubt()
-        elif self.tool in catalogue.tools and _NO_SUCH_TOOL.search(error) and not self.link.busy:
+        elif (
+            self.tool in catalogue.tools
+            and signals.NO_SUCH_TOOL.search(error)
+            and not self.link.busy
+        ):
             await self.gate.refresh(self.link, 0)
             return self.tool not in catalogue.tools and not self.gate.run.observe
         return False

@@ -84,6 +84,7 @@ def _same(tool: Json, old: Json | None) -> bool:
 
 async def _patiently(link: Link) -> Listing:
     """A server that is at work on a call gets as long as that takes."""
+    await asyncio.sleep(0)  # The timeout needs a task: see `Background.start`.
     loop = asyncio.get_running_loop()
     timer: asyncio.TimerHandle
 

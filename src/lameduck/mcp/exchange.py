@@ -1,6 +1,7 @@
 """One request that the gate has a part in, from the client's frame to the client's answer."""
 
 import asyncio
+from collections.abc import Awaitable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import TYPE_CHECKING
 
@@ -69,13 +70,10 @@ class Exchange:
 
         async def record() -> None:
             async with self._busy:
-                try:
-                    await self._cancel(meant)
-                except Exception as error:
-                    _report(error)
+                await logged(self._cancel(meant))
 
         self.cancelled.set()
-        self.gate.background.spawn(record())
+        self.gate.background.start(record())
 
     async def _admit(self, turn: Turn) -> Frame | None:
         return None
@@ -98,6 +96,14 @@ class Exchange:
 
     def _error(self, code: int, why: str) -> Frame:
         return frames.error(self.request.message["id"], code, why)
+
+
+async def logged(work: Awaitable[None]) -> None:
+    """Bookkeeping that fails stops nothing. The next write meets the same fault, and stops."""
+    try:
+        await work
+    except Exception as error:
+        _report(error)
 
 
 def _report(error: Exception) -> None:

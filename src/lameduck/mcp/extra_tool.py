@@ -67,6 +67,7 @@ class GuardCall(Exchange):
     async def _admit(self, turn: Turn) -> Frame | None:
         async with turn:
             await self.gate.refresh(self.link, FRESH)
+            await self.gate.reads.record()
             try:
                 given = msgspec.convert(self.params.get("arguments"), _Arguments, strict=False)
                 result = refusals.text_result(await self._act(given))

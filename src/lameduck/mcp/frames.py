@@ -70,17 +70,18 @@ class Lines:
         self._size = 0
 
     def feed(self, chunk: bytes) -> Iterator[bytes | Unreadable]:
-        *ends, rest = chunk.split(b"\n")
-        for end in ends:
-            self._keep(end)
+        start = 0
+        while (end := chunk.find(b"\n", start)) >= 0:
+            self._keep(chunk[start:end])
+            start = end + 1
             line, size = b"".join(self._parts), self._size
             self._parts, self._size = [], 0
             if size > MAX_FRAME:
                 yield _unreadable(TOO_LARGE, line)
             elif line and not line.isspace():
                 yield line
-        if rest:
-            self._keep(rest)
+        if start < len(chunk):
+            self._keep(chunk[start:])
 
     def _keep(self, part: bytes) -> None:
         self._parts.append(part)

@@ -11,7 +11,7 @@ from lameduck.core import relay as rules
 from lameduck.core.codes import Code
 from lameduck.core.standing import Standing
 from lameduck.core.times import HOUR
-from lameduck.errors import Refused, StoreError
+from lameduck.errors import Refused
 from lameduck.flows import relay_listings, relay_runs
 from lameduck.flows.awaiting import drive
 from lameduck.flows.effects import Flow, transact
@@ -20,13 +20,14 @@ from lameduck.mcp import eras, signals, tasks
 from lameduck.mcp.background import Background
 from lameduck.mcp.calls import ToolCall
 from lameduck.mcp.catalogue import Catalogue
-from lameduck.mcp.exchange import Exchange
+from lameduck.mcp.exchange import Exchange, logged
 from lameduck.mcp.extra_tool import GuardCall
 from lameduck.mcp.frames import Frame, Json, member
 from lameduck.mcp.listing import Link, Listing, Tools
 from lameduck.mcp.menu import Page
 from lameduck.mcp.notes import Notes
-from lameduck.mcp.upstream import Rebuffed, log
+from lameduck.mcp.reads import Reads
+from lameduck.mcp.upstream import Rebuffed
 from lameduck.store.database import Mode
 
 if TYPE_CHECKING:
@@ -45,6 +46,7 @@ class Gate:
         """Of what the server lists, by capability."""
         self.background = Background()
         self.tasks = tasks.Tasks(self)
+        self.reads = Reads(self)
         self.notes = Notes(run, guard)
         self._guard = guard
         self._entering = asyncio.Lock()
@@ -79,7 +81,7 @@ class Gate:
         if notification["method"] == eras.TOOLS_CHANGED:
             self.catalogue.doubt()
         elif notification["method"] in tasks.NOTIFICATIONS:
-            self.background.spawn(_logged(self.tasks.saw(member(notification, "params"))))
+            self.background.spawn(logged(self.tasks.saw(member(notification, "params"))))
 
     def server_ended(self, *, list_now: bool) -> None:
         self.catalogue.doubt()
@@ -88,8 +90,9 @@ class Gate:
             self._wake()
 
     async def close(self) -> None:
+        await self.reads.record()
         await self.background.finish()
-        await _logged(self._drive(relay_runs.leave(self.run, for_good=True)))
+        await logged(self._drive(relay_runs.leave(self.run, for_good=True)))
 
     async def drive(self, flow: Callable[[], Flow[T]]) -> T:
         """Run a flow in the run, which is entered when first needed, and anew if it was taken."""
@@ -131,12 +134,12 @@ class Gate:
             except Rebuffed as rebuffed:
                 catalogue.doubt()
                 if self.run.entered:  # A credential that never worked leaves nothing in the store.
-                    await _logged(self._heard(rebuffed.reading))
+                    await logged(self._heard(rebuffed.reading))
                 raise
             if listing:
                 await self.take(listing, tell=True)
             elif catalogue.failure:
-                await _logged(self._heard(catalogue.failure.reading))
+                await logged(self._heard(catalogue.failure.reading))
 
     async def take(self, listing: Listing, *, tell: bool) -> None:
         catalogue, before = self.catalogue, self.contracts
@@ -147,7 +150,7 @@ class Gate:
             if known and tell and self.contracts != before:
                 self._changed()
         if self.run.entered or self._unrecorded:
-            await _logged(self._record(listing))
+            await logged(self._record(listing))
 
     async def _record(self, listing: Listing) -> None:
         if self._unrecorded:
@@ -155,7 +158,8 @@ class Gate:
                 self.capability(name): signals.stated(it) for name, it in listing.tools.items()
             }
             provided = {name: standing for name, standing in stated.items() if standing}
-            await self.write(relay_listings.learn, self.contracts, provided)
+            listed = (self.run.access, self.run.server, self.contracts, provided)
+            await self.write(lambda tx, _: relay_listings.learn(tx, *listed))
             self._unrecorded = False
         self.run.session.answered = self.run.loose.answered = self.run.access.clock.now()
         await self._heard(listing.reading)
@@ -221,7 +225,7 @@ class Gate:
                         await woken.wait()
                 woken.clear()
                 if self.catalogue.known:
-                    await self.background.surely(_logged(self._look(link)))
+                    await self.background.surely(logged(self._look(link)))
                 if version != self._version:
                     version = self._version
                     yield
@@ -242,11 +246,3 @@ class Gate:
     def _wake(self) -> None:
         for watcher in self._watchers:
             watcher.set()
-
-
-async def _logged(work: Coroutine[Any, Any, None]) -> None:
-    """Bookkeeping that fails stops nothing. The next write meets the same fault, and stops."""
-    try:
-        await work
-    except StoreError as error:
-        log.error("%s", error)

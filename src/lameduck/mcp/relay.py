@@ -74,7 +74,7 @@ class Relay(Listener):
             await asyncio.sleep(0.005)
 
     async def close(self) -> None:
-        for request in self._requests.values():
+        for request in list(self._requests.values()):
             if request.exchange and not request.forwarded:
                 request.exchange.cancel()
         await self.server.close()
@@ -113,7 +113,7 @@ class Relay(Listener):
         elif not is_id(message.get("id")) or not (request := self._close(message["id"])):
             self._write(frame.data)
         elif request.exchange:
-            self._tasks.spawn(self._reply_later(request, request.exchange.answered(frame)))
+            self._tasks.start(self._reply_later(request, request.exchange.answered(frame)))
         else:
             self._plain_answer(request, frame)
 
@@ -122,7 +122,7 @@ class Relay(Listener):
         if not (request := self._close(request_id)):
             return
         if request.exchange:
-            self._tasks.spawn(self._reply_later(request, request.exchange.failed(error)))
+            self._tasks.start(self._reply_later(request, request.exchange.failed(error)))
         else:
             self._reply(request, frames.error(request_id, frames.INTERNAL_ERROR, str(error)))
 
@@ -160,7 +160,7 @@ class Relay(Listener):
         request.exchange = self.gate.exchange(frame, self)
         if request.exchange:
             self._envelope = eras.envelope(message)
-            self._tasks.spawn(self._admit(request, request.exchange))
+            self._tasks.start(self._admit(request, request.exchange))
         else:
             request.forwarded = True
             self.server.send(frame)

@@ -1,5 +1,6 @@
 """What a server's listings and answers say about the standing of its tools."""
 
+import re
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,7 @@ STANDING = "lameduck/standing"
 REFUSAL = "lameduck/refusal"
 IDEMPOTENCY_KEY = "lameduck/idempotency-key"
 
+NO_SUCH_TOOL = re.compile(r"unknown tool|tool\b.{0,140}not found|no such tool", re.IGNORECASE)
 _RATE_LIMITED = -32023
 
 

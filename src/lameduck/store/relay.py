@@ -12,6 +12,10 @@ from lameduck.core.steps import Step
 from lameduck.store import runs
 from lameduck.store.database import Tx
 
+OF_PROCESS = "proxy-process@"
+"""Before an owner, in place of a run: baselines that last as long as that owner."""
+_IS_OF_PROCESS = f"substr(run, 1, {len(OF_PROCESS)}) = '{OF_PROCESS}'"
+
 
 class Hold(NamedTuple):
     chain: str
@@ -99,6 +103,12 @@ def drop_baselines(tx: Tx, run: str) -> None:
     tx.do("DELETE FROM relay_baselines WHERE run = ?", run)
 
 
+def drop_dead_baselines(tx: Tx) -> None:
+    for (run,) in tx.all(f"SELECT DISTINCT run FROM relay_baselines WHERE {_IS_OF_PROCESS}"):
+        if not tx.alive(run.removeprefix(OF_PROCESS)):
+            drop_baselines(tx, run)
+
+
 def definition(tx: Tx, contract: str) -> dict[str, Any] | None:
     body = tx.value("SELECT definition FROM relay_contracts WHERE digest = ?", contract)
     return json.loads(body) if body else None
@@ -149,8 +159,9 @@ def sweep(tx: Tx, now: int) -> None:
         "SELECT caller FROM relay_holds UNION SELECT caller FROM relay_denials"
     ):
         forget_lapsed(tx, caller, now)
+    drop_dead_baselines(tx)
     tx.do(
-        "DELETE FROM relay_baselines WHERE NOT EXISTS"
+        f"DELETE FROM relay_baselines WHERE NOT ({_IS_OF_PROCESS}) AND NOT EXISTS"
         " (SELECT 1 FROM runs r WHERE r.id = relay_baselines.run AND r.state <> 'pruned')"
     )
     used = " UNION ".join(

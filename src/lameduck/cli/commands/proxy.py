@@ -9,6 +9,7 @@ import click
 
 from lameduck.api.settings import find_settings
 from lameduck.cli.common import store_option
+from lameduck.cli.listening import address
 from lameduck.core.masks import printable
 from lameduck.core.times import SECOND, span
 
@@ -65,7 +66,7 @@ def command(
     remote = server[0].lower().startswith(("http://", "https://"))
     if (remote and len(server) > 1) or (headers and not remote):
         raise ValueError("A URL takes no arguments, and a command takes no --header.")
-    settings = find_settings()
+    settings = find_settings(wary=True)
     rules = settings.responses if settings else ()
     chosen = proxy.Proxy(
         Address(server[0], dict(map(_header, headers)), rules) if remote else Command(server),
@@ -89,7 +90,7 @@ def command(
     if listen is None:
         asyncio.run(proxy.on_stdio(chosen))
     else:
-        asyncio.run(proxy.on_port(chosen, *_address(listen), allow_host, allow_origin))
+        asyncio.run(proxy.on_port(chosen, *address(listen), allow_host, allow_origin))
 
 
 def _header(text: str) -> tuple[str, str]:
@@ -100,13 +101,6 @@ def _header(text: str) -> tuple[str, str]:
     if not (colon and re.fullmatch(r"[\w-]+", name, re.ASCII) and value.isprintable()):
         raise ValueError("--header takes 'Name: value' on one line.")
     return name, value
-
-
-def _address(text: str) -> tuple[str, int]:
-    host, _, port = text.strip().rpartition(":")
-    if not port.isdecimal() or int(port) > 65535 or "/" in host:
-        raise ValueError(f"--listen takes PORT or HOST:PORT, not {text!r}.")
-    return host.strip("[]") or "127.0.0.1", int(port)
 
 
 def _name_of(server: Sequence[str], remote: bool) -> str:

@@ -164,7 +164,7 @@ class Endpoint:
             if response.status not in (307, 308) or url.origin() != self.url.origin():
                 break
         why = f"the server redirects to {url.with_query(None)}; name that URL if you trust it"
-        raise ServerError(why, sent=response.status != 303)
+        raise ServerError(why, sent=response.status == 303)
 
 
 def is_loopback(host: str | None) -> bool:
