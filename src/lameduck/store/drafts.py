@@ -43,11 +43,11 @@ def set_status(tx: Tx, held: Held, status: str, now: int) -> None:
 
 def ids(tx: Tx, contract: str, status: str, after: str = "", limit: int = 1000) -> list[str]:
     """A page of the drafts in one stored status, oldest first."""
-    # As a row, the comparison keeps the planner on the index, however rare the status is.
+    # With `status = ?`, Postgres may walk the primary key in search of a rare status.
     rows = tx.all(
-        "SELECT id FROM drafts WHERE (contract, status, id) > (?, ?, ?)"
-        " AND (contract, status) <= (?, ?) ORDER BY contract, status, id LIMIT ?",
-        *(contract, str(status), after, contract, str(status), limit),
+        "SELECT id FROM drafts WHERE contract = ? AND (status, id) > (?, ?) AND status <= ?"
+        " ORDER BY status, id LIMIT ?",
+        *(contract, str(status), after, str(status), limit),
     )
     return [draft for (draft,) in rows]
 

@@ -10,7 +10,7 @@ from lameduck.core.drafts.shape import Shape
 from lameduck.core.drafts.terms import Terms, version_of
 from lameduck.core.drafts.tools import DRAFT, EXPORT, VERBS, Name
 from lameduck.core.standing import Standing
-from lameduck.flows.drafts.provider import Provider, Served
+from lameduck.flows.drafts.provider import Provider, Served, locked_terms
 from lameduck.flows.effects import Flow
 from lameduck.store import contracts
 from lameduck.store.database import Mode, Tx
@@ -51,7 +51,14 @@ def catalogue(provider: Provider) -> Flow[Catalogue]:
         newest = sorted(kept, key=lambda terms: (-(version_of(terms.name) or 0), terms.name))
         return Catalogue({terms.name: terms for terms in newest}, now)
 
-    return provider._transact(Mode.READ, read)
+    def latch(tx: Tx, now: int, name: str) -> None:
+        contracts.latch(tx, locked_terms(tx, name, shared=True), now)
+
+    known = yield from provider._transact(Mode.READ, read)
+    for terms in known.terms.values():
+        if terms.passed_at(known.now) > terms.passed:  # What callers are told must stay true.
+            yield from provider._transact(Mode.WRITE, latch, terms.name)
+    return known
 
 
 def revisions(provider: Provider, name: str) -> Flow[list[str]]:
