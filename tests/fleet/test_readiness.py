@@ -38,9 +38,9 @@ def test_waiting_ends_when_the_quota_is_back(guard, clock):
     back = clock.after("1h")
     assert (guard.ready(), guard.wait_ready("second", timeout="3s")) == ([], False)
     clock.advance("58m20s")
-    assert asyncio.run(guard.await_ready("second"))
+    assert asyncio.run(guard.wait_ready_async("second"))
     assert back - timedelta(seconds=91) <= clock() <= back
-    assert asyncio.run(guard.aready()) == ["second"]
+    assert asyncio.run(guard.ready_async()) == ["second"]
     work(guard, "second", 5, {"crm": 5})
     assert (guard.ready(), guard.wait_ready("second", 0)) == ([], True)
 

@@ -94,7 +94,7 @@ class Guard:
         """Wait until a run can be entered and go on. False if ``timeout`` passes first."""
         return drive(readiness.wait(self._access, run, timeout))
 
-    async def aready(self) -> list[str]:
+    async def ready_async(self) -> list[str]:
         """`ready`, for asyncio."""
         import asyncio
 
@@ -102,7 +102,7 @@ class Guard:
 
         return await awaiting.drive(readiness.ready(self._access, asyncio.get_running_loop()))
 
-    async def await_ready(self, run: str, timeout: Span | None = None) -> bool:
+    async def wait_ready_async(self, run: str, timeout: Span | None = None) -> bool:
         """`wait_ready`, for asyncio."""
         import asyncio
 

@@ -100,6 +100,10 @@ class RunOperator:
         self._store.transact(Mode.SYNCED, operating.resolve, *args)
         return self.step(run, key)
 
+    def discard(self, run: str, *, half_done: bool = False) -> None:
+        """Give a stopped run up for good. One with a half-done group needs ``half_done``."""
+        self._store.transact(Mode.SYNCED, operating.discard, _id(run), half_done, self._clock.now())
+
     def transfer(self, run: str, to: Location) -> tuple[Handoff, str]:
         """Move a run that nobody owns. Returns its handoff in the other store, and that store."""
         self.handoff(run)  # So that no store is made for a run that cannot move.

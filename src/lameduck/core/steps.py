@@ -55,7 +55,16 @@ class RunState(StrEnum):
     FINISHED = "finished"
     ROLLED_BACK = "rolled_back"
     TRANSFERRED = "transferred"
+    DISCARDED = "discarded"
     PRUNED = "pruned"
+
+
+CLOSED = {
+    RunState.TRANSFERRED: "was transferred to another store. Resume it there",
+    RunState.DISCARDED: "was discarded. Use a new id",
+    RunState.PRUNED: "has finished and was pruned, so it cannot be replayed. Use a new id",
+}
+"""The states in which a run cannot be entered or changed, each with what to say of it."""
 
 
 class Step(Struct):

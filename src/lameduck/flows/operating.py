@@ -7,9 +7,9 @@ from msgspec.structs import replace
 from lameduck.core.codes import Code
 from lameduck.core.evidence import Evidence
 from lameduck.core.handoff import Handoff
-from lameduck.core.receipts import capability_chain, run_chain
+from lameduck.core.receipts import Kind, capability_chain, run_chain
 from lameduck.core.standing import EVERY, Source, Standing
-from lameduck.core.steps import RunState, State, Step
+from lameduck.core.steps import CLOSED, RunState, State, Step
 from lameduck.core.times import micros, show_time
 from lameduck.core.verdict import Topic, Verdict
 from lameduck.errors import Refused
@@ -66,7 +66,7 @@ def handoff(tx: Tx, run: str, now: int) -> Handoff:
 
 def resolve(tx: Tx, run: str, key: str, happened: bool, result: object, now: int) -> Step:
     row = find(tx, run)
-    if row.state in (RunState.TRANSFERRED, RunState.PRUNED):
+    if row.state in CLOSED:
         raise Refused(Code.RUN_CLOSED, f"Run {run!r} was {row.state}, so it cannot change here.")
     recover(tx, row, now)
     step = journal.resolve(tx, run_chain(run), key, happened, result, now, "operator")
@@ -75,6 +75,28 @@ def resolve(tx: Tx, run: str, key: str, happened: bool, result: object, now: int
         parking.hand_off(tx, run, row.caller, why, now)
     receipts.seal(tx, run_chain(run))
     return step
+
+
+def discard(tx: Tx, run: str, half_done: bool, now: int) -> None:
+    """Give a stopped run up for good. What it did stands, and it can then be pruned."""
+    row, chain = find(tx, run), run_chain(run)
+    if tx.alive(row.owner):
+        raise Refused(Code.RUN_BUSY, f"Run {run!r} has a live owner. Wait until it is left.")
+    recover(tx, row, now)
+    if row.state not in (RunState.PARKED, RunState.FAILED):
+        raise Refused(Code.RUN_CLOSED, f"Run {run!r} is {row.state}, so nothing is left of it.")
+    if unknown := steps.in_state(tx, chain, State.UNKNOWN, 1):
+        raise Refused(Code.OUTCOME_UNKNOWN, parking.unknown_outcome(unknown[0].key).directive)
+    groups = runs.open_groups(tx, run)
+    if groups and not half_done:
+        message = f"Run {run!r} has a half-done group. Roll it back, or add --half-done."
+        raise Refused(Code.GROUP_INCOMPLETE, message)
+    for group in groups:
+        runs.close_group(tx, run, group)
+    facts = {"outcome": RunState.DISCARDED, "half_done_groups": groups}
+    receipts.append(tx, chain, Kind.COMPLETION, now, facts, signed=True)
+    receipts.seal(tx, chain)
+    runs.set_state(tx, run, RunState.DISCARDED, now)
 
 
 def check_window(

@@ -36,7 +36,7 @@ class Order:
     @property
     def states(self) -> list[str]:
         more = [RunState.TRANSFERRED] if self.transferred else []
-        return [RunState.FINISHED, RunState.ROLLED_BACK, *more]
+        return [RunState.FINISHED, RunState.ROLLED_BACK, RunState.DISCARDED, *more]
 
 
 class Pruning(Struct, kw_only=True):

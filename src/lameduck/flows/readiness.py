@@ -10,7 +10,7 @@ from lameduck.core.codes import Code
 from lameduck.core.evidence import Evidence
 from lameduck.core.policy import Policy, Spans
 from lameduck.core.receipts import Kind, run_chain
-from lameduck.core.steps import UNSETTLED, RunState
+from lameduck.core.steps import CLOSED, UNSETTLED, RunState
 from lameduck.core.times import SECOND, Span, span
 from lameduck.core.verdict import Verdict
 from lameduck.errors import Refused
@@ -61,7 +61,7 @@ def wait(
 
     def judge(tx: Tx) -> bool:
         row = operating.find(tx, run)
-        if row.state in (RunState.PRUNED, RunState.TRANSFERRED):
+        if row.state in CLOSED:
             raise Refused(Code.RUN_CLOSED, f"Run {run!r} was {row.state}, so it cannot go on here.")
         return row.state == RunState.FINISHED or _fits(tx, access, row)
 

@@ -10,7 +10,7 @@ from lameduck.core.codes import Code
 from lameduck.core.policy import Policy
 from lameduck.core.receipts import Kind, run_chain
 from lameduck.core.relay import KEPT_RECEIPTS
-from lameduck.core.steps import RunState
+from lameduck.core.steps import CLOSED, RunState
 from lameduck.core.verdict import Verdict
 from lameduck.errors import Refused
 from lameduck.flows import journal, operating, running
@@ -21,7 +21,6 @@ from lameduck.flows.session import Session
 from lameduck.store import audit, receipts, relay, runs, steps
 from lameduck.store.database import Mode, Tx
 
-_CLOSED = (RunState.PRUNED, RunState.TRANSFERRED)
 _LOOSE = replace(Policy(), margin=0, per_step="1ms")
 
 
@@ -73,7 +72,7 @@ def leave(run: RelayRun, *, for_good: bool) -> Flow[None]:
     if for_good and not run.shared:
         yield from transact(run.store, Mode.WRITE, relay.drop_baselines, run.memory)
     row = yield from transact(run.store, Mode.READ, runs.get, session.id)
-    if row and row.state not in _CLOSED:
+    if row and row.state not in CLOSED:
         yield from running.leave(session, None)
     elif session.owner:
         run.store.drop_owner(session.owner)
@@ -89,7 +88,7 @@ def catch_up(run: RelayRun, *, counting: bool = False) -> Flow[None]:
 def recount(tx: Tx, session: Session, counting: bool = False) -> bool:
     """False if the run has no owner any more."""
     row = runs.get(tx, session.id)
-    if row is None or row.state in _CLOSED or (row.owner != session.owner and not session.shared):
+    if row is None or row.state in CLOSED or (row.owner != session.owner and not session.shared):
         raise Refused(Code.RUN_CLOSED, f"Run {session.id!r} was left or taken over.")
     needs = runs.needs(tx, session.id)
     totals = {need.capability: need.total for need in needs if need.total is not None}
@@ -152,7 +151,7 @@ def _prepare(tx: Tx, run: RelayRun) -> str:
         for row in relay.unfinished(tx, run.caller):
             tidy(tx, row.id, now)
     run_id, number = run.name, 1
-    while (used := runs.get(tx, run_id)) and (used.state in _CLOSED or not run.shared):
+    while (used := runs.get(tx, run_id)) and (used.state in CLOSED or not run.shared):
         number += 1
         run_id = f"{run.name}-{number}"
     audit.mark_relayed(tx, run_id, shared=run.shared)

@@ -8,7 +8,7 @@ from lameduck.core import checks
 from lameduck.core.codes import Code
 from lameduck.core.evidence import gist
 from lameduck.core.receipts import Kind
-from lameduck.core.steps import RunState, State
+from lameduck.core.steps import CLOSED, RunState, State
 from lameduck.core.times import SECOND
 from lameduck.core.verdict import Verdict
 from lameduck.errors import Parked, Refused
@@ -32,10 +32,6 @@ from lameduck.store.runs import NeedRow, RunRow
 
 _GLANCE = 0.2
 """Seconds that entering a run waits for the probes of what it does not need."""
-_CLOSED = {
-    RunState.PRUNED: "has finished and was pruned, so it cannot be replayed. Use a new id",
-    RunState.TRANSFERRED: "was transferred to another store. Resume it there",
-}
 
 
 def enter(session: Session, *, judged: bool = True) -> Flow[None]:
@@ -68,8 +64,8 @@ def _claim(tx: Tx, session: Session, owner: str, judge_now: bool) -> Verdict | N
     if row is None:
         nonce = os.urandom(16).hex()
         row = RunRow(run, caller, RunState.RUNNING.value, None, nonce, None, None, None, now, now)
-    elif row.state in _CLOSED:
-        raise Refused(Code.RUN_CLOSED, f"Run {run!r} {_CLOSED[RunState(row.state)]}.")
+    elif row.state in CLOSED:
+        raise Refused(Code.RUN_CLOSED, f"Run {run!r} {CLOSED[RunState(row.state)]}.")
     elif tx.alive(row.owner) and not session.shared:
         raise Refused(Code.RUN_BUSY, f"Run {run!r} has a live owner. Wait until it is left.")
     else:

@@ -82,8 +82,9 @@ def erase_run(tx: Tx, run: str) -> None:
     """All that hangs on a run but its receipts."""
     for table in ("steps", "payloads"):
         tx.do(f"DELETE FROM {table} WHERE chain = ?", run_chain(run))
-    for table in ("needs", "reservations", "open_groups", "saved", "handoffs", "relayed_runs"):
+    for table in ("needs", "reservations", "open_groups", "held_leases", "saved", "handoffs"):
         tx.do(f"DELETE FROM {table} WHERE run = ?", run)
+    tx.do("DELETE FROM relayed_runs WHERE run = ?", run)
 
 
 def long_chains(tx: Tx, prefix: str, length: int, after: str, limit: int) -> list[str]:
