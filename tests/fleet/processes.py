@@ -64,7 +64,6 @@ def worker(url, log, runs, quota, seed):
                     for number in range(STEPS):
                         key = f"k{number}"
                         assert run.step(key, tools[number % 2], name, key) == f"{name} {key}"
-                        note("returned", name, key)
                 finally:
                     note("out", name)
             over.add(name)

@@ -18,8 +18,11 @@ def test_no_step_runs_twice_no_run_has_two_owners_and_no_quota_is_overbooked(ser
     url, log, chance = server.new_store(), tmp_path / "log", random.Random(BLOWS)
     log.touch()
 
+    seen, reader = [], log.open()
+
     def lines():
-        return [line.split() for line in log.read_text().splitlines()]
+        seen.extend(line.split() for line in reader)
+        return seen
 
     def wait_for(enough):
         give_up = time.monotonic() + 60
@@ -63,8 +66,8 @@ def test_no_step_runs_twice_no_run_has_two_owners_and_no_quota_is_overbooked(ser
         for worker in workers:
             kill(worker)
 
-    seen = lines()
-    made = Counter(effects(seen))
+    with reader:
+        made = Counter(effects(lines()))
     assert max(made.values()) == 1
     assert QUOTA / 2 < sum(int(key[1:]) % 2 == 0 for _, key in made) <= QUOTA
 

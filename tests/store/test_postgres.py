@@ -84,6 +84,12 @@ def test_it_keeps_to_its_own_schema_whatever_the_database_defaults_to(postgres, 
     assert found == ([("lameduck",)], [("B",), ("a",)], "read committed", "on")
 
 
+def test_a_database_that_cannot_hold_all_text_is_refused(postgres):
+    postgres.sql("CREATE DATABASE old TEMPLATE template0 ENCODING 'LATIN1'")
+    with pytest.raises(StoreError, match="needs UTF8"):
+        Store(f"{postgres.url.rpartition('/')[0]}/old")
+
+
 def test_a_role_needs_no_more_than_its_schema(postgres, postgres_url, open_store):
     postgres.sql("CREATE ROLE modest LOGIN")
     url = postgres_url.replace("postgres@", "modest@")
@@ -131,6 +137,23 @@ def test_a_transaction_that_waits_for_a_lock_holds_up_no_other(postgres_url, ope
         asyncio.run(main())
         hogging.result()
     assert held(ours) == {"a": 1, "b": 1}
+
+
+def test_a_step_reads_no_more_rows_as_its_run_grows(postgres, postgres_url):
+    tool, schema = lameduck.tool("crm")(lambda: None), postgres_url.partition("schema=")[2]
+    with lameduck.Guard(postgres_url) as guard:
+        # The plans that are kept from here on take the table for empty.
+        postgres.sql(f"VACUUM ANALYZE {schema}.receipts")
+        with guard.run("run") as run:
+            for number in range(200):
+                run.step(f"k{number}", tool)
+
+    def counts():
+        sql = "SELECT n_tup_ins, idx_tup_fetch + seq_tup_read FROM pg_stat_user_tables"
+        return postgres.sql(f"{sql} WHERE relid = %s::regclass", f"{schema}.receipts")[0]
+
+    eventually(lambda: counts()[0] > 400)
+    assert counts()[1] < 200 * 10
 
 
 def test_a_write_step_takes_two_round_trips(wire):

@@ -64,6 +64,9 @@ class Postgres(Database):
             try:
                 tx = self.begin(Mode.READ)
                 try:
+                    encoding = tx.value("SELECT current_setting('server_encoding')")
+                    if encoding not in ("UTF8", "SQL_ASCII"):
+                        raise StoreError(f"The store {self.name} needs UTF8, not {encoding}.")
                     return migrations.version(tx)
                 finally:
                     tx.rollback()

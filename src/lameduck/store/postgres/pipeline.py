@@ -123,7 +123,9 @@ class Pipeline:
         self.sound = sound
 
     def _prepare(self, one: Statement) -> bool:
-        if len(self._prepared) >= _MOST_PREPARED or one.text.startswith(b"CREATE"):
+        # A long list of values makes a new statement for each length.
+        rare = len(one.types) > 32 or one.text.lstrip().startswith(b"CREATE")
+        if rare or len(self._prepared) >= _MOST_PREPARED:
             return False
         self._pq.send_prepare(one.name, one.text, one.types)
         self._prepared.add(one)
