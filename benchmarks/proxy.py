@@ -179,6 +179,11 @@ async def over_stdio(stack):
         for name, (command, modern) in commands.items()
     }
     await calls("stdio", routes)
+    large = {
+        name: await Piped(start(stack, [*command, "1000"]), modern).greet()
+        for name, (command, modern) in commands.items()
+    }
+    await compare("stdio write, 1,000 tools", large, lambda it: it.time("write", 10))
     return {name: psutil.Process(it.process.pid).memory_info().rss for name, it in routes.items()}
 
 

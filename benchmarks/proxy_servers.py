@@ -1,14 +1,14 @@
 """The two servers that the proxy benchmark starts.
 
-`stdio` and `http PORT` are an MCP server that does next to nothing, so that what is measured is
-the proxy. `fastmcp PORT TARGET...` is FastMCP's proxy with its default settings; port 0 is stdio.
+`stdio [TOOLS]` and `http PORT` are an MCP server that does next to nothing, so that the proxy is
+measured. `fastmcp PORT TARGET...` is FastMCP's proxy with its default settings; port 0 is stdio.
 """
 
 import json
 import sys
 
 
-def tools(count=10):
+def tools(count):
     schema = {"type": "object", "properties": {"text": {"type": "string"}}}
     names = ["read", "write", *(f"other_{number}" for number in range(count - 2))]
     return [
@@ -17,7 +17,7 @@ def tools(count=10):
     ]
 
 
-def answer(message):
+def answer(message, count=10):
     cache = {"ttlMs": 0, "cacheScope": "public"}
     capabilities = {"capabilities": {"tools": {}}}
     match message["method"]:
@@ -27,7 +27,7 @@ def answer(message):
         case "server/discover":
             result = {"supportedVersions": ["2026-07-28"], **capabilities, **cache}
         case "tools/list":
-            result = {"tools": tools(), **cache}
+            result = {"tools": tools(count), **cache}
         case "tools/call":
             result = {"content": [{"type": "text", "text": message["params"]["arguments"]["text"]}]}
         case _:
@@ -36,10 +36,10 @@ def answer(message):
     return {"jsonrpc": "2.0", "id": message["id"], "result": {**result, "resultType": "complete"}}
 
 
-def stdio():
+def stdio(count=10):
     for line in sys.stdin.buffer:
         if "id" in (message := json.loads(line)):
-            print(json.dumps(answer(message)), flush=True)
+            print(json.dumps(answer(message, int(count))), flush=True)
 
 
 def http(port):

@@ -136,6 +136,11 @@ class Shop:
         return until(lambda: re.search(r"http://\S+/mcp", self.stderr[before:]))[0]
 
     @property
+    def stored(self):
+        files = filter(Path.is_file, self.folder.glob("store.db*"))
+        return b"".join(path.read_bytes() for path in files)
+
+    @property
     def stderr(self):
         path = self.folder / "stderr.txt"
         return path.read_text() if path.exists() else ""

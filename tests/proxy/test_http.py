@@ -1,7 +1,6 @@
 """The proxy over Streamable HTTP: listening, and in front of a URL."""
 
 import asyncio
-import json
 
 import pytest
 from mcp import Client
@@ -51,7 +50,7 @@ def test_callers_share_no_lists_losses_holds_or_handoffs(shop, site):
     handed = words(ada.guard("hand_off", notes="Ada's own notes"))
     assert "Ada's own notes" in handed and "Ada's" not in words(bob.guard("status"))
     assert code(bob.guard("resume", run=handed.split("`")[1])) == "NOT_FOUND"
-    assert not any(b"Bearer" in path.read_bytes() for path in shop.folder.glob("store.db*l"))
+    assert b"Bearer" not in shop.stored
 
 
 def test_a_challenge_gets_through_each_time_and_a_new_token_works(shop, site):
@@ -170,11 +169,12 @@ def test_stdio_to_a_url_sends_headers_from_the_environment(shop, site, era):
     else:
         until(lambda: shop.received("notifications/cancelled"))
 
+    looks = len(shop.calls("look"))
     shop.change(http=[401, CHALLENGE])
     assert {code(window.call("look")) for _ in range(20)} == {"CREDENTIAL_EXPIRED"}
-    assert len([it for it in shop.calls("look") if era == "modern"]) <= 1
+    assert len(shop.calls("look")) <= looks + 1
     assert window.close() == 0
-    assert "s3cret" not in shop.stderr + json.dumps(shop.lameduck("status", "--json").stdout)
+    assert "s3cret" not in shop.stderr + shop.stored.decode("latin-1")
 
 
 @pytest.mark.parametrize("mode", ["legacy", "auto"])

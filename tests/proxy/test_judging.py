@@ -1,10 +1,12 @@
 """What the proxy refuses, what it leaves alone, and how the model gets on again."""
 
+import base64
 import json
 import re
 import sqlite3
 import time
 
+import psutil
 import pytest
 
 from tests.proxy.harness import LOOK, TOOLS, code, pay, tool, until, words
@@ -54,6 +56,19 @@ def test_a_write_never_goes_out_on_a_listing_over_a_second_old(shop):
     assert shop.calls("pay") == []
 
 
+def test_a_call_that_meets_a_dying_server_is_judged_by_the_next_one(shop):
+    shop.change(stubborn=True)  # What the server started keeps its output open for a while.
+    window = shop.proxy()
+    shop.change(stubborn=False, tools=[pay("dollars")])
+    server = psutil.Process(shop.received("initialize")[0]["pid"])
+    server.kill()
+    until(lambda: not server.is_running())
+    time.sleep(0.1)
+    assert code(window.call("pay", amount=500)) == "CONTRACT_CHANGED"
+    assert words(window.call("pay", amount=500, unit="cents")) == "done"
+    assert len(shop.calls("pay")) == 1
+
+
 def test_a_server_that_never_lists_is_not_blocked(shop):
     shop.change(methods={"tools/list": {"error": {"code": -32601, "message": "No"}}})
     window = shop.proxy(greet=False)
@@ -91,7 +106,8 @@ def test_a_kill_between_an_effect_and_its_record_repeats_nothing(shop, settler):
         )
     assert words(second.call("send", **HANGS)) == "done"
     second.close()
-    assert {run["state"] for run in shop.runs()} <= {"finished", "parked"}
+    shop.proxy().close()
+    assert {run["state"] for run in shop.runs()} == {"finished"}
     shop.lameduck("verify")
 
 
@@ -297,8 +313,7 @@ def test_secrets_and_results_are_not_stored(shop):
     shop.change(calls={"send": {"fail": "Permission denied for hunter2"}})
     window = shop.proxy(target=["--", *shop.command, "--key=hunter2"])
     window.call("send", to="ada@example.com", login={"password": "hunter2"}, api_key="hunter2")
-    stored = b"".join(path.read_bytes() for path in shop.folder.glob("store.db*") if path.is_file())
-    assert b"ada@example.com" in stored and b"hunter2" not in stored
+    assert b"ada@example.com" in shop.stored and b"hunter2" not in shop.stored
 
 
 def test_a_write_whose_intent_cannot_be_recorded_is_not_sent(shop):
@@ -339,3 +354,29 @@ def test_a_window_keeps_its_baselines_when_its_run_is_taken_over(shop, store_url
     shop.lameduck("prune", "--older-than", "0s", "--store", store_url)
     announce(shop, first, pay("dollars"))
     assert code(first.call("pay", amount=500)) == "CONTRACT_CHANGED"
+
+
+def test_a_probe_from_the_settings_makes_a_token_s_expiry_a_deadline(shop):
+    parts = [{"alg": "HS256"}, {"exp": int(time.time()) + 3600}, "signature"]
+    encoded = (base64.urlsafe_b64encode(json.dumps(part).encode()).rstrip(b"=") for part in parts)
+    shop.env["TOKEN"] = b".".join(encoded).decode()
+    probe = 'kind = "jwt"\ncapability = "shop"\ntoken = "${TOKEN}"\nrenews = false'
+    (shop.folder / "lameduck.toml").write_text(f"[[probes]]\n{probe}\n")
+    window = shop.proxy()
+    assert code(window.guard("plan", needs={"send": 70}, seconds_per_call=60)) == "HANDOFF_REQUIRED"
+    assert code(window.guard("plan", needs={"send": 50}, seconds_per_call=60)) is None
+    assert "stops working at its deadline" in words(window.call("send"))
+
+
+def test_the_end_of_a_task_settles_its_call_in_a_later_process(shop):
+    do = {"result": {"task": {"taskId": "t1", "status": "working"}}}
+    ended = '{"jsonrpc":"2.0","id":$ID,"result":{"content":[]}}'
+    shop.change(methods={"tasks/result": {"raw": ended}})
+    first = shop.proxy()
+    first.call("send", do=do)
+    first.close()
+    second = shop.proxy()
+    assert code(second.call("send", do=do)) == "OUTCOME_UNKNOWN"
+    second.ask("tasks/result", taskId="t1")
+    assert "unknown outcome" not in words(second.guard("status"))
+    assert [run["state"] for run in shop.runs()].count("finished") == 1

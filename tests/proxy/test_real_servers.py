@@ -103,6 +103,7 @@ def test_an_upgrade_in_mid_work_refuses_only_the_tool_that_was_removed(shop, rep
             (server,) = [it for it in mine if it.cmdline()[1:2] == [str(link)]]
             server.kill()
             until(lambda: not server.is_running())
+            await asyncio.sleep(0.1)
 
             assert code(await client.call_tool("git_init", other)) == "TOOL_WITHDRAWN"
             assert not (await client.call_tool("git_status", repo)).is_error

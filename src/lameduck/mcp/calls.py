@@ -138,8 +138,8 @@ class ToolCall(Exchange):
                 meta[signals.IDEMPOTENCY_KEY] = idempotency_key(
                     call.session.nonce, call.ticket.step
                 )
-            self.params["_meta"] = meta | member(self.params, "_meta")
-            self.request = Frame.of(self.request.message)
+            params = {**self.params, "_meta": meta | member(self.params, "_meta")}
+            self.request = Frame.of({**self.request.message, "params": params})
 
     async def _answered(self, answer: Frame) -> Frame:
         if self._call is None:

@@ -32,11 +32,16 @@ class _Batch:
 
 @dataclass(slots=True)
 class _Request:
-    message: Json
+    frame: Frame
     batch: _Batch | None
     exchange: "Exchange | None" = None
     forwarded: bool = False
     cancelled: bool = False
+    returned: bool = False
+
+    @property
+    def message(self) -> Json:
+        return self.frame.message
 
 
 class Relay(Listener):
@@ -126,6 +131,24 @@ class Relay(Listener):
         else:
             self._reply(request, frames.error(request_id, frames.INTERNAL_ERROR, str(error)))
 
+    def returned(self, frame: Frame) -> None:
+        request_id = frame.message["id"]
+        request = self._requests.get(request_id)
+        unsent = ServerError("the server was restarting", sent=False)
+        if request is None or request.exchange is None or request.returned:
+            self.unanswered(request_id, unsent)
+            return
+        first, again = request.exchange, self.gate.exchange(request.frame, self)
+        assert again
+        request.exchange, request.forwarded, request.returned = again, False, True
+
+        async def judge_again() -> None:
+            await first.failed(unsent)
+            self.gate.catalogue.doubt()
+            await self._admit(request, again)
+
+        self._tasks.spawn(judge_again())
+
     def ended(self, why: str) -> None:
         # Old servers crash on the modern era's probe, and work when the client falls back.
         if self._spoke or self._probed:
@@ -147,7 +170,7 @@ class Relay(Listener):
             elif method != eras.CANCELLED or self._cancel(member(message, "params")):
                 self.server.send(frame)
             return
-        request = _Request(message, batch)
+        request = _Request(frame, batch)
         if batch:
             batch.waiting += 1
         if request_id in self._requests:

@@ -12,7 +12,7 @@ _START_TIMEOUT = 120
 class Supervisor(Listener):
     """Starts the server again when it is needed, and repeats what the client had set up.
 
-    Every request that is sent ends in `Listener.received` or `Listener.unanswered`.
+    Every request that is sent ends in `Listener.received`, `unanswered` or `returned`.
     """
 
     def __init__(self, target: Command | Address, listener: Listener) -> None:
@@ -32,7 +32,9 @@ class Supervisor(Listener):
     @property
     def busy(self) -> bool:
         """Many servers do one thing at a time, so silence is then no sign of a fault."""
-        return bool(self._sent or self._starting)
+        # An old server may never answer the modern era's probe.
+        working = (request["method"] != "server/discover" for request in self._sent.values())
+        return bool(self._starting) or any(working)
 
     async def open(self) -> None:
         await self._upstream.open()
@@ -98,7 +100,10 @@ class Supervisor(Listener):
         request_id = frame.message.get("id")
         if "method" in frame.message and is_id(request_id) and request_id in self._sent:
             del self._sent[frame.message["id"]]
-            self._queue.append(frame)
+            if frame.message["method"] == "tools/call":
+                self._listener.returned(frame)  # It may mean something else to the next server.
+            else:
+                self._queue.append(frame)
 
     def ended(self, why: str) -> None:
         for request_id in list(self._sent):

@@ -146,8 +146,9 @@ class Bridge:
             yield Answer.error(404, "There is no such session or document.")
         elif method not in ("POST", "GET", "DELETE") or (method != "POST" and not process):
             yield Answer.error(405, f"{method} is not served here without a session.")
-        elif not process:
-            yield Answer.error(400, "Send initialize first, or a protocol version in _meta.")
+        elif not process or (process is self._shared and not _is_whole(message)):
+            why = "Send initialize first, or the protocol version and capabilities in _meta."
+            yield Answer.of(frames.error(message.get("id"), frames.INVALID_PARAMS, why), 400)
         elif wrong := [key for key, it in mirrored(message, {}).items() if headers.get(key) != it]:
             why = f"The header {wrong[0]} does not match the body."
             yield Answer.of(frames.error(message.get("id"), _HEADER_MISMATCH, why), 400)
@@ -179,6 +180,10 @@ class Bridge:
             await evicted.server.close()
         await process.server.open()
         return session
+
+
+def _is_whole(modern: Json) -> bool:
+    return "id" not in modern or eras.CAPABILITIES in member(modern, "params", "_meta")
 
 
 async def _answer(stream: _Stream) -> Answer:
