@@ -1,7 +1,8 @@
 """What a provider's calls cost with a thousand drafts stored, and with a million.
 
-Both stores are timed in turns, so that they meet the same disk. Drafts to complete are picked at
-random from all that are stored. The floor is one synced commit of one row.
+Both stores are timed in turns, so that they meet the same disk. A new draft is the one just
+opened, and an old one is picked at random from all that are stored, so its pages are cold.
+The floor is one synced commit of one row.
 """
 
 import argparse
@@ -62,6 +63,11 @@ class Provider:
             "UPDATE tallies SET opened = opened * ?, completed = completed * ?", *[size // SEED] * 2
         )
         self.sql("CREATE TABLE floor (n INTEGER)")
+        if isinstance(store, str):  # What autovacuum would otherwise do during the timing.
+            import psycopg
+
+            with psycopg.connect(store, autocommit=True) as connection:
+                connection.execute("VACUUM ANALYZE")
         pick = random.Random(1)
         self.waiting = [
             f"c{pick.choice(copies):05}{draft[6:]}" if copies else draft for draft in seed[1::2]
@@ -71,13 +77,15 @@ class Provider:
         self.store.transact(Mode.SYNCED, lambda tx: tx.do(statement, *values))
 
     def open(self):
-        return self.v1.open("ada", PAYLOAD).id
+        self.newest = self.v1.open("ada", PAYLOAD).id
+        return self.newest
 
 
 CALLS = {
     "floor": lambda one: one.sql("INSERT INTO floor VALUES (1)"),
     "open": Provider.open,
-    "complete": lambda one: one.v1.complete("ada", one.waiting.pop()),
+    "complete a new draft": lambda one: one.v1.complete("ada", one.newest),
+    "complete an old draft": lambda one: one.v1.complete("ada", one.waiting.pop()),
 }
 REPORTS = {
     "reconcile": lambda one: one.life.reconcile("enquiry@1"),

@@ -44,7 +44,35 @@ def test_revoke_and_restore_close_and_reopen_a_contract(here):
         here.v1.resume("ada", draft)
     assert here.json("restore", "enquiry@1")["contract"]["state"] == "open"
     assert "nothing to lift" in here.run("restore", "enquiry@1").stdout
-    assert "every caller" in here.run("revoke", "enquiry@1", "--caller", "ada", exits=2).stderr
+
+
+def test_one_owner_is_revoked_and_an_open_lease_is_waited_for(here):
+    draft, lease = here.open(), here.life.lease("ada", {"resume_request_v1": 5}, 60).id
+    revoke = ("revoke", "enquiry@1", "--caller", "ada")
+    assert "waits for 1 open lease, with 5 calls left" in here.run(*revoke).stdout
+    here.v1.resume("ada", draft, lease=lease)
+    here.v1.open("bob", NOTE)
+    assert here.json("retire", "enquiry@1", "--deadline", "+2h")["leased"]["calls"] == 4
+    assert here.json(*revoke, "--unsafe")["leased"] is None
+    with refusal("DENIED"):
+        here.v1.resume("ada", draft, lease=lease)
+    here.run("restore", "enquiry@1", "--caller", "ada")
+    assert here.v1.resume("ada", draft).status == "open"
+
+
+def test_a_quota_is_set_shown_and_lifted(here):
+    assert "each caller" in here.run("quota", "enquiry@1", "1", "--per", "1h").stdout
+    here.run("quota", "enquiry@1", "2", "--per", "1h", "--caller", "bob")
+    for owner in ("ada", "bob", "bob"):
+        here.v1.open(owner, NOTE)
+    with refusal("QUOTA_EXHAUSTED"):
+        here.open()
+    assert "0 calls left of 2 per 1h" in here.run("status").stdout
+    assert "Lifted" in here.run("quota", "enquiry@1", "--off").stdout
+    assert "no quota" in here.run("quota", "enquiry@1", "--off").stdout
+    here.open()
+    for wrong in (["1"], ["--per", "1h"], ["1", "--per", "soon"], ["1", "--per", "1h", "--off"]):
+        here.run("quota", "enquiry@1", *wrong, exits=2)
 
 
 def test_a_mistyped_contract_is_refused_by_name(here):

@@ -166,16 +166,24 @@ def test_a_result_that_cannot_be_stored_still_completes_the_draft(quick):
     assert caught.value.result is None
 
 
-def test_an_outcome_that_cannot_be_stored_is_unknown_while_the_process_lives(stored, monkeypatch):
-    def full(*_):
-        raise OSError("No space left on device")
+def test_an_outcome_that_cannot_be_stored_yet_is_stored_once_the_store_is_back(stored, monkeypatch):
+    conclude, tries, stored_at_last = completing._conclude, [], threading.Event()
 
+    def full_at_first(*arguments):
+        tries.append(arguments)
+        if len(tries) == 1:
+            raise OSError("No space left on device")
+        conclude(*arguments)
+        stored_at_last.set()
+
+    monkeypatch.setattr(completing, "_conclude", full_at_first)
     draft = stored.open()
-    with monkeypatch.context() as patch, pytest.raises(lameduck.StoreError):
-        patch.setattr(completing, "_conclude", full)
+    with pytest.raises(lameduck.StoreError):
         stored.v1.complete("ada", draft)
-    with refusal("OUTCOME_UNKNOWN"):
+    assert stored_at_last.wait(30)
+    with refusal("ALREADY_COMPLETED") as caught:
         stored.v1.complete("ada", draft)
+    assert caught.value.result == {"request": 1}
 
 
 def test_a_request_does_not_wait_for_ever_behind_a_slow_handler(stored, monkeypatch):

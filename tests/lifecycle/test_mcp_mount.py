@@ -17,6 +17,7 @@ from mcp.server.auth.settings import AuthSettings
 import lameduck
 import lameduck.mcp
 from examples.enquiry.service import start
+from lameduck.api.operator import Operator
 from tests.lifecycle.enquiry import NOTE, REQUEST, serving
 
 FINISHING = ["resume_request_v1", "update_request_v1", "complete_request_v1"]
@@ -173,6 +174,51 @@ def test_old_tools_still_answer_after_their_code_is_deleted(kind, served, quick,
         assert code(later.call("complete_request_v1", done)) == "ALREADY_COMPLETED"
         assert "export_request" in later.call("complete_request_v1", left).content[0].text
         assert later.call("export_request", left).structured_content["payload"] == NOTE
+
+
+def test_a_leased_tool_stays_listed_and_answers_past_the_cutoff(served, quick):
+    assert served.tools()["lameduck_lease"].meta["lameduck/leases"] is True
+    asked = {"action": "lease", "needs": {"desk_draft_request_v1": 1, "other": 1}, "seconds": 30}
+    lease = served.call("lameduck_lease", asked).meta["lameduck/lease"]
+    assert lease["calls"] == {"desk_draft_request_v1": 1}
+    quick.retire()
+    assert code(served.call("lameduck_lease", asked)) == "DEPRECATED_USE_V2"
+    assert code(served.call("lameduck_lease", asked | {"needs": {"x": 1}})) == "LEASE_NOT_OFFERED"
+    assert "draft_request_v1" in served.tools()
+    assert served.open(lease=lease["id"])
+    assert "draft_request_v1" not in served.tools()
+    assert not served.call("lameduck_lease", {"action": "release", "lease": lease["id"]}).is_error
+
+
+def test_the_standing_shows_the_callers_quota_and_revocation(served, quick):
+    with Operator(quick.store, clock=quick.clock) as operator:
+        operator.quota("enquiry@1", 3, per="1h")
+    before = served.tools()
+    standing = served.call("draft_request_v1", NOTE).meta["lameduck/standing"]
+    assert (standing["remaining"], standing["limit"], standing["per"]) == (2, 3, 3600)
+    assert served.tools() == before
+    assert before["draft_request_v1"].meta["lameduck/standing"]["limit"] == 3
+    quick.life.revoke("enquiry@1", caller="local")
+    assert served.tools()["resume_request_v1"].meta["lameduck/standing"]["granted"] is False
+
+
+def test_a_guarded_group_is_whole_although_the_contract_ends_in_the_middle(served, quick, tmp_path):
+    async def main(guard):
+        async with (
+            served.client() as sdk,
+            lameduck.mcp.GuardedClient(guard, sdk, name="desk") as desk,
+        ):
+            needs = {"desk/draft_request_v1": 1, "desk/complete_request_v1": 1}
+            async with guard.run("enquire", needs) as run, run.together():
+                made = await run.step("draft", desk.tool("draft_request_v1"), **NOTE)
+                quick.retire("0s")
+                quick.clock.advance("2s")
+                draft = made.structured_content["id"]
+                await run.step("send", desk.tool("complete_request_v1"), draft_id=draft)
+
+    with lameduck.Guard(tmp_path / "agent.db", clock=quick.clock) as guard:
+        asyncio.run(main(guard))
+    assert len(quick.handled) == 1 and quick.life.reconcile("enquiry@1")
 
 
 class Tokens(fastmcp.server.auth.TokenVerifier):

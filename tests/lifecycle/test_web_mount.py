@@ -7,6 +7,7 @@ from starlette.testclient import TestClient
 
 import lameduck
 import lameduck.web
+from lameduck.api.operator import Operator
 from lameduck.core.responses import read_response
 from tests.lifecycle.enquiry import NOTE
 
@@ -105,3 +106,18 @@ def test_a_bad_body_gets_a_clear_answer(client, body, status):
     assert (
         client.post("tools/draft_request_v1", content=body, headers=headers).status_code == status
     )
+
+
+def test_a_quota_answers_429_except_to_the_calls_that_were_leased(client, quick):
+    asked = {"action": "lease", "needs": {"draft_request_v1": 1}, "seconds": 30}
+    lease = {"Lameduck-Lease": client.post("tools/lameduck_lease", json=asked).json()["id"]}
+    with Operator(quick.store, clock=quick.clock) as operator:
+        operator.quota("enquiry@1", 1, per="1h")
+    assert client.post("tools/draft_request_v1", json=NOTE).status_code == 429
+    assert client.post("tools/draft_request_v1", json=NOTE, headers=lease).status_code == 200
+    refused = client.post("tools/draft_request_v1", json=NOTE, headers=lease)
+    assert problem(refused) == (429, "QUOTA_EXHAUSTED")
+    assert 3600 <= int(refused.headers["retry-after"]) <= 3700 and refused.json()["retry_at"]
+    assert "lameduck_lease" not in client.get("tools").text
+    for wrong in ({}, [], asked | {"seconds": -1}, asked | {"needs": 3}, {"action": "release"}):
+        assert problem(client.post("tools/lameduck_lease", json=wrong)) == (400, "INVALID_REQUEST")

@@ -2,6 +2,7 @@
 
 import logging
 
+from lameduck.core import checks
 from lameduck.core.drafts.states import Act
 from lameduck.errors import StoreError
 from lameduck.flows import blocking
@@ -9,52 +10,56 @@ from lameduck.flows.drafts import passing
 from lameduck.flows.drafts.provider import Provider
 from lameduck.flows.effects import Flow
 
+_ANYONE = "anonymous"
+
 
 class Gate:
     """Put each piece of work, with its commit, inside ``with`` or ``async with`` one of these.
 
     Entering raises `Refused` if the work may not go on. It is counted if it ends without an error.
+    Name the ``owner`` for an operator's quotas and revocations to tell callers apart.
     """
 
     def __init__(self, provider: Provider, name: str) -> None:
         self._provider = provider
         self.name = name
 
-    def opening(self) -> "Passage":
+    def opening(self, owner: str = _ANYONE, *, lease: str | None = None) -> "Passage":
         """Creating a draft, until the cutoff."""
-        return Passage(self, Act.OPEN)
+        return Passage(self, Act.OPEN, owner, lease)
 
-    def resuming(self) -> "Passage":
+    def resuming(self, owner: str = _ANYONE, *, lease: str | None = None) -> "Passage":
         """Carrying a draft on, until the deadline."""
-        return Passage(self, Act.RESUME)
+        return Passage(self, Act.RESUME, owner, lease)
 
-    def completing(self) -> "Passage":
+    def completing(self, owner: str = _ANYONE, *, lease: str | None = None) -> "Passage":
         """Completing a draft, until the deadline."""
-        return Passage(self, Act.COMPLETE)
+        return Passage(self, Act.COMPLETE, owner, lease)
 
 
 class Passage:
-    def __init__(self, gate: Gate, act: Act) -> None:
+    def __init__(self, gate: Gate, act: Act, owner: str, lease: str | None) -> None:
+        self._caller, self._holder = (checks.name(owner, "owner"), lease), ""
         self._about, self._store = (gate._provider, gate.name, act), gate._provider._store
 
     def _enter(self) -> Flow[None]:
-        self._owner = self._store.new_owner()
-        yield from passing.enter(*self._about, self._owner)
+        self._holder = self._store.new_owner()
+        yield from passing.enter(*self._about, self._holder, *self._caller)
 
     def _leave(self, error: object) -> Flow[None]:
         try:
-            yield from passing.leave(*self._about, self._owner, worked=error is None)
+            yield from passing.leave(*self._about, self._holder, worked=error is None)
         except StoreError:
             # The application's own work is committed, and must not seem to have failed.
             logging.getLogger("lameduck").warning("A request was not counted", exc_info=True)
         finally:
-            self._store.drop_owner(self._owner)
+            self._store.drop_owner(self._holder)
 
     def __enter__(self) -> None:
         try:
             blocking.drive(self._enter())
         except BaseException:
-            self._give_up()
+            self._store.drop_owner(self._holder)
             raise
 
     def __exit__(self, error: object, *_: object) -> None:
@@ -66,13 +71,10 @@ class Passage:
         try:
             await drive(self._enter())
         except BaseException:
-            self._give_up()
+            self._store.drop_owner(self._holder)
             raise
 
     async def __aexit__(self, error: object, *_: object) -> None:
         from lameduck.flows.awaiting import drive
 
         await drive(self._leave(error))
-
-    def _give_up(self) -> None:
-        self._store.drop_owner(getattr(self, "_owner", ""))

@@ -18,6 +18,7 @@ from lameduck.flows import blocking
 from lameduck.flows.drafts import (
     completing,
     editing,
+    promising,
     reconciling,
     registering,
     reporting,
@@ -59,12 +60,14 @@ class Contract(Served):
     update = _blocking(editing.update)
     confirm = _blocking(editing.confirm)
 
-    def complete(self, owner: str, draft: str, *, key: str | None = None) -> Any:
+    def complete(
+        self, owner: str, draft: str, *, key: str | None = None, lease: str | None = None
+    ) -> Any:
         """Call the handler with the draft, once, and return its result.
 
         A repeat is refused as ALREADY_COMPLETED with that result, or returns it for the same key.
         """
-        return blocking.drive(completing.complete(self, owner, draft, key)).unwrap()
+        return blocking.drive(completing.complete(self, owner, draft, key, lease)).unwrap()
 
 
 class AsyncContract(Served):
@@ -75,9 +78,11 @@ class AsyncContract(Served):
     update = _awaited(editing.update)
     confirm = _awaited(editing.confirm)
 
-    async def complete(self, owner: str, draft: str, *, key: str | None = None) -> Any:
+    async def complete(
+        self, owner: str, draft: str, *, key: str | None = None, lease: str | None = None
+    ) -> Any:
         """See `Contract.complete`. Cancelled during the handler, its outcome is unknown."""
-        return (await _awaited(completing.complete)(self, owner, draft, key)).unwrap()
+        return (await _awaited(completing.complete)(self, owner, draft, key, lease)).unwrap()
 
 
 class _Lifecycle(Provider, Generic[C]):
@@ -181,6 +186,9 @@ class Lifecycle(_Lifecycle[Contract]):
     reconcile = _blocking(reconciling.reconcile)
     status = _blocking(reporting.status)
     history = _blocking(reporting.history)
+    lease = _blocking(promising.lease)
+    release = _blocking(promising.release)
+    admit = _blocking(promising.admit)
 
 
 class AsyncLifecycle(_Lifecycle[AsyncContract]):
@@ -196,3 +204,6 @@ class AsyncLifecycle(_Lifecycle[AsyncContract]):
     reconcile = _awaited(reconciling.reconcile)
     status = _awaited(reporting.status)
     history = _awaited(reporting.history)
+    lease = _awaited(promising.lease)
+    release = _awaited(promising.release)
+    admit = _awaited(promising.admit)

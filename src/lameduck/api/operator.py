@@ -11,10 +11,12 @@ from lameduck.core.drafts.reports import ContractStatus, Window
 from lameduck.core.drafts.terms import Remedy
 from lameduck.core.evidence import scopes
 from lameduck.core.standing import EVERY
-from lameduck.flows import operating, overview, reporting
+from lameduck.core.times import SECOND, Span, span
+from lameduck.flows import operating, overview, providing, quotas, reporting
 from lameduck.flows.blocking import drive
 from lameduck.flows.drafts import retiring
 from lameduck.flows.overview import CapabilityView, StandingView, Status
+from lameduck.flows.providing import Leased
 from lameduck.flows.reporting import UNFINISHED, Page, RunView
 from lameduck.store import contracts, reports
 from lameduck.store.database import Mode, Tx
@@ -34,6 +36,8 @@ class Retirement(Struct, frozen=True, kw_only=True):
     warnings: list[str]
     window: Window | None = None
     """For a contract: its drafts, their promises and the proposed deadline."""
+    leased: Leased | None = None
+    """The open leases, which are honoured to their end."""
 
 
 class Revocation(Struct, frozen=True, kw_only=True):
@@ -42,6 +46,19 @@ class Revocation(Struct, frozen=True, kw_only=True):
     caller: str | None
     affected: Page[RunView]
     contract: ContractStatus | None = None
+    leased: Leased | None = None
+
+
+class Quota(Struct, frozen=True, kw_only=True):
+    store: str
+    name: str
+    calls: int | None
+    """None where it was lifted."""
+    per: float | None
+    caller: str | None
+    shared: bool
+    changed: bool
+    leased: Leased | None
 
 
 class Restoration(Struct, frozen=True, kw_only=True):
@@ -114,6 +131,7 @@ class Operator(ContractOperator):
                 affected=Page([]),
                 warnings=self._store.transact(Mode.READ, _warnings, name, successor),
                 window=window,
+                leased=self._store.transact(Mode.READ, providing.awaited, name, None, self.now()),
             )
         if deadline is None or remedy or reopen:
             self._store.transact(Mode.READ, _check_name, name, new)
@@ -134,6 +152,7 @@ class Operator(ContractOperator):
                 dry_run=dry_run,
                 affected=_affected(tx, name, None),
                 warnings=warnings,
+                leased=providing.awaited(tx, name, None, self._clock.now()),
             )
 
         if successor is not None:
@@ -142,9 +161,18 @@ class Operator(ContractOperator):
         return self._store.transact(Mode.READ if dry_run else Mode.SYNCED, change)
 
     def revoke(
-        self, name: str, *, caller: str | None = None, reason: str | None = None, new: bool = False
+        self,
+        name: str,
+        *,
+        caller: str | None = None,
+        reason: str | None = None,
+        new: bool = False,
+        unsafe: bool = False,
     ) -> Revocation:
-        """Deny ``name`` at once, to one caller or to all. A contract is closed as unsafe."""
+        """Deny ``name`` at once, to one caller or to all. Open leases last unless ``unsafe``.
+
+        A whole contract is always closed as unsafe.
+        """
         if self._is_whole_contract(name, caller):
             drive(retiring.revoke(self._provider, name, reason=reason))
             closed, none = self.contract(name), Page[RunView]([])
@@ -154,11 +182,18 @@ class Operator(ContractOperator):
 
         def change(tx: Tx) -> Revocation:
             _check_name(tx, name, new)
-            if caller and not new and not reports.is_caller(tx, caller):
-                raise ValueError(f"{self.store} has never seen the caller {caller!r}. {_IF_NEW}")
-            operating.revoke(tx, name, caller, reason, self._clock.now())
-            affected = _affected(tx, name, caller)
-            return Revocation(store=self.store, name=name, caller=caller, affected=affected)
+            _check_caller(tx, name, caller, new)
+            now = self._clock.now()
+            operating.revoke(tx, name, caller, reason, now)
+            if unsafe:
+                providing.cancel(tx, name, caller, now)
+            return Revocation(
+                store=self.store,
+                name=name,
+                caller=caller,
+                affected=_affected(tx, name, caller),
+                leased=providing.awaited(tx, name, caller, now),
+            )
 
         caller = _caller(caller)
         return self._store.transact(Mode.SYNCED, change)
@@ -190,12 +225,49 @@ class Operator(ContractOperator):
         caller = _caller(caller)
         return self._store.transact(Mode.SYNCED, change)
 
-    def _is_whole_contract(self, name: str, caller: str | None) -> bool:
-        if (found := self.is_contract(name)) and _caller(caller):
-            raise ValueError(
-                f"{name} is a contract, which is closed and reopened for every caller."
+    def quota(
+        self,
+        name: str,
+        calls: int | None,
+        *,
+        per: Span | None = None,
+        caller: str | None = None,
+        shared: bool = False,
+        new: bool = False,
+    ) -> Quota:
+        """Allow each caller ``calls`` per span, or one ``caller``, or all if ``shared``.
+
+        With ``calls`` None, lift that quota.
+        """
+
+        def change(tx: Tx) -> Quota:
+            _check_name(tx, name, new)
+            _check_caller(tx, name, caller, new)
+            now, changed = self._clock.now(), True
+            if calls is None or period is None:
+                changed = quotas.lift(tx, name, caller, shared, now)
+            else:
+                quotas.impose(tx, name, checks.count(calls, "calls"), period, caller, shared, now)
+            return Quota(
+                store=self.store,
+                name=name,
+                calls=calls,
+                per=period / SECOND if period else None,
+                caller=caller,
+                shared=shared,
+                changed=changed,
+                leased=providing.awaited(tx, name, caller, now),
             )
-        return found
+
+        if (calls is None) != (per is None):
+            raise ValueError("A quota needs both calls and per. To lift one, give neither.")
+        if (caller := _caller(caller)) and shared:
+            raise ValueError("A quota is either one caller's or shared.")
+        period = None if per is None else span(per, "per", zero=False)
+        return self._store.transact(Mode.SYNCED, change)
+
+    def _is_whole_contract(self, name: str, caller: str | None) -> bool:
+        return self.is_contract(name) and not _caller(caller)
 
 
 def _warnings(tx: Tx, name: str, successor: str | None) -> list[str]:
@@ -207,6 +279,12 @@ def _warnings(tx: Tx, name: str, successor: str | None) -> list[str]:
 
 def _caller(caller: str | None) -> str | None:
     return None if caller is None or caller == EVERY else checks.name(caller, "the caller")
+
+
+def _check_caller(tx: Tx, name: str, caller: str | None, new: bool) -> None:
+    """The owners of a contract's drafts are not kept in a list, so any name will do there."""
+    if caller and not (new or contracts.get(tx, name) or reports.is_caller(tx, caller)):
+        raise ValueError(f"{tx.database.name} has never seen the caller {caller!r}. {_IF_NEW}")
 
 
 def _check_name(tx: Tx, name: str, new: bool) -> None:

@@ -11,6 +11,7 @@ from lameduck.api.operator_runs import PAGE, RunOperator, page_size
 from lameduck.core import checks
 from lameduck.core.codes import Code
 from lameduck.core.drafts.draft import COMPLETE, Draft, Status
+from lameduck.core.drafts.payload import as_json
 from lameduck.core.drafts.reports import (
     ContractStatus,
     Event,
@@ -19,7 +20,6 @@ from lameduck.core.drafts.reports import (
     Reconciliation,
     Revision,
 )
-from lameduck.core.drafts.shape import as_json
 from lameduck.core.drafts.terms import version_of
 from lameduck.core.masks import masked
 from lameduck.errors import Refused

@@ -9,16 +9,19 @@ from typing import Any
 from msgspec import Struct, to_builtins
 from msgspec.structs import asdict
 
+from lameduck.api import toolset_leases
 from lameduck.core import checks
 from lameduck.core.codes import Code
-from lameduck.core.drafts import shape, states, tools
+from lameduck.core.drafts import states, tools
 from lameduck.core.drafts.draft import Draft, Status
-from lameduck.core.drafts.states import Act
+from lameduck.core.drafts.payload import as_json
+from lameduck.core.drafts.states import INVALID_REQUEST, NOTHING_HAPPENED, Act
 from lameduck.core.drafts.terms import Terms
 from lameduck.core.drafts.tools import DRAFT, EXPORT, Name
+from lameduck.core.leases import NOT_OFFERED
 from lameduck.core.masks import scrubbed
 from lameduck.core.standing import Standing
-from lameduck.core.times import moment
+from lameduck.core.times import SECOND, micros, moment
 from lameduck.errors import NothingHappened, Refused, StoreError
 from lameduck.flows import effects
 from lameduck.flows.awaiting import drive
@@ -26,9 +29,6 @@ from lameduck.flows.drafts import completing, discovering, editing
 from lameduck.flows.drafts.discovering import Catalogue
 from lameduck.flows.drafts.provider import Provider, Served, refused
 from lameduck.flows.effects import Flow, Outcome
-
-NOTHING_HAPPENED = "NOTHING_HAPPENED"
-INVALID_REQUEST = "INVALID_REQUEST"
 
 Owner = Callable[[Any], str | Awaitable[str | None] | None]
 """Says whose request this is, or None for nobody's."""
@@ -51,6 +51,7 @@ class Call(Struct, frozen=True):
     arguments: Any
     contract: object = None
     key: object = None
+    lease: Any = None
 
 
 class Reply(Struct, frozen=True):
@@ -59,6 +60,8 @@ class Reply(Struct, frozen=True):
     refused: bool
     standing: Standing | None = None
     cutoff: datetime | None = None
+    wait: int | None = None
+    """Seconds until a refused call may be tried again."""
 
 
 async def owner_of(owner: Owner, request: Any) -> str | None:
@@ -79,9 +82,9 @@ class Toolset:
         self._life = life
         self._running: set[asyncio.Task[Any]] = set()
 
-    async def listing(self) -> list[Tool]:
+    async def listing(self, owner: str | None) -> list[Tool]:
         """What is on offer, newest version first."""
-        known = await drive(discovering.catalogue(self._life))
+        known = await drive(discovering.catalogue(self._life, owner))
         return [self._tool(known, *offer) for offer in known.offered(self._life._served)]
 
     def may_have(self, name: str) -> Name | None:
@@ -94,7 +97,7 @@ class Toolset:
         """Any tool that answers, listed or not."""
         if (parsed := self.may_have(name)) is None:
             return None
-        known = await drive(discovering.catalogue(self._life))
+        known = await drive(discovering.catalogue(self._life, None, parsed))
         terms = known.named(parsed)
         return self._tool(known, parsed.verb, terms) if terms else None
 
@@ -113,50 +116,66 @@ class Toolset:
 
     async def call(self, call: Call) -> Reply | None:
         """None if the tool is not this lifecycle's. A caller who hangs up does not cut it short."""
-        if (name := self.may_have(call.name)) is None:
+        name = self.may_have(call.name)
+        if name is None and call.name != toolset_leases.NAME:
             return None
-        task = asyncio.create_task(drive(self._answer(name, call)))
+        task = asyncio.create_task(drive(self._answer(name, call) if name else self._lease(call)))
         self._running.add(task)
         task.add_done_callback(self._running.discard)
-        return await asyncio.shield(task)
+        try:
+            return await asyncio.shield(task)
+        except StoreError:
+            _log.exception("%s could not use the store", call.name)
+            message = "The provider's store failed. Ask again, with the same idempotency key."
+            code = Code.OUTCOME_UNKNOWN if name else NOT_OFFERED
+            return Reply({"code": code, "message": message}, True)
+
+    def _lease(self, call: Call) -> Flow[Reply | None]:
+        try:
+            lease = yield from toolset_leases.answer(self._life, _owner(call), call.arguments)
+        except Refused as refusal:
+            known = yield from discovering.catalogue(self._life, None)
+            return Reply(_advice(known, DRAFT, None, refusal), True, wait=_wait(known, refusal))
+        return Reply(lease, False)
 
     def _answer(self, name: Name, call: Call) -> Flow[Reply | None]:
+        known = yield from discovering.catalogue(self._life, call.owner, name)
+        if (terms := known.named(name)) is None:
+            return None
+        body, refusal = {}, None
         try:
-            known = yield from discovering.catalogue(self._life)
-            if (terms := known.named(name)) is None:
-                return None
-            try:
-                body, failed = (yield from self._do(name, terms, call)), False
-            except Refused as refusal:
-                known = yield from discovering.catalogue(self._life)
-                terms = known.terms[terms.name]
-                body, failed = _advice(known, name.verb, terms, refusal), True
-        except StoreError:
-            _log.exception("%s could not use the store", name)
-            message = "The provider's store failed. Ask again, with the same idempotency key."
-            return Reply({"code": Code.OUTCOME_UNKNOWN, "message": message}, True)
+            body = yield from self._do(name, terms, call)
+        except Refused as raised:
+            refusal = raised
+        if refusal or known.imposed:
+            known = yield from discovering.catalogue(self._life, call.owner, name)
+            terms = known.terms[terms.name]
+        standing = known.standing(name.verb, terms)
         cutoff = None if name.verb == EXPORT or terms.cutoff is None else moment(terms.cutoff)
-        return Reply(body, failed, known.standing(name.verb, terms), cutoff)
+        if refusal is None:
+            return Reply(body, False, standing, cutoff)
+        body = _advice(known, name.verb, terms, refusal)
+        return Reply(body, True, standing, cutoff, _wait(known, refusal))
 
     def _do(self, name: Name, terms: Terms, call: Call) -> Flow[dict[str, Any]]:
-        if call.owner is None:
-            raise Refused(Code.DENIED, "Drafts belong to their owners. Sign in, and call again.")
-        owner, key, arguments = call.owner, _key(call.key), call.arguments
+        owner, key, arguments, lease = _owner(call), _key(call.key), call.arguments, call.lease
         served = self._served(terms)
         if name.verb == EXPORT:
             draft = _arguments(name, terms, arguments)["draft_id"]
             return _shown((yield from editing.export(self._life, owner, draft)))
         yield from self._check_digest(name, served, call.contract)
         if name.verb == DRAFT:
-            return _shown((yield from editing.open_draft(served, owner, arguments, key=key)))
+            return _shown(
+                (yield from editing.open_draft(served, owner, arguments, key=key, lease=lease))
+            )
         arguments = _arguments(name, terms, arguments)
         draft, payload = arguments["draft_id"], arguments.get("payload")
         if name.verb == "resume":
-            return _shown((yield from editing.resume(served, owner, draft)))
+            return _shown((yield from editing.resume(served, owner, draft, lease=lease)))
         if name.verb == "complete":
-            return (yield from _complete(served, owner, draft, key))
+            return (yield from _complete(served, owner, draft, key, lease))
         change = editing.update if name.verb == "update" else editing.confirm
-        return _shown((yield from change(served, owner, draft, payload, key=key)))
+        return _shown((yield from change(served, owner, draft, payload, key=key, lease=lease)))
 
     def _check_digest(self, name: Name, served: Served, echoed: object) -> Flow[None]:
         """Another release's revision of the same contract will do: they mean the same."""
@@ -169,6 +188,16 @@ class Toolset:
                 f"This call was planned for another contract than {name} has now, so it was not "
                 "made. List the tools again, and call by the new definition.",
             )
+
+
+def _wait(known: Catalogue, refusal: Refused) -> int | None:
+    return max(-((known.now - micros(refusal.retry_at)) // SECOND), 0) if refusal.retry_at else None
+
+
+def _owner(call: Call) -> str:
+    if call.owner is None:
+        raise Refused(Code.DENIED, "Drafts belong to their owners. Sign in, and call again.")
+    return call.owner
 
 
 def _key(key: Any) -> str | None:
@@ -190,12 +219,14 @@ def _arguments(name: Name, terms: Terms, given: Any) -> Mapping[str, Any]:
     return arguments
 
 
-def _complete(served: Served, owner: str, draft: str, key: str | None) -> Flow[dict[str, Any]]:
-    outcome = yield from completing.complete(served, owner, draft, key)
+def _complete(
+    served: Served, owner: str, draft: str, key: str | None, lease: object
+) -> Flow[dict[str, Any]]:
+    outcome = yield from completing.complete(served, owner, draft, key, lease)
     error = outcome.error
     if error is None:
         done = {"id": draft, "contract": served.name, "status": Status.COMPLETED.value}
-        return done | {"result": shape.as_json(outcome.value)}
+        return done | {"result": as_json(outcome.value)}
     if not isinstance(error, Exception) or (isinstance(error, Refused) and not outcome.started):
         raise error
     if isinstance(error, NothingHappened):
@@ -208,21 +239,23 @@ def _complete(served: Served, owner: str, draft: str, key: str | None) -> Flow[d
 
 
 def _shown(draft: Draft) -> dict[str, Any]:
-    fields = asdict(draft) | {"result": shape.as_json(draft.result), "owner": None}
+    fields = asdict(draft) | {"result": as_json(draft.result), "owner": None}
     shown: dict[str, Any] = to_builtins({k: v for k, v in fields.items() if v not in (None, ())})
     return shown
 
 
-def _advice(known: Catalogue, verb: str, terms: Terms, refusal: Refused) -> dict[str, Any]:
+def _advice(known: Catalogue, verb: str, terms: Terms | None, refusal: Refused) -> dict[str, Any]:
     """A refusal that speaks of tools, where the lifecycle's own speaks of contracts."""
     body: dict[str, Any] = {"code": str(refusal.code), "message": refusal.message}
-    if refusal.code in (states.EXPIRED, states.CLOSED):
+    if refusal.retry_at:
+        body["retry_at"] = to_builtins(refusal.retry_at)
+    if terms and refusal.code in (states.EXPIRED, states.CLOSED):
         body["message"] += f" To get a copy, call {tools.name_of(EXPORT, terms)}."
-    elif refusal.code == states.REVIEW_REQUIRED:
+    elif terms and refusal.code == states.REVIEW_REQUIRED:
         reading, confirming = tools.name_of("resume", terms), tools.name_of("confirm", terms)
         body["message"] += f" Call {reading}, then {confirming}."
     elif refusal.code == states.ALREADY_COMPLETED:
-        body["result"] = shape.as_json(refusal.result)
+        body["result"] = as_json(refusal.result)
     if refusal.successor:
         same = refusal.code == states.CONTRACT_MISMATCH
         body["successor"] = known.tool_of(refusal.successor, verb if same else DRAFT)

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from lameduck.cli.common import print_table, say
+from lameduck.cli.common import counted, print_table, say
 from lameduck.cli.tables import dated, hint, relative
 from lameduck.core.drafts.reports import ContractStatus, Window
 from lameduck.core.drafts.terms import Phase
 from lameduck.core.times import show_time
+from lameduck.flows.providing import Leased
 
 _COUNTS = ("open", "completed", "expired", "exported", "migrated", "resumed", "rejected")
 
@@ -41,9 +42,7 @@ def print_window(window: Window, *, dry_run: bool) -> None:
         say(f"Promised:  until {dated(window.promised_until)}")
     if dry_run:
         basis = "the last promise" if window.promised_until else "the cutoff (no promise is known)"
-        say(
-            f"Proposed:  {dated(window.proposed_deadline)}, time to retry after {basis}"
-        )
+        say(f"Proposed:  {dated(window.proposed_deadline)}, time to retry after {basis}")
     if window.breaks_promise:
         unless = "It is refused unless --remedy names export or migration."
         remedy = f"The remedy is {window.remedy}." if window.remedy else unless
@@ -54,3 +53,9 @@ def print_window(window: Window, *, dry_run: bool) -> None:
         options = ["--cutoff", show_time(window.cutoff), "--deadline", show_time(window.deadline)]
         options += ["--successor", window.successor] if window.successor else []
         say(f"To set it: {hint('retire', window.name, options=options)}")
+
+
+def print_leased(leased: Leased | None, advice: str = "") -> None:
+    if leased:
+        what = f"{counted(leased.leases, 'open lease')}, with {counted(leased.calls, 'call')} left"
+        say(f"This waits for {what}, until {dated(leased.until)} at most. {advice}".rstrip())

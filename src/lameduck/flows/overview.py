@@ -164,7 +164,7 @@ def _completions(tx: Tx, contract: str) -> Iterator[Step]:
 
 def check_seen(tx: Tx, name: str, advice: str = "") -> None:
     """Refuse a name that the store has never met, as a likely typo."""
-    if not reports.is_seen(tx, name):
+    if not reports.is_seen(tx, name) and not contracts.get(tx, name):
         message = f"{tx.database.name} has never seen {name!r}.{suggestion(tx, name)} {advice}"
         raise Refused(Code.NOT_FOUND, message.strip())
 

@@ -7,12 +7,15 @@ from typing import Any
 
 from msgspec import to_builtins
 
+from lameduck.api import toolset_leases
 from lameduck.api.toolset import Call, Owner, Reply, Tool, Toolset, owner_of
 from lameduck.flows.drafts.provider import Provider
+from lameduck.mcp.client_leases import LEASE, OFFERS_LEASES
 from lameduck.mcp.signals import CONTRACT, IDEMPOTENCY_KEY, REFUSAL, STANDING
 
 LOCAL = "local"
 """The owner where there is no request to authenticate: the user who started a stdio server."""
+_LEASE_TOOL = toolset_leases.DEFINITION | {"_meta": {OFFERS_LEASES: True}}
 
 
 def mount(server: Any, life: Provider, *, owner: Owner | None = None) -> None:
@@ -46,22 +49,29 @@ class Mounted:
     def __init__(self, toolset: Toolset, owner: Owner | None) -> None:
         self._toolset, self._owner = toolset, owner
 
-    async def listing(self) -> list[dict[str, Any]]:
-        return [_listed(tool) for tool in await self._toolset.listing()]
+    async def listing(self, token: Any) -> list[dict[str, Any]]:
+        """A listing has no request for ``owner`` to look at, so then only results show a quota."""
+        tools = await self._toolset.listing(None if self._owner else _bearer(None, token))
+        return [*map(_listed, tools), _LEASE_TOOL]
 
     async def find(self, name: str) -> dict[str, Any] | None:
+        if name == toolset_leases.NAME:
+            return _LEASE_TOOL
         tool = await self._toolset.find(name)
         return _listed(tool) if tool else None
 
     async def call(
         self, name: str, arguments: Any, meta: Mapping[str, Any] | None, request: Any, token: Any
     ) -> dict[str, Any] | None:
-        if not self._toolset.may_have(name):
+        leasing = name == toolset_leases.NAME
+        if not leasing and not self._toolset.may_have(name):
             return None
         owner = await owner_of(self._owner, request) if self._owner else _bearer(request, token)
         meta = meta or {}
-        call = Call(name, owner, arguments, meta.get(CONTRACT), meta.get(IDEMPOTENCY_KEY))
-        reply = await self._toolset.call(call)
+        carried = (meta.get(key) for key in (CONTRACT, IDEMPOTENCY_KEY, LEASE))
+        reply = await self._toolset.call(Call(name, owner, arguments, *carried))
+        if reply and leasing and reply.body and not reply.refused:
+            return _result(reply) | {"_meta": {LEASE: reply.body}}
         return _result(reply) if reply else None
 
 

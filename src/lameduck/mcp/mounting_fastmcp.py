@@ -38,7 +38,7 @@ class LifecycleProvider(Provider):
         self._mounted = mounted
 
     async def _list_tools(self) -> Sequence[Tool]:
-        return [self._tool(listed) for listed in await self._mounted.listing()]
+        return [self._tool(listed) for listed in await self._mounted.listing(get_access_token())]
 
     async def _get_tool(self, name: str, version: object = None) -> Tool | None:
         listed = await self._mounted.find(name)

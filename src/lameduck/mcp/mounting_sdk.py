@@ -17,7 +17,8 @@ def extend(server: Any, mounted: Mounted) -> None:
     list_others, call_others = server.list_tools, server.call_tool
 
     async def list_tools() -> list[Tool]:
-        return [*await list_others(), *map(Tool.model_validate, await mounted.listing())]
+        mine = [Tool.model_validate(tool) for tool in await mounted.listing(get_access_token())]
+        return list({tool.name: tool for tool in (*await list_others(), *mine)}.values())
 
     async def call_tool(name: str, arguments: dict[str, Any], context: Any = None) -> Any:
         meta = request = None

@@ -32,6 +32,7 @@ def put(tx: Tx, terms: Terms) -> None:
 def latch(tx: Tx, terms: Terms, now: int) -> None:
     """Remember that the cutoff or the deadline has passed."""
     if (passed := terms.passed_at(now)) > terms.passed:
+        tx.lock(f"~latch:{terms.name}")
         sql = "UPDATE contracts SET passed = ? WHERE name = ? AND passed < ?"
         tx.do(sql, passed, terms.name, passed)
         terms.passed = passed

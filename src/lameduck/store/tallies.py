@@ -54,6 +54,7 @@ def add(tx: Tx, contract: str, name: Name, now: int, number: int = 1) -> None:
     values: list[object] = [contract, 0, 0, shard, number]
     for span in SPANS:
         values += (contract, span, now - now % span, shard, number)
+    tx.lock(f"~tally:{shard}:{contract}")  # Named locks are ordered, and rows' own are not.
     tx.do(_adding(name), *values)
 
 

@@ -13,8 +13,6 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from lameduck.api.toolset import (
-    INVALID_REQUEST,
-    NOTHING_HAPPENED,
     Call,
     Owner,
     Reply,
@@ -22,13 +20,16 @@ from lameduck.api.toolset import (
     owner_of,
 )
 from lameduck.core.codes import Code
-from lameduck.core.drafts import shape, states, tools
+from lameduck.core.drafts import payload, states, tools
+from lameduck.core.drafts.states import INVALID_REQUEST, NOTHING_HAPPENED
 from lameduck.flows.drafts.provider import Provider
 
-LARGEST_BODY = 2 * shape.MAX_BYTES
+LARGEST_BODY = 2 * payload.MAX_BYTES
 
 _STATUS = {
-    Code.DENIED: 401,
+    Code.DENIED: 403,
+    Code.QUOTA_EXHAUSTED: 429,
+    Code.RATE_LIMITED: 429,
     Code.NOT_FOUND: 404,
     Code.DEPRECATED: 410,
     states.EXPIRED: 410,
@@ -42,6 +43,7 @@ _STATUS = {
     states.NOT_SERVED: 503,
 }
 _JSON = "application/json"
+_CARRIED = ("lameduck-contract", "idempotency-key", "lameduck-lease")
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
@@ -84,7 +86,7 @@ class _Routes:
             return owner
         listed = [
             tool.definition | {"contract": tool.contract, "standing": to_builtins(tool.standing)}
-            for tool in await self._toolset.listing()
+            for tool in await self._toolset.listing(owner)
         ]
         return _json(200, {"tools": listed})
 
@@ -96,10 +98,8 @@ class _Routes:
         arguments = await _arguments(request)
         if isinstance(arguments, Response):
             return arguments
-        key = headers.get("idempotency-key")
-        call = Call(
-            name, owner, arguments, headers.get("lameduck-contract"), key and key.strip('"')
-        )
+        contract, key, lease = map(headers.get, _CARRIED)
+        call = Call(name, owner, arguments, contract, key and key.strip('"'), lease)
         reply = await self._toolset.call(call)
         if reply is None:
             return _problem(404, Code.NOT_FOUND, f"There is no tool {name!r:.80}.")
@@ -143,7 +143,8 @@ async def _arguments(request: Request) -> Any:
 
 def _announcing(reply: Reply) -> dict[str, str]:
     """RFC 9745, RFC 8594 and RFC 5829."""
-    standing, headers = reply.standing, {}
+    standing = reply.standing
+    headers = {} if reply.wait is None else {"Retry-After": str(reply.wait)}
     if standing and standing.deadline and reply.cutoff:
         headers["Deprecation"] = f"@{int(min(reply.cutoff, standing.deadline).timestamp())}"
         headers["Sunset"] = format_datetime(standing.deadline, usegmt=True)

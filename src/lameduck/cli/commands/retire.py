@@ -3,7 +3,7 @@ from typing import Any, get_args
 import click
 
 from lameduck.cli.common import Time, json_option, now, print_json, say, store_option
-from lameduck.cli.contracts import print_window
+from lameduck.cli.contracts import print_leased, print_window
 from lameduck.cli.stores import new_option, open_operator, open_to_change
 from lameduck.cli.tables import dated, print_affected
 from lameduck.core.drafts.terms import Remedy
@@ -85,6 +85,7 @@ def command(
     say(f"Deadline:  {dated(done.deadline)}")
     if done.successor:
         say(f"Successor: {done.successor}")
+    print_leased(done.leased)
     if done.window:
         print_window(done.window, dry_run=dry_run)
     else:

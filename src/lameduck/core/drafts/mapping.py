@@ -1,9 +1,12 @@
 """How a migration makes a successor's payload out of an old one."""
 
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from lameduck.core.drafts.shape import Invalid, Shape, encode
+from lameduck.core.drafts.payload import Invalid, encode
+
+if TYPE_CHECKING:
+    from lameduck.core.drafts.shape import Shape
 
 
 class FieldMap:
@@ -11,8 +14,8 @@ class FieldMap:
 
     def __init__(
         self,
-        old: Shape,
-        new: Shape,
+        old: "Shape",
+        new: "Shape",
         fields: Mapping[str, str],
         fill: Mapping[str, Any],
         drop: Collection[str],
@@ -44,7 +47,7 @@ class FieldMap:
         return moved, False
 
 
-def _known(shape: Shape, names: set[str], side: str) -> None:
+def _known(shape: "Shape", names: set[str], side: str) -> None:
     known = shape.schema.get("properties", {})
     if known and (strange := sorted(names - known.keys())):
         raise ValueError(

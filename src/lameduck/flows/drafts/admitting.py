@@ -10,18 +10,24 @@ from msgspec import Struct
 
 from lameduck.core import checks
 from lameduck.core.codes import Code
-from lameduck.core.drafts import shape, states
+from lameduck.core.drafts import states
 from lameduck.core.drafts.draft import Held, Status
+from lameduck.core.drafts.payload import Invalid, encode
 from lameduck.core.drafts.states import Act
-from lameduck.core.drafts.terms import Terms
+from lameduck.core.drafts.terms import Phase, Terms
 from lameduck.errors import Refused
+from lameduck.flows import providing
 from lameduck.flows.drafts import records
 from lameduck.flows.drafts.provider import Served, locked_terms, refused
 from lameduck.flows.effects import Flow, Wait
 from lameduck.store import contracts, drafts, tallies
 from lameduck.store.database import Mode, Tx
+from lameduck.store.leases import Promise
 
 T = TypeVar("T")
+
+NEW, OLD, ANY = "open", "", "any"
+"""The parts of a contract that a lease can cover: new work, its drafts, or either."""
 
 LONGEST_WAIT = 90.0
 """Seconds for which a request waits for a completion that is under way."""
@@ -37,6 +43,7 @@ class Request(Struct):
     """What is wrong with the payload. It is told last, once the request would be admitted."""
     key: tuple[str, str] | None = None
     """The digests of the idempotency key and of what was asked with it."""
+    lease: object = None
     started: int | None = None
 
 
@@ -48,22 +55,41 @@ class Admitted(Struct):
     """The request's idempotency key was honoured before, so there is only the answer to give."""
 
 
+class Passed(Struct):
+    """The gate has nothing against a call, which is counted once it is sure to be made."""
+
+    terms: Terms
+    owner: str
+    covered: Promise | None
+    limited: bool
+
+    def count(self, tx: Tx, now: int) -> None:
+        if self.covered or self.limited:
+            providing.count(tx, self.owner, self.terms.name, now, self.covered)
+
+
 class _Busy:
     """The draft is being completed."""
 
 
 def request(
-    contract: Served, act: Act, owner: str, draft: str, payload: object, key: str | None
+    contract: Served,
+    act: Act,
+    owner: str,
+    draft: str,
+    payload: object,
+    key: str | None,
+    lease: object,
 ) -> Request:
     """Check what a caller passed. The contract's own validators run here, outside any lock."""
-    asked = Request(contract, act, checks.name(owner, "owner"))
+    asked = Request(contract, act, checks.name(owner, "owner"), lease=lease)
     if act is not Act.OPEN:
         asked.draft = draft_id(draft)
     if payload is not None or act in (Act.OPEN, Act.UPDATE):
         try:
-            asked.payload = shape.encode(payload)
+            asked.payload = encode(payload)
             contract._shape.read(asked.payload)
-        except shape.Invalid as fault:
+        except Invalid as fault:
             asked.fault = str(fault)
     if key is not None:
         scope = [owner, contract.name, act, checks.name(key, "an idempotency key")]
@@ -83,14 +109,24 @@ def _digest(value: object) -> str:
     return sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def gate(tx: Tx, now: int, name: str, act: Act) -> Terms | Refused:
-    """The shared lock lasts until the commit, so a closing waits for what was admitted."""
-    terms = locked_terms(tx, name, shared=True)
+def gate(tx: Tx, now: int, name: str, act: Act, owner: str, lease: object) -> Passed | Refused:
+    """The shared lock lasts until the commit, so a closing waits for what was admitted.
+
+    A lease outlasts the cutoff, the deadline, a quota and a revocation, but no unsafe closure.
+    """
+    terms, new = locked_terms(tx, name, shared=True), act is Act.OPEN
     contracts.latch(tx, terms, now)
-    if refusal := states.at_gate(act, terms, now):
-        tallies.add(tx, name, "rejected" if act is Act.OPEN else "late", now)
+    promises = (
+        providing.promise(tx, lease, owner, name, now, p) for p in (NEW if new else OLD, ANY)
+    )
+    covered = next(filter(None, promises), None)
+    refusal = states.at_gate(act, terms, now)
+    if refusal and (not covered or terms.phase(now) is Phase.CLOSED):
+        tallies.add(tx, name, "rejected" if new else "late", now)
         return refused(refusal)
-    return terms
+    limited = not covered and bool(providing.known(tx, owner, name))
+    imposed = providing.refusal(tx, owner, name, now) if limited else None
+    return imposed or Passed(terms, owner, covered, limited)
 
 
 def admit(tx: Tx, now: int, asked: Request) -> Admitted | Refused | _Busy:
@@ -112,16 +148,17 @@ def admit(tx: Tx, now: int, asked: Request) -> Admitted | Refused | _Busy:
             return _Busy()
         if refusal := states.before_gate(held.id, status, held.contract, name):
             return refused(refusal, records.result(tx, held))
-    terms = gate(tx, now, name, asked.act)
-    if isinstance(terms, Refused):
-        return terms
+    passed = gate(tx, now, name, asked.act, asked.owner, asked.lease)
+    if isinstance(passed, Refused):
+        return passed
     if asked.contract._handler is None:
         return Refused(states.NOT_SERVED, f"This server does not have {name} just now. Try again.")
     if refusal := states.after_gate(asked.act, asked.draft, status):
         return refused(refusal)
     if asked.fault:
         return refused(states.invalid(name, asked.fault))
-    return Admitted(terms, held)
+    passed.count(tx, now)
+    return Admitted(passed.terms, held)
 
 
 def serve(asked: Request, then: Callable[[Tx, int, Request, Admitted], T | Refused]) -> Flow[T]:

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from lameduck.core.codes import Code
 from lameduck.core.drafts import states
 from lameduck.core.drafts.draft import COMPLETE, Draft, Held, Status, draft_chain
-from lameduck.core.drafts.shape import Invalid
+from lameduck.core.drafts.payload import Invalid
 from lameduck.core.drafts.states import Act
 from lameduck.core.steps import UNSETTLED, State, Step, state_after_error
-from lameduck.errors import NothingHappened, Refused
+from lameduck.errors import NothingHappened, Refused, StoreError
 from lameduck.flows import journal
 from lameduck.flows.drafts import records
 from lameduck.flows.drafts.admitting import Admitted, Request, remember, request, serve
@@ -27,9 +27,11 @@ class _Begun(Struct):
     payload: bytes
 
 
-def complete(contract: Served, owner: str, draft: str, key: str | None) -> Flow[Outcome]:
+def complete(
+    contract: Served, owner: str, draft: str, key: str | None, lease: object
+) -> Flow[Outcome]:
     """The handler's own result or error comes back as a value. A refusal is raised."""
-    asked = request(contract, Act.COMPLETE, owner, draft, None, key)
+    asked = request(contract, Act.COMPLETE, owner, draft, None, key, lease)
     provider = contract._provider
     me = provider._store.new_owner()
     try:
@@ -51,10 +53,13 @@ def complete(contract: Served, owner: str, draft: str, key: str | None) -> Flow[
             nothing = not outcome.started or isinstance(outcome.error, NothingHappened)
             state = state_after_error("write", refused=nothing)
             step = journal.with_error(begun.step, state, outcome.error)
-        yield from provider._transact(Mode.SYNCED, _conclude, draft, step)
+        try:
+            yield from provider._transact(Mode.SYNCED, _conclude, draft, step)
+        except StoreError:
+            provider._store.eventually(lambda tx: _conclude(tx, provider._now(tx), draft, step))
+            raise
         return outcome
     finally:
-        # If the outcome could not be stored, this is what makes it unknown.
         provider._store.drop_owner(me)
 
 
@@ -84,7 +89,8 @@ def _conclude(tx: Tx, now: int, draft: str, step: Step) -> None:
     held, current = drafts.locked(tx, draft), steps.get(tx, step.chain, COMPLETE)
     assert held is not None and current is not None
     # An operator may have settled it while this process was cut off from the store.
-    if current.seq == step.seq and (current.state in UNSETTLED or step.state == State.DONE):
+    late = step.state == State.DONE != current.state
+    if current.seq == step.seq and (current.state in UNSETTLED or late):
         journal.conclude(tx, replace(step, ended=now), now)
         _follow(tx, now, held, step)
 

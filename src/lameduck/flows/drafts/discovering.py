@@ -4,15 +4,18 @@ from collections.abc import Collection, Iterator
 from functools import cache
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from lameduck.core.drafts import tools
 from lameduck.core.drafts.shape import Shape
 from lameduck.core.drafts.terms import Terms, version_of
 from lameduck.core.drafts.tools import DRAFT, EXPORT, VERBS, Name
 from lameduck.core.standing import Standing
+from lameduck.flows import providing, quotas
+from lameduck.flows.drafts.admitting import OLD
 from lameduck.flows.drafts.provider import Provider, Served, locked_terms
 from lameduck.flows.effects import Flow
-from lameduck.store import contracts
+from lameduck.store import contracts, leases
 from lameduck.store.database import Mode, Tx
 
 
@@ -21,6 +24,10 @@ class Catalogue(Struct):
 
     terms: dict[str, Terms]
     now: int
+    imposed: dict[str, Standing] = {}
+    """Per contract, the quota or the revocation that one caller is under."""
+    leased: set[str] = set()
+    """The contracts that have promised new work to someone."""
 
     def named(self, name: Name) -> Terms | None:
         return next((t for t in self.terms.values() if tools.name_of(name.verb, t) == name), None)
@@ -31,7 +38,8 @@ class Catalogue(Struct):
         mine = [terms for terms in self.terms.values() if terms.name in served]
         for terms in mine:
             follows = terms.name in successors or version_of(terms.name) != 1
-            wanted = {DRAFT: terms.advertised(self.now), "confirm": follows}
+            admits = terms.advertised(self.now) or terms.name in self.leased
+            wanted = {DRAFT: admits, "confirm": follows}
             yield from ((verb, terms) for verb in VERBS if wanted.get(verb, True))
         for terms in {terms.noun: terms for terms in mine}.values():
             yield EXPORT, terms
@@ -42,14 +50,30 @@ class Catalogue(Struct):
 
     def standing(self, verb: str, terms: Terms) -> Standing:
         successor = terms.successor and self.tool_of(terms.successor, DRAFT)
-        return tools.standing(verb, terms, successor, self.now)
+        standing = tools.standing(verb, terms, successor, self.now)
+        own = None if verb == EXPORT else self.imposed.get(terms.name)
+        if own is None or not standing.granted:
+            return standing
+        if not own.granted:
+            return replace(own, source=standing.source)
+        quota = ("remaining", "limit", "per", "resets_at")
+        return replace(standing, **{field: getattr(own, field) for field in quota})
 
 
-def catalogue(provider: Provider) -> Flow[Catalogue]:
+def catalogue(provider: Provider, owner: str | None, tool: Name | None = None) -> Flow[Catalogue]:
+    """As ``owner`` sees it: for a listing, or for a call to one ``tool``."""
+
     def read(tx: Tx, now: int) -> Catalogue:
         kept = (terms for terms in contracts.every(tx) if terms.revision)
         newest = sorted(kept, key=lambda terms: (-(version_of(terms.name) or 0), terms.name))
-        return Catalogue({terms.name: terms for terms in newest}, now)
+        known = Catalogue({terms.name: terms for terms in newest}, now)
+        for terms in filter(None, [known.named(tool)] if tool else newest):
+            if owner and (imposed := _imposed(tx, now, owner, terms.name, counted=bool(tool))):
+                known.imposed[terms.name] = imposed
+        if not tool:
+            promises = leases.open_at(tx, now)
+            known.leased = {one.capability for one in promises if one.calls and one.part != OLD}
+        return known
 
     def latch(tx: Tx, now: int, name: str) -> None:
         contracts.latch(tx, locked_terms(tx, name, shared=True), now)
@@ -59,6 +83,18 @@ def catalogue(provider: Provider) -> Flow[Catalogue]:
         if terms.passed_at(known.now) > terms.passed:  # What callers are told must stay true.
             yield from provider._transact(Mode.WRITE, latch, terms.name)
     return known
+
+
+def _imposed(tx: Tx, now: int, owner: str, name: str, *, counted: bool) -> Standing | None:
+    """A listing leaves out what remains of a quota, or every call would seem to change the list."""
+    evidence = providing.known(tx, owner, name)
+    for one in evidence:
+        if not one.standing.granted:
+            return Standing(granted=False, reason=one.standing.reason)
+    quota = quotas.shown(tx, Standing(), evidence, now)
+    if not quota.rationed:
+        return None
+    return quota if counted else replace(quota, remaining=None, resets_at=None)
 
 
 def revisions(provider: Provider, name: str) -> Flow[list[str]]:

@@ -6,7 +6,7 @@ import time
 from lameduck.core import checks
 from lameduck.core.drafts import states
 from lameduck.core.drafts.draft import Draft, Held, Status, draft_chain
-from lameduck.core.drafts.shape import Invalid
+from lameduck.core.drafts.payload import Invalid
 from lameduck.core.drafts.states import Act
 from lameduck.core.receipts import START
 from lameduck.errors import Refused
@@ -19,29 +19,46 @@ from lameduck.store.database import Mode, Tx
 
 
 def open_draft(
-    contract: Served, owner: str, payload: object, *, key: str | None = None
+    contract: Served,
+    owner: str,
+    payload: object,
+    *,
+    key: str | None = None,
+    lease: str | None = None,
 ) -> Flow[Draft]:
     """Make a draft. The same ``key`` again returns the same draft, even past the cutoff."""
-    return serve(request(contract, Act.OPEN, owner, "", payload, key), _open)
+    return serve(request(contract, Act.OPEN, owner, "", payload, key, lease), _open)
 
 
-def resume(contract: Served, owner: str, draft: str) -> Flow[Draft]:
+def resume(contract: Served, owner: str, draft: str, *, lease: str | None = None) -> Flow[Draft]:
     """Read a draft in order to carry it on."""
-    return serve(request(contract, Act.RESUME, owner, draft, None, None), _carry_on)
+    return serve(request(contract, Act.RESUME, owner, draft, None, None, lease), _carry_on)
 
 
 def update(
-    contract: Served, owner: str, draft: str, payload: object, *, key: str | None = None
+    contract: Served,
+    owner: str,
+    draft: str,
+    payload: object,
+    *,
+    key: str | None = None,
+    lease: str | None = None,
 ) -> Flow[Draft]:
     """Replace a draft's whole payload."""
-    return serve(request(contract, Act.UPDATE, owner, draft, payload, key), _carry_on)
+    return serve(request(contract, Act.UPDATE, owner, draft, payload, key, lease), _carry_on)
 
 
 def confirm(
-    contract: Served, owner: str, draft: str, payload: object = None, *, key: str | None = None
+    contract: Served,
+    owner: str,
+    draft: str,
+    payload: object = None,
+    *,
+    key: str | None = None,
+    lease: str | None = None,
 ) -> Flow[Draft]:
     """Accept a migrated draft as it stands, or with a corrected ``payload``."""
-    return serve(request(contract, Act.CONFIRM, owner, draft, payload, key), _carry_on)
+    return serve(request(contract, Act.CONFIRM, owner, draft, payload, key, lease), _carry_on)
 
 
 def export(provider: Provider, owner: str, draft: str) -> Flow[Draft]:

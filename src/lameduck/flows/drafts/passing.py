@@ -15,22 +15,25 @@ _COUNTED: dict[Act, tallies.Name] = {
 }
 
 
-def enter(provider: Provider, name: str, act: Act, owner: str) -> Flow[None]:
+def enter(
+    provider: Provider, name: str, act: Act, holder: str, owner: str, lease: object
+) -> Flow[None]:
     """Ask the gate. Until `leave`, `reconcile` knows that a write it cannot see yet may come."""
 
     def body(tx: Tx, now: int) -> Refused | None:
-        terms = gate(tx, now, name, act)
-        if isinstance(terms, Refused):
-            return terms
-        contracts.add_pass(tx, name, owner)
+        passed = gate(tx, now, name, act, owner, lease)
+        if isinstance(passed, Refused):
+            return passed
+        passed.count(tx, now)
+        contracts.add_pass(tx, name, holder)
         return None
 
     yield from provider._transact(Mode.WRITE, body)
 
 
-def leave(provider: Provider, name: str, act: Act, owner: str, *, worked: bool) -> Flow[None]:
+def leave(provider: Provider, name: str, act: Act, holder: str, *, worked: bool) -> Flow[None]:
     def body(tx: Tx, now: int) -> None:
-        contracts.drop_pass(tx, name, owner)
+        contracts.drop_pass(tx, name, holder)
         tallies.add(tx, name, _COUNTED[act], now, int(worked))
 
     yield from provider._transact(Mode.WRITE, body)

@@ -3,11 +3,10 @@
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from lameduck.core.codes import Code
 from lameduck.core.drafts.draft import Draft
-from lameduck.core.drafts.shape import Shape
 from lameduck.core.drafts.states import Refusal
 from lameduck.core.drafts.terms import Terms, version_of
 from lameduck.core.times import micros
@@ -16,6 +15,9 @@ from lameduck.flows.effects import Flow, transact
 from lameduck.store import contracts
 from lameduck.store.database import Mode, Tx
 from lameduck.store.store import Store
+
+if TYPE_CHECKING:
+    from lameduck.core.drafts.shape import Shape
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -54,7 +56,7 @@ class Served:
 
     _provider: Provider = field(repr=False)
     name: str
-    _shape: Shape = field(repr=False)
+    _shape: "Shape" = field(repr=False)
     _handler: Callable[[Draft], Any] | None = field(repr=False)
     """None if this release does not serve it."""
     _noun: str = field(repr=False)

@@ -9,6 +9,7 @@ from lameduck.core.drafts.reports import Reconciliation
 from lameduck.core.drafts.terms import Phase, Terms
 from lameduck.core.masks import scrubbed
 from lameduck.core.times import show_time
+from lameduck.flows import providing
 from lameduck.flows.drafts.provider import Provider, locked_terms
 from lameduck.flows.effects import Call, Flow, Outcome
 from lameduck.store import contracts, drafts, tallies
@@ -37,6 +38,9 @@ def _look(tx: Tx, now: int, name: str) -> tuple[Terms, Reconciliation]:
     unknown = tuple(draft for draft, status in completing.items() if status is Status.UNKNOWN)
     if busy := sum(passes.values()) + len(completing) - len(unknown):
         reasons.append(f"{_some(busy, 'request is', 'requests are')} under way.")
+    if leased := providing.awaited(tx, name, None, now):
+        until = show_time(leased.until)
+        reasons.append(f"{_some(leased.leases, 'lease is', 'leases are')} open until {until}.")
     if unknown:
         reasons.append(
             f"{_some(len(unknown), 'completion is', 'completions are')} unknown. Settle each, "
@@ -89,4 +93,4 @@ def _count(listed: Any) -> int:
 
 
 def _some(number: int, one: str, many: str) -> str:
-    return f"{number} {one if number == 1 else many}"
+    return f"{number:,} {one if number == 1 else many}"

@@ -10,12 +10,14 @@ from lameduck.core.drafts import window
 from lameduck.core.drafts.reports import Window
 from lameduck.core.drafts.terms import Remedy, Terms
 from lameduck.core.masks import scrubbed
+from lameduck.core.standing import EVERY
 from lameduck.core.times import micros, moment, show_time
 from lameduck.errors import Refused
+from lameduck.flows import operating, providing
 from lameduck.flows.drafts import records
 from lameduck.flows.drafts.provider import Provider, locked_terms
 from lameduck.flows.effects import Flow
-from lameduck.store import contracts, drafts, tallies
+from lameduck.store import contracts, drafts, reports, tallies
 from lameduck.store.database import Mode, Tx
 
 PROMISE_BROKEN = "PROMISE_BROKEN"
@@ -96,28 +98,53 @@ def _what(old: Terms, new: Terms, now: int) -> str:
     return "reopened" if new.passed < old.passed_at(now) else "rescheduled"
 
 
-def revoke(provider: Provider, name: str, *, reason: str | None = None) -> Flow[None]:
-    """Close a contract at once as unsafe. Its drafts are kept, and can be exported or migrated."""
+def revoke(
+    provider: Provider,
+    name: str,
+    *,
+    reason: str | None = None,
+    caller: str | None = None,
+    unsafe: bool = False,
+) -> Flow[None]:
+    """Close a contract at once as unsafe. Its drafts are kept, and can be exported or migrated.
+
+    For one ``caller``, or a capability that `admit` guards, open leases last unless ``unsafe``.
+    """
 
     def body(tx: Tx, now: int) -> None:
-        old = locked_terms(tx, name)
-        why = scrubbed(reason) if reason else old.reason
-        _change(tx, now, old, replace(old, closed=old.closed or now, reason=why), "closed")
+        if whole := _whole_contract(tx, name, caller):
+            why = scrubbed(reason) if reason else whole.reason
+            _change(
+                tx, now, whole, replace(whole, closed=whole.closed or now, reason=why), "closed"
+            )
+        else:
+            operating.revoke(tx, name, caller, reason, now)
+        if whole or unsafe:
+            providing.cancel(tx, name, caller, now)
 
     return provider._transact(Mode.SYNCED, body)
 
 
-def restore(provider: Provider, name: str) -> Flow[bool]:
-    """Lift a contract's closure or, if it has none, its retirement. False if it has neither."""
+def restore(provider: Provider, name: str, *, caller: str | None = None) -> Flow[bool]:
+    """Lift a closure or revocation or, if there is none, a retirement. False if neither is set."""
 
     def body(tx: Tx, now: int) -> bool:
-        old = locked_terms(tx, name)
+        if (old := _whole_contract(tx, name, caller)) is None:
+            return bool(operating.restore(tx, name, caller, now))
         if old.closed is not None:
             return _change(tx, now, old, replace(old, closed=None, reason=None), "restored")
         release = (old.name, old.noun, old.revision, old.handler, old.lifetime, old.registered)
         return _change(tx, now, old, Terms(*release, old.listed), "reopened")
 
     return provider._transact(Mode.SYNCED, body)
+
+
+def _whole_contract(tx: Tx, name: str, caller: str | None) -> Terms | None:
+    """None for one caller's use of a contract, and for a capability that the store knows."""
+    if not contracts.get(tx, checks.name(name, "the name")) and reports.is_seen(tx, name):
+        return None
+    terms = locked_terms(tx, name)
+    return terms if caller is None or checks.name(caller, "caller") == EVERY else None
 
 
 def advertise(provider: Provider, name: str, listed: bool | None) -> Flow[None]:

@@ -2,14 +2,13 @@
 
 import json
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lameduck.core.codes import Code
 from lameduck.core.drafts import states
 from lameduck.core.drafts.draft import UNFINISHED, Draft, Held, Status
 from lameduck.core.drafts.mapping import FieldMap
 from lameduck.core.drafts.reports import Migration
-from lameduck.core.drafts.shape import Shape
 from lameduck.core.drafts.states import Act
 from lameduck.core.drafts.terms import Terms
 from lameduck.errors import Refused
@@ -18,6 +17,9 @@ from lameduck.flows.drafts.provider import Provider, locked_terms, refused, term
 from lameduck.flows.effects import Flow
 from lameduck.store import contracts, drafts, tallies
 from lameduck.store.database import Mode, Tx
+
+if TYPE_CHECKING:
+    from lameduck.core.drafts.shape import Shape
 
 PAGE = 100
 
@@ -120,7 +122,9 @@ def _next(tx: Tx, name: str, stored: Collection[Status], after: str, limit: int)
     return sorted(ids)[:limit]
 
 
-def _shapes(tx: Tx, now: int, *names: str) -> list[Shape]:
+def _shapes(tx: Tx, now: int, *names: str) -> "list[Shape]":
+    from lameduck.core.drafts.shape import Shape
+
     latest = (contracts.revisions(tx, _with_drafts(terms_of(tx, one)).name)[-1] for one in names)
     return [Shape(json.loads(schema)) for _, _, schema in latest]
 

@@ -1,0 +1,57 @@
+"""Payloads and results as JSON."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from lameduck.core.masks import scrubbed
+
+MAX_BYTES = 4 * 2**20
+MAX_DEPTH = 64
+
+
+class Invalid(Exception):
+    """A payload does not fit. The message says where."""
+
+
+def as_json(result: Any) -> Any:
+    """A handler's result as JSON, or None: the draft is completed even if this cannot be sent."""
+    try:
+        text = json.dumps(result, default=_plain, ensure_ascii=False, allow_nan=False)
+        return json.loads(text.encode(errors="replace"))
+    except Exception:
+        return None
+
+
+def _plain(value: Any) -> Any:
+    """The JSON form of a value that `json` does not know."""
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json", by_alias=True)
+    return dict(value) if isinstance(value, Mapping) else msgspec.to_builtins(value)
+
+
+def encode(payload: object) -> bytes:
+    try:
+        text = json.dumps(
+            payload, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain
+        )
+        body = text.encode()
+    except UnicodeError:
+        raise Invalid("it holds half of a surrogate pair, which is not text") from None
+    except (TypeError, ValueError, RecursionError) as error:
+        raise Invalid(f"it is not JSON ({scrubbed(str(error), 200)})") from None
+    if len(body) > MAX_BYTES:
+        raise Invalid(f"it is larger than {MAX_BYTES // 2**20} MiB")
+    if body.count(b"[") + body.count(b"{") > MAX_DEPTH and _too_deep(json.loads(body)):
+        raise Invalid(f"it is nested over {MAX_DEPTH} deep")
+    return body
+
+
+def _too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        inner = (one.values() if isinstance(one, dict) else one for one in level)
+        level = [item for items in inner for item in items if isinstance(item, dict | list)]
+    return bool(level)
