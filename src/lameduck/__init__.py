@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from lameduck.api.guard import Guard
     from lameduck.api.lifecycle import AsyncLifecycle, Lifecycle
+    from lameduck.api.operator import Operator
     from lameduck.api.run import AsyncRun, Run, current_step
     from lameduck.core.assess import assess
     from lameduck.core.codes import Code
@@ -33,6 +34,7 @@ __all__ = [
     "Lifecycle",
     "Lost",
     "NothingHappened",
+    "Operator",
     "Parked",
     "Policy",
     "Refused",
@@ -49,6 +51,7 @@ __all__ = [
 _HOMES = {
     "api.guard": "Guard",
     "api.lifecycle": "AsyncLifecycle Lifecycle",
+    "api.operator": "Operator",
     "api.run": "AsyncRun Run current_step",
     "core.assess": "assess",
     "core.codes": "Code",
