@@ -43,7 +43,7 @@ def site(tmp_path_factory):
     serve = [*LAMEDUCK, "serve", "--listen", "0"]
     with subprocess.Popen(serve, cwd=folder, stdout=subprocess.PIPE, text=True) as server:
         try:
-            yield folder, server.stdout.readline().split()[-1] + "/notices"
+            yield folder, next(line for line in server.stdout if "/notices" in line).split()[-1]
         finally:
             server.terminate()
 

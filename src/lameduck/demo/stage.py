@@ -60,6 +60,12 @@ class Stage:
         lost = sums["debit"] - sums["credit"] - sums["refund"]
         return Ending(said, paid, lost, sums["refund"], len(record))
 
+    def add_a_day(self) -> None:
+        with self.start("day") as process:
+            process.communicate()
+        if process.returncode:
+            raise LameduckError(f"The demo's other work failed: exit code {process.returncode}.")
+
     def operator(self) -> Operator:
         return Operator(self.store)
 

@@ -1,0 +1,80 @@
+"""A run's steps, its turns and its deadlines as rows along one axis."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from lameduck.core.steps import RunState, State
+from lameduck.core.times import micros, moment
+from lameduck.flows.history import Turn
+from lameduck.flows.reporting import UNFINISHED, RunDetail, StepView
+from lameduck.web.console.scale import Break, Scale
+
+_MOST_TURNS = 20
+_MOST_DEADLINES = 5
+
+
+@dataclass
+class Row:
+    kind: str
+    """step, turn, now or deadline."""
+    label: str
+    at: datetime
+    end: int
+    detail: str | None = None
+    step: StepView | None = None
+    x: float = 0
+    width: float = 0
+
+    @property
+    def length(self) -> int:
+        return self.end - micros(self.at)
+
+
+@dataclass
+class Timeline:
+    rows: list[Row]
+    breaks: list[Break]
+    deadlines: list[float]
+
+
+def timeline(
+    run: RunDetail,
+    steps: Sequence[StepView],
+    turns: Sequence[Turn],
+    deadlines: Iterable[tuple[datetime, str]],
+    now: int,
+    *,
+    earlier: bool,
+    later: bool,
+) -> Timeline:
+    """``steps`` are the latest first. ``earlier`` and ``later`` say that there are others."""
+    rows = [] if earlier else [_mark("turn", "started", run.started)]
+    for step in reversed(steps):
+        flying = step.state == State.STARTED
+        end = now if flying else micros(step.ended or step.started)
+        rows.append(Row("step", step.key, step.started, max(end, micros(step.started)), step=step))
+    shown = [
+        turn
+        for turn in turns
+        if not (steps and earlier and turn.at < steps[-1].started)
+        and not (steps and later and turn.at > steps[0].started)
+    ]
+    rows += (_mark("turn", turn.what, turn.at, turn.code) for turn in shown[-_MOST_TURNS:])
+    ends: dict[datetime, list[str]] = {}
+    for at, capability in sorted(set(deadlines)):
+        ends.setdefault(at, []).append(capability)
+    for at, names in list(ends.items())[:_MOST_DEADLINES]:
+        rows.append(_mark("deadline", "deadline", at, ", ".join(names)))
+    if run.state == RunState.RUNNING or (ends and run.state in UNFINISHED):
+        rows.append(_mark("now", "now", moment(now)))
+    rows = sorted(rows, key=lambda row: row.at) or [_mark("turn", "started", run.started)]
+    scale = Scale((micros(row.at), row.end) for row in rows)
+    for row in rows:
+        row.x = scale(micros(row.at))
+        row.width = round(scale(row.end) - row.x, 2)
+    return Timeline(rows, scale.breaks, [row.x for row in rows if row.kind == "deadline"])
+
+
+def _mark(kind: str, label: str, at: datetime, detail: str | None = None) -> Row:
+    return Row(kind, label, at, micros(at), detail)
