@@ -1,19 +1,20 @@
 """A run as a program holds it. Each method hands one flow to a driver."""
 
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar, Token
 from typing import Any, NoReturn, ParamSpec, TypeVar, overload
 
 from lameduck import telemetry
 from lameduck.core import checks
 from lameduck.core.verdict import Verdict
-from lameduck.flows import grouping, running, stepping
+from lameduck.flows import grouping, reporting, running, stepping
 from lameduck.flows.blocking import drive
-from lameduck.flows.effects import Flow, context
+from lameduck.flows.effects import Flow, context, transact
 from lameduck.flows.monitor import Monitor
 from lameduck.flows.session import Attempt, Group, Session
 from lameduck.flows.tools import Tool
 from lameduck.store import codec
+from lameduck.store.database import Mode
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -60,10 +61,15 @@ class _Together:
     def __init__(self, session: Session, needs: Mapping[str, int] | None) -> None:
         self._group = Group(session, None if needs is None else checks.calls(needs))
         self._token: Token[tuple[Group, ...]] | None = None
+        self._outer: Group | None = None
+        self._done_before = 0
 
     def _open(self) -> None:
         """A group inside another is part of it."""
-        if _group_of(self._group.session) is None:
+        self._outer = _group_of(self._group.session)
+        if self._outer:
+            self._done_before = len(self._outer.results)
+        else:
             self._group.session.groups.add(self._group)
             self._token = _groups.set((*_groups.get(), self._group))
 
@@ -71,6 +77,9 @@ class _Together:
         if self._token:
             _groups.reset(self._token)
             yield from grouping.close(self._group, error)
+        elif (outer := self._outer) and error and len(outer.results) > self._done_before:
+            # It is half done, even if the program catches the error.
+            outer.stop = outer.stop or (error if isinstance(error, Exception) else None)
 
 
 class Together(_Together):
@@ -229,15 +238,23 @@ class Entry:
 
     def rollback(self, *tools: Tool[..., Any], everything: bool = False) -> None:
         """`Run.rollback`, for a run that may no longer fit and so could not be entered."""
+        drive(_rollback(self._new_session(), tools, everything))
+
+    async def arollback(self, *tools: Tool[..., Any], everything: bool = False) -> None:
+        """`rollback`, for asyncio."""
+        import asyncio
+
         session = self._new_session()
+        session.loop = asyncio.get_running_loop()
+        await _await(_rollback(session, tools, everything))
 
-        def flow() -> Flow[None]:
-            try:
-                yield from running.enter(session, judged=False)
-                yield from grouping.rollback(session, tools, everything)
-            except BaseException as error:
-                yield from running.leave(session, error)
-                raise
-            yield from running.leave(session, None)
 
-        drive(flow())
+def _rollback(session: Session, tools: Sequence[Tool[..., Any]], everything: bool) -> Flow[None]:
+    yield from transact(session.store, Mode.READ, reporting.find, session.id)
+    try:
+        yield from running.enter(session, judged=False)
+        yield from grouping.rollback(session, tools, everything)
+    except BaseException as error:
+        yield from running.leave(session, error)
+        raise
+    yield from running.leave(session, None)

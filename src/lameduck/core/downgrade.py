@@ -17,7 +17,7 @@ def downgrade(
     foretold, seen = False, need.answered
     for evidence in need.evidence:
         standing = evidence.standing
-        if standing.observed:
+        if standing.observed and not evidence.misdated(now):
             seen = max(seen or 0, micros(standing.observed_at) if standing.observed_at else now)
         notice = standing.kind == Source.NOTICE
         foretold = foretold or (notice and standing.ending)
@@ -56,7 +56,7 @@ def _loss(need: Need, evidence: Evidence, loss: Code, now: int) -> Finding:
     action, retry = Action.HALT, standing.retry_at
     if not need.left + need.undo:
         action, message = Action.PROCEED, f"{message} The work left does not need it."
-    elif evidence.retry is not None and now >= evidence.retry:
+    elif evidence.retry is not None and (now >= evidence.retry or evidence.misdated(now)):
         action, message = Action.PROCEED, f"{message} One call will show whether that still holds."
     elif evidence.retry is not None:
         retry = moment(evidence.retry)

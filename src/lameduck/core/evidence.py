@@ -12,6 +12,9 @@ LONGEST_BACK_OFF = HOUR
 QUICK_TRIES = 2
 """Refused calls after which a probe that has said "granted" all along is no longer believed."""
 
+MOST_SKEW = 300 * SECOND
+"""What is dated further ahead than this came from a clock that was wrong, so its age is unknown."""
+
 Usage = tuple[tuple[int, int], ...]
 """Calls counted against a quota, oldest first, as (time of the last call, calls)."""
 
@@ -34,6 +37,10 @@ class Evidence(Struct, frozen=True, omit_defaults=True):
     def volatile(self) -> bool:
         """It changes from call to call, so a cached copy will not do."""
         return self.standing.rationed or (not self.standing.granted and self.standing.observed)
+
+    def misdated(self, now: int) -> bool:
+        seen = self.standing.observed_at
+        return seen is not None and self.standing.observed and micros(seen) > now + MOST_SKEW
 
 
 def scopes(capability: str) -> list[str]:

@@ -1,11 +1,13 @@
 """Which values are secrets, and text that is safe to store and to print."""
 
 import re
+from collections.abc import Iterable
 from enum import IntEnum
 from functools import lru_cache
 from typing import Any
 
 MASK = "[masked]"
+_SHORTEST_SECRET = 6
 
 
 class Secrecy(IntEnum):
@@ -51,6 +53,13 @@ def masked(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [masked(item) for item in value]
     return value
+
+
+def without(text: str, secrets: Iterable[str]) -> str:
+    """Text that may quote secrets which are known. A very short one would mask ordinary words."""
+    for secret in sorted(secrets, key=len, reverse=True):
+        text = text.replace(secret, MASK) if len(secret) >= _SHORTEST_SECRET else text
+    return text
 
 
 def printable(text: str) -> str:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from lameduck.core.evidence import LONGEST_BACK_OFF, Evidence, Usage
+from lameduck.core.evidence import LONGEST_BACK_OFF, MOST_SKEW, Evidence, Usage
 from lameduck.core.times import SECOND, micros
 
 _SLOTS = 20
@@ -29,7 +29,7 @@ class Plan(NamedTuple):
 def supply(evidence: Evidence, now: int, promised: int = 0) -> Supply | None:
     """What a standing allows beyond the calls ``promised``, or None if it sets no quota now."""
     standing = evidence.standing
-    if not standing.rationed:
+    if not standing.rationed or evidence.misdated(now):
         return None
     if promised:
         evidence = replace(evidence, usage=spend(evidence, now, promised))
@@ -100,5 +100,5 @@ def _window(evidence: Evidence, now: int) -> tuple[int, int | None, int | None]:
 
 
 def _recent(usage: Usage, per: int, reset: int | None, now: int) -> Usage:
-    first = max(now - per + 1, reset or 0)
-    return tuple(slot for slot in usage if slot[0] >= first)
+    first, last = max(now - per + 1, reset or 0), now + max(per, MOST_SKEW)
+    return tuple(slot for slot in usage if first <= slot[0] <= last)

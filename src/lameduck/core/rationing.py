@@ -28,7 +28,7 @@ def _rate_limit(
     if standing.lost != Code.RATE_LIMITED:
         return None
     retry = evidence.retry or (standing.retry_at and micros(standing.retry_at))
-    if retry and retry <= now:
+    if (retry and retry <= now) or evidence.misdated(now):
         return None
     message = f"{need.capability} is rate limited"
     message += f" until {show_time(retry)}." if retry else "."

@@ -78,7 +78,7 @@ class History:
         return pace
 
     def store(self, tx: Tx, capability: str, caller: str) -> None:
-        aged = (self.answered or 0) - self._stored > 10 * SECOND
+        aged = abs((self.answered or 0) - self._stored) > 10 * SECOND
         if aged or 32 * self._unstored > len(self.samples):
             standings.put_history(tx, capability, caller, self.answered, list(self.samples))
             self._stored, self._unstored = self.answered or 0, 0

@@ -170,8 +170,9 @@ def _probe(session: Session, request: Request) -> Flow[None]:
 
 
 def _due(session: Session, watch: Watch, writes: bool, now: int) -> bool:
-    healthy = watch.saw and watch.saw.granted and watch.name not in session.access.failing
-    age = watch.max_age if writes or not healthy else watch.every
+    blind = session.policy.require_monitoring and watch.name in session.access.failing
+    stops_reads = blind or (watch.saw and not watch.saw.granted)
+    age = watch.max_age if writes or stops_reads else watch.every
     return watch.name not in session.probed or watch.older_than(age, now)
 
 
@@ -204,7 +205,8 @@ def _admit(
     seeks = group and session.access.lessors and not request.lease_sought and not verdict.stops
     if group and seeks and (wanted := _wanted(tx, session, request, group, now)):
         return wanted
-    resumes = session.state != RunState.RUNNING and not request.undoes
+    stays_parked = request.undoes and session.state == RunState.PARKED
+    resumes = session.state != RunState.RUNNING and not stays_parked
     news = verdict.findings and narrating.news(session, verdict)
     if readonly and (resumes or news or verdict.stops or asking.costs_a_write(session, needs)):
         return _Again.WRITABLE
@@ -234,11 +236,19 @@ def _admit(
         session.access.trials.add(request.capability)
         tx.on_rollback.append(lambda: session.access.trials.discard(request.capability))
     if writes:
-        if step.group and not request.undoes:
+        if step.group and (request.undoes or not _tried_before(tx, step.group, old)):
             runs.open_group(tx, session.id, step.group)
         verdicts = [verdict.deprecation[own.capability], verdict.downgrade[own.capability]]
         journal.intend(tx, step, used=used, left=own.left, verdicts=verdicts)
     return Ticket(step, verdict, tried, lead, bool(old and old.state in UNSETTLED), lease)
+
+
+def _tried_before(tx: Tx, group: str, old: Step | None) -> bool:
+    """Its group is then open already, or ended whole without it and must not be undone now."""
+    if old is None or old.state != State.NOT_DONE:
+        return False
+    others = steps.in_groups(tx, old.chain, [group])
+    return any(one.state == State.DONE and one.effect != "read" for one in others)
 
 
 def _owed(request: Request) -> Mapping[str, int]:
@@ -313,7 +323,8 @@ def finish(
     telemetry.concluded(ticket.span, step)
     history = session.access.histories[name]
     if step.state == State.DONE:
-        history.add(max(ticket.lead - ticket.waited, 0) + max(now - step.started, 1))
+        if not session.clock.jumped_since(step.started - ticket.lead):
+            history.add(max(ticket.lead - ticket.waited, 0) + max(now - step.started, 1))
         history.answered = now
     session.last_step = now
     if name in session.totals:

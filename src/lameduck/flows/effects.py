@@ -26,11 +26,20 @@ class Clock:
     def __init__(self, source: Callable[[], datetime] | None = None) -> None:
         self.source = source
         self.sleep: Callable[[float], object] | None = getattr(source, "sleep", None)
+        self._offset, self._jumped = time.time_ns() - time.monotonic_ns(), 0
 
     def now(self) -> int:
         if self.source is None:
             return time.time_ns() // 1000
         return micros(self.source(), "the time from clock=")
+
+    def jumped_since(self, at: int) -> bool:
+        """The system's clock was set, or the machine slept. That says nothing of the work."""
+        if self.source is None:
+            was, self._offset = self._offset, time.time_ns() - time.monotonic_ns()
+            if abs(self._offset - was) > 10**9:
+                self._jumped = self.now()
+        return self.source is None and self._jumped >= at
 
 
 class Call(Struct):

@@ -10,13 +10,13 @@ from lameduck.core.receipts import Kind
 from lameduck.core.steps import UNDO, UNSETTLED, RunState, State, Step
 from lameduck.core.times import SECOND
 from lameduck.core.verdict import Verdict
-from lameduck.errors import Parked, Refused, StoreError
+from lameduck.errors import LameduckError, Parked, Refused, StoreError
 from lameduck.flows import asking, journal, leasing, parking, probing, settling, stepping, tools
 from lameduck.flows.asking import Scope
 from lameduck.flows.effects import Flow, poll, transact
 from lameduck.flows.session import Group, Session
 from lameduck.flows.tools import Tool
-from lameduck.store import receipts, runs, standings, steps
+from lameduck.store import codec, receipts, runs, standings, steps
 from lameduck.store.database import Mode, Tx
 
 _NO_UNDO = (Code.NO_MONITORING, Code.STEP_MISMATCH, Code.RESULT_UNAVAILABLE, Code.RUN_BUSY)
@@ -31,7 +31,8 @@ def close(group: Group, error: BaseException | None) -> Flow[None]:
         if error is not None and not isinstance(error, Exception):
             return  # An interrupt or a cancellation leaves it as a kill would, to be resumed.
         yield from poll(lambda: not group.busy, session.policy.spans.max_wait / SECOND)
-        failure = error or group.stop
+        ours = (one for one in parking.errors_in(error) if isinstance(one, LameduckError))
+        failure = group.stop or next(ours, error)
         if failure is None and not group.unknown and not group.busy:
             if group.ids:
                 yield from transact(session.store, Mode.WRITE, _close, session, group.ids, None)
@@ -55,7 +56,7 @@ def _report(
     session: Session, failure: BaseException | None, obstacle: Verdict | None, *, raised: bool
 ) -> Flow[None]:
     """Bring the handoff up to date with what the undo did, and say if the group is not whole."""
-    findings = [*failure.handoff.findings] if isinstance(failure, Parked) else []
+    findings = [*failure.handoff.findings] if parking.is_own(failure, session) else []
     if obstacle:
         findings += [finding for finding in obstacle.reasons if finding not in findings]
     if findings:
@@ -65,7 +66,7 @@ def _report(
         )
         session.refusal = verdict if session.refusal or obstacle else None
         parked = yield from parking.park(session, verdict)
-        if isinstance(failure, Parked):
+        if parking.is_own(failure, session):
             failure.revise(parked.handoff)
         failure = failure or parked
     if failure and not raised:
@@ -180,6 +181,9 @@ def _undo(
 ) -> Flow[Verdict | None]:
     call = group.calls.get(step.key) if group else None
     arguments = tool.named(*call[1:]) if call else None
+    if group and arguments:
+        for name, body in group.passed_as.get(step.key, {}).items():
+            arguments[name] = codec.as_it_was(arguments[name], body, tool.namespace)
     results = group.results if group else None
     try:
         outcome = yield from stepping.undo(session, step, tool, arguments, results)

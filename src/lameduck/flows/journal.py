@@ -1,12 +1,13 @@
 """Commit the intent, call, commit the outcome: for a run's steps and for a draft's completion."""
 
+from collections.abc import Iterable
 from hashlib import sha256
 from typing import Any
 
 from msgspec.structs import replace
 
 from lameduck.core.codes import Code
-from lameduck.core.masks import scrubbed
+from lameduck.core.masks import scrubbed, without
 from lameduck.core.receipts import Kind
 from lameduck.core.steps import TRANSITIONS, UNDO, UNDONE_BY, State, Step
 from lameduck.errors import Refused
@@ -50,9 +51,9 @@ def with_result(step: Step, value: Any) -> Step:
         return replace(step, state=State.DONE.value, result=None, error=scrubbed(why))
 
 
-def with_error(step: Step, state: State, error: BaseException) -> Step:
+def with_error(step: Step, state: State, error: BaseException, secrets: Iterable[str] = ()) -> Step:
     text = f"{type(error).__name__}: {error}".removesuffix(": ")
-    return replace(step, state=state.value, result=None, error=scrubbed(text))
+    return replace(step, state=state.value, result=None, error=scrubbed(without(text, secrets)))
 
 
 def abandon(tx: Tx, chain: str, now: int, *, dead_only: bool = False) -> list[Step]:

@@ -33,8 +33,12 @@ def recover(tx: Tx, row: RunRow, now: int) -> None:
     runs.unreserve(tx, row.id)
     runs.release(tx, row.id)
     row.owner = None
-    if lost or row.state == RunState.RUNNING:
-        parking.hand_off(tx, row.id, row.caller, _why(tx, row.id, None, "Its owner died."), now)
+    head, parked = receipts.head(tx, chain), row.state == RunState.PARKED
+    # An undo follows the handoff, which is then out of date.
+    outdated = parked and head and head.seq < receipts.last(tx, chain)[0]
+    if lost or outdated or row.state == RunState.RUNNING:
+        last = runs.handoff(tx, row.id) if parked else None
+        parking.hand_off(tx, row.id, row.caller, _why(tx, row.id, last, "Its owner died."), now)
         row.state = RunState.PARKED.value
     receipts.seal(tx, chain)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from hashlib import sha256
-from typing import Any
+from typing import Any, TypeGuard
 
 from msgspec.structs import replace
 
@@ -63,6 +63,20 @@ def _gist(findings: tuple[Finding, ...]) -> list[object]:
     return [
         (f.capability or f.message, f.code, f.action, f.deadline, f.successor) for f in findings
     ]
+
+
+def errors_in(error: BaseException | None) -> Iterator[BaseException]:
+    """A task group raises its tasks' errors together."""
+    if isinstance(error, BaseExceptionGroup):
+        for one in error.exceptions:
+            yield from errors_in(one)
+    elif error is not None:
+        yield error
+
+
+def is_own(error: BaseException | None, session: Session) -> TypeGuard[Parked]:
+    """It says that this run parked, and not another that was entered inside it."""
+    return isinstance(error, Parked) and error.handoff.run == session.id
 
 
 def fence(tx: Tx, session: Session) -> None:

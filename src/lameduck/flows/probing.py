@@ -28,6 +28,7 @@ AT_ONCE = 16
 _PAUSES = (0.05, 0.2)
 """Seconds between the quick tries of a probe that raises."""
 _MOST_HUNG = 4
+"""Looks that may hang before the next has to wait, twice as long each time."""
 
 
 class Watch:
@@ -54,7 +55,9 @@ class Watch:
         with self._lock:
             if self._flight is None or self._flight.done() or time.monotonic() > self._give_up:
                 self._threads = [thread for thread in self._threads if thread.is_alive()]
-                if self._flight and not self._flight.done() and len(self._threads) >= _MOST_HUNG:
+                over = len(self._threads) - _MOST_HUNG
+                rest = self._give_up + self.timeout * 2 ** min(over, 8) - time.monotonic()
+                if self._flight and not self._flight.done() and over >= 0 and rest > 0:
                     return self._flight, self._give_up
                 self._flight, self._give_up = Future(), time.monotonic() + self.timeout
                 work = (self._look, access, loop, self._flight)

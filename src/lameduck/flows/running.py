@@ -11,7 +11,7 @@ from lameduck.core.receipts import Kind
 from lameduck.core.steps import CLOSED, RunState, State
 from lameduck.core.times import SECOND
 from lameduck.core.verdict import Verdict
-from lameduck.errors import Parked, Refused
+from lameduck.errors import Refused
 from lameduck.flows import (
     asking,
     journal,
@@ -243,6 +243,7 @@ def leave(session: Session, error: BaseException | None) -> Flow[None]:
     if owner is None:
         return
     session.closing, left = True, False
+    parks = [one for one in parking.errors_in(error) if parking.is_own(one, session)]
     try:
         if error is None or isinstance(error, Exception):
             # Siblings of the task that failed get to finish their steps and groups.
@@ -251,6 +252,8 @@ def leave(session: Session, error: BaseException | None) -> Flow[None]:
 
             yield from poll(quiet, session.policy.spans.max_wait / SECOND)
     finally:
+        if parks and session.refusal is None:  # A sibling, or tidying up, has made a step since.
+            session.refusal = Verdict.of(list(parks[0].handoff.findings))
         try:
             yield from transact(session.store, Mode.SYNCED, _leave, session, error is not None)
             left = True
@@ -259,9 +262,8 @@ def leave(session: Session, error: BaseException | None) -> Flow[None]:
             session.store.drop_owner(owner)
             if not left:
                 session.store.eventually(_give_up, session)
-    handoff = session.handoff
-    if isinstance(error, Parked) and handoff and error.handoff.run == session.id:
-        error.revise(handoff)
+    for parked in parks:
+        parked.revise(session.handoff or parked.handoff)
 
 
 def _give_up(tx: Tx, session: Session) -> None:

@@ -40,6 +40,8 @@ class Group:
         """Those for the steps that it has come to, which may be more than it planned."""
         self.calls: dict[str, Invocation] = {}
         self.results: dict[str, Any] = {}
+        self.passed_as: dict[str, dict[str, bytes]] = {}
+        """By key, the arguments that an undo asks for, in case the program reuses them."""
         self.admitted = False
         self.closed = False
         self.busy: set[str] = set()

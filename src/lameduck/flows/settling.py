@@ -28,12 +28,8 @@ def settle(
             why = scrubbed(f"{type(answer.error).__name__}: {answer.error}")
             return parking.unknown_outcome(step.key, f" Its verify failed ({why}).")
         happened = answer.value is not None and answer.value is not False
-        if (
-            happened
-            and isinstance(answer.value, int | str | list | tuple | dict)
-            and not answer.value
-        ):
-            why = f" Its verify returned {answer.value!r}, which could mean either."
+        if happened and _is_false(answer.value):
+            why = f" Its verify returned {scrubbed(repr(answer.value))}, which could mean either."
             return parking.unknown_outcome(step.key, why)
         if happened or asked >= landed:
             value = None if answer.value is True else answer.value
@@ -43,6 +39,13 @@ def settle(
             why = f" Its verify says no, but the call could still land until {show_time(landed)}."
             return parking.unknown_outcome(step.key, why, landed)
         yield from sleep_until(session.clock, landed)
+
+
+def _is_false(value: object) -> bool:
+    try:
+        return not value
+    except (TypeError, ValueError):  # An array has no truth of its own.
+        return False
 
 
 def _record(tx: Tx, session: Session, step: Step, happened: bool, value: object) -> None:

@@ -4,6 +4,7 @@ import math
 import shlex
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from hashlib import sha256
 from typing import Any
 
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 
 from lameduck.core import checks
 from lameduck.core.codes import Code
+from lameduck.core.masks import without
 from lameduck.core.steps import UNDO, Next, State, Step, state_after_error
 from lameduck.core.verdict import Verdict
 from lameduck.errors import Lost, NothingHappened, Parked, Refused
@@ -46,7 +48,7 @@ def step(session: Session, group: Group | None, key: str, invocation: Invocation
         raise group.stop
     arguments, secrets = codec.dump_arguments(tool.named(args, kwargs), reads=tool.effect == "read")
     digest = sha256(session.nonce.encode() + secrets)
-    digest.update(arguments)
+    digest.update(codec.without_modules(arguments))
     stored = arguments if len(arguments) <= codec.MAX_BYTES else None
     request = Request(key, tool.capability, tool.name, tool.effect, digest.hexdigest()[:32], stored)
     session.tools[tool.capability, tool.name] = tool
@@ -59,6 +61,7 @@ def step(session: Session, group: Group | None, key: str, invocation: Invocation
         if group is None:
             return (yield from perform(session, request, invocation))
         _join(group, request, invocation)
+        before = _for_undo(invocation)
         try:
             outcome = yield from perform(session, request, invocation)
         except Parked as parked:
@@ -68,9 +71,19 @@ def step(session: Session, group: Group | None, key: str, invocation: Invocation
             group.busy.discard(key)
         if outcome.error is None:
             group.results[key] = outcome.value
+            if before:  # What the tool itself changes is a thing to act on, and not a value.
+                group.passed_as[key] = dict(before.items() & _for_undo(invocation).items())
         return outcome
     finally:
         del session.busy[key]
+
+
+def _for_undo(invocation: Invocation) -> dict[str, bytes]:
+    (tool, args, kwargs), bodies = invocation, {}
+    for parameter in tool.undo.parameters[1:] if tool.undo else ():
+        with suppress(KeyError, codec.Unstorable):
+            bodies[parameter.name] = codec.dump(tool.named(args, kwargs)[parameter.name])
+    return bodies
 
 
 def _join(group: Group, request: Request, invocation: Invocation) -> None:
@@ -153,7 +166,9 @@ def _call(
     if error is None:
         done = journal.with_result(ticket.step, outcome.value)
     else:
+        secrets = codec.secrets_in(tool.named(args, kwargs))
         if isinstance(error, Lost):
+            error.reason = error.reason and without(error.reason, secrets)
             attempt.reports.append((name, standing_after(error, session.clock.now())))
         witnessed = attempt.witness and isinstance(error, Exception) and attempt.witness(error)
         refused = (
@@ -163,7 +178,7 @@ def _call(
             or (isinstance(error, TypeError) and not tool.accepts(args, kwargs))
         )
         state = state_after_error(request.effect, refused=refused, repeated=ticket.repeated)
-        done = journal.with_error(ticket.step, state, error)
+        done = journal.with_error(ticket.step, state, error, secrets)
         if refused:
             losses = {under: seen.lost for under, seen in attempt.reports if seen.lost}
     yield from admission.finish(session, ticket, done, attempt.reports)
@@ -239,6 +254,7 @@ def _found(
     if group:
         group.passed[old.capability] += 1
         group.unknown.discard(old.key)
+        group.admitted = group.admitted or old.effect != "read"
     return Outcome(value)
 
 
@@ -262,7 +278,7 @@ def undo(
     result, stored = yield from transact(session.store, Mode.READ, _payloads, done)
     try:
         if results and done.key in results:
-            value = results[done.key]
+            value = codec.as_it_was(results[done.key], result, tool.namespace)
         elif result is None:
             raise codec.Unstorable(done.error or "its result was not kept")
         else:

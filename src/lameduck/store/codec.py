@@ -5,15 +5,19 @@ module, and makes only data classes, named tuples, enums and models.
 """
 
 import math
+import re
 import sys
 from base64 import b64decode, b64encode
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from hashlib import sha256
 from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
-from typing import Any
+from types import FunctionType
+from typing import Any, cast
 from uuid import UUID
 from weakref import WeakValueDictionary
 
@@ -49,6 +53,7 @@ _SCALAR_TAGS = {kind: tag for tag, (kind, _, _) in _SCALARS.items()}
 _SEQUENCES: dict[str, type] = {kind.__name__: kind for kind in (tuple, set, frozenset, deque)}
 _MAPPINGS: dict[str, type] = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
 _BASES: tuple[type, ...] = (int, float, bytes, list, tuple)
+_MODULE = re.compile(rb'("\$":"(?:record|enum)","class":")[^":]*')
 _met: "WeakValueDictionary[str, type]" = WeakValueDictionary()
 
 
@@ -95,8 +100,16 @@ class _Writer:
             return {"$": "enum", "class": name, "v": self.write(value.value, depth)}
         if (fields := records.fields(value)) is not None:
             _met[name] = kind
-            return {"$": "record", "class": name, "v": self.write(fields, depth - 1)}
+            record = {"$": "record", "class": name, **self.besides(value, depth)}
+            return record | {"v": self.write(fields, depth - 1)}
         return self.other(value, depth)
+
+    def besides(self, record: Any, depth: int) -> dict[str, Any]:
+        kept = {}
+        for name, item in records.worked_out(record).items():
+            with suppress(Unstorable):
+                kept[name] = _FLAT.write(item, depth)
+        return {"also": kept} if kept else {}
 
     def fields(self, value: Mapping[str, Any], depth: int) -> dict[str, Any]:
         return {key: self.write(item, depth) for key, item in value.items()}
@@ -112,6 +125,13 @@ class _Writer:
 
     def opaque(self, value: Any, why: str) -> Any:
         raise Unstorable(why)
+
+
+class _FlatWriter(_Writer):
+    """Writes no record, since one that stands besides the fields is often a link back."""
+
+    def besides(self, record: Any, depth: int) -> dict[str, Any]:
+        raise Unstorable("it holds a record")
 
 
 class _ArgumentWriter(_Writer):
@@ -142,6 +162,9 @@ class _ArgumentWriter(_Writer):
             return {"$": "masked", "v": MASK}
         return self.write(value, depth)
 
+    def besides(self, record: Any, depth: int) -> dict[str, Any]:
+        return {}
+
     def unordered(self, items: list[Any]) -> list[Any]:
         return sorted(items, key=json.encode)
 
@@ -153,14 +176,27 @@ class _ArgumentWriter(_Writer):
                 return self.write(base(value), depth)
         if isinstance(value, Mapping):
             return self.write(dict(value), depth)
-        return super().other(value, depth)
+        return super().other(value, depth) | _likeness(value)
 
     def opaque(self, value: Any, why: str) -> Any:
         """A client or a connection: only its type is known. Its repr could hold a credential."""
         return {"$": "opaque", "v": f"<{type(value).__qualname__}>"}
 
 
-_WRITER = _Writer()
+def _likeness(value: Any) -> dict[str, str]:
+    """What tells a class, a function, or a value that compares by its content from another."""
+    text = ""
+    with suppress(Exception):
+        if isinstance(value, type | FunctionType):
+            text = value.__qualname__
+        elif cast(object, type(value).__eq__) is not object.__eq__:
+            text = repr(value)
+    if not text or " at 0x" in text or str(id(value)) in text:
+        return {}
+    return {"like": sha256(text.encode(errors="replace")).hexdigest()[:16]}
+
+
+_WRITER, _FLAT = _Writer(), _FlatWriter()
 _encode = json.Encoder().encode
 
 
@@ -179,6 +215,25 @@ def dump_arguments(arguments: Mapping[str, Any], *, reads: bool) -> tuple[bytes,
     writer = _ArgumentWriter((Secrecy.SECRET, Secrecy.CREDENTIAL) if reads else (Secrecy.SECRET,))
     body = _encode(writer.write(arguments))
     return body, _encode(writer.secrets) if writer.secrets else b""
+
+
+def without_modules(arguments: bytes) -> bytes:
+    """A call is the same in a script, whose classes are in __main__, and where it is imported."""
+    return _MODULE.sub(rb"\1", arguments) if b'"class"' in arguments else arguments
+
+
+def secrets_in(arguments: Mapping[str, Any]) -> list[str]:
+    writer = _ArgumentWriter((Secrecy.SECRET, Secrecy.CREDENTIAL))
+    writer.write(arguments)
+    return [secret for secret in writer.secrets if isinstance(secret, str)]
+
+
+def as_it_was(value: Any, body: bytes | None, near: Mapping[str, Any]) -> Any:
+    """``value`` itself, unless it has been changed since it was written as ``body``."""
+    with suppress(Unstorable):
+        if body is not None and dump(value) != body:
+            return load(body, near)
+    return value
 
 
 def load(body: bytes, near: Mapping[str, Any] | None = None, *, only: str | None = None) -> Any:
@@ -217,7 +272,10 @@ def _read(value: Any, near: Mapping[str, Any]) -> Any:
     kind = _find(value["class"], near)
     if tag == "enum" and issubclass(kind, Enum):
         return kind(content)
-    return records.make(kind, content)
+    made = records.make(kind, content)
+    for name, item in value.get("also", {}).items():
+        vars(made).setdefault(name, _read(item, near))
+    return made
 
 
 def _find(name: str, near: Mapping[str, Any]) -> type:

@@ -183,5 +183,8 @@ class Database(ABC):
             time.sleep(pause)
             pause = min(2 * pause, 0.25)
 
+    def made(self) -> None:  # noqa: B027
+        """Note that the store has its tables, where their loss could pass for a new store."""
+
     def erase(self) -> None:  # noqa: B027
         """Remove the traces of deleted rows, as far as the database allows."""

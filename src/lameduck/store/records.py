@@ -36,6 +36,20 @@ def fields(value: Any) -> dict[str, Any] | None:
     return {name: getattr(value, name) for name in names if hasattr(value, name)}
 
 
+def worked_out(value: Any) -> dict[str, Any]:
+    """What a data class holds besides its fields, as its ``__post_init__`` may have set."""
+    if not _is_plain(type(value)):
+        return {}
+    names = _names(type(value)) or ()
+    return {
+        name: item for name, item in getattr(value, "__dict__", {}).items() if name not in names
+    }
+
+
+def _is_plain(kind: Any) -> bool:
+    return hasattr(kind, "__dataclass_fields__") or hasattr(kind, "__attrs_attrs__")
+
+
 def make(kind: Any, values: dict[str, Any]) -> Any:
     if hasattr(kind, "model_construct"):
         missing = [n for n, f in kind.model_fields.items() if f.is_required() and n not in values]
@@ -46,8 +60,7 @@ def make(kind: Any, values: dict[str, Any]) -> Any:
     names = list(values) if kind is SimpleNamespace else _names(kind)
     if names is None:
         raise TypeError(f"{kind.__name__} is not a class of data")
-    plain = hasattr(kind, "__dataclass_fields__") or hasattr(kind, "__attrs_attrs__")
-    if not plain or set(names) != set(values):
+    if not _is_plain(kind) or set(names) != set(values):
         return kind(**values)
     # The values have been through __init__ once. Again, and a converter would apply twice.
     made = object.__new__(kind)

@@ -7,6 +7,7 @@ from msgspec.structs import astuple
 
 from lameduck.core.handoff import Handoff
 from lameduck.core.receipts import START, run_chain
+from lameduck.errors import StoreError
 from lameduck.store.database import Tx
 
 
@@ -74,7 +75,8 @@ def position(tx: Tx, run: str, key: str) -> tuple[str | None, str, bool]:
         " (SELECT max(seq) FROM receipts WHERE chain = ?) WHERE m.name = 'revision'",
         *(run, chain, key, chain, chain),
     )
-    assert row is not None
+    if row is None:
+        raise StoreError(f"The store {tx.database.name} was emptied. Restore it from a backup.")
     owner, revision, used, seq, digest = row
     link = tx.links[chain] = START if seq is None else (seq, digest)
     if tx.hints:

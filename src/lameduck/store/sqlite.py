@@ -46,6 +46,13 @@ class SqliteTx(Tx):
     def has_table(self, name: str) -> bool:
         return bool(self.one("SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ?", name))
 
+    def make_room(self) -> None:
+        if self.database.mark.exists():
+            raise StoreError(
+                f"The store {self.database.name} was emptied, so work that it recorded could be "
+                "repeated. Restore it from a backup, or delete the file to start afresh."
+            )
+
     def token_is_held(self, token: str) -> bool:
         return token.isalnum() and _is_locked(self.database.owners_folder / token)
 
@@ -66,6 +73,7 @@ class Sqlite(Database):
         self.path = Path(location).expanduser().resolve()
         self.name = str(self.path)
         self.owners_folder = Path(f"{self.path}-owners")
+        self.mark = self.owners_folder / "store-was-made"
         self._cursor: sqlite3.Cursor | None = None
         self._synced = False
         self._held: sqlite3.Connection | None = None
@@ -75,6 +83,7 @@ class Sqlite(Database):
             if not create:
                 raise StoreError(f"There is no store at {self.name}.")
             make_private_folder(self.path.parent)
+            self.mark.unlink(missing_ok=True)
             with suppress(FileExistsError):
                 os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
         elif not self.path.stat().st_size:
@@ -133,8 +142,14 @@ class Sqlite(Database):
             self._sweep()
         return self.token
 
+    def made(self) -> None:
+        with suppress(OSError):  # A store that cannot be written can still be read.
+            if not self.mark.exists():
+                make_private_folder(self.owners_folder)
+                self.mark.touch(0o600)
+
     def _sweep(self) -> None:
-        for path in self.owners_folder.iterdir():
+        for path in set(self.owners_folder.iterdir()) - {self.mark}:
             with suppress(OSError):
                 # A new file may not be locked yet.
                 if path.stat().st_mtime < time.time() - 3600 and not _is_locked(path):

@@ -38,8 +38,13 @@ class Store:
         self._start_batches()
         self._release = weakref.finalize(self, _release, self.database)
         _open_stores.add(self)
-        if self.transact(Mode.READ, migrations.version) < migrations.VERSION:
-            self.transact(Mode.SYNCED, migrations.migrate)
+        try:
+            if self.transact(Mode.READ, migrations.version) < migrations.VERSION:
+                self.transact(Mode.SYNCED, migrations.migrate)
+        except BaseException:
+            self.close()
+            raise
+        self.database.made()
 
     def _start_batches(self) -> None:
         self._writes = Batches(self.patience)

@@ -1,0 +1,76 @@
+"""Kills a process before and after each of its commits. Counting finds them, so none is missed."""
+
+import os
+import signal
+import time
+import traceback
+from itertools import count
+
+import pytest
+
+import lameduck
+from lameduck.store.database import Mode
+from lameduck.store.postgres.transaction import PostgresTx
+from lameduck.store.sqlite import SqliteTx
+
+needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+
+
+def killed_at(boundary, work):
+    """Do ``work`` in a child. False if it ended before it reached that boundary."""
+    child = os.fork()
+    if not child:
+        try:
+            _arm(boundary)
+            work()
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
+        os._exit(0)
+    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    assert code in (0, -signal.SIGKILL), f"the work failed before boundary {boundary}"
+    return code != 0
+
+
+def _arm(boundary):
+    passed = count()
+
+    def cross(tx):
+        if tx.mode is not Mode.READ and next(passed) == boundary:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    for dialect in (SqliteTx, PostgresTx):
+
+        def commit(tx, real=dialect.commit):
+            cross(tx)
+            real(tx)
+            cross(tx)
+
+        dialect.commit = commit
+
+
+def at_every_boundary(case, *, commits):
+    """``case(number)`` sets up, yields the work to kill, and then judges what is left of it."""
+    for boundary in count():
+        judging = case(boundary)
+        killed = killed_at(boundary, next(judging))
+        try:
+            next(judging, None)
+        except BaseException as error:
+            error.add_note(f"killed {('before', 'after')[boundary % 2]} commit {boundary // 2 + 1}")
+            raise
+        if not killed:
+            assert boundary >= 2 * commits, "commits were made that were not counted"
+            return
+
+
+def once_seen_dead(action):
+    """Postgres takes a moment to end a killed client's session, and longer on a busy machine."""
+    give_up = time.monotonic() + 10
+    while True:
+        try:
+            return action()
+        except lameduck.Refused as refusal:
+            if refusal.code != "RUN_BUSY" or time.monotonic() > give_up:
+                raise
+        time.sleep(0.01)
