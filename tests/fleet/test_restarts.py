@@ -44,6 +44,19 @@ def test_a_crash_loses_no_outcome_no_saved_state_and_no_count(server, new_guard)
     assert [one.seq for one in chain] == list(range(1, len(chain) + 1))
 
 
+def test_an_intent_is_on_the_disk_before_its_call(server, new_guard):
+    url = server.new_store()
+
+    @lameduck.tool("crm")
+    def count_intents(crash):
+        if crash:
+            server.restart(crash=True)
+        return server.sql(f"SELECT count(*) FROM {url.partition('schema=')[2]}.steps")[0][0]
+
+    with new_guard(url).run("run") as run:
+        assert [run.step(f"k{n}", count_intents, n == 3) for n in range(4)] == [1, 2, 3, 4]
+
+
 def test_an_owner_that_is_slow_to_come_back_keeps_its_run(server, new_guard, monkeypatch):
     monkeypatch.setattr(presence, "_PAUSE", 0.8)
     url = server.new_store()

@@ -58,6 +58,13 @@ def test_a_body_that_raises_leaves_nothing(store, error):
     assert (held(store), undone) == ({"b": 0}, [2, 1])
 
 
+@pytest.mark.parametrize("before", [1, 100])
+def test_a_statement_that_fails_takes_those_before_it_along(store, before):
+    with pytest.raises(StoreError):
+        store.transact(Mode.WRITE, lambda tx: [put(tx, str(n % before)) for n in range(before + 1)])
+    assert held(store) == {}
+
+
 def test_an_error_names_the_store_and_quotes_no_row(store):
     store.transact(Mode.WRITE, put, "private")
     with pytest.raises(StoreError) as caught:

@@ -31,11 +31,7 @@ _CAUSES = {
     "55P03": "is locked by another process",
 }
 _TYPES = {"TEXT": 'TEXT COLLATE "C"', "INTEGER": "BIGINT", "BLOB": "BYTEA", "WITHOUT ROWID": ""}
-_BEGIN = {
-    Mode.READ: "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
-    # A writer has to see what was committed while it waited for a lock.
-    **dict.fromkeys((Mode.WRITE, Mode.SYNCED), "BEGIN ISOLATION LEVEL READ COMMITTED"),
-}
+_SNAPSHOT = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 
 
 class Postgres(Database):
@@ -81,7 +77,7 @@ class Postgres(Database):
         pipeline = self.pool.take()
         tx = PostgresTx(self, mode, pipeline)
         try:
-            pipeline.send(_BEGIN[mode])
+            pipeline.begin(_SNAPSHOT if mode is Mode.READ else "BEGIN")
             if isinstance(failed, PostgresTx):
                 tx.lock_all(failed.locks)
         except BaseException:

@@ -17,13 +17,14 @@ from typing import Any
 import psycopg
 from psycopg.adapt import Transformer
 from psycopg.errors import error_from_result
-from psycopg.pq import ExecStatus
+from psycopg.pq import ExecStatus, TransactionStatus
 from psycopg.pq.abc import PGresult
 
 from lameduck.store.database import Row
 from lameduck.store.postgres.address import SILENCE, Address
 
 _MOST_PREPARED = 500
+_MOST_HELD = 16
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 _SYNC, _FAILED = int(ExecStatus.PIPELINE_SYNC), int(ExecStatus.FATAL_ERROR)
 _ABORTED = int(ExecStatus.PIPELINE_ABORTED)
@@ -44,6 +45,8 @@ _SETTINGS = {
     "tcp_user_timeout": f"{SILENCE}s",
     # A process that is frozen inside a transaction would hold its locks for ever.
     "idle_in_transaction_session_timeout": f"{SILENCE}s",
+    # A writer has to see what was committed while it waited for a lock.
+    "default_transaction_isolation": "read committed",
     "idle_session_timeout": "0",
     "lock_timeout": "30s",
     # Plans are kept, and one made while a table was small must still serve once it has grown.
@@ -98,6 +101,8 @@ class Pipeline:
         self._prepared: set[Statement] = set()
         self.unanswered: list[Statement | None] = []
         """What has been sent: the preparing of a statement, or None for a statement itself."""
+        self._begin: str | None = None
+        self._held: list[tuple[Statement, list[bytes | None]]] = []
         self._syncs = 0
         self.sound = True
         """False once an exchange has been cut short, so that its state is not known."""
@@ -111,15 +116,45 @@ class Pipeline:
             self.close()
             raise
 
+    def begin(self, sql: str) -> None:
+        """Start a transaction. One that goes out in one piece needs no BEGIN and no COMMIT."""
+        self._begin = sql
+
+    def open(self) -> None:
+        """Send the BEGIN, and what was held back with it."""
+        if self._begin:
+            self._held.insert(0, (_statement(self._begin, ()), []))
+            self._send_held()
+
+    def commit(self) -> None:
+        if self._begin:
+            self._send_held()
+        else:
+            self.send("COMMIT")
+        self.answers()
+
+    @property
+    def pending(self) -> bool:
+        return bool(self._held or self.unanswered)
+
     def send(self, sql: str, values: Sequence[object] = ()) -> None:
         one = _statement(sql, tuple(map(type, values)))
         data = list(map(call, one.dumpers, values))
-        sound, self.sound = self.sound, False
-        if one in self._prepared or self._prepare(one):
-            self._pq.send_query_prepared(one.name, data, one.formats, 1)
-        else:
-            self._pq.send_query_params(one.text, data, one.types, one.formats, 1)
-        self.unanswered.append(None)
+        self._held.append((one, data))
+        if not self._begin:
+            self._send_held()
+        elif len(self._held) > _MOST_HELD:
+            self.open()
+
+    def _send_held(self) -> None:
+        sound, self.sound, self._begin = self.sound, False, None
+        for one, data in self._held:
+            if one in self._prepared or self._prepare(one):
+                self._pq.send_query_prepared(one.name, data, one.formats, 1)
+            else:
+                self._pq.send_query_params(one.text, data, one.types, one.formats, 1)
+            self.unanswered.append(None)
+        self._held.clear()
         self.sound = sound
 
     def _prepare(self, one: Statement) -> bool:
@@ -146,6 +181,7 @@ class Pipeline:
 
     def push(self) -> None:
         """Have the server run what was sent, without waiting for it."""
+        self.open()
         self.sound, pq = False, self._pq
         pq.pipeline_sync()
         self._syncs += 1
@@ -176,7 +212,7 @@ class Pipeline:
                     failure = failure or error_from_result(result)
                     if failure.diag.severity_nonlocalized != "ERROR":
                         raise failure
-                    self._prepared.discard(self.unanswered[len(results) - 1])
+                    self._prepared.difference_update(self.unanswered[len(results) - 1 :][:1])
         self.unanswered.clear()
         self.sound = True
         if failure:
@@ -185,10 +221,14 @@ class Pipeline:
 
     def abandon(self) -> None:
         """Roll back. The answer is read with those of the next transaction."""
+        if self._begin:
+            self._begin = None
+            self._held.clear()
+            return
         if self.sound and self.unanswered:
             with suppress(psycopg.Error):
                 self.answers()
-        if self.sound:
+        if self.sound and self._pq.transaction_status != TransactionStatus.IDLE:
             self.sound = False
             self._pq.send_query_params(b"ROLLBACK", None)
             self.unanswered.append(None)

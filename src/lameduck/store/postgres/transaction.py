@@ -78,7 +78,7 @@ class PostgresTx(Tx):
             result = body(self, *args)
         except Exception:
             # It may have raised on the strength of something that it presumed.
-            if pipeline.sound and pipeline.unanswered:
+            if pipeline.sound and pipeline.pending:
                 pipeline.answers()
             raise
         if mode is Mode.WRITE and repairs == len(self._repairs):
@@ -87,6 +87,7 @@ class PostgresTx(Tx):
 
     def all(self, sql: str, *values: object) -> list[Row]:
         pipeline, tried = self._pipeline, []
+        pipeline.open()
         self._wrote = self._wrote or not sql.startswith("SELECT")
         while self._untried:
             key, shared = self._untried.pop()
@@ -177,16 +178,15 @@ class PostgresTx(Tx):
         for row in sorted(self._last):
             self.do(self._last[row][0], *self._last[row][1])
         if not self._wrote or self.mode is Mode.READ:
-            if self._untried or pipeline.unanswered:
+            if self._untried or pipeline.pending:
                 self.all("SELECT 1")
             self.rollback()
             return
         earlier = database.pool.unsynced
         synced = self._synced or len(earlier) > MOST_UNSYNCED
         commits.number(self, pipeline, synced)
-        pipeline.send("COMMIT")
         try:
-            pipeline.answers()
+            pipeline.commit()
         except psycopg.Error:
             if pipeline.sound:
                 raise
