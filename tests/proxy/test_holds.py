@@ -3,7 +3,7 @@
 import pytest
 
 from lameduck.core.relay import Denial, Fate
-from lameduck.flows import relay_calls, relay_runs
+from lameduck.flows import relay_calls, relay_outcomes, relay_runs
 from lameduck.flows.access import Access
 from lameduck.flows.admission import Ticket
 from lameduck.flows.blocking import drive
@@ -23,7 +23,7 @@ def attempt(store_url, clock):
         call = relay_calls.Call(run, "shop/send", arguments, effect, None, None, None)
         answer = drive(relay_calls.admit(run, call))
         if isinstance(answer, Ticket):
-            drive(relay_calls.finish(run, call, fate, denied=denied))
+            drive(relay_outcomes.finish(run, call, fate, denied=denied))
         return type(answer)
 
     yield attempt

@@ -1,6 +1,7 @@
 """Rules for relayed calls, which have no key: one is known again only by its tool and arguments."""
 
 import re
+from datetime import UTC, datetime
 from enum import StrEnum
 from hashlib import sha256
 
@@ -8,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from lameduck.core.masks import printable
+from lameduck.core.standing import Standing
 from lameduck.core.steps import State
 from lameduck.core.times import DAY, HOUR, MINUTE, SECOND
 
@@ -21,6 +23,7 @@ KEPT_RECEIPTS = 2000
 NEAR = DAY
 """A deadline this close is told to the model."""
 
+_NEVER = datetime.max.replace(tzinfo=UTC)
 _DENIAL = re.compile(
     r"(?:permission|access)(?: is| was)?[ _]?denied|\bforbidden\b|unauthori[sz]ed"
     r"|\bE(?:ACCES|PERM)\b|not (?:authori[sz]ed|permitted|allowed to|accessible by)|bad credentials"
@@ -92,11 +95,24 @@ class Fate(StrEnum):
     NOT_DONE = "It was not sent, was turned away, or stopped to ask the user."
     CANCELLED = "The client cancelled it before the answer came."
     LOST = "Its answer was lost."
+    ASKED = "It only asked, by its key, what became of an earlier call."
 
     def state(self, effect: str) -> State:
         if self in (Fate.CANCELLED, Fate.LOST) and effect != "read":
             return State.UNKNOWN
         return State.DONE if self is Fate.DONE else State.NOT_DONE
+
+
+def narrowed(standing: Standing, by: Standing) -> Standing:
+    """A standing with the loss and the schedule of another, where those come first."""
+    if not by.granted:
+        standing = replace(standing, granted=False, loss=by.loss, reason=by.reason, retry_at=None)
+    if by.cutoff and by.cutoff < (standing.cutoff or _NEVER):
+        standing = replace(standing, cutoff=by.cutoff)
+    if by.deadline and by.deadline < (standing.deadline or _NEVER):
+        loss = None if standing.granted else standing.loss
+        standing = replace(standing, deadline=by.deadline, successor=by.successor, loss=loss)
+    return standing
 
 
 def capability(server: str, tool: str) -> str:

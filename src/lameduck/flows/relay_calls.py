@@ -1,11 +1,10 @@
-"""A relayed call as a step, with the checks that only a call without a key needs."""
+"""Admitting a relayed call as a step, with the checks that only a call without a key needs."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from hashlib import sha256
-from typing import Any, cast
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -14,25 +13,22 @@ from lameduck.core import relay as rules
 from lameduck.core.codes import Code
 from lameduck.core.contracts import Change, compare_call
 from lameduck.core.receipts import Kind
-from lameduck.core.relay import Baseline, Denial, Fate
-from lameduck.core.standing import Standing
-from lameduck.core.steps import UNSETTLED, RunState, State
+from lameduck.core.relay import Baseline, Denial
+from lameduck.core.steps import State
 from lameduck.core.times import MINUTE
 from lameduck.core.verdict import Verdict
 from lameduck.errors import Refused
-from lameduck.flows import admission, journal, parking, relay_listings, relay_runs
+from lameduck.flows import admission, parking, relay_listings, relay_runs
 from lameduck.flows.admission import Request, Ticket
 from lameduck.flows.effects import Flow, Wait, transact
 from lameduck.flows.relay_runs import RelayRun
 from lameduck.flows.session import Session, include
-from lameduck.store import codec, receipts, relay, steps
-from lameduck.store.batches import Job
+from lameduck.store import codec, receipts, relay
 from lameduck.store.database import Mode, Tx
 from lameduck.store.relay import Hold
 
 LARGEST_KEPT = 64_000
 """Bytes of a write's arguments that the journal keeps."""
-_TRIM_EVERY = 250
 _sorted = msgspec.json.Encoder(order="deterministic").encode
 
 
@@ -57,6 +53,12 @@ class Call:
 
     session: Session
     ticket: Ticket
+    key: str | None = None
+    """Its idempotency key, if the server honours one."""
+    own_key = False
+    """The client chose the key, and so knows a new call from a repeated one."""
+    lease: object = None
+    leased_upstream = False
 
     def __init__(
         self,
@@ -75,6 +77,7 @@ class Call:
         self.baseline = Baseline()
         self.denial: Denial | None = None
         self.earlier: list[Hold] = []
+        """Identical calls with an unknown outcome."""
         self.counted = self.noted = False
         try:
             body = _sorted(arguments)
@@ -86,6 +89,11 @@ class Call:
             # A write is the same write after a credential among its arguments was renewed.
             self.kept, secrets = codec.dump_arguments(arguments, reads=False)
             self.digest = _digest(run, capability, self.kept + secrets)
+
+    @property
+    def asks_about(self) -> list[Hold]:
+        """The unknown calls that it repeats under their key, and so settles."""
+        return [hold for hold in self.earlier if self.key and hold.sent_key == self.key]
 
     @property
     def plain_read(self) -> bool:
@@ -109,7 +117,7 @@ def admit(run: RelayRun, call: Call) -> Flow[Ticket | Verdict | Objection | Wait
     """Judge a call and commit a write's intent. After a `Wait`, list again and ask again."""
     if run.shared:
         yield from relay_runs.catch_up(run)
-    planned = run.session.left(call.capability) > 0
+    planned = run.session.left(call.capability) > 0 and not (call.lease or call.leased_upstream)
     session = call.session = run.session if planned else run.loose
     contracts = call.contracts
     if contracts is not None and (gone := {call.capability, *session.totals}.difference(contracts)):
@@ -118,6 +126,7 @@ def admit(run: RelayRun, call: Call) -> Flow[Ticket | Verdict | Objection | Wait
     while True:
         key = f"{tool[:100]}-{next(run.keys)}"
         request = Request(key, call.capability, tool, call.effect, call.digest, call.kept)
+        request.lease, request.leased_upstream = call.lease, call.leased_upstream
         request.before = partial(_before, run=run, call=call, key=key)
         answer = yield from _without_waiting(admission.begin(session, request))
         if isinstance(answer, Ticket):
@@ -164,25 +173,30 @@ def _without_waiting(flow: Flow[Any]) -> Flow[Any]:
     return effect
 
 
-def _about(tx: Tx, run: RelayRun, call: Call) -> tuple[Baseline, Denial | None, bool]:
+def about(tx: Tx, run: RelayRun, call: Call) -> tuple[Baseline, Denial | None, bool]:
     return relay.about_call(tx, run.caller, run.memory, call.capability, call.digest, call.exact)
 
 
 def _before(tx: Tx, run: RelayRun, call: Call, key: str) -> Refused | None:
     now = run.access.clock.now()
-    call.baseline, call.denial, repeated = _about(tx, run, call)
-    call.earlier = relay.holds(tx, run.caller, call.digest) if repeated else []
+    call.baseline, call.denial, repeated = about(tx, run, call)
+    holds = relay.holds(tx, run.caller, call.digest) if repeated else []
+    call.earlier = [hold for hold in holds if is_unknown(tx, hold)]
+    if call.key and not call.own_key:
+        keys = (hold.sent_key for hold in call.earlier if hold.sent_key and now < hold.until)
+        call.key = next(keys, call.key)
     if not call.noted and (objection := _objection(tx, call, now)):
         return _Objected(objection)
     if call.effect != "read":
-        relay.hold(tx, run.caller, call.digest, call.session.chain, key, now + rules.HELD_IF_LOST)
+        until = now + rules.HELD_IF_LOST
+        relay.hold(tx, run.caller, call.digest, call.session.chain, key, until, call.key)
     return None
 
 
 def _objection(tx: Tx, call: Call, now: int) -> Objection | None:
     if call.effect == "write":
         for hold in call.earlier:
-            if now < hold.until and is_unknown(tx, hold):
+            if now < hold.until and not (call.key and hold.sent_key):
                 return hold
     if call.blind and call.effect != "read":
         return call.blind
@@ -214,7 +228,7 @@ def _object(tx: Tx, run: RelayRun, call: Call, objection: Objection) -> Objectio
     """Record an objection, and return it if it stands. A denied call gets its few tries."""
     session, now = call.session, run.access.clock.now()
     tx.lock(session.chain)
-    baseline, denial, _ = _about(tx, run, call)
+    baseline, denial, _ = about(tx, run, call)
     facts: dict[str, Any]
     if isinstance(objection, Denial):
         if denial is None or not denial.holds(now):
@@ -234,90 +248,3 @@ def _object(tx: Tx, run: RelayRun, call: Call, objection: Objection) -> Objectio
         include(tx, session.noted, once)
         receipts.append(tx, session.chain, Kind.DELTA, now, facts, signed=True)
     return objection
-
-
-def finish(
-    run: RelayRun,
-    call: Call,
-    fate: Fate,
-    reports: Sequence[tuple[str, Standing]] = (),
-    denied: str | None = None,
-) -> Flow[None]:
-    """Commit a call's outcome. ``denied`` holds the words that made its error look like one."""
-    session, step = call.session, call.ticket.step
-    step.state = fate.state(call.effect).value
-    step.error = None if fate is Fate.DONE else fate.value
-    run.calls += 1
-    trimming = run.calls % _TRIM_EVERY == 0
-
-    def after(tx: Tx) -> None:
-        now = step.ended or 0
-        if fate is Fate.CANCELLED and call.effect != "read":
-            until = now + rules.HELD_IF_CANCELLED
-            relay.hold(tx, run.caller, call.digest, step.chain, step.key, until)
-        elif step.state != State.UNKNOWN and call.effect != "read":
-            relay.release(tx, run.caller, step)
-        for hold in call.earlier if fate is Fate.DONE and call.effect == "idempotent" else ():
-            if is_unknown(tx, hold):
-                settle(tx, run, hold.chain, hold.key, fate, "repeat")
-        if denied:
-            tries = known.tries if (known := _about(tx, run, call)[1]) else 1
-            relay.put_denial(
-                tx, run.caller, call.exact, Denial(tries, now + rules.DENIED_FOR, denied)
-            )
-        elif call.denial and fate in (Fate.DONE, Fate.FAILED):
-            relay.put_denial(tx, run.caller, call.exact, None)
-        _move_baseline(tx, run, call)
-        if trimming:
-            with suppress(Refused):
-                relay_runs.trim(tx, run.session, now)
-
-    if step.state == State.NOT_DONE:
-        session.spent[call.capability] -= 1
-    if run.session.state == RunState.PARKED:
-        run.session.changes += 1
-    yield from admission.finish(session, call.ticket, step, reports, after)
-
-
-def finish_reads(run: RelayRun, calls: Sequence[Call]) -> Flow[None]:
-    """`finish` several reads that worked, in one commit."""
-    flows = [finish(run, call, Fate.DONE) for call in calls]
-    jobs = [cast(Job, next(flow)) for flow in flows]
-    yield from transact(run.store, Mode.WRITE, lambda tx: [it.body(tx, *it.args) for it in jobs])
-    for flow in flows:
-        next(flow, None)
-
-
-def _move_baseline(tx: Tx, run: RelayRun, call: Call) -> None:
-    contract = call.contract
-    if contract and call.definition and call.moves_baseline:
-        moved = _about(tx, run, call)[0].after_call(contract)
-        relay.put_definition(tx, contract, call.definition)
-        relay.put_baseline(tx, run.memory, call.capability, moved)
-
-
-def settle(tx: Tx, run: RelayRun, chain: str, key: str, fate: Fate, by: str) -> None:
-    """What became of a call is known after all."""
-    tx.lock(chain)
-    step, now = steps.get(tx, chain, key), run.access.clock.now()
-    if step and (step.state in UNSETTLED or (step.state == State.NOT_DONE and fate is Fate.DONE)):
-        step.state, step.ended = fate.state(step.effect).value, now
-        step.error = None if fate is Fate.DONE else fate.value
-        journal.conclude(tx, step, now, by)
-        receipts.seal(tx, chain)
-        if step.state != State.UNKNOWN:
-            relay.release(tx, run.caller, step)
-        relay_runs.tidy(tx, chain.partition(":")[2], now)
-
-
-def expect_task(tx: Tx, run: RelayRun, call: Call, task: str) -> None:
-    """The answer will come as the end of a task, perhaps to another process."""
-    step = call.ticket.step
-    if call.effect != "read":
-        until = step.started + rules.HELD_IF_LOST
-        relay.hold(tx, run.caller, call.digest, step.chain, step.key, until, task)
-
-
-def settle_task(tx: Tx, run: RelayRun, task: str, fate: Fate) -> None:
-    if hold := relay.hold_of_task(tx, run.caller, task):
-        settle(tx, run, hold.chain, hold.key, fate, "task")

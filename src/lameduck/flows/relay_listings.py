@@ -1,20 +1,21 @@
 """A server's list of tools as evidence, and what the client is shown of it."""
 
 from collections.abc import Collection, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
 from lameduck.core.codes import Code
 from lameduck.core.evidence import gist
-from lameduck.core.relay import Baseline
+from lameduck.core.relay import Baseline, capability, narrowed
 from lameduck.core.standing import Source, Standing
 from lameduck.core.verdict import Finding
-from lameduck.flows import asking, learning
+from lameduck.flows import asking, learning, providing, quotas
 from lameduck.flows.access import Access
 from lameduck.flows.asking import Scope
 from lameduck.flows.relay_runs import RelayRun
-from lameduck.store import relay, standings
+from lameduck.store import changes, relay, standings
 from lameduck.store.database import Tx
 
 LISTING = f"{Source.PROBE}:listing"
@@ -31,8 +32,10 @@ def learn(
     server: str,
     contracts: Mapping[str, str],
     stated: Mapping[str, Standing],
+    tools: Mapping[str, Mapping[str, Any]],
 ) -> None:
     """Record a whole listing: each capability's contract, and what the provider says of it."""
+    definitions = {capability(server, name): tool for name, tool in tools.items()}
     now, every = access.clock.now(), f"{server}/*"
     known = {
         (one.capability, one.standing.source): one
@@ -48,6 +51,8 @@ def learn(
         old = known.get((name, LISTING))
         if old is None or gist(old.standing) != gist(seen):
             learning.record(tx, access.caller, name, seen, now)
+            if name in definitions:
+                changes.note(tx, name, old, contracts[name], definitions[name], now)
         old = known.get((name, Source.PROVIDER))
         if name in stated:
             if old is None or stated[name] != replace(old.standing, observed_at=None):
@@ -93,3 +98,30 @@ def unavailable(tx: Tx, run: RelayRun, names: Collection[str]) -> dict[str, Find
         for finding in reversed(verdict.reasons if verdict.stops else [])
         if finding.capability and finding.code in _UNAVAILABLE and finding.retry_at is None
     }
+
+
+def is_limited(run: RelayRun, name: str) -> bool:
+    """Whether an operator had set anything on a capability when the run last looked."""
+    return any(one.standing.kind == Source.OPERATOR for one in run.access.last_view.of(name)[0])
+
+
+def imposed(
+    tx: Tx, run: RelayRun, stated: Mapping[str, Standing | None], counted: bool
+) -> dict[str, Standing]:
+    """What the server ``stated``, narrowed by this store's operator, where that has set anything.
+
+    A listing is not ``counted``, or every call would seem to change the list.
+    """
+    run.access.view(tx, standings.revision(tx))
+    found = {}
+    for name in filter(partial(is_limited, run), stated):
+        standing, evidence = stated[name] or Standing(), providing.known(tx, run.caller, name)
+        for one in evidence:
+            if one.standing.kind == Source.OPERATOR:
+                standing = narrowed(standing, one.standing)
+        quota = quotas.shown(tx, standing, evidence, run.access.clock.now())
+        if standing.remaining is None or (quota.remaining or 0) < standing.remaining:
+            standing = quota if counted else replace(quota, remaining=None, resets_at=None)
+        if standing.rationed or standing.ending or standing.lost:
+            found[name] = standing
+    return found

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from lameduck.core.codes import Code
 from lameduck.core.handoff import Handoff
+from lameduck.core.leases import Lease
 from lameduck.core.masks import scrubbed
 from lameduck.core.policy import Policy
 from lameduck.core.receipts import Kind
@@ -12,7 +13,15 @@ from lameduck.core.relay import Baseline, Fate
 from lameduck.core.steps import RunState
 from lameduck.core.verdict import Verdict
 from lameduck.errors import Refused
-from lameduck.flows import operating, parking, relay_calls, relay_runs, running
+from lameduck.flows import (
+    operating,
+    parking,
+    providing,
+    relay_calls,
+    relay_outcomes,
+    relay_runs,
+    running,
+)
 from lameduck.flows.effects import Flow, transact
 from lameduck.flows.relay_runs import RelayRun
 from lameduck.flows.session import Session
@@ -112,11 +121,28 @@ def _take(tx: Tx, run: RelayRun, run_id: str | None) -> tuple[Handoff, dict[str,
     return handoff, {need.capability: need.total for need in needs if need.total is not None}
 
 
+def lease(run: RelayRun, calls: dict[str, int], needed: int, renews: str | None) -> Flow[Lease]:
+    def grant(tx: Tx) -> Lease | Refused:
+        parts = {(name, ""): number for name, number in calls.items()}
+        now = run.access.clock.now()
+        return providing.grant(tx, run.caller, parts, needed, now, renews, observed=True)
+
+    granted = yield from transact(run.store, Mode.SYNCED, grant)
+    if isinstance(granted, Refused):
+        raise granted
+    return granted
+
+
+def release(run: RelayRun, lease: str | None) -> Flow[None]:
+    now = run.access.clock.now()
+    yield from transact(run.store, Mode.WRITE, providing.release, run.caller, lease, now)
+
+
 def resolve(tx: Tx, run: RelayRun, key: str, happened: bool) -> None:
     for hold in relay.holds(tx, run.caller):
         if hold.key == key and relay_calls.is_unknown(tx, hold):
             fate = Fate.DONE if happened else Fate.NOT_DONE
-            relay_calls.settle(tx, run, hold.chain, key, fate, "model")
+            relay_outcomes.settle(tx, run, hold.chain, key, fate, "model")
             relay_runs.recount(tx, run.session)
             return
     raise Refused(Code.NOT_FOUND, f"No call {key!r} has an unknown outcome.")

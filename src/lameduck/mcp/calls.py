@@ -1,6 +1,7 @@
 """A tool call on its way through the gate."""
 
 import asyncio
+import os
 import shlex
 from contextlib import suppress
 
@@ -9,11 +10,11 @@ from lameduck.core.codes import LOSSES, Code
 from lameduck.core.contracts import effect_of
 from lameduck.core.relay import Denial, Fate
 from lameduck.core.standing import Standing
-from lameduck.core.steps import State, idempotency_key
+from lameduck.core.steps import State
 from lameduck.core.times import SECOND, moment, show_time
 from lameduck.core.verdict import Verdict
 from lameduck.errors import Refused, StoreError
-from lameduck.flows import relay_calls
+from lameduck.flows import relay_calls, relay_listings, relay_outcomes
 from lameduck.flows.admission import Ticket
 from lameduck.flows.effects import Wait
 from lameduck.flows.relay_calls import Blind, Call, Objection
@@ -26,6 +27,7 @@ from lameduck.store.relay import Hold
 FRESH = 1.0
 """Seconds for which a listing is good for a write."""
 _UNLISTED = 300.0
+_ASK_AGAIN = "Repeat exactly this call to find out: the server will not do it twice."
 _SHORTEST_WAIT = 0.02
 
 
@@ -91,7 +93,7 @@ class ToolCall(Exchange):
     def _describe(self) -> Call:
         gate, catalogue = self.gate, self.gate.catalogue
         definition = catalogue.tools.get(self.tool)
-        return Call(
+        call = Call(
             gate.run,
             gate.capability(self.tool),
             self.params.get("arguments") or {},
@@ -100,6 +102,15 @@ class ToolCall(Exchange):
             gate.contracts if catalogue.known else None,
             Blind(str(catalogue.failure)) if catalogue.known and catalogue.failure else None,
         )
+        meta = member(self.params, "_meta")
+        if call.effect != "read" and signals.CONTRACT in member(definition, "_meta"):
+            given = meta.get(signals.IDEMPOTENCY_KEY)
+            call.own_key = given is not None
+            call.key = ascii(given)[:200] if call.own_key else os.urandom(16).hex()
+        if lease := meta.get(signals.LEASE):
+            call.leased_upstream = bool(gate.lessors)
+            call.lease = lease if gate.offers_leases else None
+        return call
 
     def _refusal(self, call: Call, why: Verdict | Objection) -> Refused:
         guard, name = self.gate.guard, call.capability
@@ -131,14 +142,12 @@ class ToolCall(Exchange):
         return Refused(Code.CONTRACT_CHANGED, f"{text} {accept}, then repeat this call.")
 
     def _stamp(self, call: Call) -> None:
-        """Tell a server that runs Lameduck which contract the call was judged by."""
+        """Tell a server that runs Lameduck which contract the call was judged by, and its key."""
         if contract := member(call.definition, "_meta").get(signals.CONTRACT):
-            meta = {signals.CONTRACT: contract}
-            if call.effect != "read":
-                meta[signals.IDEMPOTENCY_KEY] = idempotency_key(
-                    call.session.nonce, call.ticket.step
-                )
-            params = {**self.params, "_meta": meta | member(self.params, "_meta")}
+            meta = {signals.CONTRACT: contract, **member(self.params, "_meta")}
+            if call.key:
+                meta.setdefault(signals.IDEMPOTENCY_KEY, call.key)
+            params = {**self.params, "_meta": meta}
             self.request = Frame.of({**self.request.message, "params": params})
 
     async def _answered(self, answer: Frame) -> Frame:
@@ -160,12 +169,16 @@ class ToolCall(Exchange):
             name = self._call.capability
             why = f"{name} {LOSSES[Code.TOOL_WITHDRAWN]}. Do not retry."
             return self._refuse(Refused(Code.TOOL_WITHDRAWN, why))
-        if isinstance(result.get("content"), list) and not self.cancelled.is_set():
-            notes = self.gate.notes.after(self._call.capability, denied=bool(denied))
-            if notes:
-                result["content"] += refusals.text_result(" ".join(notes))["content"]
-                return Frame.of(answer.message)
-        return answer
+        if self.cancelled.is_set() or not isinstance(result.get("content"), list):
+            return answer
+        gate, name, standing = self.gate, self._call.capability, None
+        if notes := gate.notes.after(name, denied=bool(denied)):
+            result["content"] += refusals.text_result(" ".join(notes))["content"]
+        if gate.offers_standings and relay_listings.is_limited(gate.run, name):
+            stated = signals.stated(result) or signals.stated(member(self._call.definition))
+            standing = (await gate.read(relay_listings.imposed, {name: stated}, True)).get(name)
+            answer.message["result"] = signals.stating(result, standing)
+        return Frame.of(answer.message) if notes or standing else answer
 
     async def _vanished(self, error: str, result: Json) -> bool:
         """A read may be judged by a listing that is some seconds old."""
@@ -191,7 +204,8 @@ class ToolCall(Exchange):
             return await super()._failed(failure)
         if failure.sent and call.effect == "write":
             advice = refusals.how_to_resolve(self.gate.guard, call.ticket.step.key)
-            why = f"This call may or may not have happened: {failure}. Do not repeat it. {advice}"
+            advice = _ASK_AGAIN if call.key else f"Do not repeat it. {advice}"
+            why = f"This call may or may not have happened: {failure}. {advice}"
             return self._refuse(Refused(Code.OUTCOME_UNKNOWN, why))
         for _, seen in reports:
             if seen.lost:
@@ -221,13 +235,12 @@ class ToolCall(Exchange):
             if not self._finished:
                 self._finished = True
                 await gate.drive(
-                    lambda: relay_calls.finish(gate.run, call, fate, reports or (), denied)
+                    lambda: relay_outcomes.finish(gate.run, call, fate, reports or (), denied)
                 )
             # An error that follows a cancellation may only say that the work was cut short.
             elif fate.state(call.effect) != State.UNKNOWN and (
                 fate is not Fate.FAILED or not self.cancelled.is_set()
             ):
-                step = call.ticket.step
-                await gate.write(relay_calls.settle, step.chain, step.key, fate, "late answer")
+                await gate.write(relay_outcomes.answered_late, call, fate)
         except StoreError as error:
             log.error("%s", error)

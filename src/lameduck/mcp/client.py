@@ -27,7 +27,7 @@ from lameduck.mcp import client_answers as answers
 from lameduck.mcp import refusals, signals
 from lameduck.mcp.catalogue import Catalogue
 from lameduck.mcp.client_answers import ToolError
-from lameduck.mcp.client_leases import LEASE, Leases
+from lameduck.mcp.client_leases import Leases
 from lameduck.mcp.client_memory import Memory
 from lameduck.mcp.client_sdk import Sdk
 from lameduck.mcp.frames import Json, member
@@ -135,7 +135,7 @@ class GuardedClient:
         tool = await self._judge(name, arguments, step)
         meta = {signals.IDEMPOTENCY_KEY: step.idempotency_key} if step else {}
         if step and step.lease:
-            meta[LEASE] = step.lease
+            meta[signals.LEASE] = step.lease
         if contract := member(tool, "_meta").get(signals.CONTRACT):
             meta[signals.CONTRACT] = contract
         result = error = None

@@ -7,9 +7,7 @@ from lameduck.mcp import client_answers as answers
 from lameduck.mcp.catalogue import Catalogue
 from lameduck.mcp.client_sdk import Sdk
 from lameduck.mcp.frames import Json, member
-
-LEASE = "lameduck/lease"
-OFFERS_LEASES = "lameduck/leases"
+from lameduck.mcp.signals import LEASE, OFFERS_LEASES
 
 
 class Leases:

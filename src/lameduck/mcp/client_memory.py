@@ -57,7 +57,9 @@ class Memory:
 
     def _record(self, tx: Tx) -> str:
         caller, now = self._access.caller, self._access.clock.now()
-        relay_listings.learn(tx, self._access, self._server, self._contracts, self._stated)
+        relay_listings.learn(
+            tx, self._access, self._server, self._contracts, self._stated, self._today
+        )
         for name in self._absent(tx):
             learning.record(tx, caller, name, relay_listings.WITHDRAWN, now)
         return standings.revision(tx)

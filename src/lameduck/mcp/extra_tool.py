@@ -1,20 +1,26 @@
 """The one tool that the proxy adds, through which the model speaks to Lameduck."""
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from lameduck.core.codes import Code
-from lameduck.core.times import show_time
+from lameduck.core.leases import NOT_OFFERED
+from lameduck.core.standing import Standing
+from lameduck.core.times import show_span, show_time, span
 from lameduck.errors import Refused
 from lameduck.flows import relay_listings, relay_plans
 from lameduck.flows.relay_plans import Outlook
-from lameduck.mcp import refusals
+from lameduck.mcp import refusals, signals
 from lameduck.mcp.calls import FRESH
 from lameduck.mcp.exchange import Exchange, Turn
 from lameduck.mcp.frames import Frame, Json
 
-_MOST_UNKNOWN = 10
+if TYPE_CHECKING:
+    from lameduck.mcp.gate import Gate
+
+_MOST_SHOWN = 10
 _PROPERTIES: Json = {
     "action": {
         "type": "string",
@@ -34,9 +40,10 @@ _PROPERTIES: Json = {
 }
 
 
-def definition(name: str, server: str, *, waiting: bool) -> Json:
+def definition(gate: "Gate", *, waiting: bool) -> Json:
     description = (
-        f"Guards work with the {server} tools against deadlines, quotas and changes. Optional. "
+        f"Guards work with the {gate.run.server} tools against deadlines, quotas and changes. "
+        "Optional. "
         "plan: before several writes that belong together, check that they can all be finished. "
         "status: the verdict, any handoff and unknown calls. hand_off: leave the rest to another "
         "session. resume: take a handoff over. resolve: say what became of a call whose answer "
@@ -45,15 +52,17 @@ def definition(name: str, server: str, *, waiting: bool) -> Json:
     if waiting:
         description += " A handoff of unfinished work is waiting: status shows it."
     return {
-        "name": name,
+        "name": gate.guard,
         "description": description,
         "inputSchema": {"type": "object", "properties": _PROPERTIES, "required": ["action"]},
         "annotations": {"destructiveHint": False, "openWorldHint": False},
+        # Leases are for programs, so the schema that a model sees leaves them out.
+        **({"_meta": {signals.OFFERS_LEASES: True}} if gate.offers_leases else {}),
     }
 
 
 class _Arguments(msgspec.Struct, forbid_unknown_fields=True):
-    action: Literal["plan", "status", "hand_off", "resume", "resolve", "accept"]
+    action: Literal["plan", "status", "hand_off", "resume", "resolve", "accept", "lease", "release"]
     needs: dict[str, Annotated[int, msgspec.Meta(ge=0, le=10**9)]] | None = None
     seconds_per_call: Annotated[float, msgspec.Meta(ge=0, le=10**7)] | None = None
     notes: Annotated[str, msgspec.Meta(max_length=100_000)] | None = None
@@ -61,6 +70,8 @@ class _Arguments(msgspec.Struct, forbid_unknown_fields=True):
     call: str | None = None
     happened: bool | None = None
     tool: str | None = None
+    seconds: Annotated[float, msgspec.Meta(ge=0, le=10**9)] = 0
+    lease: Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9]{0,64}$")] | None = None
 
 
 class GuardCall(Exchange):
@@ -70,6 +81,8 @@ class GuardCall(Exchange):
             await self.gate.reads.record()
             try:
                 given = msgspec.convert(self.params.get("arguments"), _Arguments, strict=False)
+                if given.action in ("lease", "release"):
+                    return self._own(await self._lease(given))
                 result = refusals.text_result(await self._act(given))
             except ValueError as error:
                 why = f"{str(error).replace('`$.', '`')}. See this tool's input schema."
@@ -102,6 +115,22 @@ class GuardCall(Exchange):
         wanted = {"plan": "`needs`", "resolve": "`call` and `happened`", "accept": "`tool`"}
         raise ValueError(f"The action {given.action} needs {wanted[given.action]}")
 
+    async def _lease(self, given: _Arguments) -> Json:
+        gate = self.gate
+        if not gate.offers_leases:
+            raise Refused(NOT_OFFERED, "This proxy offers no leases.")
+        if given.action == "release":
+            await gate.drive(lambda: relay_plans.release(gate.run, given.lease))
+            return refusals.text_result("Released.")
+        names = {tool: gate.capability(tool) for tool in given.needs or {}}
+        calls = {names[tool]: number for tool, number in (given.needs or {}).items()}
+        await gate.write(relay_listings.reassert, calls, gate.contracts)
+        terms = (calls, span(given.seconds), given.lease)
+        lease = await gate.drive(lambda: relay_plans.lease(gate.run, *terms))
+        by_tool = replace(lease, calls={tool: lease.calls[name] for tool, name in names.items()})
+        promised = refusals.text_result(f"Promised for {lease.seconds:g} seconds.")
+        return promised | {"_meta": {signals.LEASE: msgspec.to_builtins(by_tool)}}
+
     def _listed(self, tool: str) -> str:
         """The server's name for a tool, to which clients add prefixes of their own."""
         catalogue = self.gate.catalogue
@@ -132,10 +161,12 @@ class GuardCall(Exchange):
         gate = self.gate
         outlook, unknown = await gate.drive(lambda: relay_plans.status(gate.run))
         parts = [f"Run {gate.run.session.id}. {_summary(outlook)}"]
+        imposed = await gate.read(relay_listings.imposed, dict.fromkeys(gate.contracts), True)
+        parts += [_imposed(*pair) for pair in list(imposed.items())[:_MOST_SHOWN]]
         parts += [
             f"The call {hold.key}, sent at {show_time(hold.started)}, has an unknown outcome. "
             + refusals.how_to_resolve(gate.guard, hold.key)
-            for hold in unknown[:_MOST_UNKNOWN]
+            for hold in unknown[:_MOST_SHOWN]
         ]
         if outlook.handoff:
             parts += [str(outlook.handoff), self._how_to_resume()]
@@ -161,3 +192,13 @@ def _summary(outlook: Outlook) -> str:
     left = ", ".join(f"{calls} x {name}" for name, calls in outlook.left.items()) or "nothing"
     fits = "does not fit" if outlook.verdict.stops else "fits"
     return f"The plan {fits}. Left: {left}. {outlook.verdict.directive}"
+
+
+def _imposed(name: str, standing: Standing) -> str:
+    facts = [] if standing.granted else ["is revoked"]
+    if standing.deadline:
+        facts.append(f"has its deadline at {show_time(standing.deadline)}")
+    if standing.per:
+        per = show_span(span(standing.per))
+        facts.append(f"has {standing.remaining} of {standing.limit} calls per {per} left")
+    return f"{name} {' and '.join(facts)}."

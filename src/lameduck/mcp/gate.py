@@ -44,6 +44,8 @@ class Gate:
         self.catalogue = Catalogue()
         self.contracts: dict[str, str] = {}
         """Of what the server lists, by capability."""
+        self.lessors: list[str] = []
+        """The server's own tools for asking for a lease."""
         self.background = Background()
         self.tasks = tasks.Tasks(self)
         self.reads = Reads(self)
@@ -64,6 +66,15 @@ class Gate:
             name += "_"
         return name
 
+    @property
+    def offers_standings(self) -> bool:
+        """A listening proxy is a provider to its callers, who cannot see its store."""
+        return self.run.shared and not self.run.observe
+
+    @property
+    def offers_leases(self) -> bool:
+        return self.offers_standings and not self.lessors
+
     def capability(self, tool: str) -> str:
         return rules.capability(self.run.server, tool)
 
@@ -71,8 +82,10 @@ class Gate:
         """The gate's part in a client's request, if it has one."""
         method = request.message["method"]
         if method == "tools/call":
-            own = member(request.message, "params").get("name") == self.guard
-            return (GuardCall if own else ToolCall)(self, request, link)
+            name = member(request.message, "params").get("name")
+            if name in self.lessors:
+                return None  # Asking for a lease, or giving one back, is no work.
+            return (GuardCall if name == self.guard else ToolCall)(self, request, link)
         if method == "tools/list":
             return Page(self, request, link)
         return tasks.TaskQuery(self, request, link) if method in tasks.METHODS else None
@@ -147,6 +160,11 @@ class Gate:
         if catalogue.take(listing):
             self._unrecorded = True
             self.contracts = {self.capability(name): it for name, it in catalogue.contracts.items()}
+            self.lessors = [
+                name
+                for name, tool in listing.tools.items()
+                if member(tool, "_meta").get(signals.OFFERS_LEASES) is True
+            ]
             if known and tell and self.contracts != before:
                 self._changed()
         if self.run.entered or self._unrecorded:
@@ -158,7 +176,7 @@ class Gate:
                 self.capability(name): signals.stated(it) for name, it in listing.tools.items()
             }
             provided = {name: standing for name, standing in stated.items() if standing}
-            listed = (self.run.access, self.run.server, self.contracts, provided)
+            listed = (self.run.access, self.run.server, self.contracts, provided, listing.tools)
             await self.write(lambda tx, _: relay_listings.learn(tx, *listed))
             self._unrecorded = False
         self.run.session.answered = self.run.loose.answered = self.run.access.clock.now()

@@ -1,9 +1,10 @@
 """The list of tools as the client is shown it."""
 
 from lameduck.core.contracts import digest
+from lameduck.core.standing import Standing
 from lameduck.errors import StoreError
 from lameduck.flows import relay_listings, relay_plans
-from lameduck.mcp import extra_tool
+from lameduck.mcp import extra_tool, signals
 from lameduck.mcp.calls import FRESH
 from lameduck.mcp.exchange import Exchange
 from lameduck.mcp.frames import Frame, Json, member
@@ -21,6 +22,7 @@ class Page(Exchange):
         first = self.params.get("cursor") is None
         last = not isinstance(page.get("nextCursor"), str)
         tools, closed, waiting = tools_on(page), {}, False
+        imposed: dict[str, Standing] = {}
         if first and last:
             await gate.take(Listing(tools, False, answer.reading), tell=False)
         elif last:
@@ -28,23 +30,25 @@ class Page(Exchange):
         try:
             await gate.write(relay_listings.serve, self._served(tools))
             closed = await gate.closed_tools()
+            if gate.offers_standings:
+                stated = {gate.capability(name): signals.stated(it) for name, it in tools.items()}
+                imposed = await gate.read(relay_listings.imposed, stated, False)
             waiting = first and bool(await gate.read(relay_plans.waiting))
         except StoreError as error:
             log.error("%s", error)
-        shown = [
-            _marked(tool, closed[name])
-            if (name := str(member(tool).get("name"))) in closed
-            else tool
-            for tool in page["tools"]
-        ]
+        shown = []
+        for tool in page["tools"]:
+            name = str(member(tool).get("name"))
+            tool = signals.stating(tool, imposed.get(gate.capability(name))) if imposed else tool
+            shown.append(_marked(tool, closed[name]) if name in closed else tool)
         if last and not gate.run.observe:
             # Some frameworks end the run when the model calls a tool that is no longer listed.
             gone = (tool for name, tool in gate.recently_gone().items() if name not in tools)
-            shown += [_marked(tool, "The server has withdrawn it.") for tool in gone]
+            shown += map(_withdrawn, gone)
         if "cacheScope" in page and (waiting or shown != page["tools"]):
             page["cacheScope"] = "private"
         if first:
-            shown.append(extra_tool.definition(gate.guard, gate.run.server, waiting=waiting))
+            shown.append(extra_tool.definition(gate, waiting=waiting))
         page["tools"] = shown
         return Frame.of(answer.message)
 
@@ -55,6 +59,12 @@ class Page(Exchange):
             self.gate.capability(name): (known.get(name) or digest(tool), tool)
             for name, tool in tools.items()
         }
+
+
+def _withdrawn(tool: Json) -> Json:
+    """What the server last said of it, such as its deadline, says more than its absence."""
+    tool = tool if signals.stated(tool) else signals.stating(tool, relay_listings.WITHDRAWN)
+    return _marked(tool, "The server has withdrawn it.")
 
 
 def _marked(tool: Json, why: str) -> Json:

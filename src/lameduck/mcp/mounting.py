@@ -10,8 +10,7 @@ from msgspec import to_builtins
 from lameduck.api import toolset_leases
 from lameduck.api.toolset import Call, Owner, Reply, Tool, Toolset, owner_of
 from lameduck.flows.drafts.provider import Provider
-from lameduck.mcp.client_leases import LEASE, OFFERS_LEASES
-from lameduck.mcp.signals import CONTRACT, IDEMPOTENCY_KEY, REFUSAL, STANDING
+from lameduck.mcp.signals import CONTRACT, IDEMPOTENCY_KEY, LEASE, OFFERS_LEASES, REFUSAL, STANDING
 
 LOCAL = "local"
 """The owner where there is no request to authenticate: the user who started a stdio server."""

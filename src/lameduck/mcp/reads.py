@@ -3,7 +3,7 @@
 import asyncio
 from typing import TYPE_CHECKING
 
-from lameduck.flows import relay_calls
+from lameduck.flows import relay_calls, relay_outcomes
 from lameduck.mcp.exchange import logged
 
 if TYPE_CHECKING:
@@ -37,4 +37,4 @@ class Reads:
             calls, self._calls = self._calls, []
             if calls:
                 gate = self._gate
-                await logged(gate.drive(lambda: relay_calls.finish_reads(gate.run, calls)))
+                await logged(gate.drive(lambda: relay_outcomes.finish_reads(gate.run, calls)))

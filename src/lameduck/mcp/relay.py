@@ -135,11 +135,10 @@ class Relay(Listener):
         request_id = frame.message["id"]
         request = self._requests.get(request_id)
         unsent = ServerError("the server was restarting", sent=False)
-        if request is None or request.exchange is None or request.returned:
+        again = request and not request.returned and self.gate.exchange(request.frame, self)
+        if not (request and again and (first := request.exchange)):
             self.unanswered(request_id, unsent)
             return
-        first, again = request.exchange, self.gate.exchange(request.frame, self)
-        assert again
         request.exchange, request.forwarded, request.returned = again, False, True
 
         async def judge_again() -> None:

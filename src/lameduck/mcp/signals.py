@@ -19,6 +19,8 @@ CONTRACT = "lameduck/contract"
 STANDING = "lameduck/standing"
 REFUSAL = "lameduck/refusal"
 IDEMPOTENCY_KEY = "lameduck/idempotency-key"
+LEASE = "lameduck/lease"
+OFFERS_LEASES = "lameduck/leases"
 
 NO_SUCH_TOOL = re.compile(r"unknown tool|tool\b.{0,140}not found|no such tool", re.IGNORECASE)
 _RATE_LIMITED = -32023
@@ -32,6 +34,12 @@ def stated(holder: Json) -> Standing | None:
             claimed = {**meta[STANDING], "source": Source.PROVIDER.value, "observed_at": None}
             return msgspec.convert(claimed, Standing)
     return None
+
+
+def stating(holder: Json, standing: Standing | None) -> Json:
+    if standing is None:
+        return holder
+    return {**holder, "_meta": member(holder, "_meta") | {STANDING: msgspec.to_builtins(standing)}}
 
 
 def of_response(reading: "Reading", now: int) -> Standing:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from lameduck.core.masks import printable
 from lameduck.core.relay import Fate
-from lameduck.flows import relay_calls
+from lameduck.flows import relay_calls, relay_outcomes
 from lameduck.mcp import signals
 from lameduck.mcp.exchange import Exchange
 from lameduck.mcp.frames import Frame, Json, member
@@ -27,7 +27,7 @@ class Tasks:
 
     async def expect(self, task: str, exchange: "ToolCall", call: relay_calls.Call) -> None:
         self._open[task] = exchange
-        await self._gate.write(relay_calls.expect_task, call, printable(task))
+        await self._gate.write(relay_outcomes.expect_task, call, printable(task))
         if len(self._open) > _MAX_OPEN:
             await self.ended(next(iter(self._open)), Fate.LOST)
 
@@ -42,7 +42,7 @@ class Tasks:
         if exchange := self._open.pop(task, None):
             await exchange.ended_as_task(fate)
         else:
-            await self._gate.write(relay_calls.settle_task, printable(task), fate)
+            await self._gate.write(relay_outcomes.settle_task, printable(task), fate)
 
     async def lose(self) -> None:
         """The server died. If its tasks outlive it, their ends will still settle their calls."""

@@ -24,11 +24,12 @@ class Hold(NamedTuple):
     state: str
     owner: str
     started: int
-    effect: str
+    sent_key: str | None
 
 
+_OF_STEP = "WHERE caller = ? AND call = ? AND key = ?"
 _HOLDS = (
-    "SELECT h.chain, h.key, h.until, s.state, s.owner, s.started, s.effect FROM relay_holds h"
+    "SELECT h.chain, h.key, h.until, s.state, s.owner, s.started, h.sent_key FROM relay_holds h"
     " JOIN steps s ON s.chain = h.chain AND s.key = h.key"
     " WHERE s.state IN ('started', 'unknown') AND h.caller = ?"
 )
@@ -60,18 +61,22 @@ def hold_of_task(tx: Tx, caller: str, task: str) -> Hold | None:
 
 
 def hold(
-    tx: Tx, caller: str, call: str, chain: str, key: str, until: int, task: str | None = None
+    tx: Tx, caller: str, call: str, chain: str, key: str, until: int, sent_key: str | None
 ) -> None:
-    tx.do(
-        "INSERT INTO relay_holds VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (caller, call, key)"
-        " DO UPDATE SET until = excluded.until, task = coalesce(excluded.task, relay_holds.task)",
-        *(caller, call, chain, key, until, task),
-    )
+    row = (caller, call, chain, key, until, sent_key)
+    tx.do("INSERT INTO relay_holds VALUES (?, ?, ?, ?, ?, ?, NULL)", *row)
+
+
+def hold_until(tx: Tx, caller: str, step: Step, until: int) -> None:
+    tx.do(f"UPDATE relay_holds SET until = ? {_OF_STEP}", until, caller, step.digest, step.key)
+
+
+def hold_for_task(tx: Tx, caller: str, step: Step, task: str) -> None:
+    tx.do(f"UPDATE relay_holds SET task = ? {_OF_STEP}", task, caller, step.digest, step.key)
 
 
 def release(tx: Tx, caller: str, step: Step) -> None:
-    sql = "DELETE FROM relay_holds WHERE caller = ? AND call = ? AND key = ?"
-    tx.do(sql, caller, step.digest, step.key)
+    tx.do(f"DELETE FROM relay_holds {_OF_STEP}", caller, step.digest, step.key)
 
 
 def put_denial(tx: Tx, caller: str, call: str, denial: Denial | None) -> None:
@@ -168,4 +173,6 @@ def sweep(tx: Tx, now: int) -> None:
         f"SELECT {column} FROM relay_baselines WHERE {column} IS NOT NULL"
         for column in Baseline.__struct_fields__
     )
+    used += " UNION SELECT previous FROM contract_changes"
+    used += " UNION SELECT contract FROM contract_changes"
     tx.do(f"DELETE FROM relay_contracts WHERE digest NOT IN ({used})")

@@ -7,6 +7,7 @@ CREATE TABLE relay_holds (
     chain TEXT NOT NULL,
     key TEXT NOT NULL,
     until INTEGER NOT NULL,
+    sent_key TEXT,              -- the idempotency key, if the server honours one
     task TEXT,                  -- the server's task, whose end is the answer
     PRIMARY KEY (caller, call, key)
 ) WITHOUT ROWID;
