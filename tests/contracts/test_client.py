@@ -9,6 +9,7 @@ import fastmcp
 import pytest
 from mcp import Client, MCPError
 
+import lameduck
 from lameduck import Guard, Parked, Refused
 from lameduck.mcp import GuardedClient, ToolError
 from lameduck.mcp.lock_file import write_lock
@@ -139,6 +140,25 @@ async def test_a_need_that_is_not_listed_parks_before_the_first_effect(guard, co
         state.serve(CENTS, REFUND)
         await order(bank)
     assert len(state.calls) == 3
+
+
+async def test_an_undo_of_any_name_sends_its_groups_lease(guard, connect, state):
+    lease = {"id": "promised", "calls": {"pay": 1, "refund": 1}, "seconds": 600}
+    lessor = tool(name="lease") | {"_meta": {"lameduck/leases": True}}
+    given = {"content": [], "_meta": {"lameduck/lease": lease}}
+    state.serve(CENTS, REFUND, lessor, results={"lease": given})
+    async with connect() as bank:
+
+        @lameduck.tool("bank/refund")
+        async def give_back(result, amount):
+            await bank.tool("refund")(amount=amount)
+
+        with pytest.raises(KeyError):
+            async with guard.run("order") as run, run.together():
+                await run.step("pay", bank.tool("pay", undo=give_back), amount=5)
+                raise KeyError("out of stock")
+    sent = {call["name"]: call["_meta"].get("lameduck/lease") for call in state.calls}
+    assert sent == {"lease": None, "pay": "promised", "refund": "promised"}
 
 
 async def test_a_group_is_undone_through_the_server(guard, connect, state, clock):

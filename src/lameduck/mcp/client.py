@@ -116,6 +116,12 @@ class GuardedClient:
     def _capability(self, tool: str) -> str:
         return f"{self._name}/{tool}"
 
+    def _lease(self) -> str | None:
+        """The step's lease on this server, also where a function (an undo) makes the call."""
+        attempt: Attempt | None = context.get()
+        ours = attempt and attempt.capability.startswith(self._capability(""))
+        return attempt.lease if attempt and ours else None
+
     async def _look(self) -> bool:
         catalogue = self._catalogue
         async with catalogue.turn:
@@ -134,8 +140,8 @@ class GuardedClient:
     async def _call(self, name: str, arguments: Json, step: Attempt | None, tries: int = 3) -> Any:
         tool = await self._judge(name, arguments, step)
         meta = {signals.IDEMPOTENCY_KEY: step.idempotency_key} if step else {}
-        if step and step.lease:
-            meta[signals.LEASE] = step.lease
+        if lease := self._lease():
+            meta[signals.LEASE] = lease
         if contract := member(tool, "_meta").get(signals.CONTRACT):
             meta[signals.CONTRACT] = contract
         result = error = None
@@ -183,7 +189,7 @@ class GuardedClient:
                 step.witness = _nothing_happened
             raise
         tool = self._catalogue.tools.get(name)
-        if tool is None and step and step.lease:
+        if tool is None and self._lease():
             tool = self._catalogue.gone.get(name)
         if tool is None:
             self._refuse(name, self._withdrawn(name), step)
