@@ -14,7 +14,7 @@ CREATE TABLE runs (
     started INTEGER NOT NULL,
     updated INTEGER NOT NULL
 );
-CREATE INDEX runs_by_state ON runs (state, updated);
+CREATE INDEX runs_by_state ON runs (state, updated, id);
 
 CREATE TABLE handoffs (run TEXT PRIMARY KEY, body BLOB NOT NULL);
 
