@@ -69,10 +69,11 @@ def position(tx: Tx, run: str, key: str) -> tuple[str | None, str, bool]:
     chain = run_chain(run)
     row = tx.presume(
         tx.hints.position(chain, tx.links.get(chain)) if tx.hints else None,
-        "SELECT (SELECT owner FROM runs WHERE id = ?), m.value,"
-        " (SELECT 1 FROM steps WHERE chain = ? AND key = ?), r.seq, r.digest FROM meta m"
-        " LEFT JOIN receipts r ON r.chain = ? AND r.seq ="
-        " (SELECT max(seq) FROM receipts WHERE chain = ?) WHERE m.name = 'revision'",
+        "SELECT (SELECT owner FROM runs WHERE id = ?),"
+        " (SELECT value FROM meta WHERE name = 'revision'),"
+        " (SELECT 1 FROM steps WHERE chain = ? AND key = ?),"
+        " (SELECT seq FROM receipts WHERE chain = ? ORDER BY seq DESC LIMIT 1),"
+        " (SELECT digest FROM receipts WHERE chain = ? ORDER BY seq DESC LIMIT 1)",
         *(run, chain, key, chain, chain),
     )
     if row is None:
