@@ -134,7 +134,7 @@ def test_async_undos_roll_back_a_run_that_no_longer_fits(guard, service):
             async with guard.run("run", {"crm": 1, "mail": 1}) as run:
                 await run.step("a", write, "a")
                 await run.step("b", service.send, "b")
-        await guard.run("run").arollback(write)
+        await guard.run("run").rollback_async(write)
 
     asyncio.run(program())
     assert service.lines == ["+a#0", "-a#0"]

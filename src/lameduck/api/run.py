@@ -240,7 +240,7 @@ class Entry:
         """`Run.rollback`, for a run that may no longer fit and so could not be entered."""
         drive(_rollback(self._new_session(), tools, everything))
 
-    async def arollback(self, *tools: Tool[..., Any], everything: bool = False) -> None:
+    async def rollback_async(self, *tools: Tool[..., Any], everything: bool = False) -> None:
         """`rollback`, for asyncio."""
         import asyncio
 

@@ -81,6 +81,8 @@ class History:
         aged = abs((self.answered or 0) - self._stored) > 10 * SECOND
         if aged or 32 * self._unstored > len(self.samples):
             standings.put_history(tx, capability, caller, self.answered, list(self.samples))
+            before = {"_stored": self._stored, "_unstored": self._unstored}
+            tx.on_rollback.append(lambda: vars(self).update(before))
             self._stored, self._unstored = self.answered or 0, 0
 
 

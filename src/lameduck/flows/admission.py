@@ -190,10 +190,6 @@ def _admit(
         old.result = steps.payload(tx, old, "result") if then is Next.REPLAY else None
         return Found(then, old)
     now = session.clock.now()
-    # The store may have kept this waiting for longer than the evidence lasts.
-    for watch in session.access.watching(request.capability) if writes and strict else ():
-        if watch.older_than(max(watch.max_age, SECOND), now):
-            return _Again.PROBED
     if readonly and request.lease:
         return _Again.WRITABLE
     caller, group, scope = session.access.caller, request.group, scope_of(session, request, now)
@@ -202,6 +198,10 @@ def _admit(
     )
     scope.promised = bool(promise)
     verdict, needs = asking.ask(tx, session, revision, scope, now)
+    # The store may have kept this waiting for longer than the evidence lasts.
+    for watch in session.access.watching(request.capability) if writes and strict else ():
+        if watch.older_than(max(watch.max_age, SECOND), session.clock.now()):
+            return _Again.PROBED
     seeks = group and session.access.lessors and not request.lease_sought and not verdict.stops
     if group and seeks and (wanted := _wanted(tx, session, request, group, now)):
         return wanted
