@@ -43,8 +43,9 @@ def copy_seed(tx, copies):
             key, start = ("id", "") if table == "drafts" else ("chain", "draft:")
             tail = f"substr({key}, {len(start) + 7})"
             tx.do(
-                f"INSERT INTO {table} SELECT '{start}c{copy:05}' || {tail}, {rest}"
-                f" FROM {table} WHERE {key} >= '{start}d' AND {key} < '{start}e'"
+                f"INSERT INTO {table} SELECT CAST(? AS TEXT) || {tail}, {rest}"
+                f" FROM {table} WHERE {key} >= '{start}d' AND {key} < '{start}e'",
+                f"{start}c{copy:05}",
             )
 
 
@@ -66,7 +67,7 @@ class Provider:
         if isinstance(store, str):  # What autovacuum would otherwise do during the timing.
             import psycopg
 
-            with psycopg.connect(store, autocommit=True) as connection:
+            with psycopg.connect(store.partition("?")[0], autocommit=True) as connection:
                 connection.execute("VACUUM ANALYZE")
         pick = random.Random(1)
         self.waiting = [
