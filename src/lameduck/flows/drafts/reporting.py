@@ -1,6 +1,7 @@
 """What there is to know about contracts. Nothing here takes longer with more drafts stored."""
 
 import json
+from collections.abc import Iterable
 from datetime import datetime
 
 from lameduck.core import receipts as chain
@@ -47,13 +48,27 @@ def history(provider: Provider, name: str) -> Flow[list[Event]]:
 
     def body(tx: Tx, now: int) -> list[Event]:
         stored = receipts.page(tx, contract_chain(terms_of(tx, name).name), limit=2**62)
-        return [
+        return _folded(
             Event(moment(one.at), one.facts.pop("part"), one.facts.pop("what"), one.facts)
             for one in (chain.read(receipt.body) for receipt in stored)
             if one and one.facts.keys() >= {"part", "what"}
-        ]
+        )
 
     return provider._transact(Mode.READ, body)
+
+
+def _folded(events: Iterable[Event]) -> list[Event]:
+    """A migration is recorded page by page, so that a kill loses none, and is told as one."""
+    told: list[Event] = []
+    for event in events:
+        if told and told[-1].what == event.what == "migrated":
+            first = told[-1].facts
+            sums = {name: first[name] + event.facts[name] for name in ("drafts", "review_required")}
+            if first | sums == event.facts | sums:
+                first.update(sums)
+                continue
+        told.append(event)
+    return told
 
 
 def revisions(provider: Provider, name: str) -> Flow[list[Revision]]:

@@ -95,15 +95,15 @@ def migrate(
         if refusal := states.at_gate(Act.OPEN, target, now):
             return refused(refusal)
         moved = [_mapped(mapping, held) for held in rows]
-        if not dry_run:
+        reviews = [review for _, review in moved]
+        if moved and not dry_run:
             _move(tx, now, name, target, list(zip(rows, moved, strict=True)))
-        return [review for _, review in moved], ids[-1] if len(ids) == PAGE else None
-
-    def close(tx: Tx, now: int) -> int:
-        if done.migrated and not dry_run:
-            facts = {"to": to, "drafts": done.migrated, "review_required": done.review_required}
+            facts = {"to": to, "drafts": len(moved), "review_required": sum(reviews)}
             how = {"fields": dict(fields), "filled": sorted(fill or ()), "dropped": sorted(drop)}
             records.of_contract(tx, name, "drafts", "migrated", now, **facts, **how)
+        return reviews, ids[-1] if len(ids) == PAGE else None
+
+    def skipped(tx: Tx, now: int) -> int:
         return 0 if draft else len(drafts.completing(tx, name))
 
     mode, after = Mode.READ if dry_run else Mode.SYNCED, ""
@@ -112,7 +112,7 @@ def migrate(
         done.migrated += len(reviews)
         done.review_required += sum(reviews)
         if last is None:
-            done.skipped = yield from provider._transact(mode, close)
+            done.skipped = yield from provider._transact(Mode.READ, skipped)
             return done
         after = last
 

@@ -1,0 +1,86 @@
+"""A provider is killed at every commit boundary of a completion and of a migration."""
+
+from dataclasses import dataclass
+
+import pytest
+
+import lameduck
+from lameduck.api.operator import Operator
+from lameduck.flows.drafts import sweeping
+from tests.faults.conftest import assert_intact
+from tests.faults.killing import at_every_boundary, needs_fork
+
+pytestmark = needs_fork
+
+
+@dataclass
+class Note:
+    note: str
+
+
+@dataclass
+class Body:
+    body: str
+
+
+@pytest.fixture
+def life(store_url):
+    with lameduck.Lifecycle(store_url) as life:
+        yield life
+    assert_intact(store_url)
+
+
+def test_a_draft_is_made_once_and_completed_once(life, store_url, service):
+    v1 = life.contract("enquiry", 1, Note, complete=lambda draft: service.make(draft.value.note))
+
+    def case(number):
+        name = f"n{number}"
+
+        def draft():
+            return v1.open("ada", {"note": name}, key=name).id
+
+        yield lambda: v1.complete("ada", draft())
+        try:
+            result = v1.complete("ada", draft())
+        except lameduck.Refused as refusal:
+            result = refusal.result
+            if refusal.code != "ALREADY_COMPLETED":
+                assert refusal.code == "OUTCOME_UNKNOWN"
+                assert life.reconcile("enquiry@1").unknown == (draft(),)
+                result = service.standing.get(name)
+                operator.resolve(draft(), "complete", happened=bool(result), result=result)
+                result = result or v1.complete("ada", draft())
+        assert result == service.standing[name] == life.export("ada", draft()).result
+        assert len(operator.drafts("enquiry@1").items) == number + 1
+        assert life.reconcile("enquiry@1").open == 0
+
+    with Operator(store_url) as operator:
+        at_every_boundary(case, commits=3)
+
+
+def test_a_migration_moves_each_draft_once_and_is_finished_by_asking_again(life, monkeypatch):
+    monkeypatch.setattr(sweeping, "PAGE", 2)
+
+    def case(number):
+        old, new = (
+            life.contract(f"task{number}", version, shape, complete=lambda draft: draft.payload)
+            for version, shape in ((1, Note), (2, Body))
+        )
+        drafts = {text: old.open("ada", {"note": text}).id for text in "abc"}
+
+        def migrate():
+            return life.migrate(old.name, new.name, fields={"body": "note"})
+
+        yield migrate
+        moved = sum(life.export("ada", draft).contract == new.name for draft in drafts.values())
+        assert (life.reconcile(old.name).open, life.reconcile(new.name).open) == (3 - moved, moved)
+        assert migrate().migrated == 3 - moved
+        for text, draft in drafts.items():
+            assert [was.payload for was in life.export("ada", draft).originals] == [{"note": text}]
+            assert new.complete("ada", draft) == {"body": text}
+        told = [
+            event.facts["drafts"] for event in life.history(old.name) if event.what == "migrated"
+        ]
+        assert told == [3]
+
+    at_every_boundary(case, commits=2)
