@@ -27,7 +27,7 @@ from lameduck.store.database import Mode
 from tests import cluster
 
 SEED = 500
-ROUNDS = 30
+ROUNDS = 40
 COLUMNS = {
     "runs": ("id", "caller, state, owner, nonce, code, retry_at, moved_to, started, updated - {}"),
     "handoffs": ("run", "body"),
@@ -80,7 +80,7 @@ def fill(store, runs, size):
             provider.store.transact(Mode.WRITE, relay_listings.learn, *listed)
     provider.sql("UPDATE runs SET state = 'running', owner = 'dead:1' WHERE id = 'r499'")
     provider.store.transact(Mode.WRITE, copy_runs, range(runs // SEED - 1))
-    if "://" in str(store):
+    if isinstance(store, str):
         provider.sql("ANALYZE")
     provider.life.close()
     provider.operator.close()
@@ -110,6 +110,7 @@ def fill(store, runs, size):
         "find": "find?name=shop/refund",
         "retire": "retire?name=enquiry@1",
         "preview, capability": "preview?name=crm.write&deadline=now",
+        "preview, of finished runs": "preview?name=search&deadline=now",
         "preview, contract": "preview?name=enquiry@1",
         "revoke": "revoke?name=crm.write",
         "restore": "restore?name=llm",

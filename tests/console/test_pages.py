@@ -41,6 +41,16 @@ def test_the_front_page_puts_unknown_outcomes_stopped_runs_and_deadlines_first(d
     assert "survey@1 Yes" in said
 
 
+def test_many_old_losses_do_not_crowd_a_near_deadline_out(local):
+    for number in range(12):
+        local.operator.revoke(f"old.{number}", new=True)
+    local.operator.retire("soon", deadline=datetime.now(UTC) + timedelta(hours=1), new=True)
+    said = text(local.get(""))
+    assert "1 Deadlines within" in said
+    assert said.index("soon") < said.index("old.0")
+    assert (said.count("old."), text(local.get("", all=1)).count("old.")) == (8, 12)
+
+
 def test_a_runs_page_draws_its_steps_before_the_deadline(day):
     page = day.get("run", id="enrich-leads")
     bars = [float(x) for x in re.findall(r'class="bar done" x="([\d.]+)%', page.text)]
@@ -193,8 +203,9 @@ def test_open_leases_are_shown_and_only_an_unsafe_revocation_ends_them(console):
     assert told in text(console.post("preview", name="enquiry@1"))
     assert told in text(console.get("revoke", name="enquiry@1"))
     after = text(console.post("revoke", name="enquiry@1", caller="ada"))
-    assert ("Revoked enquiry@1 for ada. Open leases" in after, told in after) == (True, True)
-    assert told not in text(console.post("revoke", name="enquiry@1", caller="ada", unsafe="on"))
+    assert "Revoked enquiry@1 for ada. Open leases are honoured" in after
+    console.post("revoke", name="enquiry@1", caller="ada", unsafe="on")
+    assert told not in text(console.get("revoke", name="enquiry@1"))
     assert "Restored" in text(console.post("restore", name="enquiry@1", caller="ada"))
     assert not console.operator.standings("enquiry@1")
 

@@ -28,6 +28,10 @@ class HistoryOperator(Operator):
         """The open leases that a change to ``name`` would wait for."""
         return self._store.transact(Mode.READ, providing.awaited, name, None, self.now())
 
+    def limits(self) -> list[StandingView]:
+        """Every standing that limits something. A status lists only the gravest few."""
+        return self._store.transact(Mode.READ, overview.limits, self._clock.now())
+
     def standings(self, name: str) -> list[StandingView]:
         """Also of a contract, which may have quotas and revocations for single callers."""
         found = self._store.transact(Mode.READ, overview.capability, name, self._clock.now())

@@ -75,7 +75,9 @@ def retire_an_enquiry() -> None:
             try:
                 waiting.append(old.open(owner, {"note": "Need a whiteboard and a projector"}))
             except lameduck.Refused:
-                new.open(owner, {"title": "Equipment", "body": "A whiteboard, please"})
+                fresh = new.open(owner, {"title": "Equipment", "body": "A whiteboard, please"})
+                if minute > 20:
+                    new.complete(owner, fresh.id)
         for draft in list(waiting):
             if (luck := chance.random()) < 0.04:
                 old.complete(draft.owner, draft.id)

@@ -17,8 +17,8 @@ _BARS = (
     *(n * HOUR for n in (1, 2, 3, 6, 12)),
     *(n * DAY for n in (1, 2, 7)),
 )
-_LABEL = 22
-"""The percent of the axis that a label takes on a narrow screen."""
+_LABELS = {"roomy": 11, "tight": 32}
+"""The percent of the axis that a label takes, on a wide screen and on a narrow one."""
 
 
 class Mark(NamedTuple):
@@ -43,7 +43,7 @@ class Chart:
     bar: int
     """The time that one bar covers."""
     strips: list[Strip]
-    marks: list[Mark]
+    marks: dict[str, list[Mark]]
     window: tuple[float, float] | None
     breaks: list[Break]
 
@@ -73,9 +73,9 @@ def chart(contract: ContractStatus, points: Sequence[Point], now: int) -> Chart 
         start, end = scale(micros(point.start)), scale(min(micros(point.end), now))
         line += f"H{start}L{end} {100 - 100 * point.unfinished / top:.1f}"
     line += f"H{scale(now)}"
-    window = None
-    if "cutoff" in times and "deadline" in times:
-        window = scale(times["cutoff"]), round(scale(times["deadline"]) - scale(times["cutoff"]), 2)
+    places, window = {name: scale(at) for name, at in times.items()}, None
+    if "cutoff" in places and "deadline" in places:
+        window = places["cutoff"], round(places["deadline"] - places["cutoff"], 2)
     return Chart(
         start=moment(min(first, *times.values())),
         end=moment(max(last, *times.values())),
@@ -83,17 +83,21 @@ def chart(contract: ContractStatus, points: Sequence[Point], now: int) -> Chart 
         line=line,
         area=f"{line}V100H{scale(first)}Z",
         bar=bar,
-        strips=[_strip(name, points, bar, now, scale) for name in _STRIPS],
-        marks=_marks({name: scale(at) for name, at in times.items()}),
+        strips=[_strip(name, points, bar, times, scale) for name in _STRIPS],
+        marks={screen: _marks(places, label) for screen, label in _LABELS.items()},
         window=window,
         breaks=scale.breaks,
     )
 
 
-def _strip(name: str, points: Sequence[Point], bar: int, now: int, scale: Scale) -> Strip:
-    sums = Counter[int]()
+def _strip(
+    name: str, points: Sequence[Point], bar: int, times: dict[str, int], scale: Scale
+) -> Strip:
+    """No bar straddles the cutoff. In the period that holds it, drafts were opened before it."""
+    sums, now, cutoff = Counter[int](), times["now"], times.get("cutoff", 0)
     for point in points:
-        sums[micros(point.start) // bar * bar] += getattr(point, name)
+        at = micros(point.start) if name == "opened" else min(micros(point.end), now) - 1
+        sums[at - (at - cutoff) % bar] += getattr(point, name)
     most, path = max(sums.values()), ""
     for start, count in (+sums).items():
         left = scale(start)
@@ -102,10 +106,10 @@ def _strip(name: str, points: Sequence[Point], bar: int, now: int, scale: Scale)
     return Strip(name, most, path)
 
 
-def _marks(places: dict[str, float]) -> list[Mark]:
+def _marks(places: dict[str, float], label: int) -> list[Mark]:
     marks: list[Mark] = []
     for name, x in sorted(places.items(), key=lambda place: place[1]):
-        taken = {mark.lane for mark in marks if x - mark.x < _LABEL}
+        taken = {mark.lane for mark in marks if x - mark.x < label}
         marks.append(Mark(name, x, min({0, 1, 2} - taken)))
     return marks
 

@@ -30,9 +30,10 @@ _VERIFIED_UNASKED = 2000
 def overview(visit: Visit) -> View:
     limit = 1000 if visit.exact("all") else _FEW
     status, at = visit.operator.status(limit=limit), now()
-    lost = [one for one in status.capabilities if one.condition in ("lost", "retired")]
+    limits = visit.operator.limits() if "capabilities" in status.more else status.capabilities
+    lost = [one for one in limits if one.condition in ("lost", "retired")]
     ends: list[StandingView | ContractStatus] = [
-        *(one for one in status.capabilities if one.condition in ("closed", "ending")),
+        *(one for one in limits if one.condition in ("closed", "ending")),
         *(one for one in status.contracts if one.deadline and not one.state.over),
     ]
     ends.sort(key=lambda one: micros(one.deadline) if one.deadline else 2**62)
@@ -41,6 +42,7 @@ def overview(visit: Visit) -> View:
         "overview",
         status=status,
         drafts=set(filter(visit.operator.is_draft, completions)),
+        limit=limit,
         lost=lost,
         ends=ends,
         near=[one for one in ends if one.deadline and micros(one.deadline) - at < _NEAR],
@@ -54,10 +56,9 @@ def overview(visit: Visit) -> View:
 
 
 def runs(visit: Visit) -> View:
-    state, after = visit.exact("state"), visit.exact("after")
-    states = UNFINISHED if state == "unfinished" else [state] if state else STATES
-    page = visit.operator.runs(states, needing=visit.exact("needing"), limit=ROWS, after=after)
-    return View("runs", page=page)
+    state, needing, after = map(visit.exact, ("state", "needing", "after"))
+    states = UNFINISHED if needing or state == "unfinished" else [state] if state else STATES
+    return View("runs", page=visit.operator.runs(states, needing=needing, limit=ROWS, after=after))
 
 
 def run(visit: Visit) -> View:
@@ -151,7 +152,6 @@ def contract(visit: Visit) -> View:
         chart=chart.chart(found, points, at),
         versions=operator.versions(found.name),
         standings=operator.standings(found.name),
-        leased=operator.leased(found.name),
         history=history[::-1][:ROWS],
     )
 

@@ -12,7 +12,7 @@ from markupsafe import Markup, escape
 from starlette.responses import HTMLResponse
 
 from lameduck.core.masks import printable
-from lameduck.core.times import MINUTE, SECOND, micros, show_span, show_time
+from lameduck.core.times import DAY, HOUR, MINUTE, SECOND, micros, show_span, show_time
 from lameduck.core.verdict import Finding
 from lameduck.web.console.visit import link
 
@@ -31,6 +31,11 @@ def _relative(when: datetime) -> str:
     unit = SECOND if abs(ahead) < 2 * MINUTE else MINUTE
     length = show_span(round(abs(ahead) / unit) * unit)
     return f"in {length}" if ahead > 0 else f"{length} ago"
+
+
+def _roughly(length: int) -> str:
+    unit = next((unit for unit in (DAY, HOUR, MINUTE, SECOND) if length >= unit), 1)
+    return show_span(round(length / unit) * unit)
 
 
 def _dated(when: datetime, clock: str = "%H:%M") -> str:
@@ -99,6 +104,7 @@ _templates.filters |= {
     "dated": _dated,
     "iso": show_time,
     "span": show_span,
+    "roughly": _roughly,
     "number": "{:,}".format,
     "counted": _counted,
     "sentence": _sentence,

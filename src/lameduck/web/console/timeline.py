@@ -12,6 +12,7 @@ from lameduck.web.console.scale import Break, Scale
 
 _MOST_TURNS = 20
 _MOST_DEADLINES = 5
+_OPENINGS = ("started", "resumed")
 
 
 @dataclass
@@ -68,7 +69,7 @@ def timeline(
         rows.append(_mark("deadline", "deadline", at, ", ".join(names)))
     if run.state == RunState.RUNNING or (ends and run.state in UNFINISHED):
         rows.append(_mark("now", "now", moment(now)))
-    rows = sorted(rows, key=lambda row: row.at) or [_mark("turn", "started", run.started)]
+    rows.sort(key=lambda row: (row.at, row.kind != "turn" or row.label not in _OPENINGS))
     scale = Scale((micros(row.at), row.end) for row in rows)
     for row in rows:
         row.x = scale(micros(row.at))
