@@ -1,0 +1,1 @@
+"""The parts of ``python -m benchmarks survival``. docs/survival.md gives the method."""

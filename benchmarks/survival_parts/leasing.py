@@ -1,0 +1,88 @@
+"""The same service, whose operator retires, revokes and rations through a real `Lifecycle`."""
+
+from functools import cache
+
+import lameduck
+from benchmarks.survival_parts.client import current
+from benchmarks.survival_parts.plans import ENDS, MENDED, QUOTAS, TOOLS
+from benchmarks.survival_parts.service import ROUND_TRIP, Service, answer, refusal
+from lameduck.api.operator import Operator
+
+LEASE = "lameduck/lease"
+_TOOL = {"name": "lease", "inputSchema": {"type": "object"}, "_meta": {"lameduck/leases": True}}
+
+
+@cache
+def _provider(store):
+    def clock():
+        return current.service()
+
+    return lameduck.Lifecycle(store, clock=clock), Operator(store, clock=clock)
+
+
+class LeasingService(Service):
+    def __init__(self, folder, plan, path):
+        super().__init__(plan, path)
+        self._life, self._operator = _provider(folder / "provider.db")
+        self._scope = f"{plan.id}/"
+        self._target = self._scope + ("*" if self.fault.tools == TOOLS else self.fault.tools[0])
+
+    def listing(self):
+        return [*super().listing(), _TOOL]
+
+    def call(self, tool, arguments, meta):
+        if tool != _TOOL["name"]:
+            return super().call(tool, arguments, meta)
+        self.sleep(ROUND_TRIP)
+        self.record("check", action=arguments["action"])
+        self._operate()
+        if self._expired():
+            return refusal(self._code())
+        if arguments["action"] == "release":
+            self._life.release(self.plan.agent, arguments["lease"])
+            return answer("released")
+        needs = {self._scope + name: calls for name, calls in arguments["needs"].items()}
+        try:
+            lease = self._life.lease(
+                self.plan.agent, needs, arguments["seconds"], arguments.get("lease")
+            )
+        except lameduck.Refused as refused:
+            return refusal(refused.code)
+        calls = {name.removeprefix(self._scope): calls for name, calls in lease.calls.items()}
+        given = {"id": lease.id, "calls": calls, "seconds": lease.seconds}
+        return answer("leased", **{LEASE: given})
+
+    def mend(self):
+        if "operated" in self.happened and self.fault.kind in QUOTAS:
+            self._operator.quota(self._target, None)
+        elif "operated" in self.happened:
+            self._operator.restore(self._target)
+        super().mend()
+
+    def _expired(self):
+        """A token is checked before the lifecycle is, so no lease outlasts it."""
+        return self.fault.kind == "token expiry" and self._in_force(TOOLS[0])
+
+    def _withholds(self, tool, meta):
+        self._operate()
+        if self._expired():
+            return self._code()
+        try:
+            self._life.admit(self.plan.agent, self._scope + tool, lease=meta.get(LEASE))
+        except lameduck.Refused as refused:
+            return refused.code
+        return None
+
+    def _operate(self):
+        """Make the operator's change, before the first request that comes after its time."""
+        fault, operator = self.fault, self._operator
+        due = self.now >= fault.at - fault.notice and not self.happened & {"operated", "mended"}
+        if not due or fault.kind == "token expiry" or fault.kind not in (*ENDS, *QUOTAS):
+            return
+        if fault.kind in QUOTAS:
+            operator.quota(self._target, fault.quota, per=MENDED, new=True)
+        elif fault.notice:
+            operator.retire(self._target, deadline=self.moment(fault.at), new=True)
+        else:
+            operator.revoke(self._target, new=True)
+        self.record("operated")

@@ -1,0 +1,84 @@
+"""A small slice of the survival benchmark, through its command, keeps Lameduck's promises."""
+
+import json
+import os
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import pytest
+
+from benchmarks.survival_parts.plans import ANNOUNCED, FAULTS, NEAR_MISS
+from tests.support import ROOT
+
+pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="the benchmark forks")
+
+PLAIN, LEASED = "Lameduck", "Lameduck, leases"
+UNANSWERED = ("lost answer", "killed process")
+
+
+@pytest.fixture(scope="module")
+def survival(tmp_path_factory):
+    logs = tmp_path_factory.mktemp("survival")
+
+    def survival(*options):
+        command = [sys.executable, "-m", "benchmarks", "survival", "--logs", logs, *options]
+        ran = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+        assert ran.returncode == 0, ran.stderr
+        return ran.stdout
+
+    return survival
+
+
+SLICE = ("--seed", "1", "--agents", "3", "--only", "Unguarded", PLAIN, LEASED)
+
+
+@pytest.fixture(scope="module")
+def judged(survival):
+    runs = [json.loads(line) for line in survival(*SLICE, "--json").splitlines()]
+    return lambda *contenders: [run for run in runs if run["contender"] in contenders]
+
+
+def test_the_faults_do_harm_to_an_unguarded_script(judged):
+    runs = judged("Unguarded")
+    assert {run["fault"] for run in runs} == {*FAULTS, NEAR_MISS}
+    assert any(run["repeated"] for run in runs)
+    assert any(run["wrong"] for run in runs if run["careful"])
+    assert any(run["outcome"] == "stranded" for run in runs if run["fault"] in ANNOUNCED)
+
+
+def test_every_run_finishes_with_no_effect_repeated_or_wrong(judged):
+    runs = judged(PLAIN, LEASED)
+    assert len(runs) == 72
+    assert [run for run in runs if run["unfinished"] or run["repeated"]] == []
+    assert [run for run in runs if run["wrong"] and run["careful"]] == []
+
+
+def test_an_announced_change_strands_nothing(judged):
+    stranded = {run["fault"] for run in judged(PLAIN) if run["outcome"] == "stranded"}
+    assert "silent revocation" in stranded  # So the slice holds what only a lease prevents.
+    assert stranded.isdisjoint(ANNOUNCED)
+
+
+def test_under_leases_only_an_answer_that_no_key_can_recover_strands_a_run(judged):
+    stranded = [run for run in judged(LEASED) if run["outcome"] == "stranded"]
+    assert [run for run in stranded if run["careful"] or run["fault"] not in UNANSWERED] == []
+
+
+def test_a_run_that_loses_nothing_is_never_stopped(judged):
+    for run in judged(PLAIN, LEASED):
+        recoverable = run["careful"] and run["fault"] in UNANSWERED
+        if recoverable or run["fault"] in ("no fault", "passing error"):
+            assert run["outcome"] == "completed", run
+
+
+def test_the_command_prints_its_tables_and_draws_the_same_figures(survival, judged, tmp_path):
+    text = survival(*SLICE, "--chart", tmp_path / "chart.svg")
+    row = next(line for line in text.splitlines() if line.startswith("| Unguarded"))
+    counts = [int(cell) for cell in row.split("|")[2:6]]
+    outcomes = [run["outcome"] for run in judged("Unguarded") if run["fault"] != NEAR_MISS]
+    assert counts == [outcomes.count(one) for one in ("completed", "parked", "stranded", "damaged")]
+    assert (
+        f"{counts[2]} + {counts[3]}"
+        in ElementTree.parse(tmp_path / "chart.svg").getroot().itertext()
+    )
