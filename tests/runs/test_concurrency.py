@@ -1,8 +1,10 @@
 import asyncio
+import sqlite3
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
@@ -166,3 +168,27 @@ def test_a_kill_between_an_effect_and_its_record_repeats_nothing(guard, store_ur
     assert (second.stdout, "OUTCOME_UNKNOWN" in second.stderr) == ("", True)
     guard.resolve("r", "k1", happened=True)
     assert subprocess.check_output([*command, "-1"], text=True) == "2\n"
+
+
+async def test_a_locked_store_holds_up_a_step_and_never_the_event_loop(tmp_path):
+    made, tool = recorder()
+    read = lameduck.tool("a", effect="read")(tool.function)
+    with lameduck.Guard(tmp_path / "s.db") as guard:
+        async with guard.run("r") as run:
+            await run.step("warm", read, "warm")
+            with closing(sqlite3.connect(tmp_path / "s.db", isolation_level=None)) as other:
+                other.execute("BEGIN IMMEDIATE")
+                step = asyncio.create_task(run.step("k", read, "k"))
+                await asyncio.sleep(0.1)
+                assert not step.done()
+            assert await step == await run.step("k", read, "k") == "k"
+    assert made == ["warm", "k"]
+
+
+async def test_async_reads_alone_still_checkpoint_the_log(tmp_path):
+    read = lameduck.tool("a", effect="read")(recorder()[1].function)
+    with lameduck.Guard(tmp_path / "s.db") as guard:
+        async with guard.run("r") as run:
+            for number in range(1500):
+                await run.step(f"k{number}", read, "x" * 100)
+            assert (tmp_path / "s.db-wal").stat().st_size < 10 * 2**20

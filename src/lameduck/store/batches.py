@@ -16,12 +16,19 @@ if TYPE_CHECKING:
 class Job:
     """A transaction's body and its arguments, and in time its result or its error."""
 
-    __slots__ = ("args", "body", "done", "error", "mode", "on_commit", "result", "store")
+    __slots__ = ("args", "body", "brief", "done", "error", "mode", "on_commit", "result", "store")
 
     def __init__(
-        self, store: "Store", mode: Mode, body: Callable[..., Any], args: tuple[Any, ...]
+        self,
+        store: "Store",
+        mode: Mode,
+        body: Callable[..., Any],
+        args: tuple[Any, ...],
+        brief: bool = False,
     ) -> None:
         self.store, self.mode, self.body, self.args = store, mode, body, args
+        self.brief = brief and mode is not Mode.SYNCED
+        """It takes less time than handing it to a thread would, unless it has to wait."""
         self.done = False
         self.result: Any = None
         self.error: Exception | None = None

@@ -171,6 +171,13 @@ class Database(ABC):
     def forked(self) -> None:
         """Forget, in a child process, what belongs to the parent."""
 
+    def hurry(self, hurried: bool) -> bool:
+        """Make the next transactions fail rather than wait for a lock or the disk, if it can."""
+        return False
+
+    def was_locked(self, error: BaseException | None) -> bool:
+        return False
+
     def patiently(self, action: Callable[[], T]) -> T:
         """Try again for as long as what goes wrong is `passing`, up to `RETRY_FOR`."""
         give_up, pause = time.monotonic() + RETRY_FOR, 0.002

@@ -1,4 +1,4 @@
-"""Transactions from an event loop: those that arrive together run in a thread, in one commit."""
+"""Transactions from an event loop: those that arrive together share a commit. Waits go to a thread."""
 
 import asyncio
 import os
@@ -42,9 +42,20 @@ class Lane:
         self._timer = None
         jobs, self._waiting = self._waiting[:_MOST], self._waiting[_MOST:]
         self._busy, self._current = bool(jobs), jobs
-        if jobs:
+        if not jobs:
+            return
+        store = jobs[0].store
+        try:
+            done = all(job.brief for job in jobs) and store.run_at_once(jobs)
+        except BaseException:
+            self._finish(loop, jobs)
+            raise
+        if done:
+            self._finish(loop, jobs)
+        else:
             # Not the loop's own executor, which users' slow functions could fill.
-            ran = loop.run_in_executor(_threads(os.getpid()), jobs[0].store.run_all, jobs)
+            left = [job for job in jobs if not job.done]
+            ran = loop.run_in_executor(_threads(os.getpid()), store.run_all, left)
             ran.add_done_callback(lambda _: self._finish(loop, jobs))
 
     def _finish(self, loop: asyncio.AbstractEventLoop, jobs: list[Job]) -> None:

@@ -13,6 +13,9 @@ from lameduck.store.home import make_private_folder
 LOCK_WAIT = 30.0
 """Seconds to wait for another process's transaction."""
 
+_HURRIED = ("PRAGMA busy_timeout = 0", "PRAGMA wal_autocheckpoint = 0")
+_PATIENT = (f"PRAGMA busy_timeout = {LOCK_WAIT * 1000:.0f}", "PRAGMA wal_autocheckpoint = 1000")
+
 _CAUSES = {
     "SQLITE_FULL": "is on a full disk. Free some space",
     "SQLITE_READONLY": "cannot be written. Check its permissions and those of its folder",
@@ -76,6 +79,8 @@ class Sqlite(Database):
         self.mark = self.owners_folder / "store-was-made"
         self._cursor: sqlite3.Cursor | None = None
         self._synced = False
+        self._hurried = self._is_hurried = False
+        self._hurries = 0
         self._held: sqlite3.Connection | None = None
         if self.path.is_dir():
             raise StoreError(f"The store {self.name} is a folder. Name a file in it.")
@@ -93,6 +98,10 @@ class Sqlite(Database):
         cursor = self._cursor or self._connect()
         if cursor.connection.in_transaction:  # An interrupt came between BEGIN and the body.
             cursor.connection.rollback()
+        if self._hurried is not self._is_hurried:
+            for setting in _HURRIED if self._hurried else _PATIENT:
+                cursor.execute(setting).fetchall()
+            self._is_hurried = self._hurried
         if mode is Mode.READ:
             cursor.execute("BEGIN")
         else:
@@ -125,8 +134,17 @@ class Sqlite(Database):
         except BaseException:
             cursor.connection.close()
             raise
-        self._cursor, self._synced = cursor, False
+        self._cursor, self._synced, self._is_hurried = cursor, False, False
         return cursor
+
+    def hurry(self, hurried: bool) -> bool:
+        # Now and then a transaction has to be patient, or the log would never be checkpointed.
+        self._hurries += hurried
+        self._hurried = hurried and self._cursor is not None and self._hurries % 101 > 0
+        return self._hurried
+
+    def was_locked(self, error: BaseException | None) -> bool:
+        return isinstance(error, sqlite3.OperationalError) and _busy(error)
 
     def hold(self) -> str:
         """Lock an empty database: a file lock that works everywhere and ends with the process."""

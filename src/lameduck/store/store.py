@@ -70,6 +70,23 @@ class Store:
         if jobs:
             self._writes.run(jobs, self._execute)
 
+    def run_at_once(self, jobs: Sequence[Job]) -> bool:
+        """Run brief jobs in this thread, unless that means waiting. False if any is not done."""
+        database = self.database
+        if not database.serial or not self._lock.acquire(blocking=False):
+            return False
+        try:
+            if not database.hurry(True):
+                return False
+            committing.execute(database, jobs)
+        finally:
+            database.hurry(False)
+            self._lock.release()
+        for job in jobs:
+            if job.error and database.was_locked(job.error.__cause__):
+                job.done, job.error = False, None
+        return all(job.done for job in jobs)
+
     def eventually(
         self, body: Callable[Concatenate[Tx, P], object], *args: P.args, **_: P.kwargs
     ) -> None:
