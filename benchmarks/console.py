@@ -31,7 +31,7 @@ ROUNDS = 40
 COLUMNS = {
     "runs": ("id", "caller, state, owner, nonce, code, retry_at, moved_to, started, updated - {}"),
     "handoffs": ("run", "body"),
-    "needs": ("run", "capability, declared, total, depends"),
+    "needs": ("run", "capability, declared, total, depends, unfinished"),
     "receipts": ("chain", "seq, kind, digest, signature, body"),
     "heads": ("chain", "first, seq, digest, signature"),
     "steps": (

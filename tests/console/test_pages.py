@@ -227,3 +227,23 @@ def test_a_second_resolution_is_refused_with_the_reason(console):
     assert console.post(to, outcome="happened", result="1").status_code == 200
     again = console.post(to, outcome="did-not-happen")
     assert (again.status_code, "is done, not unknown" in text(again)) == (409, True)
+
+
+@pytest.mark.parametrize("few", [200, 1])
+def test_the_runs_that_depend_on_a_capability_follow_their_states(console, monkeypatch, few):
+    def affected():
+        pages = (console.get("runs", needing=name) for name in ("crm.write", "*"))
+        exact, wild = ([to[7:] for to in links(p) if to.startswith("run?")] for p in pages)
+        assert exact == wild
+        return exact
+
+    monkeypatch.setattr("lameduck.store.reports._FEW", few)
+    console.finish("old")
+    assert affected() == []
+    console.park("first")
+    console.lose_an_answer("second")
+    assert affected() == ["second", "first"]
+    console.operator.resolve("second", "timeout", happened=True)
+    console.finish("second", ["ada", "timeout"])
+    console.lose_an_answer("old")
+    assert affected() == ["old", "first"]

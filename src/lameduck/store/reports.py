@@ -8,13 +8,14 @@ from lameduck.core.evidence import Evidence
 from lameduck.core.standing import EVERY
 from lameduck.core.steps import Step
 from lameduck.store.database import Tx
-from lameduck.store.runs import RunRow
+from lameduck.store.runs import UNFINISHED, RunRow
 from lameduck.store.steps import Part
 
 Place = tuple[int, str]
 """Where a list of runs goes on: a run's time of update, and its id."""
 
 _BATCH = 2000
+_FEW = 200
 _evidence = json.Decoder(Evidence).decode
 
 
@@ -42,12 +43,27 @@ def runs_in(
     if caller:
         sql += " AND caller = ?"
         values.append(caller)
-    if needing:
+    if needing and state in UNFINISHED and (few := _few_needing(tx, needing)) is not None:
+        if not few:
+            return []
+        # As a table, so that the search starts from these and not from all runs in the state.
+        among = f"SELECT * FROM runs WHERE id IN ({', '.join('?' * len(few))}) LIMIT {_FEW}"
+        sql = sql.replace("FROM runs", f"FROM ({among}) AS few")
+        values = [*few, *values]
+    elif needing:
         test, names = _matches("capability", needing)
         sql += f" AND EXISTS (SELECT 1 FROM needs WHERE run = runs.id AND {test})"
         values += names
     rows = tx.all(f"{sql} ORDER BY updated DESC, id DESC LIMIT ?", *values, limit)
     return [RunRow(*row) for row in rows]
+
+
+def _few_needing(tx: Tx, needing: str) -> list[str] | None:
+    """Runs among which are all the unfinished that depend on it. None if there are many."""
+    test, names = _matches("capability", needing)
+    sql = f"SELECT run FROM needs WHERE unfinished = 1 AND {test} ORDER BY capability, run LIMIT ?"
+    rows = tx.all(sql, *names, _FEW + 1)
+    return [run for (run,) in rows] if len(rows) <= _FEW else None
 
 
 def count_runs(tx: Tx, state: str, most: int) -> int:

@@ -7,8 +7,11 @@ from msgspec.structs import astuple
 
 from lameduck.core.handoff import Handoff
 from lameduck.core.receipts import START, run_chain
+from lameduck.core.steps import RunState
 from lameduck.errors import StoreError
 from lameduck.store.database import Tx
+
+UNFINISHED = (RunState.RUNNING, RunState.PARKED, RunState.FAILED)
 
 
 class RunRow(Struct):
@@ -55,6 +58,8 @@ def set_state(
 ) -> None:
     sql = "UPDATE runs SET state = ?, code = ?, retry_at = ?, updated = ? WHERE id = ?"
     tx.do(sql, str(state), code and str(code), retry_at, now, run)
+    flag = int(state in UNFINISHED)
+    tx.do("UPDATE needs SET unfinished = ? WHERE run = ? AND unfinished <> ?", flag, run, flag)
 
 
 def release(tx: Tx, run: str) -> None:
@@ -92,7 +97,7 @@ def needs(tx: Tx, run: str) -> list[NeedRow]:
 
 def put_need(tx: Tx, run: str, need: NeedRow) -> None:
     tx.do(
-        "INSERT INTO needs VALUES (?, ?, ?, ?, ?) ON CONFLICT (run, capability) DO UPDATE SET"
+        "INSERT INTO needs VALUES (?, ?, ?, ?, ?, 1) ON CONFLICT (run, capability) DO UPDATE SET"
         " declared = excluded.declared, total = excluded.total, depends = excluded.depends",
         run,
         *need,
@@ -101,7 +106,7 @@ def put_need(tx: Tx, run: str, need: NeedRow) -> None:
 
 def depend(tx: Tx, run: str, capability: str) -> None:
     tx.do(
-        "INSERT INTO needs VALUES (?, ?, NULL, NULL, 1)"
+        "INSERT INTO needs VALUES (?, ?, NULL, NULL, 1, 1)"
         " ON CONFLICT (run, capability) DO UPDATE SET depends = 1",
         *(run, capability),
     )

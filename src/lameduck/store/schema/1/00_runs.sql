@@ -24,9 +24,11 @@ CREATE TABLE needs (
     declared INTEGER,           -- as given when the run was entered
     total INTEGER,              -- with what it added since; NULL if it only used the capability
     depends INTEGER NOT NULL,   -- 1 once admitted before any cutoff
+    unfinished INTEGER NOT NULL, -- 0 only if the run is over
     PRIMARY KEY (run, capability)
 ) WITHOUT ROWID;
 CREATE INDEX needs_by_capability ON needs (capability);
+CREATE INDEX needs_unfinished ON needs (capability, run) WHERE unfinished = 1;
 
 CREATE TABLE reservations (
     capability TEXT NOT NULL,
