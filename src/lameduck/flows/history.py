@@ -11,7 +11,7 @@ from lameduck.core.contracts import Change, compare
 from lameduck.core.receipts import Kind, Receipt, run_chain
 from lameduck.core.times import moment
 from lameduck.core.verdict import Action, Finding
-from lameduck.flows.reporting import _without_quoted_secrets as without_quoted_secrets
+from lameduck.flows.reporting import without_quoted_secrets
 from lameduck.store import history, relay
 from lameduck.store.changes import Seen
 from lameduck.store.database import Tx

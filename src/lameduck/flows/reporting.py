@@ -237,16 +237,16 @@ def _shown(body: bytes, *names: str) -> Any:
     if any(map(secrecy, names)):
         return MASK
     try:
-        return _without_quoted_secrets(codec.shown(body))
+        return without_quoted_secrets(codec.shown(body))
     except (ValueError, KeyError, TypeError):
         return "[unreadable]"
 
 
-def _without_quoted_secrets(value: Any) -> Any:
+def without_quoted_secrets(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _without_quoted_secrets(item) for key, item in value.items()}
+        return {key: without_quoted_secrets(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_without_quoted_secrets(item) for item in value]
+        return [without_quoted_secrets(item) for item in value]
     if isinstance(value, str) and MASK in (clean := scrubbed(value, 10 * len(value) + 100)):
         return clean
     return value
