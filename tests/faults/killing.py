@@ -1,5 +1,6 @@
 """Kills a process before and after each of its commits. Counting finds them, so none is missed."""
 
+import gc
 import os
 import signal
 import time
@@ -21,6 +22,7 @@ def killed_at(boundary, work):
     child = os.fork()
     if not child:
         try:
+            gc.disable()  # A collection would copy every page of the parent.
             _arm(boundary)
             work()
         except BaseException:

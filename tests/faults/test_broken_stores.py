@@ -142,3 +142,30 @@ def test_a_postgres_store_emptied_in_mid_run_stops_it(postgres, postgres_url, se
         with pytest.raises(lameduck.StoreError), guard.run("run") as run:
             run.step("a", service.write, "a")
     assert list(service.standing) == ["a"]
+
+
+def test_a_group_that_goes_on_past_a_locked_store_is_not_taken_for_whole(path, service, locker):
+    guard = lameduck.Guard(path)
+    with guard, pytest.raises(lameduck.StoreError), guard.run("run") as run, run.together():
+        run.step("a", service.write, "a")
+        locker.execute("BEGIN IMMEDIATE")
+        with suppress(lameduck.StoreError):
+            run.step("b", service.write, "b")
+        locker.rollback()
+    assert guard.handoff("run").half_done_groups == ["a"]
+    carry_on(path, service)
+
+
+def test_a_result_outlasts_one_long_wait_for_the_lock(path, service, locker, monkeypatch):
+    def make(name):
+        locker.execute("BEGIN IMMEDIATE")
+        return service.make(name)
+
+    def explain(self, error):
+        locker.rollback()
+        return "is locked"
+
+    monkeypatch.setattr(sqlite.Sqlite, "explain", explain)
+    for _ in range(2):
+        with lameduck.Guard(path) as guard, guard.run("run") as run:
+            assert run.step("a", lameduck.tool("crm")(make), "a") == "a#0"

@@ -17,6 +17,10 @@ def state(path, run="run"):
         return operator.run(run).state
 
 
+def is_stored(secret, path):
+    return any(secret in file.read_bytes() for file in (path, path.with_name("store.db-wal")))
+
+
 def test_an_undo_gets_what_its_step_had_though_the_program_reuses_it(guard):
     undone, book = [], []
 
@@ -206,10 +210,22 @@ def test_a_credential_that_an_error_quotes_is_not_stored(guard, path):
 
     with pytest.raises(RuntimeError), guard.run("run") as run:
         run.step("a", create, "ada", {"X-Api-Key": "9f2c41d7e8ab"})
-    assert not any(
-        b"9f2c41d7e8ab" in file.read_bytes()
-        for file in path.parent.glob("store.db*")
-        if file.is_file()
-    )
+    assert not is_stored(b"9f2c41d7e8ab", path)
     with Operator(path) as operator:
         assert operator.step("run", "a").error == "RuntimeError: [masked] may not create ada"
+
+
+def test_a_password_in_a_url_is_not_stored_and_may_be_renewed(guard, service, path):
+    write = lameduck.tool("crm")(lambda url: service.make("a"))
+    with guard.run("run") as run:
+        for password in ("9f2c41d7e8ab", "renewed"):
+            assert run.step("a", write, f"postgresql://ada:{password}@db.example/crm") == "a#0"
+        with pytest.raises(lameduck.Refused, match="STEP_MISMATCH"):
+            run.step("a", write, "postgresql://ada:renewed@db.example/billing")
+    assert not is_stored(b"9f2c41d7e8ab", path)
+
+
+@pytest.mark.parametrize("undo", [lambda: None, lambda made, mail: None, lambda made, *, db: None])
+def test_an_undo_that_could_never_be_called_is_refused_before_it_is_needed(undo):
+    with pytest.raises(TypeError, match="undo"):
+        lameduck.tool("crm", undo=undo)(lambda email: None)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from lameduck import telemetry
 from lameduck.core.codes import Code
-from lameduck.core.evidence import Evidence
+from lameduck.core.evidence import FIRST_BACK_OFF, Evidence
 from lameduck.core.leases import Held
 from lameduck.core.receipts import Kind, run_chain
 from lameduck.core.standing import Standing
@@ -33,6 +33,7 @@ from lameduck.flows.leasing import Wanted
 from lameduck.flows.probing import Watch
 from lameduck.flows.session import Group, Session, count
 from lameduck.store import receipts, runs, steps
+from lameduck.store.batches import Job
 from lameduck.store.database import Mode, Tx
 from lameduck.store.leases import Promise
 
@@ -126,7 +127,7 @@ def begin(session: Session, request: Request) -> Flow[Ticket | Found | Verdict |
     while True:
         if access.watches:
             yield from _probe(session, request)
-        answer = yield from transact(session.store, mode, _admit, session, request, slow < 2)
+        answer = yield Job(session.store, mode, _admit, (session, request, slow < 2), brief=True)
         if isinstance(answer, Ticket):
             answer.waited, answer.span = waited, telemetry.admitted(session.id, answer.step)
             return answer
@@ -139,7 +140,7 @@ def begin(session: Session, request: Request) -> Flow[Ticket | Found | Verdict |
             request.lease_sought = True
             if refusal := (yield from leasing.acquire(session, request.group, answer)):
                 return refusal
-        elif not isinstance(answer, Verdict):
+        elif isinstance(answer, Found | Refused):
             return answer
         elif answer.action is Action.WAIT and answer.retry_at:
             since = clock.now()
@@ -171,8 +172,9 @@ def _probe(session: Session, request: Request) -> Flow[None]:
 
 def _due(session: Session, watch: Watch, writes: bool, now: int) -> bool:
     blind = session.policy.require_monitoring and watch.name in session.access.failing
-    stops_reads = blind or (watch.saw and not watch.saw.granted)
-    age = watch.max_age if writes or stops_reads else watch.every
+    age = watch.max_age if writes or blind else watch.every
+    if watch.saw and not watch.saw.granted:  # Else a real call would be let through to test it.
+        age = min(watch.max_age, FIRST_BACK_OFF)
     return watch.name not in session.probed or watch.older_than(age, now)
 
 
@@ -304,15 +306,16 @@ def finish(
     name, now = step.capability, session.clock.now()
     step.ended = now
     try:
-        args = (session, ticket, step, reports, after)
-        try:
-            yield from transact(session.store, Mode.WRITE, _conclude, *args)
-        except StoreError as error:
-            if not step.result:
-                raise
-            step = replace(step, result=None, error=str(error))
-            args = (session, ticket, step, reports, after)
-            yield from transact(session.store, Mode.WRITE, _conclude, *args)
+        # A lock may pass. After that the result goes, in case it is what the store has no room for.
+        for failures in range(3):
+            try:
+                args = (session, ticket, step, reports, after)
+                yield Job(session.store, Mode.WRITE, _conclude, args, brief=True)
+                break
+            except StoreError as error:
+                if not step.result:
+                    raise
+                step = replace(step, result=None, error=str(error)) if failures else step
     except BaseException:
         ticket.span.end(failed=True)
         raise

@@ -15,7 +15,7 @@ from lameduck.core.codes import Code
 from lameduck.core.masks import without
 from lameduck.core.steps import UNDO, Next, State, Step, state_after_error
 from lameduck.core.verdict import Verdict
-from lameduck.errors import Lost, NothingHappened, Parked, Refused
+from lameduck.errors import Lost, NothingHappened, Parked, Refused, StoreError
 from lameduck.flows import admission, asking, journal, leasing, narrating, parking, settling, tools
 from lameduck.flows.admission import Found, Request, Ticket
 from lameduck.flows.effects import Call, Flow, Outcome, context, poll, transact
@@ -64,8 +64,8 @@ def step(session: Session, group: Group | None, key: str, invocation: Invocation
         before = _for_undo(invocation)
         try:
             outcome = yield from perform(session, request, invocation)
-        except Parked as parked:
-            group.stop = parked
+        except (Parked, StoreError) as stop:
+            group.stop = stop
             raise
         finally:
             group.busy.discard(key)

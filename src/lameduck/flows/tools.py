@@ -52,6 +52,19 @@ class Tool(Generic[P, T_co]):
         if undo is not None:
             self.undo = undo if isinstance(undo, Tool) else Tool(undo, capability)
         self._describe()
+        if self.undo and not self._can_call(self.undo):
+            raise TypeError(
+                f"The undo of {self.name} must take the step's result first, "
+                f"and after that only arguments that {self.name} takes too."
+            )
+
+    def _can_call(self, undo: "Tool[..., Any]") -> bool:
+        leading = 2 if undo._positional[:1] == ["self"] else 1
+        mine = {p.name for p in self.parameters}
+        anything = not self.signature or any(p.kind == p.VAR_KEYWORD for p in self.parameters)
+        named = [p.name for p in undo.parameters[leading:] if anything or p.name in mine]
+        rest = {p.name for p in undo.parameters if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+        return undo.accepts((None,) * leading, dict.fromkeys(set(named) - rest))
 
     def _describe(self) -> None:
         try:

@@ -53,6 +53,7 @@ _SCALAR_TAGS = {kind: tag for tag, (kind, _, _) in _SCALARS.items()}
 _SEQUENCES: dict[str, type] = {kind.__name__: kind for kind in (tuple, set, frozenset, deque)}
 _MAPPINGS: dict[str, type] = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
 _BASES: tuple[type, ...] = (int, float, bytes, list, tuple)
+_URL_PASSWORD = re.compile(r"[\w+.-]{1,40}://[^/\s:@]{0,200}:([^/\s@]{1,500})@")
 _MODULE = re.compile(rb'("\$":"(?:record|enum)","class":")[^":]*')
 _met: "WeakValueDictionary[str, type]" = WeakValueDictionary()
 
@@ -143,8 +144,14 @@ class _ArgumentWriter(_Writer):
         self.inside: set[int] = set()
 
     def write(self, value: Any, depth: int = 0) -> Any:
-        if type(value) is str and value.isascii():
-            return value
+        if type(value) is str:
+            if "@" in value and (found := _URL_PASSWORD.match(value)):
+                if Secrecy.CREDENTIAL in self.telling:
+                    self.secrets.append(super().write(found[1]))
+                rest = value[: found.start(1)] + MASK + value[found.end(1) :]
+                return {"$": "masked", "v": super().write(rest)}
+            if value.isascii():
+                return value
         if id(value) in self.inside:
             return self.opaque(value, "it holds itself")
         self.inside.add(id(value))
