@@ -211,7 +211,8 @@ def is_unknown(tx: Tx, hold: Hold) -> bool:
 
 def _changes(tx: Tx, call: Call) -> list[Change]:
     baseline, changes = call.baseline, list[Change]()
-    if call.definition is None or {baseline.served, *baseline.believed} <= {call.contract, None}:
+    known = {baseline.served, baseline.began, baseline.called}
+    if call.definition is None or known <= {call.contract, None}:
         return changes
     # The client checks a result against the schema that it was last served, whatever the model
     # believes.

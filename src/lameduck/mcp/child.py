@@ -45,6 +45,8 @@ class Child(Upstream, asyncio.SubprocessProtocol):
             raise ServerError(f"cannot start {program!r}: {error.strerror}") from error
         self._stdin = cast(asyncio.WriteTransport, process.get_pipe_transport(0))
         self._stdout = cast(asyncio.ReadTransport, process.get_pipe_transport(1))
+        if not self._stdout.is_closing():
+            self._stdout.set_protocol(_Output(self, self._stdout.get_protocol()))
         self._life = asyncio.create_task(self._live(process, ProcessTree(process.get_pid())))
 
     def send(self, frame: Frame) -> None:
@@ -93,6 +95,19 @@ class Child(Upstream, asyncio.SubprocessProtocol):
         code = process.get_returncode() or 0
         how = f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
         self._end(f"the server {self._command.argv[0]!r} {how}")
+
+
+class _Output(asyncio.Protocol):
+    """Reads the server's output at once, where asyncio would wait for the loop's next turn."""
+
+    def __init__(self, child: Child, original: asyncio.BaseProtocol) -> None:
+        self._child, self._original = child, original
+
+    def data_received(self, data: bytes) -> None:
+        self._child.pipe_data_received(1, data)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._original.connection_lost(exc)
 
 
 async def _briefly(event: asyncio.Event) -> None:

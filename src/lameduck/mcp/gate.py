@@ -195,6 +195,8 @@ class Gate:
         self, capability: str, reading: "Reading | None", answer: Json
     ) -> list[tuple[str, Standing]]:
         """What a call's answer shows, each with the capability that it concerns."""
+        if not reading and "error" not in answer and "_meta" not in member(answer, "result"):
+            return []
         now, found = self.run.access.clock.now(), []
         if stated := signals.stated(member(answer, "result")):
             found.append((capability, stated))
