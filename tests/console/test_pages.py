@@ -1,5 +1,6 @@
 import json
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -163,6 +164,40 @@ def test_work_from_another_clock_or_year_is_drawn(local, days):
     for name in ("enquiry@1", "crm.write"):
         local.operator.retire(name, deadline=datetime(9999, 1, 1, tzinfo=UTC))
     assert {answer.status_code for _, answer in local.crawl()} == {200}
+
+
+def test_runs_and_contracts_in_their_rarer_states_have_pages(console, tmp_path):
+    operator = console.operator
+    console.finish("pruned")
+    operator.prune(older_than=0)
+    console.park("moved")
+    operator.transfer("moved", tmp_path / "other.db")
+    console.park("dropped")
+    console("discard", "dropped")
+    with suppress(KeyError), console.guard().run("failed"):
+        raise KeyError
+    console.lose_a_completion()
+    console.contract().open("ada", {"note": "x"})
+    console.contract(2, {"type": "object", "required": ["body", "title"]})
+    operator.revoke("enquiry@1", reason="It leaks")
+    operator.migrate("enquiry@1", "enquiry@2", fields={"body": "note"}, fill={"title": "?"})
+    operator.quota("enquiry@2", 5, per="1h")
+    with lameduck.Lifecycle(console.store) as life:
+        life.gate("cart", 1)
+        life.retire("cart@1", deadline=datetime.now(UTC), successor="elsewhere")
+
+    @lameduck.tool("crm.write")
+    def look():
+        return {to: (page.status_code, text(page)) for to, page in console.crawl(12)}
+
+    with console.guard().run("live") as run:
+        found = run.step("look", look)
+    assert {to: said for to, (status, said) in found.items() if status != 200} == {}
+    assert "Under way" in found["run?id=live"][1]
+    assert "moved to another store" in found["run?id=moved"][1]
+    assert "they cannot be seen" in found["contract?name=cart@1"][1]
+    assert "Closed as unsafe" in found["contract?name=enquiry@1"][1]
+    assert any("As it was in enquiry@1" in said for _, said in found.values())
 
 
 def test_any_id_has_a_page_and_can_be_found(local):

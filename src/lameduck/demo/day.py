@@ -16,10 +16,19 @@ from typing import Any
 import lameduck
 from lameduck.api.operator import Operator
 from lameduck.flows.tools import Tool
-from lameduck.testing.clock import ManualClock
 
 NOW = datetime.now(UTC)
-clock, chance = ManualClock(NOW), Random(7)
+
+
+@dataclass
+class Clock:
+    time: datetime
+
+    def __call__(self) -> datetime:
+        return self.time
+
+
+clock, chance = Clock(NOW), Random(7)
 
 
 @dataclass
@@ -39,7 +48,7 @@ def ago(minutes: float) -> datetime:
 
 def tool(capability: str, seconds: float, **choices: Any) -> Tool[..., Any]:
     def call(**arguments: object) -> dict[str, str]:
-        clock.advance(seconds * chance.uniform(0.6, 1.4))
+        clock.time += timedelta(seconds=seconds * chance.uniform(0.6, 1.4))
         if arguments.get("invoice") == 1042:
             raise TimeoutError("No answer in time.")
         if arguments.get("to") == "last@example.com":
@@ -52,7 +61,7 @@ def tool(capability: str, seconds: float, **choices: Any) -> Tool[..., Any]:
 
 def retire_an_enquiry() -> None:
     """One retirement that is over, and one that is draining."""
-    clock.set(ago(300))
+    clock.time = ago(300)
     life = lameduck.Lifecycle(clock=clock)
     old, new, survey = (
         life.contract(name, version, shape, complete=submit, lifetime="90m")
@@ -67,7 +76,7 @@ def retire_an_enquiry() -> None:
     life.retire("enquiry@1", cutoff=ago(70), deadline=ago(-45), successor="enquiry@2")
     waiting: list[lameduck.Draft] = []
     for minute in range(300, 0, -2):
-        clock.set(ago(minute))
+        clock.time = ago(minute)
         for _ in range(
             chance.randint(0, 4) if minute > 70 else chance.randint(0, minute // 25 + 1)
         ):
@@ -118,18 +127,18 @@ def run_agents() -> None:
     charge, send = tool("billing.charge", 20), tool("mail.send", 2)
     post = tool("chat.post", 1)
 
-    clock.set(ago(95))
+    clock.time = ago(95)
     for number in (1040, 1041, 1042):
         with suppress(TimeoutError), guard.run(f"invoice-{number}", {"billing.charge": 1}) as run:
             run.step("charge", charge, invoice=number, cents=12900)
 
-    clock.set(ago(41))
+    clock.time = ago(41)
     with suppress(lameduck.Parked), guard.run("weekly-digest", {"chat.post": 3}) as run:
         run.step("sales", post, channel="sales")
         operator.revoke("chat.post", reason="It posted to the wrong workspace")
         run.step("support", post, channel="support")
 
-    clock.set(ago(16))
+    clock.time = ago(16)
     needs = {"search.v1": 20, "crm.write": 20}
     with suppress(lameduck.Parked), guard.run("enrich-leads", needs, per_step="90s") as run:
         for lead in range(1, 21):
@@ -139,7 +148,7 @@ def run_agents() -> None:
             if lead == 4:
                 operator.retire("search.v1", deadline=ago(-20), successor="search.v2")
 
-    clock.set(ago(3))
+    clock.time = ago(3)
     with guard.run("newsletter", {"mail.send": 5}) as run:
         for name in ("first", "second", "last"):
             run.step(f"send {name}", send, to=f"{name}@example.com")

@@ -148,6 +148,7 @@ def contract(visit: Visit) -> View:
     return View(
         "contract",
         contract=found,
+        succeeded=found.successor and operator.is_contract(found.successor),
         answer=operator.reconcile(found.name),
         chart=chart.chart(found, points, at),
         versions=operator.versions(found.name),

@@ -79,6 +79,8 @@ async function refresh() {
 }
 
 if (main) {
+  stale.textContent =
+    "This page is out of date: it could not be refreshed. If the console was restarted, open its new link.";
   control.parentNode.hidden = false;
   setTimeout(refresh, EVERY);
 }
