@@ -89,7 +89,9 @@ def in_groups(tx: Tx, chain: str, groups: Collection[str] | None) -> list[Step]:
     if groups is None:
         rows = tx.all(sql, chain)
     else:
-        rows = [row for group in groups for row in tx.all(f"{sql} AND grp = ?", chain, group)]
+        # Asked for the rows at once, SQLite walks the whole chain.
+        sql += " AND key IN (SELECT key FROM steps WHERE chain = ? AND grp = ?)"
+        rows = [row for group in groups for row in tx.all(sql, chain, chain, group)]
     return sorted((Step(*row) for row in rows), key=lambda step: -step.seq)
 
 
