@@ -28,7 +28,7 @@ from lameduck.flows import (
     providing,
 )
 from lameduck.flows.asking import Scope
-from lameduck.flows.effects import Flow, poll, sleep_until, transact
+from lameduck.flows.effects import Flow, poll, sleep_until
 from lameduck.flows.leasing import Wanted
 from lameduck.flows.probing import Watch
 from lameduck.flows.session import Group, Session, count
