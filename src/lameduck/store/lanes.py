@@ -1,4 +1,4 @@
-"""Transactions from an event loop: those that arrive together share a commit. Waits go to a thread."""
+"""Transactions from an event loop. Those that come together share a commit."""
 
 import asyncio
 import os
