@@ -94,6 +94,8 @@ def test_values_that_mean_nothing_are_refused(make):
         ({"policy": Policy(per_step="1m", concurrency=10)}, "1m (declared)"),
         ({"policy": Policy(per_step="1m", concurrency=3)}, "4m (declared)"),
         ({"durations": {"a": [2] * 20}}, "20s (learned)"),
+        ({"durations": {"a": [2] * 20 + [3600]}}, "20s (learned)"),
+        ({"durations": {"a": [3600, 2, 3600]}}, "10h (default)"),
         ({"durations": {"a": [0.1, 0.1]}}, "50s (default)"),
         ({"durations": {"a": [60, 60]}}, "10m (default)"),
         ({"policy": Policy(per_step="1m"), "durations": {"a": [2] * 20}}, "10m (declared)"),

@@ -8,7 +8,7 @@ from operator import sub
 from msgspec import Struct
 
 from lameduck.core.policy import Policy
-from lameduck.core.times import SECOND
+from lameduck.core.times import MINUTE, SECOND
 
 DEFAULT_STEP = 5 * SECOND
 FEWEST_SAMPLES = 8
@@ -27,6 +27,7 @@ class Pace:
     """What recent steps on one capability cost, each with the time that led up to it."""
 
     def __init__(self, samples: Sequence[int]) -> None:
+        samples = _without_a_lone_pause(samples)
         self.count = len(samples)
         self.slowest = max(samples, default=0)
         self._sums = list(accumulate(samples, initial=0))
@@ -45,6 +46,14 @@ class Pace:
         if streak not in self._worst:
             self._worst[streak] = max(map(sub, self._sums[streak:], self._sums))
         return math.ceil(max(calls * self._mean + spread, self._worst[streak] * calls / streak))
+
+
+def _without_a_lone_pause(samples: Sequence[int]) -> Sequence[int]:
+    """One step far slower than all others is a debugger or a lunch. Two are a pattern."""
+    if len(samples) < 3 or max(samples) < 5 * MINUTE:
+        return samples
+    second, first = sorted(samples)[-2:]
+    return [sample for sample in samples if sample != first] if first > 20 * second else samples
 
 
 def estimate(
