@@ -8,8 +8,8 @@ from lameduck.core.drafts.draft import Status
 from lameduck.core.drafts.reports import Counts
 from lameduck.core.drafts.terms import Phase
 from lameduck.core.times import DAY, HOUR, MINUTE
-from lameduck.store import contracts, drafts
-from lameduck.store.database import Row, Tx
+from lameduck.store import drafts
+from lameduck.store.database import Tx
 
 SPANS = (MINUTE, HOUR, DAY)
 _SHARDS = 8
@@ -100,19 +100,3 @@ def last_opened(tx: Tx, contract: str) -> int | None:
         *(contract, MINUTE),
     )
     return None if start is None else start + MINUTE
-
-
-def _census(tx: Tx, names: tuple[str, ...]) -> list[Row]:
-    now = tx.now()
-    every = {one.name: counts(tx, one.name, one.phase(now)) for one in contracts.every(tx)}
-    return [(contract, n, getattr(found, n)) for contract, found in every.items() for n in names]
-
-
-def by_state(tx: Tx) -> list[Row]:
-    """(contract, state, drafts). Each draft is in one of these states."""
-    return _census(tx, ("open", "unknown", "completed", "expired", "migrated"))
-
-
-def by_request(tx: Tx) -> list[Row]:
-    """(contract, what was answered, requests so far)."""
-    return _census(tx, ("rejected", "late", "resumed", "completed"))
