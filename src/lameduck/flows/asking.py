@@ -13,13 +13,14 @@ from lameduck.core import quota
 from lameduck.core.assess import judge
 from lameduck.core.codes import Code
 from lameduck.core.estimate import DEFAULT_STEP, Estimate, estimate
-from lameduck.core.evidence import MOST_SKEW, Evidence, back_off, scopes
+from lameduck.core.evidence import MOST_SKEW, Evidence, back_off
 from lameduck.core.standing import EVERY, Source
 from lameduck.core.steps import RunState
 from lameduck.core.verdict import Need, Verdict
 from lameduck.flows import quotas
 from lameduck.flows.access import View
 from lameduck.flows.session import Session, include
+from lameduck.flows.shortlist import FEW, Shortlist
 from lameduck.store import runs, standings
 from lameduck.store.database import Tx
 
@@ -48,18 +49,38 @@ class Scope(Struct):
     promised: bool = False
     """This store has promised the call, so its operator's changes wait."""
     grouped: bool = False
+    added: Collection[str] = ()
+    """Only these needs are new since the whole run was judged."""
 
 
 def ask(
     tx: Tx, session: Session, revision: str, scope: Scope, now: int
 ) -> tuple[Verdict, list[Need]]:
     """The verdict, and the needs that it looked at."""
-    view, policy = session.access.view(tx, revision), session.policy
+    view = session.access.view(tx, revision)
+    others = _others(session, view, scope)
+    if len(others) <= FEW or others is session.totals:
+        return _ask(tx, session, view, scope, others, now)
+    shortlist = session.shortlist
+    if shortlist is None or not shortlist.holds(view, now):
+        shortlist = session.shortlist = Shortlist(view, now)
+    shortlist.asked = None
+    verdict, needs = _ask(tx, session, view, scope, shortlist.choose(tx, session, others), now)
+    if verdict.stops or any(one.code == Code.HANDOFF_REQUIRED for one in verdict.findings):
+        return _ask(tx, session, view, scope, others, now)  # One problem never hides another.
+    shortlist.asked = None if scope.admitted or scope.leased or scope.promised else needs
+    return verdict, needs
+
+
+def _ask(
+    tx: Tx, session: Session, view: View, scope: Scope, others: Collection[str], now: int
+) -> tuple[Verdict, list[Need]]:
+    policy = session.policy
     if scope.undoing:
         policy = replace_policy(policy, margin=0)
     if scope.refused:
         policy = replace_policy(policy, max_wait=0)
-    needs = [_need(tx, session, view, name, scope, now) for name in _names(session, view, scope)]
+    needs = [_need(tx, session, view, name, scope, now) for name in _names(scope, others)]
 
     def verdict() -> Verdict:
         return judge(
@@ -83,14 +104,20 @@ def ask(
     return answer, needs
 
 
-def _names(session: Session, view: View, scope: Scope) -> list[str]:
-    names = [scope.calling] if scope.calling else []
-    if scope.whole:
-        every = not scope.calling or session.policy.require_monitoring or session.access.failing
-        names += session.totals if every else session.limited(view)
-    if len(names) == 1 and not scope.extra and not scope.undo:
+def _others(session: Session, view: View, scope: Scope) -> Collection[str]:
+    """The run's needs that count besides the ones that the scope names."""
+    if not scope.whole:
+        return ()
+    first = not scope.calling and not scope.added
+    every = first or session.policy.require_monitoring or session.access.failing
+    return session.totals if every else session.limited(view)
+
+
+def _names(scope: Scope, others: Collection[str]) -> list[str]:
+    names = [scope.calling] if scope.calling else [*scope.added]
+    if len(names) == 1 and not others and not scope.extra and not scope.undo:
         return names
-    return sorted({*names, *scope.extra, *scope.undo})
+    return sorted({*names, *others, *scope.extra, *scope.undo})
 
 
 def _left(session: Session, name: str, scope: Scope) -> int:
@@ -143,11 +170,10 @@ def _need(tx: Tx, session: Session, view: View, name: str, scope: Scope, now: in
 
 def work(session: Session, scope: Scope) -> dict[str, int]:
     """The calls that are yet to be made, with their undo."""
-    names = {*scope.extra, *scope.undo, *filter(None, [scope.calling])}
-    return {
-        name: _left(session, name, scope) + scope.undo.get(name, 0)
-        for name in names.union(session.totals if scope.whole else ())
-    }
+    calls = {name: session.left(name) for name in session.totals} if scope.whole else {}
+    for name in {*scope.extra, *scope.undo, *filter(None, [scope.calling])}:
+        calls[name] = _left(session, name, scope) + scope.undo.get(name, 0)
+    return calls
 
 
 def duration(tx: Tx, session: Session, scope: Scope, now: int) -> Estimate:
@@ -156,8 +182,10 @@ def duration(tx: Tx, session: Session, scope: Scope, now: int) -> Estimate:
     planned, bound = sum(session.totals.values()), session.policy.spans.duration
     if bound and not planned:
         return Estimate(max(bound - (now - session.entered), min(bound, DEFAULT_STEP)), "declared")
-    calls = Counter(work(session, scope)) + session.flying.copy()
-    paces = {name: session.access.history(tx, name).pace for name in calls}
+    calls = work(session, scope)
+    for name, flying in (+session.flying.copy()).items():
+        calls[name] = calls.get(name, 0) + flying
+    paces = {name: session.access.history(tx, name).pace for name in calls if calls[name]}
     return estimate(calls, session.policy, paces, planned)
 
 
@@ -185,8 +213,9 @@ def _share(
     most: Counter[str] = Counter()
     for (name, everyone), members in pools.items():
         caller = None if everyone else session.access.caller
-        others = [] if scope.admitted else runs.reserved(tx, name, session.id, caller)
-        taken = sum(calls for _, owner, calls in others if not check_owners or tx.alive(owner))
+        taken = 0
+        if not scope.admitted:
+            taken = runs.reserved(tx, name, session.id, caller, live=check_owners)
         taken += sum(need.left + need.undo for need in members)
         for need in members:
             most[need.capability] = max(most[need.capability], taken - need.left - need.undo)
@@ -217,15 +246,20 @@ def book(
             include(tx, session.depends, need.capability)
             runs.depend(tx, session.id, need.capability)
             standings.mention(tx, need.capability, session.access.caller)
+    if session.shortlist and session.shortlist.asked is needs:
+        session.shortlist.settle(tx, verdict, needs, owed)
     if session.observe or not session.owner:
         return
-    for name in {name for name, _ in _pools(needs)}:
-        under = [need.capability for need in needs if name in scopes(need.capability)]
+    changed = {}
+    for (name, _), members in _pools(needs).items():
+        under = [need.capability for need in members]
         planned = 0 if session.policy.partial else sum(map(session.left, under))
         calls = planned + sum(owed.get(capability, 0) for capability in under)
         if calls != session.reserved.get(name, 0):
             runs.reserve(tx, name, session.id, session.access.caller, session.owner, calls)
-            session.assign(tx, reserved=session.reserved | {name: calls})
+            changed[name] = calls
+    if changed:
+        session.assign(tx, reserved=session.reserved | changed)
 
 
 def charge(tx: Tx, need: Need, now: int) -> list[Evidence]:

@@ -21,6 +21,7 @@ from lameduck.flows.session import Session
 from lameduck.store import codec, receipts, runs, steps
 from lameduck.store.database import Mode, Tx
 from lameduck.store.keys import signer
+from lameduck.store.ledger import Ledger
 
 _SHORTEST_HANDLE = 3
 
@@ -54,7 +55,8 @@ def park_in(tx: Tx, session: Session, verdict: Verdict) -> Handoff:
         and _gist(held.findings) == _gist(verdict.findings)
     ):
         return held
-    handoff = hand_off(tx, session.id, session.access.caller, verdict, session.clock.now())
+    caller, now = session.access.caller, session.clock.now()
+    handoff = hand_off(tx, session.id, caller, verdict, now, session.ledger)
     session.assign(tx, state=RunState.PARKED, handoff=handoff, changes_handed_off=session.changes)
     return handoff
 
@@ -92,11 +94,14 @@ def check_owner(session: Session, owner: str | None) -> None:
         raise Refused(Code.RUN_BUSY, f"Run {session.id!r} has another owner now. Leave it to them.")
 
 
-def hand_off(tx: Tx, run: str, caller: str, verdict: Verdict, now: int) -> Handoff:
+def hand_off(
+    tx: Tx, run: str, caller: str, verdict: Verdict, now: int, ledger: Ledger | None = None
+) -> Handoff:
     """Park a run and write its handoff, from what the store holds."""
     chain = run_chain(run)
-    handoff = describe(tx, run, caller, verdict, now)
-    flying = steps.in_state(tx, chain, State.STARTED, MOST_STEPS)
+    ledger = ledger or Ledger(chain)
+    handoff = _describe(tx, run, caller, verdict, now, ledger)
+    flying = ledger.latest(tx, State.STARTED, MOST_STEPS)
     manifest = journal.manifest(flying, "kept when it arrives, else unknown")
     receipts.append(tx, chain, Kind.IN_FLIGHT, now, manifest)
     footprint = {"left": handoff.left, "dependent_state": handoff.stale_state}
@@ -126,16 +131,16 @@ def hand_off(tx: Tx, run: str, caller: str, verdict: Verdict, now: int) -> Hando
     return handoff
 
 
-def describe(tx: Tx, run: str, caller: str, verdict: Verdict, now: int) -> Handoff:
+def _describe(tx: Tx, run: str, caller: str, verdict: Verdict, now: int, ledger: Ledger) -> Handoff:
     """A run's signed handoff. Nothing is written."""
-    chain = run_chain(run)
-    counts, spent = steps.tally(tx, chain)
+    ledger.catch_up(tx)
+    counts = ledger.counts()
     done, flying, unknown, undone = (
-        steps.in_state(tx, chain, state, MOST_STEPS)
+        ledger.latest(tx, state, MOST_STEPS)
         for state in (State.DONE, State.STARTED, State.UNKNOWN, State.UNDONE)
     )
     totals = {need.capability: need.total for need in runs.needs(tx, run) if need.total is not None}
-    left = {name: total - spent[name] for name, total in totals.items() if total > spent[name]}
+    left = {name: n for name, total in totals.items() if (n := total - ledger.spent(name)) > 0}
     saved = runs.saved(tx, run)
     state = {name: MASK if secrecy(name) else codec.shown(value) for name, _, value in saved}
     lost = {finding.capability for finding in verdict.reasons}

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from lameduck.core import checks
@@ -25,6 +26,7 @@ from lameduck.flows import (
 from lameduck.flows.asking import Scope
 from lameduck.flows.effects import Flow, poll, transact
 from lameduck.flows.session import Group, Session
+from lameduck.flows.shortlist import FEW
 from lameduck.store import codec, leases, receipts, runs, standings, steps
 from lameduck.store.database import Mode, Tx
 from lameduck.store.keys import signer
@@ -126,12 +128,12 @@ def _lenient(session: Session) -> bool:
     return session.policy.partial or session.observe
 
 
-def _judge(tx: Tx, session: Session) -> Verdict:
-    now = session.clock.now()
-    verdict, needs = asking.ask(tx, session, standings.revision(tx), Scope(writes=False), now)
+def _judge(tx: Tx, session: Session, added: Collection[str] = ()) -> Verdict:
+    now, scope = session.clock.now(), Scope(writes=False, added=added)
+    verdict, needs = asking.ask(tx, session, standings.revision(tx), scope, now)
     footprint = {
         "caller": session.access.caller,
-        "left": {name: session.left(name) for name in session.totals} or None,
+        "left": {name: session.left(name) for name in added or session.totals} or None,
         "policy": session.policy.record(),
         "action": verdict.action,
         "deprecation": verdict.deprecation,
@@ -143,20 +145,22 @@ def _judge(tx: Tx, session: Session) -> Verdict:
     return verdict
 
 
-def _plan(tx: Tx, session: Session, totals: dict[str, int], before: dict[str, int | None]) -> None:
-    for name in {**before, **totals}:
-        if name not in before or totals.get(name) != before[name] or session.totals == {}:
-            declared = (session.declared or {}).get(name)
-            need = NeedRow(name, declared, totals.get(name), int(name in session.depends))
-            runs.put_need(tx, session.id, need)
+def _plan(
+    tx: Tx, session: Session, totals: dict[str, int], before: Mapping[str, int | None]
+) -> None:
+    changed = dict(totals.items() ^ before.items()) if session.totals else {**before, **totals}
+    for name in changed:
+        declared = (session.declared or {}).get(name)
+        need = NeedRow(name, declared, totals.get(name), int(name in session.depends))
+        runs.put_need(tx, session.id, need)
         if name not in before:
             standings.mention(tx, name, session.access.caller)
     session.assign(tx, totals=totals)
 
 
-def _look(session: Session, *, everything: bool = False) -> Flow[None]:
+def _look(session: Session, added: Collection[str] = (), *, everything: bool = False) -> Flow[None]:
     access, now = session.access, session.clock.now()
-    needed = {watch for name in session.totals for watch in access.watching(name)}
+    needed = {watch for name in added or session.totals for watch in access.watching(name)}
     due = [w for w in needed if w.name not in session.probed or w.older_than(w.max_age, now)]
     session.probed.update(watch.name for watch in due)
     yield from probing.look(access, due, session.loop)
@@ -180,15 +184,16 @@ def need(session: Session, calls: dict[str, int], *, replace: bool) -> Flow[Verd
         if replace:
             runs.unreserve(tx, session.id)
             session.assign(tx, reserved={})
-        _plan(tx, session, totals, dict(session.totals))
+        _plan(tx, session, totals, session.totals)
         session.changes += 1
 
     def judge(tx: Tx) -> Verdict | None:
         tx.lock(session.chain)
-        return None if session.state == RunState.FINISHED else _judge(tx, session)
+        return None if session.state == RunState.FINISHED else _judge(tx, session, added)
 
+    added = () if replace or len(session.totals) <= FEW else calls
     yield from transact(session.store, Mode.WRITE, plan)
-    yield from _look(session)
+    yield from _look(session, added)
     return (yield from transact(session.store, Mode.WRITE, judge))
 
 

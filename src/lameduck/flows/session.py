@@ -14,8 +14,10 @@ from lameduck.core.standing import Standing
 from lameduck.core.steps import RunState, Step, idempotency_key
 from lameduck.core.verdict import Verdict
 from lameduck.flows.access import Access, View
+from lameduck.flows.shortlist import Shortlist
 from lameduck.flows.tools import Tool
 from lameduck.store.database import Tx
+from lameduck.store.ledger import Ledger
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -105,13 +107,16 @@ class Session:
         self.refusal: Verdict | None = None
         """What stopped the last step, if none has been admitted since."""
         self.handoff: Handoff | None = None
+        self.ledger = Ledger(self.chain)
         self.changes = 0
         self.changes_handed_off = -1
         self.entered = self.last_step = self.last_planned_step = 0
+        self.shortlist: Shortlist | None = None
         self._limited: tuple[View, dict[str, int], list[str]] | None = None
 
     def left(self, capability: str) -> int:
-        return max(self.totals.get(capability, 0) - self.spent[capability], 0)
+        left = self.totals.get(capability, 0) - self.spent.get(capability, 0)
+        return left if left > 0 else 0
 
     def limited(self, view: View) -> list[str]:
         """The needs that a standing limits. The others cannot change a verdict."""

@@ -81,7 +81,7 @@ def position(tx: Tx, run: str, key: str) -> tuple[str | None, str, bool]:
         " (SELECT digest FROM receipts WHERE chain = ? ORDER BY seq DESC LIMIT 1)",
         *(run, chain, key, chain, chain),
     )
-    if row is None:
+    if row is None or row[1] is None:
         raise StoreError(f"The store {tx.database.name} was emptied. Restore it from a backup.")
     owner, revision, used, seq, digest = row
     link = tx.links[chain] = START if seq is None else (seq, digest)
@@ -112,11 +112,20 @@ def depend(tx: Tx, run: str, capability: str) -> None:
     )
 
 
-def reserved(tx: Tx, capability: str, run: str, caller: str | None) -> list[tuple[str, str, int]]:
-    """Other runs' unspent needs, as (run, owner, calls): one caller's, or with None everyone's."""
-    sql = "SELECT run, owner, calls, caller FROM reservations WHERE capability = ? AND run <> ?"
-    rows = tx.all(sql, capability, run)
-    return [(other, owner, calls) for other, owner, calls, who in rows if caller in (None, who)]
+_OTHERS = "FROM reservations WHERE capability = ? AND run <> ? AND caller = coalesce(?, caller)"
+
+
+def reserved(tx: Tx, capability: str, run: str, caller: str | None, *, live: bool) -> int:
+    """Other runs' unspent needs: one caller's, or with None everyone's."""
+    if live:
+        rows = tx.all(f"SELECT owner, calls {_OTHERS}", capability, run, caller)
+        return sum(calls for owner, calls in rows if tx.alive(owner))
+    return int(tx.value(f"SELECT sum(calls) {_OTHERS}", capability, run, caller) or 0)
+
+
+def reservations(tx: Tx, but: str) -> list[tuple[str, str, int]]:
+    """Those of all runs but one, as (capability, owner, calls)."""
+    return tx.all("SELECT capability, owner, calls FROM reservations WHERE run <> ?", but)
 
 
 def reserve(tx: Tx, capability: str, run: str, caller: str, owner: str, calls: int) -> None:

@@ -27,8 +27,14 @@ def revise(tx: Tx) -> None:
 
 
 def of_caller(tx: Tx, caller: str) -> list[Evidence]:
-    rows = tx.all("SELECT evidence FROM standings WHERE caller IN (?, ?)", caller, EVERY)
-    return [_decode(body) for (body,) in rows]
+    return [_decode(body) for _, body in stored_for(tx, caller)]
+
+
+def stored_for(tx: Tx, caller: str) -> list[tuple[str, bytes]]:
+    """Not decoded, to see quickly which have changed."""
+    return tx.all(
+        "SELECT capability, evidence FROM standings WHERE caller IN (?, ?)", caller, EVERY
+    )
 
 
 def of_capability(tx: Tx, capability: str, caller: str | None = None) -> list[Evidence]:

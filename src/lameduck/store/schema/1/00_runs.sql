@@ -59,7 +59,7 @@ CREATE TABLE steps (
     result BLOB,
     PRIMARY KEY (chain, key)
 ) WITHOUT ROWID;
-CREATE INDEX steps_unknown ON steps (chain) WHERE state = 'unknown';
+CREATE INDEX steps_unknown ON steps (chain, state) WHERE state = 'unknown';
 CREATE INDEX steps_by_group ON steps (chain, grp) WHERE grp IS NOT NULL;
 
 -- Large arguments and results. In the steps table they would slow every look-up near them.

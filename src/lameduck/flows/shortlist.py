@@ -1,0 +1,82 @@
+"""Of a run's many needs, those that can change its next verdict.
+
+A need is calm if it fitted with no wait when it was last judged. It still does while its standings,
+its calls left and the reservations on it are the same. Only its end comes closer, and if the work
+fits before the first of those ends, it fits before them all.
+"""
+
+from collections.abc import Collection, Mapping
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from lameduck.core.evidence import Evidence
+from lameduck.core.times import SECOND, micros
+from lameduck.core.verdict import Need, Topic, Verdict
+from lameduck.flows import quotas
+from lameduck.flows.access import View
+from lameduck.store import runs, standings
+from lameduck.store.database import Tx
+
+if TYPE_CHECKING:
+    from lameduck.flows.session import Session
+
+FEW = 8
+"""Up to this many needs are as quick to judge as to sort out."""
+_GOOD_FOR = 5 * SECOND
+"""Findings that stop nothing, such as evidence having aged, are recorded at most this late."""
+
+
+class Shortlist:
+    def __init__(self, view: View, now: int) -> None:
+        self.view, self.made = view, now
+        self.asked: list[Need] | None = None
+        """The needs of the latest verdict, if it can show that they are calm."""
+        self._calm: set[str] = set()
+        self._ends: dict[str, int] = {}
+        self._counts: list[Mapping[str, int]] = [{}, {}, {}]
+        self._rows: set[tuple[Any, ...]] = set()
+        self._rationed = False
+
+    def holds(self, view: View, now: int) -> bool:
+        return view is self.view and 0 <= now - self.made < _GOOD_FOR
+
+    def choose(self, tx: Tx, session: "Session", limited: Collection[str]) -> set[str]:
+        if self._counts[0] is not session.totals and not self._rationed:
+            self._rationed = any(self.view.of(name)[1] for name in limited)
+        counts: list[Mapping[str, int]] = [session.totals, dict(session.spent), session.reserved]
+        for new, old in zip(counts, self._counts, strict=True):
+            if new is not old:
+                self._calm.difference_update(name for name, _ in new.items() ^ old.items())
+        self._counts = counts
+        if self._rationed:
+            caller = session.access.caller
+            rows = {*standings.stored_for(tx, caller), *runs.reservations(tx, session.id)}
+            self._calm.difference_update(row[0] for row in rows ^ self._rows)
+            self._rows = rows
+        chosen = set(limited) - self._calm
+        chosen.update(self._calm.intersection(+session.flying.copy()))
+        ending = sorted(self._calm.intersection(self._ends), key=self._ends.__getitem__)
+        chosen.update(islice(filter(session.left, ending), 1))
+        return chosen
+
+    def settle(self, tx: Tx, verdict: Verdict, needs: list[Need], but: Collection[str]) -> None:
+        """Take in a verdict that has been recorded, and whose quota has been reserved."""
+        tx.on_rollback.append(self._calm.clear)
+        troubled = {one.capability for one in verdict.findings if one.topic is Topic.QUOTA}
+        for need in needs:
+            name = need.capability
+            if name in troubled or name in but or not all(_steady(e, name) for e in need.evidence):
+                self._calm.discard(name)
+                continue
+            said = [one.standing for one in need.evidence]
+            ends = [end for it in said for end in (it.deadline, it.credential_expires) if end]
+            if ends:
+                self._ends[name] = micros(min(ends))
+            self._calm.add(name)
+
+
+def _steady(evidence: Evidence, name: str) -> bool:
+    """Other needs draw on a wildcard's quota, and leases on an operator's."""
+    standing = evidence.standing
+    pooled = standing.rationed and (evidence.capability != name or quotas.is_imposed(evidence))
+    return standing.granted and not standing.withdrawing and not pooled

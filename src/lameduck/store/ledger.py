@@ -1,0 +1,79 @@
+"""A run's steps by state, for its handoffs."""
+
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+from itertools import islice
+
+from msgspec import json
+
+from lameduck.core.receipts import Kind
+from lameduck.core.steps import UNDO, UNSETTLED, State, Step
+from lameduck.store import receipts
+from lameduck.store.database import Row, Tx
+
+_PAGE = 200
+
+
+class Ledger:
+    """Kept up from the receipts, since a long batch may park at every step."""
+
+    def __init__(self, chain: str) -> None:
+        self._chain = chain
+        self._forget()
+
+    def _forget(self) -> None:
+        self._first = self._seen = 0
+        self._states: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        self._counts: Counter[tuple[str, str]] = Counter()
+
+    def catch_up(self, tx: Tx) -> None:
+        tx.on_rollback.append(self._forget)
+        head, last = receipts.head(tx, self._chain), receipts.last(tx, self._chain)[0]
+        first = head.first if head else 1  # It moves when a proxy drops its old steps.
+        if first != self._first or last < self._seen:
+            self._forget()
+            sql = "SELECT key, state, capability FROM steps WHERE chain = ? ORDER BY seq"
+            self._add(tx.all(sql, self._chain))
+            self._seen = last
+        while page := receipts.page(tx, self._chain, self._seen, _PAGE):
+            self._seen = page[-1].seq
+            bodies = (one.body for one in page if one.kind in (Kind.INTENT, Kind.OUTCOME))
+            keys = {json.decode(body)["facts"]["key"].removeprefix(UNDO) for body in bodies}
+            keys |= {UNDO + key for key in keys}
+            self._drop(keys)
+            self._add((one.key, one.state, one.capability) for one in self._steps(tx, keys))
+        self._first = first
+
+    def _add(self, rows: Iterable[Row]) -> None:
+        for key, state, capability in rows:
+            self._states[state][key] = sys.intern(capability)
+            self._counts[capability, state] += not key.startswith(UNDO)
+
+    def _drop(self, keys: Collection[str]) -> None:
+        for state, held in self._states.items():
+            for key in filter(held.__contains__, keys):
+                self._counts[held.pop(key), state] -= not key.startswith(UNDO)
+
+    def _steps(self, tx: Tx, keys: Collection[str]) -> list[Step]:
+        if not keys:
+            return []
+        # Rounded up, so that few different statements are prepared.
+        padded = [*keys, *[""] * (-len(keys) % 50)]
+        sql = f"SELECT * FROM steps WHERE chain = ? AND key IN ({', '.join('?' * len(padded))})"
+        found = (Step(*row) for row in tx.all(sql, self._chain, *padded))
+        return sorted(found, key=lambda step: step.seq)
+
+    def latest(self, tx: Tx, state: str, limit: int) -> list[Step]:
+        """The last steps to reach a state, oldest first."""
+        return self._steps(tx, list(islice(reversed(self._states[state]), limit)))
+
+    def counts(self) -> Counter[str]:
+        """Steps per state, without the undos."""
+        counts: Counter[str] = Counter()
+        for (_, state), number in self._counts.items():
+            counts[state] += number
+        return +counts
+
+    def spent(self, capability: str) -> int:
+        return sum(self._counts[capability, state] for state in (State.DONE, *UNSETTLED))

@@ -1,0 +1,158 @@
+"""A step's work does not grow with its run. Work is counted, in Python's calls and SQLite's."""
+
+import random
+import sys
+from contextlib import suppress
+
+import pytest
+
+import lameduck
+from benchmarks.wide_parts import growth
+from benchmarks.wide_parts.bench import Bench
+from lameduck.flows import asking, learning, monitor, operating, parking
+from lameduck.store import steps
+from lameduck.store.database import Mode
+from lameduck.store.ledger import Ledger
+
+
+@pytest.fixture(autouse=True)
+def _no_monitor(monkeypatch):
+    monkeypatch.setattr(monitor.Monitor, "add", lambda *_: None)
+
+
+async def work(bench, operation):
+    """The least of a few tries, as (Python calls, SQLite instructions)."""
+    store, tries = bench.guard._access.store, []
+    connection = store.transact(Mode.READ, lambda tx: tx.database._cursor.connection)
+
+    def called(frame, event, _):
+        tries[-1][0] += event == "call" and frame.f_code is not stepped.__code__
+
+    def stepped():
+        tries[-1][1] += 1
+
+    for _ in range(5):
+        tries.append([0, 0])
+        connection.set_progress_handler(stepped, 1)
+        sys.setprofile(called)
+        try:
+            await operation()
+        finally:
+            sys.setprofile(None)
+            connection.set_progress_handler(None, 1)
+    return [min(counts) for counts in zip(*tries, strict=True)]
+
+
+async def test_nothing_costs_more_late_in_a_run():
+    """Both runs are longer than what a handoff lists and what an estimate is learned from."""
+    async with Bench() as short, Bench() as long:
+        runs = {short: await growth.long_run(short, 300), long: await growth.long_run(long, 900)}
+        for name, case in growth.IN_A_RUN.items():
+            early, late = [await work(bench, await case(bench, run)) for bench, run in runs.items()]
+            assert late == pytest.approx(early, rel=0.1), name
+
+
+@pytest.mark.parametrize(
+    ("standings", "calls_a_need"), [("plain", 0), ("probes", 0), ("quotas", 0), ("deadlines", 7)]
+)
+async def test_a_step_does_not_judge_every_need_again(standings, calls_a_need):
+    """Only the time that the work takes is summed over them all, and a plan is looked through."""
+    async with Bench() as few, Bench() as many:
+        runs = {
+            bench: await growth.wide_run(bench, size, growth.STANDINGS[standings])
+            for bench, size in ((few, 20), (many, 120))
+        }
+        for name, case in growth.WITH_MANY_NEEDS.items():
+            small, large = [await work(b, await case(b, run)) for b, run in runs.items()]
+            allowed = 2 * calls_a_need + 4 if case is growth.plans else calls_a_need
+            assert large[0] - small[0] <= 100 * allowed + 20, name
+
+
+async def test_other_runs_reservations_are_summed_in_the_store():
+    async with Bench() as alone, Bench() as crowded:
+        runs = {
+            bench: await growth.among_others(bench, size, growth.quotas)
+            for bench, size in ((alone, 2), (crowded, 60))
+        }
+        small, large = [await work(b, await growth.write(b, run)) for b, run in runs.items()]
+        assert large[0] <= small[0] + 20
+
+
+async def test_leaving_a_run_does_not_read_its_steps():
+    async def leaving(size):
+        async with Bench() as bench:
+            await growth.long_run(bench, size)
+
+            async def look():
+                assert not bench.guard._access.store.transact(
+                    Mode.READ, steps.any_unknown, "run:long"
+                )
+
+            return await work(bench, look)
+
+    assert await leaving(3) == await leaving(50)
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+async def test_shortcuts_agree_with_reading_everything(store_url, clock, seed, monkeypatch):
+    pick, names = random.Random(seed), [f"c{number}" for number in range(14)]
+    ask, describe, compared = asking.ask, parking._describe, []
+
+    def checked_ask(tx, session, revision, scope, now):
+        verdict, needs = ask(tx, session, revision, scope, now)
+        view = session.access.view(tx, revision)
+        every = session.totals if scope.whole else ()
+        whole = asking._ask(tx, session, view, scope, every, now)[0]
+        assert (verdict.action, verdict.reasons) == (whole.action, whole.reasons)
+        compared.append((len(needs) < 9 and scope.whole, verdict.stops))
+        return verdict, needs
+
+    def checked_describe(tx, run, caller, verdict, now, ledger):
+        handoff = describe(tx, run, caller, verdict, now, ledger)
+        assert handoff == describe(tx, run, caller, verdict, now, Ledger(f"run:{run}"))
+        assert handoff.counts == steps.tally(tx, f"run:{run}")[0]
+        return handoff
+
+    monkeypatch.setattr(asking, "ask", checked_ask)
+    monkeypatch.setattr(parking, "_describe", checked_describe)
+
+    def act(error):
+        clock.advance(0.05)
+        if error:
+            raise {"refused": lameduck.NothingHappened, "lost": TimeoutError}[error]()
+
+    tools = {name: lameduck.tool(name, undo=lambda result: None)(act) for name in names}
+    with lameduck.Guard(store_url, clock=clock) as guard:
+        store, left = guard._access.store, dict.fromkeys(names, 60)
+
+        def seen(name):
+            standing = lameduck.Standing(remaining=left[name], source="answer")
+            store.transact(Mode.WRITE, learning.record, "default", name, standing, now())
+
+        def now():
+            return guard._access.clock.now()
+
+        for name in names:
+            seen(name)
+            end = clock.after(66 + 4 * pick.random())
+            store.transact(Mode.WRITE, operating.retire, name, None, end, None, now())
+        needs = dict.fromkeys(names, 20)
+        with guard.run("a", needs, per_step="1ms") as run, guard.run("b") as other:
+            for number in range(160):
+                name, event = pick.choice(names), pick.random()
+                with suppress(lameduck.Refused, lameduck.NothingHappened, TimeoutError, KeyError):
+                    if event < 0.06:
+                        left[name] = pick.choice([60, 60, 35])
+                        seen(name)
+                    elif event < 0.1:
+                        other.need({name: pick.choice([10, 45])}, replace=True)
+                    elif event < 0.15:
+                        run.need({name: pick.choice([1, 5])})
+                    elif event < 0.25:
+                        with run.together({name: 1}):
+                            run.step(f"g{number % 9}", tools[names[number % 9]], None)
+                            raise KeyError
+                    else:
+                        error = pick.choice([None] * 6 + ["refused", "lost"])
+                        run.step(str(number), tools[name], error)
+    assert {(True, False), (False, True)} <= set(compared)
