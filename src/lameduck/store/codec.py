@@ -9,7 +9,7 @@ import re
 import sys
 from base64 import b64decode, b64encode
 from collections import Counter, OrderedDict, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -204,11 +204,44 @@ def _likeness(value: Any) -> dict[str, str]:
 
 
 _WRITER, _FLAT = _Writer(), _FlatWriter()
-_encode = json.Encoder().encode
+_encode, _encode_sorted = json.Encoder().encode, json.Encoder(order="deterministic").encode
+
+
+def _is_plain(items: Iterable[Any], keys: set[str], depth: int = 0) -> bool:
+    """Whether the writers would only copy these, their ``keys`` apart, which are gathered."""
+    for item in items:
+        kind = type(item)
+        if kind is str:
+            if ("@" in item and _URL_PASSWORD.match(item)) or not (
+                item.isascii() or _write_text(item) is item
+            ):
+                return False
+        elif kind is dict or kind is list:
+            if kind is dict:
+                for key in item:
+                    if type(key) is not str:
+                        return False
+                keys.update(item)
+                item = item.values()
+            if depth >= MAX_DEPTH or not _is_plain(item, keys, depth + 1):
+                return False
+        elif kind is int:
+            if not -(2**63) <= item < 2**63:
+                return False
+        elif not (item is None or kind is bool or (kind is float and math.isfinite(item))):
+            return False
+    return True
+
+
+def _plain_keys(value: Any) -> set[str] | None:
+    """All the keys in a value that is JSON as it stands, as most large ones are. Else None."""
+    keys: set[str] = set()
+    plain = _is_plain([value], keys) and "$" not in keys and all(map(str.isascii, keys))
+    return keys if plain else None
 
 
 def dump(value: Any) -> bytes:
-    body = _encode(_WRITER.write(value))
+    body = _encode(_WRITER.write(value) if _plain_keys(value) is None else value)
     if len(body) > MAX_BYTES:
         raise Unstorable(f"it is larger than {MAX_BYTES // 2**20} MiB")
     return body
@@ -219,6 +252,9 @@ def dump_arguments(arguments: Mapping[str, Any], *, reads: bool) -> tuple[bytes,
 
     A write is the same call after its credential was renewed. A read is not: it may see more.
     """
+    keys = _plain_keys(arguments)
+    if keys is not None and not any(map(secrecy, keys)):
+        return _encode_sorted(arguments), b""
     writer = _ArgumentWriter((Secrecy.SECRET, Secrecy.CREDENTIAL) if reads else (Secrecy.SECRET,))
     body = _encode(writer.write(arguments))
     return body, _encode(writer.secrets) if writer.secrets else b""
