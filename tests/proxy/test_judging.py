@@ -76,6 +76,28 @@ def test_a_server_that_never_lists_is_not_blocked(shop):
     assert words(window.call("send")) == "done"
 
 
+def test_a_read_that_has_passed_many_times_still_meets_each_change(shop):
+    window = shop.proxy()
+
+    def reads(**arguments):
+        return [code(window.call("look", **arguments)) for _ in range(20)]
+
+    assert reads() == [None] * 20
+    assert reads(do={"fail": "Forbidden"}) == [None] * 3 + ["DENIED"] * 17
+    shop.lameduck("revoke", "shop/look")
+    assert reads() == ["DENIED"] * 20
+    shop.lameduck("restore", "shop/look")
+    assert reads() == [None] * 20
+    shop.change(tools=[tool("look")])
+    window.tools()
+    assert reads() == ["CONTRACT_CHANGED"] * 20
+    window.close()
+    (run,) = shop.runs()
+    steps = json.loads(shop.lameduck("show", run["id"], "--json").stdout)["steps"]
+    assert [step["state"] for step in steps].count("done") == 40
+    shop.lameduck("verify")
+
+
 def test_a_read_of_a_tool_that_has_just_gone_says_so(shop):
     window = shop.proxy()
     shop.change(tools=[tool("send")])

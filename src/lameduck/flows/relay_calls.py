@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from lameduck import telemetry
 from lameduck.core import relay as rules
 from lameduck.core.codes import Code
 from lameduck.core.contracts import Change, compare_call
@@ -21,7 +22,7 @@ from lameduck.errors import Refused
 from lameduck.flows import admission, parking, relay_listings, relay_runs
 from lameduck.flows.admission import Request, Ticket
 from lameduck.flows.effects import Flow, Wait, transact
-from lameduck.flows.relay_runs import RelayRun
+from lameduck.flows.relay_runs import Cleared, RelayRun
 from lameduck.flows.session import Session, include
 from lameduck.store import codec, receipts, relay
 from lameduck.store.database import Mode, Tx
@@ -119,6 +120,11 @@ def admit(run: RelayRun, call: Call) -> Flow[Ticket | Verdict | Objection | Wait
         yield from relay_runs.catch_up(run)
     planned = run.session.left(call.capability) > 0 and not (call.lease or call.leased_upstream)
     session = call.session = run.session if planned else run.loose
+    last = None if planned else run.cleared.get(call.capability)
+    if last and last.contract == call.contract:
+        basis = (session.id, session.owner, last.revision, run.caller, call.exact)
+        if (yield from transact(run.store, Mode.READ, relay.unchanged, *basis)):
+            return _read_again(run, call, last)
     contracts = call.contracts
     if contracts is not None and (gone := {call.capability, *session.totals}.difference(contracts)):
         yield from transact(run.store, Mode.WRITE, relay_listings.reassert, run, gone, contracts)
@@ -133,6 +139,15 @@ def admit(run: RelayRun, call: Call) -> Flow[Ticket | Verdict | Objection | Wait
             call.ticket = answer
             # An editor is idle for hours, which says nothing of how fast a plan would go.
             answer.lead = answer.lead if planned else min(answer.lead, MINUTE)
+            view = run.access.last_view
+            if _holds_again(run, call) and not view.of(call.capability)[2]:
+                last = Cleared(
+                    replace(answer, step=replace(answer.step)),
+                    call.contract,
+                    call.baseline,
+                    revision,
+                )
+                run.cleared[call.capability] = last
             return answer
         if isinstance(answer, Wait):
             return answer
@@ -154,6 +169,29 @@ def admit(run: RelayRun, call: Call) -> Flow[Ticket | Verdict | Objection | Wait
             if planned:
                 yield from parking.park(session, answer)
             return answer
+
+
+def _holds_again(run: RelayRun, call: Call) -> bool:
+    """Only a change in the store or in the list can change the verdict on such a read."""
+    alone = not (run.shared or run.access.watches or call.leased_upstream)
+    settled = call.contract and call.baseline.served in (None, call.contract) and call.plain_read
+    return bool(
+        alone and settled and call.session is run.loose and not call.ticket.verdict.findings
+    )
+
+
+def _read_again(run: RelayRun, call: Call, last: Cleared) -> Ticket:
+    session, now, before = call.session, run.access.clock.now(), last.ticket.step
+    key = f"{before.tool[:100]}-{next(run.keys)}"
+    step = replace(before, key=key, digest=call.digest, started=now)
+    session.flying[call.capability] += 1
+    session.spent[call.capability] += 1
+    lead, span = min(max(now - session.last_step, 0), MINUTE), telemetry.admitted(session.id, step)
+    call.baseline, call.ticket = (
+        last.baseline,
+        replace(last.ticket, step=step, lead=lead, span=span),
+    )
+    return call.ticket
 
 
 def _without_waiting(flow: Flow[Any]) -> Flow[Any]:

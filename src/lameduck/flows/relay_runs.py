@@ -5,16 +5,18 @@ from collections import Counter
 from copy import copy
 from dataclasses import replace
 from itertools import count
+from typing import NamedTuple
 
 from lameduck.core.codes import Code
 from lameduck.core.policy import Policy
 from lameduck.core.receipts import Kind, run_chain
-from lameduck.core.relay import KEPT_RECEIPTS
+from lameduck.core.relay import KEPT_RECEIPTS, Baseline
 from lameduck.core.steps import CLOSED, RunState
 from lameduck.core.verdict import Verdict
 from lameduck.errors import Refused
 from lameduck.flows import journal, operating, running
 from lameduck.flows.access import Access
+from lameduck.flows.admission import Ticket
 from lameduck.flows.effects import Flow, transact
 from lameduck.flows.monitor import Monitor
 from lameduck.flows.session import Session
@@ -22,6 +24,15 @@ from lameduck.store import audit, receipts, relay, runs, steps
 from lameduck.store.database import Mode, Tx
 
 _LOOSE = replace(Policy(), margin=0, per_step="1ms")
+
+
+class Cleared(NamedTuple):
+    """The last read of a capability that nothing limits, and what its verdict rested on."""
+
+    ticket: Ticket
+    contract: str | None
+    baseline: Baseline
+    revision: str
 
 
 class RelayRun:
@@ -42,11 +53,13 @@ class RelayRun:
         self.monitor = Monitor(access)
         self.entered = False
         self.calls = 0
+        self.cleared: dict[str, Cleared] = {}
         process = os.urandom(3).hex()
         self.keys = (f"{process}-{number}" for number in count(1))
 
     def adopt(self, session: Session) -> None:
         self.session, self.loose, self.entered = session, copy(session), True
+        self.cleared = {}
         vars(self.loose).update(policy=_LOOSE, totals={}, reserved={}, state=RunState.RUNNING)
         if session.totals or self.access.watches:
             self.monitor.add(session)

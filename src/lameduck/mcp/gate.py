@@ -159,6 +159,7 @@ class Gate:
         known = catalogue.known
         if catalogue.take(listing):
             self._unrecorded = True
+            self.run.cleared.clear()
             self.contracts = {self.capability(name): it for name, it in catalogue.contracts.items()}
             self.lessors = [
                 name
