@@ -145,7 +145,7 @@ def admit(run: RelayRun, call: Call) -> Flow[Ticket | Verdict | Objection | Wait
                     replace(answer, step=replace(answer.step)),
                     call.contract,
                     call.baseline,
-                    revision,
+                    view.revision,
                 )
                 run.cleared[call.capability] = last
             return answer

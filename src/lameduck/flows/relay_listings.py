@@ -10,6 +10,7 @@ from lameduck.core.codes import Code
 from lameduck.core.evidence import gist
 from lameduck.core.relay import Baseline, capability, narrowed
 from lameduck.core.standing import Source, Standing
+from lameduck.core.times import SECOND, micros
 from lameduck.core.verdict import Finding
 from lameduck.flows import asking, learning, providing, quotas
 from lameduck.flows.access import Access
@@ -23,6 +24,8 @@ LISTING = f"{Source.PROBE}:listing"
 WITHDRAWN = Standing(
     granted=False, loss=Code.TOOL_WITHDRAWN, reason="the server no longer lists it", source=LISTING
 )
+_SKEW = 5 * SECOND
+"""A provider ends a tool by its own clock."""
 _UNAVAILABLE = (Code.DENIED, Code.TOOL_RETIRED, Code.DEPRECATED)
 
 
@@ -44,29 +47,39 @@ def learn(
         and one.capability != every
         and one.capability.startswith(f"{server}/")
     }
-    for name in sorted({*contracts, *(name for name, source in known if source == LISTING)}):
-        seen = (
-            Standing(contract=contracts[name], source=LISTING) if name in contracts else WITHDRAWN
-        )
-        old = known.get((name, LISTING))
-        if old is None or gist(old.standing) != gist(seen):
-            learning.record(tx, access.caller, name, seen, now)
-            if name in definitions:
-                changes.note(tx, name, old, contracts[name], definitions[name], now)
+    for name in sorted({*contracts, *stated, *(n for n, source in known if source == LISTING)}):
         old = known.get((name, Source.PROVIDER))
         if name in stated:
             if old is None or stated[name] != replace(old.standing, observed_at=None):
                 learning.record(tx, access.caller, name, stated[name], now)
         elif old and name in contracts:
             learning.forget(tx, old, now, Source.PROVIDER)
+        seen, old = _seen(tx, access, name, contracts), known.get((name, LISTING))
+        if old is None or gist(old.standing) != gist(seen):
+            learning.record(tx, access.caller, name, seen, now)
+            if name in definitions:
+                changes.note(tx, name, old, contracts[name], definitions[name], now)
+
+
+def _seen(tx: Tx, access: Access, name: str, contracts: Mapping[str, str]) -> Standing:
+    if name in contracts:
+        return Standing(contract=contracts[name], source=LISTING)
+    return absence(tx, access.caller, name, access.clock.now())
+
+
+def absence(tx: Tx, caller: str, name: str, now: int) -> Standing:
+    """What it shows that a tool is not listed: nothing, if its provider said that it has ended."""
+    held = standings.get(tx, caller, name, Source.PROVIDER)
+    said = held.standing if held else Standing()
+    ended = said.lost or (said.deadline and micros(said.deadline) <= now + _SKEW)
+    return Standing(source=LISTING) if ended else WITHDRAWN
 
 
 def reassert(tx: Tx, run: RelayRun, names: Iterable[str], contracts: Mapping[str, str]) -> None:
     """Two windows may run two versions of a server, so each goes by the list that it sees."""
     for name in sorted(names):
         if standings.get(tx, run.caller, name, LISTING):
-            listed = name in contracts
-            seen = Standing(contract=contracts[name], source=LISTING) if listed else WITHDRAWN
+            seen = _seen(tx, run.access, name, contracts)
             learning.record(tx, run.caller, name, seen, run.access.clock.now())
 
 

@@ -173,10 +173,8 @@ class Gate:
 
     async def _record(self, listing: Listing) -> None:
         if self._unrecorded:
-            stated = {
-                self.capability(name): signals.stated(it) for name, it in listing.tools.items()
-            }
-            provided = {name: standing for name, standing in stated.items() if standing}
+            stated = signals.stated_in(listing.tools)
+            provided = {self.capability(name): standing for name, standing in stated.items()}
             listed = (self.run.access, self.run.server, self.contracts, provided, listing.tools)
             await self.write(lambda tx, _: relay_listings.learn(tx, *listed))
             self._unrecorded = False

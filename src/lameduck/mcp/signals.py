@@ -1,6 +1,7 @@
 """What a server's listings and answers say about the standing of its tools."""
 
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -21,8 +22,10 @@ REFUSAL = "lameduck/refusal"
 IDEMPOTENCY_KEY = "lameduck/idempotency-key"
 LEASE = "lameduck/lease"
 OFFERS_LEASES = "lameduck/leases"
+UNLISTED = "lameduck/unlisted"
 
 NO_SUCH_TOOL = re.compile(r"unknown tool|tool\b.{0,140}not found|no such tool", re.IGNORECASE)
+_TOOL_NAME = re.compile(r"[\w.-]{1,128}", re.ASCII)
 _RATE_LIMITED = -32023
 
 
@@ -34,6 +37,18 @@ def stated(holder: Json) -> Standing | None:
             claimed = {**meta[STANDING], "source": Source.PROVIDER.value, "observed_at": None}
             return msgspec.convert(claimed, Standing)
     return None
+
+
+def stated_in(tools: Mapping[str, Json]) -> dict[str, Standing]:
+    """What a listing says of each tool, and of those that it leaves out because they are closed."""
+    unlisted = {
+        name: {"_meta": {STANDING: standing}}
+        for tool in tools.values()
+        for name, standing in member(tool, "_meta", UNLISTED).items()
+        if _TOOL_NAME.fullmatch(name)
+    }
+    found = {name: stated(tool) for name, tool in {**unlisted, **tools}.items()}
+    return {name: standing for name, standing in found.items() if standing}
 
 
 def stating(holder: Json, standing: Standing | None) -> Json:
