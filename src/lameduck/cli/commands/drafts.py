@@ -7,6 +7,7 @@ from msgspec import to_builtins
 from msgspec.structs import asdict
 
 from lameduck.cli.common import counted, json_option, print_json, print_table, say, store_option
+from lameduck.cli.progress import progress_line
 from lameduck.cli.stores import open_operator
 from lameduck.cli.tables import hint, preview, relative
 from lameduck.core.drafts.draft import Draft, Status
@@ -76,10 +77,12 @@ def export(name: str, status: tuple[str, ...], unmasked: bool, store: str | None
     lameduck drafts export enquiry@1 > drafts.jsonl
     """
     operator, written, hidden = open_operator(store), 0, 0
-    for draft in operator.export(name, status=status, unmasked=unmasked):
-        line = json.dumps(to_builtins(_fields(draft)))
-        sys.stdout.write(f"{line}\n")
-        written, hidden = written + 1, hidden + (not unmasked and MASK in line)
+    with progress_line(wanted=not sys.stdout.isatty()) as show:
+        for draft in operator.export(name, status=status, unmasked=unmasked):
+            line = json.dumps(to_builtins(_fields(draft)))
+            sys.stdout.write(f"{line}\n")
+            written, hidden = written + 1, hidden + (not unmasked and MASK in line)
+            show(f"Exported {written:,}")
     sys.stdout.flush()
     say(f"Exported {counted(written, 'draft')} of {name} from {operator.store}.", err=True)
     if hidden:
