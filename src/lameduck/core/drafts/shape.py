@@ -19,7 +19,7 @@ class Shape:
     def __init__(self, shape: type | Mapping[str, Any]) -> None:
         import jsonschema_rs
 
-        self._make: Callable[[bytes], Any] = json.loads
+        self._make: Callable[[bytes], Any] | None = None
         if isinstance(shape, Mapping):
             self.schema: Schema = {"type": "object", **json.loads(json.dumps(dict(shape)))}
         elif not isinstance(shape, type):
@@ -40,8 +40,8 @@ class Shape:
             raise ValueError(f"The shape is not a usable schema: {scrubbed(str(error))}") from None
         self.revision = fingerprint(_bare(self.schema), "schema")[:16]
 
-    def check(self, body: bytes) -> None:
-        """Against the schema alone, so none of the application's code runs."""
+    def check(self, body: bytes) -> Any:
+        """The payload as JSON. Only the schema checks it, so no code of the application runs."""
         value = json.loads(body)
         if not self._validator.is_valid(value):
             raise Invalid(
@@ -50,12 +50,13 @@ class Shape:
                     for error in islice(self._validator.iter_errors(value), 5)
                 )
             )
+        return value
 
     def read(self, body: bytes) -> Any:
         """The payload as the contract's class, whose own checks run too."""
-        self.check(body)
+        value = self.check(body)
         try:
-            return self._make(body)
+            return self._make(body) if self._make else value
         except ValueError as error:
             listed = error.errors() if hasattr(error, "errors") else [{"loc": (), "msg": error}]
             raise Invalid("; ".join(_at(one["loc"], one["msg"]) for one in listed[:5])) from None
