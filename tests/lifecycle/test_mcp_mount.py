@@ -221,6 +221,32 @@ def test_a_guarded_group_is_whole_although_the_contract_ends_in_the_middle(serve
     assert len(quick.handled) == 1 and quick.life.reconcile("enquiry@1")
 
 
+@pytest.mark.parametrize("notice", ["1h", None, "before connecting"])
+def test_a_tool_that_leaves_the_list_at_its_cutoff_is_not_called_withdrawn(
+    served, quick, tmp_path, notice
+):
+    def retire(cutoff):
+        deadline = quick.clock.after("9h")
+        quick.life.retire("enquiry@1", cutoff=cutoff, deadline=deadline, successor="enquiry@2")
+
+    async def main(guard):
+        if notice:
+            retire(quick.clock.after(notice) if notice == "1h" else None)
+        async with served.client() as sdk, lameduck.mcp.GuardedClient(guard, sdk, name="desk"):
+            if not notice:
+                retire(None)
+            quick.clock.advance("2h")
+            with pytest.raises(lameduck.Parked) as parked:
+                async with guard.run("enquire", {"desk/draft_request_v1": 1}):
+                    pass
+            return parked.value
+
+    with lameduck.Guard(tmp_path / "agent.db", clock=quick.clock) as guard:
+        parked = asyncio.run(main(guard))
+    assert (parked.code, parked.successor) == ("DEPRECATED", "draft_request_v2")
+    assert "TOOL_WITHDRAWN" not in {finding.code for finding in parked.handoff.findings}
+
+
 class Tokens(fastmcp.server.auth.TokenVerifier):
     async def verify_token(self, token):
         subject, client = token.split("-")

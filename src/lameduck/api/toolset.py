@@ -84,8 +84,12 @@ class Toolset:
 
     async def listing(self, owner: str | None) -> list[Tool]:
         """What is on offer, newest version first."""
-        known = await drive(discovering.catalogue(self._life, owner))
-        return [self._tool(known, *offer) for offer in known.offered(self._life._served)]
+        return (await self.overview(owner))[0]
+
+    async def overview(self, owner: str | None) -> tuple[list[Tool], dict[str, Standing]]:
+        """The listing, and the standing of each tool that is left out of it as closed."""
+        known, served = await drive(discovering.catalogue(self._life, owner)), self._life._served
+        return [self._tool(known, *offer) for offer in known.offered(served)], known.closed(served)
 
     def may_have(self, name: str) -> Name | None:
         """The server's other tools are told apart without the store."""

@@ -39,8 +39,7 @@ class Memory:
         self._today, self._first = catalogue.tools, catalogue.tools | self._first
         prefix, self._revision = f"{self._server}/", None
         self._contracts = {prefix + name: it for name, it in catalogue.contracts.items()}
-        stated = {prefix + name: signals.stated(tool) for name, tool in catalogue.tools.items()}
-        self._stated = {name: standing for name, standing in stated.items() if standing}
+        self._stated = {prefix + n: it for n, it in signals.stated_in(catalogue.tools).items()}
 
     def accept(self, name: str) -> None:
         self._chosen[name] = self._today[name]
@@ -66,12 +65,13 @@ class Memory:
 
     def _absent(self, tx: Tx) -> list[str]:
         """The capabilities that some run has named, and whose absence is not on record."""
-        caller, soon = self._access.caller, self._access.clock.now() + _RENEW_BEFORE
+        caller, now = self._access.caller, self._access.clock.now()
         absent = []
         for name in sorted(set(standings.mentioned(tx, caller)) - self._contracts.keys()):
             if name.startswith(f"{self._server}/") and not name.endswith(EVERY):
                 known = standings.get(tx, caller, name, relay_listings.LISTING)
-                if known is None or (known.retry or 0) < soon:
+                due = known is None or (known.retry or 0) < now + _RENEW_BEFORE
+                if due and not relay_listings.absence(tx, caller, name, now).granted:
                     absent.append(name)
         return absent
 

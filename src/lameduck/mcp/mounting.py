@@ -10,7 +10,15 @@ from msgspec import to_builtins
 from lameduck.api import toolset_leases
 from lameduck.api.toolset import Call, Owner, Reply, Tool, Toolset, owner_of
 from lameduck.flows.drafts.provider import Provider
-from lameduck.mcp.signals import CONTRACT, IDEMPOTENCY_KEY, LEASE, OFFERS_LEASES, REFUSAL, STANDING
+from lameduck.mcp.signals import (
+    CONTRACT,
+    IDEMPOTENCY_KEY,
+    LEASE,
+    OFFERS_LEASES,
+    REFUSAL,
+    STANDING,
+    UNLISTED,
+)
 
 LOCAL = "local"
 """The owner where there is no request to authenticate: the user who started a stdio server."""
@@ -50,8 +58,9 @@ class Mounted:
 
     async def listing(self, token: Any) -> list[dict[str, Any]]:
         """A listing has no request for ``owner`` to look at, so then only results show a quota."""
-        tools = await self._toolset.listing(None if self._owner else _bearer(None, token))
-        return [*map(_listed, tools), _LEASE_TOOL]
+        tools, closed = await self._toolset.overview(None if self._owner else _bearer(None, token))
+        meta = {OFFERS_LEASES: True, **({UNLISTED: to_builtins(closed)} if closed else {})}
+        return [*map(_listed, tools), _LEASE_TOOL | {"_meta": meta}]
 
     async def find(self, name: str) -> dict[str, Any] | None:
         if name == toolset_leases.NAME:

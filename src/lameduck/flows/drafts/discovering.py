@@ -6,7 +6,7 @@ from functools import cache
 from msgspec import Struct
 from msgspec.structs import replace
 
-from lameduck.core.drafts import tools
+from lameduck.core.drafts import states, tools
 from lameduck.core.drafts.shape import Shape
 from lameduck.core.drafts.terms import Terms, version_of
 from lameduck.core.drafts.tools import DRAFT, EXPORT, VERBS, Name
@@ -43,6 +43,15 @@ class Catalogue(Struct):
             yield from ((verb, terms) for verb in VERBS if wanted.get(verb, True))
         for terms in {terms.noun: terms for terms in mine}.values():
             yield EXPORT, terms
+
+    def closed(self, served: Collection[str]) -> dict[str, Standing]:
+        """The tools for new work that are no longer on offer, since they would refuse it."""
+        offered = {terms.name for verb, terms in self.offered(served) if verb == DRAFT}
+        return {
+            self.tool_of(name, DRAFT): self.standing(DRAFT, terms)
+            for name, terms in self.terms.items()
+            if name not in offered and states.at_gate(states.Act.OPEN, terms, self.now)
+        }
 
     def tool_of(self, contract: str, verb: str) -> str:
         terms = self.terms.get(contract)
