@@ -247,3 +247,11 @@ standings = st.builds(
 @given(standings, st.integers(0, 100), st.integers(0, 100))
 def test_more_work_never_fits_where_less_does_not(standing, calls, more):
     assert one(calls + more, standing).stops >= one(calls, standing).stops
+
+
+def test_what_several_capabilities_share_is_said_once():
+    ends = {name: Standing(deadline=at(30)) for name in ("pay", "refund", "void")}
+    ends["look"] = Standing(deadline=at(31))
+    directive = assess(dict.fromkeys(ends, 1), ends, now=NOW).directive
+    assert directive.count("does not fit") == 2
+    assert "does not fit. The same holds for refund, void. look ends" in directive

@@ -1,5 +1,6 @@
 """The question, and the answer: does what is left of the work fit in what is left of its tools?"""
 
+import shlex
 from collections.abc import Sequence
 from datetime import datetime
 from enum import StrEnum
@@ -8,6 +9,8 @@ from msgspec import Struct
 
 from lameduck.core.codes import Code
 from lameduck.core.evidence import Evidence
+from lameduck.core.standing import Source
+from lameduck.core.times import show_time
 
 RULE_VERSION = 1
 
@@ -88,6 +91,8 @@ class Finding(Struct, frozen=True, omit_defaults=True):
 
 
 _GRAVITY = {action: rank for rank, action in enumerate(Action)}
+_MOST_NAMED = 10
+_MENDABLE = (Code.DENIED, Code.CREDENTIAL_EXPIRED)
 _NEXT = {
     Code.HANDOFF_REQUIRED: "Hand the rest off, or plan less.",
     Code.DEPRECATED: "Do not start new work on it.",
@@ -152,7 +157,7 @@ class Verdict(Struct, frozen=True):
     def directive(self) -> str:
         """What happened and what to do, for a person or a model."""
         reasons = self.reasons or self.findings
-        said = list(dict.fromkeys(finding.message for finding in reasons))
+        said = _sentences(reasons)
         if len(said) > 5:
             said[5:] = [f"There are {len(said) - 5} more findings."]
         if not self.stops:
@@ -161,4 +166,28 @@ class Verdict(Struct, frozen=True):
             said.append(_NEXT[self.code])
         if self.successor:
             said.append(f"Use {self.successor} instead.")
+        elif self.code in _MENDABLE and self.retry_at and _only_met(reasons):
+            when, name = show_time(self.retry_at), shlex.quote(reasons[0].capability or "")
+            said.append(
+                f"It is held until {when}, unless an operator runs `lameduck restore {name}`."
+            )
         return " ".join(said)
+
+
+def _sentences(findings: Sequence[Finding]) -> list[str]:
+    """What several capabilities have in common is said once."""
+    alike: dict[str, dict[str, Finding]] = {}
+    for one in findings:
+        form = one.message.replace(one.capability, "\0", 1) if one.capability else one.message
+        alike.setdefault(form, {}).setdefault(one.message, one)
+    said = []
+    for first, *others in (group.values() for group in alike.values()):
+        names = ", ".join(str(one.capability) for one in others[:_MOST_NAMED])
+        more = f" and {len(others) - _MOST_NAMED} more" if len(others) > _MOST_NAMED else ""
+        said.append(first.message + (f" The same holds for {names}{more}." if others else ""))
+    return said
+
+
+def _only_met(reasons: Sequence[Finding]) -> bool:
+    """A call met the loss, so nothing will see it mended before the next one is let through."""
+    return len(reasons) == 1 and reasons[0].source == Source.ANSWER
