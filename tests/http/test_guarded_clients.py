@@ -2,6 +2,7 @@ import asyncio
 import gzip
 import json
 import os
+import socket
 import threading
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -426,3 +427,50 @@ def test_what_cannot_be_guarded_is_named(guard):
         guarded("https://service.invalid", guard)
     with pytest.raises(TypeError, match="capability="):
         guarded(requests.Session(), "crm")
+
+
+def write_in_a_run(guard, call):
+    with guard.run("batch") as run:
+        return run.step("row", lameduck.tool("crm")(call))
+
+
+def test_a_write_that_never_connected_is_made_on_resume(connect, service, guard):
+    send, url = connect(), service.url
+
+    def add():
+        return send("POST").status_code
+
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        service.url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        with pytest.raises((httpx.ConnectError, httpx2.ConnectError, requests.ConnectionError)):
+            write_in_a_run(guard, add)
+    service.url = url
+    service.answer(OK)
+    assert write_in_a_run(guard, add) == 200
+
+
+def test_a_transport_of_ones_own_may_have_sent_it_and_the_traceback_says_so(guard):
+    def fail(request):
+        raise httpx.ConnectError("on the second try")
+
+    client = guarded(httpx.Client(transport=httpx.MockTransport(fail)), guard)
+
+    def add():
+        client.post("http://127.0.0.1/")
+
+    with pytest.raises(httpx.ConnectError, match="Step 'row' of run 'batch' may or may not"):
+        write_in_a_run(guard, add)
+    with pytest.raises(lameduck.Parked, match="OUTCOME_UNKNOWN"):
+        write_in_a_run(guard, add)
+
+
+def test_a_run_that_waits_for_a_credential_says_how_to_end_the_hold(connect, service, guard):
+    send = connect()
+    service.answer((401, {"WWW-Authenticate": 'Bearer error="invalid_token"'}, b""))
+
+    def add():
+        send("POST").raise_for_status()
+
+    with pytest.raises(lameduck.Parked, match=r"held until 20.*`lameduck restore crm`"):
+        write_in_a_run(guard, add)

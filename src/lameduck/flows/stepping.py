@@ -179,6 +179,8 @@ def _call(
         )
         state = state_after_error(request.effect, refused=refused, repeated=ticket.repeated)
         done = journal.with_error(ticket.step, state, error, secrets)
+        if state == State.UNKNOWN and request.effect == "write":
+            _note_unknown(error, session.id, request.key)
         if refused:
             losses = {under: seen.lost for under, seen in attempt.reports if seen.lost}
     yield from admission.finish(session, ticket, done, attempt.reports)
@@ -190,6 +192,14 @@ def _call(
     if stop:
         raise (yield from _refuse(session, request, stop))
     return outcome, losses
+
+
+def _note_unknown(error: BaseException, run: str, key: str) -> None:
+    """The tool's own error is all that a traceback would show."""
+    note = f"Step {key!r} of run {run!r} may or may not have happened. See: lameduck status"
+    with suppress(AttributeError, TypeError):  # a frozen error
+        if note not in getattr(error, "__notes__", ()):
+            error.add_note(note)
 
 
 def _tally(session: Session, request: Request, done: Step, *, stopped: bool) -> None:

@@ -1,6 +1,7 @@
 """httpx and httpx2, through their event hooks."""
 
 from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, partial
 from types import ModuleType
 from typing import Any
@@ -49,6 +50,35 @@ def attach(client: Any, library: ModuleType, link: Link) -> None:
         "request": [*hooks["request"], on_request if sync else on_async_request],
         "response": [on_response if sync else on_async_response, *hooks["response"]],
     }
+    for transport in (client._transport, *client._mounts.values()):
+        _watch_connecting(transport, library)
+
+
+def _watch_connecting(transport: Any, library: ModuleType) -> None:
+    """Only the library's own transports: another may have sent the request before it failed so."""
+    kind = type(transport)
+
+    @contextmanager
+    def watching(request: Any) -> Iterator[None]:
+        try:
+            yield
+        except (library.ConnectError, library.ConnectTimeout, library.PoolTimeout) as error:
+            if exchange := request.extensions.pop(_EXCHANGE, None):
+                exchange.unsent(error)
+            raise
+
+    def handle(request: Any) -> Any:
+        with watching(request):
+            return kind.handle_request(transport, request)
+
+    async def handle_async(request: Any) -> Any:
+        with watching(request):
+            return await kind.handle_async_request(transport, request)
+
+    if kind is library.HTTPTransport:
+        transport.handle_request = handle
+    elif kind is library.AsyncHTTPTransport:
+        transport.handle_async_request = handle_async
 
 
 def _describe(request: Any, library: ModuleType) -> Request:

@@ -30,7 +30,12 @@ class _Guarded:
         host = urlsplit(request.url).netloc.rpartition("@")[2]
         exchange = self._link.begin(request.method, host, describe)
         drive(admit(exchange, describe))
-        response = self._adapter.send(request, stream=stream, **options)
+        try:
+            response = self._adapter.send(request, stream=stream, **options)
+        except OSError as error:
+            if _never_connected(self._adapter, error):
+                exchange.unsent(error)
+            raise
         # urllib3 retries beneath the adapter, and a try that it gave up on may have landed.
         tries = getattr(getattr(response.raw, "retries", None), "history", ())
         if any(earlier.status != 429 for earlier in tries):
@@ -40,6 +45,16 @@ class _Guarded:
         pairs = getattr(response.raw, "headers", None) or response.headers
         drive(conclude(exchange, response.status_code, pairs, response.headers, body))
         return response
+
+
+def _never_connected(adapter: Any, error: OSError) -> bool:
+    """An adapter that retries may have sent the request before it failed so."""
+    from requests.adapters import HTTPAdapter
+    from urllib3.exceptions import ConnectTimeoutError, NewConnectionError
+
+    reason = getattr(error.args[0], "reason", None) if error.args else None
+    once = type(adapter) is HTTPAdapter and adapter.max_retries.total == 0
+    return once and isinstance(reason, ConnectTimeoutError | NewConnectionError)
 
 
 def _describe(request: Any) -> Request:

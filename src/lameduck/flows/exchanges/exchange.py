@@ -157,6 +157,11 @@ class Exchange:
             return Refusal(proof, self._name, None)
         return Refusal(proof, self._name if scope is Scope.SERVICE else self._step.capability, loss)
 
+    def unsent(self, error: Exception) -> None:
+        """No connection was made, so the service has not seen it."""
+        if self._witness:
+            self._witness.refused(Refusal(error, self._name, None), self._writes)
+
     def repeated(self) -> None:
         """It was sent more than once, and the response speaks for the last time only."""
         if self._witness:
