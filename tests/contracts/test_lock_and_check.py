@@ -247,3 +247,19 @@ def test_no_mcp_sdk_is_needed(web, tmp_path):
     program += "from lameduck.cli import main; main()"
     done = subprocess.run([sys.executable, "-c", program, "lock", web.url], cwd=tmp_path)
     assert done.returncode == 0
+
+
+def test_a_second_server_without_a_name_does_not_replace_the_first(lameduck, web):
+    lameduck("lock", web.url)
+    before = LOCK.read_text()
+    web.state.serve(tool(name="search"))
+    refused = lameduck("lock", web.url)
+    assert refused.exit_code == 2 and "Add --name" in refused.stderr
+    assert LOCK.read_text() == before
+    assert lameduck("lock", "--name", "default", web.url).exit_code == 0
+    assert list(read_lock(LOCK)["default"]) == ["search"]
+
+
+@pytest.mark.parametrize("command", ["lock", "check", "proxy"])
+def test_a_servers_option_without_the_two_dashes_is_explained(lameduck, command):
+    assert "put -- before" in lameduck(command, "server", "--repository", ".").stderr

@@ -35,6 +35,20 @@ class Time(click.ParamType[datetime]):
             self.fail(str(error), param, ctx)
 
 
+class ServerCommand(click.Command):
+    """A command that ends in a server's command line."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        separated = "--" in args
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            if separated:
+                raise
+            advice = "If it is the server's, put -- before the server's command."
+            raise click.UsageError(f"{error.format_message()}\n{advice}", ctx) from None
+
+
 def say(text: str = "", *, err: bool = False) -> None:
     """Print one line, whatever control characters users' text in it holds."""
     click.echo(printable(text), err=err)

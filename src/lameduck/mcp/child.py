@@ -42,7 +42,9 @@ class Child(Upstream, asyncio.SubprocessProtocol):
                 start_new_session=True,
             )
         except OSError as error:
-            raise ServerError(f"cannot start {program!r}: {error.strerror}") from error
+            joined = " " in program and not arguments and isinstance(error, FileNotFoundError)
+            advice = ". If that is several words, pass each as an argument." if joined else ""
+            raise ServerError(f"cannot start {program!r}: {error.strerror}{advice}") from error
         self._stdin = cast(asyncio.WriteTransport, process.get_pipe_transport(0))
         self._stdout = cast(asyncio.ReadTransport, process.get_pipe_transport(1))
         if not self._stdout.is_closing():

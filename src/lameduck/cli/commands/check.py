@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from lameduck.cli import locking
-from lameduck.cli.common import now, print_json, say, store_option
+from lameduck.cli.common import ServerCommand, now, print_json, say, store_option
 from lameduck.core.evidence import scopes
 from lameduck.core.standing import EVERY, Source, Standing
 from lameduck.mcp.lock_file import UNNAMED, read_lock
@@ -16,7 +16,7 @@ from lameduck.mcp.lock_report import Difference, Sunset, differences, in_order, 
 from lameduck.mcp.lock_survey import Seen, visit
 
 
-@click.command()
+@click.command(cls=ServerCommand)
 @locking.server_options
 @click.option(
     "--sunset-within",

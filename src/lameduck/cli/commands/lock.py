@@ -6,13 +6,13 @@ from pathlib import Path
 import click
 
 from lameduck.cli import locking
-from lameduck.cli.common import print_json, say
-from lameduck.mcp.lock_file import read_lock, write_lock
+from lameduck.cli.common import ServerCommand, print_json, say
+from lameduck.mcp.lock_file import UNNAMED, read_lock, write_lock
 from lameduck.mcp.lock_report import differences, in_order
 from lameduck.mcp.lock_survey import visit
 
 
-@click.command()
+@click.command(cls=ServerCommand)
 @locking.server_options
 def command(
     server: tuple[str, ...],
@@ -42,6 +42,12 @@ def command(
             say(f"{path} was not written. Pick the servers that work with --name.", err=True)
         sys.exit(2)
     before, today = selection.part_of(locked), {name: one.tools for name, one in seen.items()}
+    old, new = before.get(UNNAMED), today.get(UNNAMED)
+    if server and not names and old and new and old.keys().isdisjoint(new):
+        raise ValueError(
+            f"{path} holds a server that shares no tool with this one, so it was left alone. "
+            f"Add --name NAME to lock both, or --name {UNNAMED} to replace it."
+        )
     write_lock(path, {name: locked[name] for name in locked.keys() - before.keys()} | today)
     found = in_order(differences(before, {n: tools for n, tools in today.items() if n in before}))
     if as_json:

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import click
 
 from lameduck.api.settings import find_settings
-from lameduck.cli.common import store_option
+from lameduck.cli.common import ServerCommand, store_option
 from lameduck.cli.listening import address
 from lameduck.core.masks import printable
 from lameduck.core.times import SECOND, span
@@ -19,7 +19,7 @@ _LAUNCHER = re.compile(
 )
 
 
-@click.command()
+@click.command(cls=ServerCommand)
 @click.option("--name", help="The server's name: its tools become NAME/tool.")
 @click.option("--observe", is_flag=True, help="Record everything and refuse nothing.")
 @click.option("--listen", metavar="[HOST:]PORT", help="Serve HTTP, by default on loopback.")
