@@ -157,3 +157,10 @@ def test_a_finished_run_has_no_handoff_and_does_not_move(local, tmp_path):
     local.finish("r")
     assert "no handoff" in local.error("handoff", "r", "--to", str(tmp_path / "t.db"), code=1)
     assert not (tmp_path / "t.db").exists()
+
+
+def test_moving_a_deadline_keeps_the_successor(shell):
+    shell.finish("earlier")
+    shell("retire", "crm.write", "--deadline", "+2h", "--successor", "crm.v2")
+    assert shell.json("retire", "crm.write", "--deadline", "+30s")["successor"] == "crm.v2"
+    assert parks(shell, "later").successor == "crm.v2"

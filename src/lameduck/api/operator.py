@@ -141,14 +141,15 @@ class Operator(ContractOperator):
         def change(tx: Tx) -> Retirement:
             _check_name(tx, name, new)
             warnings = _warnings(tx, name, successor)
+            follows = successor or operating.successor_of(tx, name)
             if not dry_run:
-                operating.retire(tx, name, cutoff, deadline, successor, self._clock.now())
+                operating.retire(tx, name, cutoff, deadline, follows, self._clock.now())
             return Retirement(
                 store=self.store,
                 name=name,
                 cutoff=cutoff or deadline,
                 deadline=deadline,
-                successor=successor,
+                successor=follows,
                 dry_run=dry_run,
                 affected=_affected(tx, name, None),
                 warnings=warnings,

@@ -133,6 +133,12 @@ def retire(
     return standing
 
 
+def successor_of(tx: Tx, capability: str) -> str | None:
+    """The one that an operator named, which moving the deadline does not take back."""
+    held = standings.get(tx, EVERY, capability, Source.OPERATOR)
+    return held.standing.successor if held else None
+
+
 def revoke(tx: Tx, capability: str, caller: str | None, reason: str | None, now: int) -> None:
     """Deny a capability at once, to one caller or to all."""
     standing = replace(_imposed(tx, caller or EVERY, capability), granted=False, reason=reason)
