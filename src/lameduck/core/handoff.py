@@ -57,6 +57,11 @@ class Handoff(Struct, frozen=True, kw_only=True):
         return json.encode(self).decode()
 
     def __str__(self) -> str:
+        advice = f"Next: {_code(self.next_command)}, then enter the same run id again."
+        return f"{self.account()}\n\n{printable(advice)}"
+
+    def account(self) -> str:
+        """The Markdown without the next command, for a reader who resumes it in another way."""
         lines = [f"# Handoff for run {_code(self.run)}", "", f"**{self.code}**: {self.reason}", ""]
         for title, state, steps in (
             ("Done", "done", self.done),
@@ -84,7 +89,6 @@ class Handoff(Struct, frozen=True, kw_only=True):
             lines.append(f"- Successor: {_code(self.successor)}")
         if self.retry_at:
             lines.append(f"- Retry at: {show_time(self.retry_at)}")
-        lines += ["", f"Next: {_code(self.next_command)}, then enter the same run id again."]
         return "\n".join(printable(line) for line in lines)
 
 

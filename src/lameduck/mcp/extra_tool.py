@@ -98,7 +98,7 @@ class GuardCall(Exchange):
                 return await self._status()
             case _Arguments(action="hand_off"):
                 handoff = await gate.drive(lambda: relay_plans.hand_off(run, given.notes or ""))
-                return f"{handoff}\n\n{self._how_to_resume()}"
+                return f"{handoff.account()}\n\n{self._how_to_resume()}"
             case _Arguments(action="resume"):
                 handoff, outlook = await gate.drive(lambda: relay_plans.resume(run, given.run))
                 notes = (
@@ -153,7 +153,7 @@ class GuardCall(Exchange):
     def _verdict(self, outlook: Outlook, before: str = "") -> str:
         verdict, _, handoff = outlook
         if verdict and handoff:
-            text = f"The plan does not fit, so do not start it.\n\n{handoff}"
+            text = f"The plan does not fit, so do not start it.\n\n{handoff.account()}"
             raise refusals.stopped(verdict, f"{before}{text}\n\n{self._how_to_resume()}")
         return before + _summary(outlook)
 
@@ -169,7 +169,7 @@ class GuardCall(Exchange):
             for hold in unknown[:_MOST_SHOWN]
         ]
         if outlook.handoff:
-            parts += [str(outlook.handoff), self._how_to_resume()]
+            parts += [outlook.handoff.account(), self._how_to_resume()]
         return "\n\n".join(parts)
 
     async def _accept(self, tool: str) -> str:

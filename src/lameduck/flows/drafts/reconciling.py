@@ -44,7 +44,7 @@ def _look(tx: Tx, now: int, name: str) -> tuple[Terms, Reconciliation]:
     if unknown:
         reasons.append(
             f"{_some(len(unknown), 'completion is', 'completions are')} unknown. Settle each, "
-            f"as in: lameduck resolve {unknown[0]} {COMPLETE} --happened"
+            f"as in: lameduck resolve {unknown[0]} {COMPLETE} --happened (or --did-not-happen)"
         )
     left = 0
     if any(drafts.ids(tx, name, status, limit=1) for status in UNFINISHED):
