@@ -131,6 +131,8 @@ def trim(tx: Tx, session: Session, now: int) -> None:
         if planned:
             recount(tx, session)
     relay.forget_lapsed(tx, session.access.caller, now)
+    if len(session.noted) > KEPT_RECEIPTS:
+        session.noted.clear()
 
 
 def has_work_left(tx: Tx, run_id: str) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import astuple
 
-from lameduck.core.relay import DENIAL_FORGOTTEN, Baseline, Denial
+from lameduck.core.relay import DENIAL_FORGOTTEN, KEPT_DENIALS, Baseline, Denial
 from lameduck.core.steps import Step
 from lameduck.store import runs
 from lameduck.store.database import Tx
@@ -161,7 +161,8 @@ def drop_steps(tx: Tx, chain: str, before: int) -> Counter[str]:
 
 def forget_lapsed(tx: Tx, caller: str, now: int) -> None:
     sql = "DELETE FROM relay_denials WHERE caller = ? AND until < ?"
-    tx.do(sql, caller, now - DENIAL_FORGOTTEN)
+    latest = "SELECT until FROM relay_denials WHERE caller = ? ORDER BY until DESC LIMIT 1 OFFSET ?"
+    tx.do(sql, caller, max(now - DENIAL_FORGOTTEN, tx.value(latest, caller, KEPT_DENIALS - 1) or 0))
     tx.do(
         "DELETE FROM relay_holds WHERE caller = ? AND NOT EXISTS (SELECT 1 FROM steps s WHERE"
         " s.chain = relay_holds.chain AND s.key = relay_holds.key"
