@@ -81,7 +81,7 @@ def on_a_terminal(command):
 
 async def measure(scale):
     await starts()
-    sizes = [max(int(size * scale), 2000) for size in (50_000, 500_000)]
+    sizes = [max(int(size * scale), 2000) for size in (30_000, 300_000)]
     print("\nThe rows are drafts for the export, half of them open; else they are receipts.")
     names = (f"{size:,} rows: s, MiB" for size in sizes)
     heading("On a terminal", *names, "Time a row", "Memory", "Progress lines")

@@ -1,4 +1,4 @@
-"""The proxy's memory and store over a million calls: reads, writes, errors and refusals."""
+"""The proxy's memory and store over reads, writes, errors and refusals. Scale 5 is a million."""
 
 import psutil
 
@@ -11,7 +11,7 @@ BURST = ["read"] * 10 + ["write"] * 6 + ["fails", "forbidden", "invalid", "revok
 
 
 async def measure(scale):
-    bursts = max(int(1_000_000 * scale) // len(BURST) // 10, 1)
+    bursts = max(int(200_000 * scale) // len(BURST) // 10, 1)
     heading("Proxied calls", "Resident MiB", "Of the first", "Store MiB", "Of the first")
     async with Bench() as bench:
         window, first = Window(bench), None
