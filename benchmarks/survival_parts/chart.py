@@ -2,7 +2,7 @@
 
 from benchmarks.survival_parts.tables import faulted, outcomes
 
-WIDTH, LEFT, SPAN, TOP, ROW = 820, 232, 400, 108, 32
+WIDTH, LEFT, SPAN, TOP, ROW = 820, 248, 384, 108, 32
 _STYLE = """
 svg { --ground: #ffffff; --ink: #1f2328; --faint: #59636e; --line: #d1d9e0;
   --stranded: #c2410c; --damaged: #6d48c7; font: 14px system-ui, sans-serif }

@@ -22,6 +22,8 @@ class Progress(TypedDict):
 
 def start(folder, tuned=False, checks=False):
     client.simulate_sleep(_retry)
+    # LangGraph 1.3 knows a handled error by its id(), and swallows a later one that reuses that.
+    handled = []
 
     def unit_of(state):
         return client.current.service.plan.units[state["unit"]]
@@ -43,6 +45,7 @@ def start(folder, tuned=False, checks=False):
         return Command(update={"unit": state["unit"] + 1, "done": 0}, goto=END if last else "act")
 
     def compensate(state, error: NodeError):
+        handled.append(error.error)
         if isinstance(error.error, client.Rejected):
             return Command(goto="undo")
         return Command(goto="hold")  # Nobody knows what the call did, so nothing is undone.

@@ -4,12 +4,13 @@ import json
 import os
 import subprocess
 import sys
+from importlib.util import find_spec
 from xml.etree import ElementTree
 
 import pytest
 
 from benchmarks.survival_parts.plans import ANNOUNCED, FAULTS, NEAR_MISS
-from tests.support import ROOT
+from tests.support import ROOT, require
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="the benchmark forks")
 
@@ -82,3 +83,14 @@ def test_the_command_prints_its_tables_and_draws_the_same_figures(survival, judg
         f"{counts[2]} + {counts[3]}"
         in ElementTree.parse(tmp_path / "chart.svg").getroot().itertext()
     )
+
+
+def test_the_tuned_peers_retry_compensate_and_resume_alike(survival):
+    require(find_spec("dbos") and find_spec("langgraph.checkpoint.sqlite"), "DBOS and LangGraph")
+    peers = ("DBOS, tuned", "LangGraph, tuned")
+    lines = survival("--seed", "1", "--agents", "1", "--json", "--only", *peers).splitlines()
+    runs = [json.loads(line) for line in lines]
+    outcomes = [{r["fault"]: r["outcome"] for r in runs if r["contender"] == p} for p in peers]
+    assert outcomes[0] == outcomes[1]
+    assert {outcomes[0][fault] for fault in (*UNANSWERED, "passing error")} == {"completed"}
+    assert [run for run in runs if run["unfinished"] or run["repeated"] or run["wrong"]] == []
