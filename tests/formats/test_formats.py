@@ -65,7 +65,7 @@ def test_its_runs_replay_resume_and_roll_back(old, clock):
             guard.resolve(name, "b", happened=False)
         assert calls() == []
 
-        guard.run("killed").rollback()
+        guard.run("killed").rollback(work.create)
         assert calls() == ["undo killed a gold"]
         for name in ("unknown", "parked", "failed"):
             work.onboard(guard, name)
