@@ -154,7 +154,7 @@ class Service:
             return None
         if fault.kind == "visible quota cut":
             left = max(fault.quota - self._counted, 0)
-            return {"remaining": left, "resets_at": self.moment(MENDED).isoformat()}
+            return {"remaining": left, "resets_at": self.moment(MENDED).isoformat(), "pool": "cut"}
         if not fault.notice:
             return None
         if fault.kind == "token expiry":

@@ -108,6 +108,15 @@ async def test_capabilities_under_one_limit_share_it(world):
             pass
 
 
+@pytest.mark.parametrize(("server", "fits"), [("git", False), ("crm", True)])
+async def test_a_servers_tools_that_name_one_pool_share_its_quota(world, server, fits):
+    needs = {"git/add": 6, f"{server}/commit": 6}
+    for name in needs:
+        world.guard.watch(name, lambda: Standing(remaining=10, pool="writes"))
+    async with world.run(needs=needs, partial=True) as run:
+        assert (await run.check()).stops is not fits
+
+
 async def test_a_write_never_goes_out_on_evidence_over_a_second_old(world):
     looks = []
     world.guard.watch("crm", lambda: looks.append(world.clock()) or len(world.calls) < 4)

@@ -105,7 +105,7 @@ def parts(answer: Standing) -> list[Standing]:
     if not answer.granted:
         found.append(_only(answer, "answer", "granted loss reason retry_at resets_at successor"))
     if answer.rationed:
-        found.append(_only(answer, "answer:quota", "remaining limit per resets_at"))
+        found.append(_only(answer, "answer:quota", "remaining limit per resets_at pool"))
     if answer.ending:
         schedule = "deprecated withdrawing cutoff deadline successor credential_expires"
         found.append(_only(answer, "answer:schedule", schedule))
@@ -126,7 +126,7 @@ def gist(standing: Standing | None) -> dict[str, object]:
 
 
 _SCHEDULE = ("cutoff", "deadline", "successor", "deprecated", "withdrawing", "credential_expires")
-_GIST = (*_SCHEDULE, "contract", "limit", "per", "cut_from")
+_GIST = (*_SCHEDULE, "contract", "limit", "per", "pool", "cut_from")
 
 
 def schedule(standing: Standing | None) -> dict[str, object]:

@@ -45,6 +45,8 @@ class Standing(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_
     per: float | None = None
     """The seconds in which ``limit`` calls are allowed."""
     resets_at: datetime | None = None
+    pool: str | None = None
+    """A server's tools that name the same pool draw on one quota."""
     cut_from: int | None = None
     """The quota before it fell."""
 
@@ -76,7 +78,7 @@ class Standing(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_
             if self.loss not in LOSSES:
                 raise ValueError(f"{self.loss!r} is not a loss. Use one of {', '.join(LOSSES)}.")
             force_setattr(self, "loss", Code(self.loss))
-        for field in ("reason", "successor"):
+        for field in ("reason", "successor", "pool"):
             if (text := getattr(self, field)) is not None:
                 force_setattr(self, field, scrubbed(text))
 

@@ -127,7 +127,8 @@ def begin(session: Session, request: Request) -> Flow[Ticket | Found | Verdict |
     while True:
         if access.watches:
             yield from _probe(session, request)
-        answer = yield Job(session.store, mode, _admit, (session, request, slow < 2), brief=True)
+        job = Job(session.store, mode, _admit, (session, request, slow < 2), brief=True)
+        answer: Ticket | Found | Verdict | Refused | Wanted | _Again = yield job
         if isinstance(answer, Ticket):
             answer.waited, answer.span = waited, telemetry.admitted(session.id, answer.step)
             return answer

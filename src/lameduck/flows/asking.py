@@ -195,7 +195,9 @@ def _pools(needs: list[Need]) -> dict[tuple[str, bool], list[Need]]:
     for need in needs:
         for one in need.evidence:
             if one.standing.rationed:
-                members = pools.setdefault((one.capability, one.caller == EVERY), [])
+                name, pool = one.capability, one.standing.pool
+                name = f"{name.rpartition('/')[0]}#{pool}" if pool else name
+                members = pools.setdefault((name, one.caller == EVERY), [])
                 if not members or members[-1] is not need:
                     members.append(need)
     return pools

@@ -74,7 +74,7 @@ def shown(tx: Tx, standing: Standing, known: list[Evidence], now: int) -> Standi
     for one in filter(is_imposed, known):
         supply = quota.supply(one, now, promised(tx, one, now))
         if supply and (tightest is None or supply.available < tightest[0].available):
-            tightest = supply, one.standing
+            tightest = supply, one
     if tightest is None:
         return standing
     supply, imposed = tightest
@@ -83,7 +83,8 @@ def shown(tx: Tx, standing: Standing, known: list[Evidence], now: int) -> Standi
     return replace(
         standing,
         remaining=supply.available,
-        limit=imposed.limit,
-        per=imposed.per,
+        limit=imposed.standing.limit,
+        per=imposed.standing.per,
+        pool=imposed.capability,
         resets_at=moment(whole or now + supply.period),
     )

@@ -76,7 +76,8 @@ class Shortlist:
 
 
 def _steady(evidence: Evidence, name: str) -> bool:
-    """Other needs draw on a wildcard's quota, and leases on an operator's."""
+    """Other needs draw on a wildcard's or a pool's quota, and leases on an operator's."""
     standing = evidence.standing
-    pooled = standing.rationed and (evidence.capability != name or quotas.is_imposed(evidence))
+    shared = evidence.capability != name or standing.pool or quotas.is_imposed(evidence)
+    pooled = standing.rationed and shared
     return standing.granted and not standing.withdrawing and not pooled
