@@ -40,6 +40,7 @@ CREATE TABLE reservations (
 ) WITHOUT ROWID;
 CREATE INDEX reservations_by_run ON reservations (run);
 
+-- Steps and receipts keep their rowids, so that concurrent runs append to the same pages.
 CREATE TABLE steps (
     chain TEXT NOT NULL,
     key TEXT NOT NULL,
@@ -58,11 +59,11 @@ CREATE TABLE steps (
     arguments BLOB,
     result BLOB,
     PRIMARY KEY (chain, key)
-) WITHOUT ROWID;
+);
 CREATE INDEX steps_unknown ON steps (chain, state) WHERE state = 'unknown';
 CREATE INDEX steps_by_group ON steps (chain, grp) WHERE grp IS NOT NULL;
 
--- Large arguments and results. In the steps table they would slow every look-up near them.
+-- Large arguments and results. In the steps table they would be rewritten with each outcome.
 CREATE TABLE payloads (
     chain TEXT NOT NULL,
     key TEXT NOT NULL,
@@ -90,7 +91,7 @@ CREATE TABLE receipts (
     signature TEXT,             -- "signer.signature", on losses and handoffs
     body BLOB NOT NULL,
     PRIMARY KEY (chain, seq)
-) WITHOUT ROWID;
+);
 
 CREATE TABLE heads (
     chain TEXT PRIMARY KEY,
