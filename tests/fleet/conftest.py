@@ -9,7 +9,8 @@ from tests.support import require
 def server():
     """A cluster that tests may stop. It is slow to flush, so a crash loses all that it may."""
     require(cluster.programs(), "PostgreSQL")
-    with cluster.Cluster(wal_writer_delay="10s", bgwriter_lru_maxpages=0) as running:
+    slow = {"wal_writer_delay": "10s", "bgwriter_lru_maxpages": 0, "full_page_writes": "off"}
+    with cluster.Cluster(**slow) as running:
         yield running
 
 

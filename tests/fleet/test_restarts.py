@@ -28,6 +28,7 @@ def test_a_crash_loses_no_outcome_no_saved_state_and_no_count(server, new_guard)
         run.save("cart", 7)
         server.restart(crash=True)
         run.step("first", read, "first")
+        server.sql("SELECT pg_switch_wal()")  # A page of the log that fills up is written at once.
         run.step("a", write, "a")
         run.step("look", read, "look")
         server.restart(crash=True)

@@ -8,7 +8,7 @@ from typing import Any
 from lameduck.core import checks
 from lameduck.core.codes import Code
 from lameduck.core.evidence import gist
-from lameduck.core.receipts import Kind
+from lameduck.core.receipts import START, Kind
 from lameduck.core.steps import CLOSED, RunState, State
 from lameduck.core.times import SECOND
 from lameduck.core.verdict import Verdict
@@ -63,7 +63,9 @@ def _claim(tx: Tx, session: Session, owner: str, judge_now: bool) -> Verdict | N
     needs: list[NeedRow] = []
     spent: Counter[str] = Counter()
     saved: dict[str, bytes] = {}
+    session.assign(tx, new=row is None)
     if row is None:
+        tx.links[session.chain] = START
         nonce = os.urandom(16).hex()
         row = RunRow(run, caller, RunState.RUNNING.value, None, nonce, None, None, None, now, now)
     elif row.state in CLOSED:
@@ -101,7 +103,10 @@ def _claim(tx: Tx, session: Session, owner: str, judge_now: bool) -> Verdict | N
         session.assign(tx, totals=totals if session.shared else declared)
     else:
         _plan(tx, session, declared, {need.capability: need.total for need in needs})
-    return _start(tx, session) if judge_now else None
+    verdict = _start(tx, session) if judge_now else None
+    if session.new:
+        runs.expect(tx, run, owner)
+    return verdict
 
 
 def _start(tx: Tx, session: Session) -> Verdict | None:
@@ -130,7 +135,8 @@ def _lenient(session: Session) -> bool:
 
 def _judge(tx: Tx, session: Session, added: Collection[str] = ()) -> Verdict:
     now, scope = session.clock.now(), Scope(writes=False, added=added)
-    verdict, needs = asking.ask(tx, session, standings.revision(tx), scope, now)
+    revision = standings.revision(tx, recent=session.new and not session.passed)
+    verdict, needs = asking.ask(tx, session, revision, scope, now)
     footprint = {
         "caller": session.access.caller,
         "left": {name: session.left(name) for name in added or session.totals} or None,
@@ -278,19 +284,21 @@ def _give_up(tx: Tx, session: Session) -> None:
 
 def _leave(tx: Tx, session: Session, failed: bool) -> None:
     tx.lock(session.chain)
-    row, now = runs.get(tx, session.id), session.clock.now()
-    if row is None or (row.owner != session.owner and not session.shared):
+    now, flying = session.clock.now(), any(session.flying.values())
+    smooth = session.new and not (failed or flying or session.handoff or session.shared)
+    owner, loose_ends = runs.loose_ends(tx, session.id, session.owner if smooth else None)
+    if owner != session.owner and not (session.shared and runs.get(tx, session.id)):
         return
-    if any(session.flying.values()) and not session.shared:
+    if flying and not session.shared:
         session.changes += len(journal.abandon(tx, session.chain, now))
-    if verdict := _unfinished(tx, session):
+    if (loose_ends or flying or session.refusal) and (verdict := _unfinished(tx, session)):
         parking.park_in(tx, session, verdict)
     elif session.state not in (RunState.FINISHED, RunState.ROLLED_BACK):
         state = RunState.FAILED if failed else RunState.FINISHED
         receipts.append(tx, session.chain, Kind.COMPLETION, now, {"outcome": state})
         runs.set_state(tx, session.id, state, now)
         session.assign(tx, state=state)
-    receipts.seal(tx, session.chain)
+    receipts.seal(tx, session.chain, likely_new=smooth and not loose_ends)
     runs.release(tx, session.id)
     if session.reserved:
         runs.unreserve(tx, session.id)

@@ -78,6 +78,8 @@ class Session:
         self.nonce = ""
         self.state: str = RunState.RUNNING
         self.closing = False
+        self.new = False
+        """This entry made the run."""
         self.span = telemetry.NO_SPAN
 
         self.totals: dict[str, int] = {}

@@ -46,17 +46,18 @@ def append(
     return link[0]
 
 
-def seal(tx: Tx, chain: str, first: int | None = None) -> bool:
+def seal(tx: Tx, chain: str, first: int | None = None, *, likely_new: bool = False) -> bool:
     """Sign where a chain ends. A head that no longer matches is evidence, and is left alone."""
     link = last(tx, chain)
-    old = tx.one(
-        "SELECT h.first, h.digest, r.digest FROM heads h"
-        " LEFT JOIN receipts r ON r.chain = h.chain AND r.seq = h.seq WHERE h.chain = ?",
+    old = tx.presume(
+        (None, None, None) if likely_new else None,
+        "SELECT h.first, h.digest, r.digest FROM (SELECT 1) AS one LEFT JOIN heads h ON h.chain = ?"
+        " LEFT JOIN receipts r ON r.chain = h.chain AND r.seq = h.seq",
         chain,
     )
-    if link == START or (old and old[1] != old[2]):
+    if link == START or old is None or old[1] != old[2]:
         return False
-    first = max(first or 1, old[0] if old else 1)
+    first = max(first or 1, old[0] or 1)
     put_head(
         tx, Head(chain, first, *link, signer().seal(receipts.head_statement(chain, first, link)))
     )

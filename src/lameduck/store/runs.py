@@ -90,6 +90,25 @@ def position(tx: Tx, run: str, key: str) -> tuple[str | None, str, bool]:
     return owner, revision, bool(used)
 
 
+def expect(tx: Tx, run: str, owner: str) -> None:
+    """A run has just been made, so where its first step will find it is known."""
+    chain = run_chain(run)
+    if tx.hints and chain in tx.links:
+        tx.hints.saw(chain, owner, tx.links[chain], tx.hints.revision, False)
+
+
+def loose_ends(tx: Tx, run: str, likely_owner: str | None) -> tuple[str | None, bool]:
+    """The owner, and whether a step is unknown or a group half done."""
+    row = tx.presume(
+        (likely_owner, None, None) if likely_owner else None,
+        "SELECT (SELECT owner FROM runs WHERE id = ?),"
+        " (SELECT 1 FROM steps WHERE chain = ? AND state = 'unknown' LIMIT 1),"
+        " (SELECT 1 FROM open_groups WHERE run = ? LIMIT 1)",
+        *(run, run_chain(run), run),
+    )
+    return (row[0], any(row[1:])) if row else (None, False)
+
+
 def needs(tx: Tx, run: str) -> list[NeedRow]:
     sql = "SELECT capability, declared, total, depends FROM needs WHERE run = ?"
     return [NeedRow(*row) for row in tx.all(sql, run)]

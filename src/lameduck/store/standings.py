@@ -12,9 +12,16 @@ _encode = json.Encoder().encode
 _decode = json.Decoder(Evidence).decode
 
 
-def revision(tx: Tx) -> str:
-    """Changes whenever a standing does, other than in its counts and times."""
-    return str(tx.value("SELECT value FROM meta WHERE name = 'revision'"))
+def revision(tx: Tx, *, recent: bool = False) -> str:
+    """Changes whenever a standing does, other than in its counts and times.
+
+    ``recent`` presumes that it is the one that this process last saw.
+    """
+    likely = (tx.hints.revision,) if recent and tx.hints and tx.hints.revision else None
+    row = tx.presume(likely, "SELECT value FROM meta WHERE name = 'revision'")
+    if tx.hints and row:
+        tx.hints.revision = row[0]
+    return str(row and row[0])
 
 
 def revise(tx: Tx) -> None:
