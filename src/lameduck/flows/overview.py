@@ -149,7 +149,7 @@ def status(tx: Tx, limit: int, now: int) -> Status:
         store=tx.database.name,
         runs={state: counts[state] for state in reporting.STATES if counts[state]},
         unknown=[reporting.step_view(tx, step) for step in unknown[:limit]],
-        stopped=[reporting.run_view(tx, row) for row in stopped[:limit]],
+        stopped=reporting.run_views(tx, stopped[:limit]),
         capabilities=limited[:limit],
         contracts=served,
         more=[name for name, size in sizes.items() if size > limit],

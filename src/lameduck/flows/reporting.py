@@ -150,20 +150,27 @@ def _place(after: str | None) -> reports.Place | None:
 
 def _page(tx: Tx, rows: list[RunRow], limit: int) -> Page[RunView]:
     more = f"{rows[limit - 1].updated}:{rows[limit - 1].id}" if len(rows) > limit else None
-    return Page([run_view(tx, row) for row in rows[:limit]], more)
+    return Page(run_views(tx, rows[:limit]), more)
 
 
-def run_view(tx: Tx, row: RunRow) -> RunView:
-    chain = run_chain(row.id)
-    counts, spent = steps.tally(tx, chain)
+def run_views(tx: Tx, rows: list[RunRow]) -> list[RunView]:
+    tallies = steps.tallies(tx, [run_chain(row.id) for row in rows])
+    totals, alive = runs.totals(tx, [row.id for row in rows]), cache(tx.alive)
+    return [
+        _view(tx, row, state_of(row, alive), tallies[run_chain(row.id)], totals[row.id])
+        for row in rows
+    ]
+
+
+def _view(tx: Tx, row: RunRow, state: str, tally: steps.Tally, totals: dict[str, int]) -> RunView:
+    chain, (counts, spent) = run_chain(row.id), tally
     if counts[State.STARTED]:
         lost = sum(not step.key.startswith(UNDO) for step in abandoned(tx, chain))
         counts.update({State.STARTED.value: -lost, State.UNKNOWN.value: lost})
-    totals = {need.capability: need.total for need in runs.needs(tx, row.id) if need.total}
     left = {name: total - spent[name] for name, total in totals.items() if total > spent[name]}
     retry_at = None if row.retry_at is None else moment(row.retry_at)
     return RunView(
-        *(row.id, row.caller, state_of(row, tx.alive), row.code, retry_at),
+        *(row.id, row.caller, state, row.code, retry_at),
         *(moment(row.started), moment(row.updated), dict(+counts), left if totals else None),
     )
 
@@ -176,7 +183,7 @@ def abandoned(tx: Tx, chain: str) -> list[Step]:
 
 def run_detail(tx: Tx, run: str) -> RunDetail:
     row, chain = find(tx, run), run_chain(run)
-    view = run_view(tx, row)
+    [view] = run_views(tx, [row])
     unknown = steps.in_state(tx, chain, State.UNKNOWN, MOST_UNKNOWN) + abandoned(tx, chain)
     stopped = row.state in (RunState.PARKED, RunState.TRANSFERRED)
     return RunDetail(

@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
@@ -109,6 +109,15 @@ class Tx(ABC):
     def one(self, sql: str, *values: object) -> Row | None:
         rows = self.all(sql, *values)
         return rows[0] if rows else None
+
+    def among(self, sql: str, values: Sequence[object]) -> list[Row]:
+        """`all`, with ``IN (*)`` for a list. Lists have two lengths, so statements are reused."""
+        size, rows = 32 if len(values) > 1 else 1, []
+        sql = sql.replace("IN (*)", f"IN ({', '.join('?' * size)})")
+        for first in range(0, len(values), size):
+            some = values[first : first + size]
+            rows += self.all(sql, *some, *[some[0]] * (size - len(some)))
+        return rows
 
     def value(self, sql: str, *values: object) -> Any:
         rows = self.all(sql, *values)

@@ -114,6 +114,15 @@ def needs(tx: Tx, run: str) -> list[NeedRow]:
     return [NeedRow(*row) for row in tx.all(sql, run)]
 
 
+def totals(tx: Tx, runs: list[str]) -> dict[str, dict[str, int]]:
+    """The calls that each run has planned, per capability."""
+    found: dict[str, dict[str, int]] = {run: {} for run in runs}
+    sql = "SELECT run, capability, total FROM needs WHERE run IN (*) AND total > 0"
+    for run, capability, total in tx.among(sql, runs):
+        found[run][capability] = total
+    return found
+
+
 def put_need(tx: Tx, run: str, need: NeedRow) -> None:
     tx.do(
         "INSERT INTO needs VALUES (?, ?, ?, ?, ?, 1) ON CONFLICT (run, capability) DO UPDATE SET"

@@ -1,7 +1,7 @@
 """Steps, with their arguments and results."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Literal
 
 from msgspec.structs import astuple
@@ -14,6 +14,7 @@ _INLINE = 256
 _NOT_UNDO = f"substr(key, 1, {len(UNDO)}) <> '{UNDO}'"
 
 Part = Literal["arguments", "result"]
+Tally = tuple[Counter[str], Counter[str]]
 
 
 def get(tx: Tx, chain: str, key: str) -> Step | None:
@@ -99,16 +100,20 @@ def any_grouped(tx: Tx, chain: str) -> bool:
     return bool(tx.one("SELECT 1 FROM steps WHERE chain = ? AND grp IS NOT NULL LIMIT 1", chain))
 
 
-def tally(tx: Tx, chain: str) -> tuple[Counter[str], Counter[str]]:
+def tally(tx: Tx, chain: str) -> Tally:
     """Steps per state, and per capability those that need not be made again. Undos are left out."""
-    states: Counter[str] = Counter()
-    spent: Counter[str] = Counter()
-    for capability, state, steps in tx.all(
-        f"SELECT capability, state, count(*) FROM steps WHERE chain = ? AND {_NOT_UNDO}"
-        " GROUP BY capability, state",
-        chain,
+    return tallies(tx, [chain])[chain]
+
+
+def tallies(tx: Tx, chains: Sequence[str]) -> dict[str, Tally]:
+    found: dict[str, Tally] = {chain: (Counter(), Counter()) for chain in chains}
+    for chain, capability, state, steps in tx.among(
+        f"SELECT chain, capability, state, count(*) FROM steps WHERE chain IN (*) AND {_NOT_UNDO}"
+        " GROUP BY chain, capability, state",
+        chains,
     ):
+        states, spent = found[chain]
         states[state] += steps
         if state in ("done", "started", "unknown"):
             spent[capability] += steps
-    return states, spent
+    return found
