@@ -65,6 +65,8 @@ _instruments = cache(_Instruments)
 
 def _otel() -> _Instruments | None:
     """None until an SDK is set up. Many libraries import the API, whose providers do nothing."""
+    if "opentelemetry" not in sys.modules:
+        return None
     for module, getter in _PROVIDERS:
         provider = getattr(sys.modules.get(module), getter, None)
         if provider and not type(provider()).__module__.startswith(module):
@@ -160,12 +162,14 @@ def left(span: Span, state: str, error: BaseException | None) -> None:
 
 
 def admitted(run: str, step: Step) -> Span:
+    if not _otel():
+        return NO_SPAN
     return _start("step", run=run, step=step.key, capability=step.capability, effect=step.effect)
 
 
 def concluded(span: Span, step: Step) -> None:
-    span.end(failed=step.state != State.DONE, state=step.state)
     if otel := _otel():
+        span.end(failed=step.state != State.DONE, state=step.state)
         seconds = max((step.ended or 0) - step.started, 0) / SECOND
         otel.steps.record(seconds, _named(capability=step.capability, state=step.state))
 

@@ -228,14 +228,14 @@ def _admit(
         session.assign(tx, state=RunState.RUNNING)
     _count(tx, session, request, old)
     asking.book(tx, session, verdict, needs, _owed(request))
-    own = next(need for need in needs if need.capability == request.capability)
+    [own] = [need for need in needs if need.capability == request.capability]
     tried = asking.charge(tx, own, now)
     if isinstance(promise, Promise):
         providing.count(tx, caller, request.capability, now, promise)
     lease = leasing.covering(session, step.group, now).get(own.capability) if step.group else None
     if lease:
         leasing.use(tx, lease, own.capability)
-    if any(one.standing.lost != Code.RATE_LIMITED for one in tried):
+    if tried and any(one.standing.lost != Code.RATE_LIMITED for one in tried):
         session.access.trials.add(request.capability)
         tx.on_rollback.append(lambda: session.access.trials.discard(request.capability))
     if writes:
@@ -268,9 +268,18 @@ def _step(session: Session, request: Request, old: Step | None, now: int) -> Ste
     if request.undoes:
         attempt, group = request.undoes.attempt, request.undoes.group
     return Step(
-        *(session.chain, request.key, 0, attempt, State.STARTED.value),
-        *(request.capability, request.tool, request.effect, request.digest),
-        *(group, session.owner or "", now),
+        chain=session.chain,
+        key=request.key,
+        seq=0,
+        attempt=attempt,
+        state=str(State.STARTED),
+        capability=request.capability,
+        tool=request.tool,
+        effect=request.effect,
+        digest=request.digest,
+        group=group,
+        owner=session.owner or "",
+        started=now,
         arguments=request.arguments,
     )
 

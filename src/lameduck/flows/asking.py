@@ -134,8 +134,7 @@ def _need(tx: Tx, session: Session, view: View, name: str, scope: Scope, now: in
             evidence += filter(access.applies, quotas.current(tx, under, access.caller))
     if scope.promised and name == scope.calling:
         evidence = [one for one in evidence if one.standing.kind != Source.OPERATOR]
-    imposed = filter(quotas.is_imposed, evidence) if volatile else ()
-    promised = max([quotas.promised(tx, one, now) for one in imposed] or [0])
+    promised = quotas.most_promised(tx, evidence, now) if volatile else 0
     if scope.refused:
         evidence = [
             replace(one, retry=max(one.retry, now + 1)) if one.retry else one for one in evidence
@@ -226,10 +225,12 @@ def _share(
 
 def costs_a_write(session: Session, needs: list[Need]) -> bool:
     """Whether `book` or `charge` has anything to store."""
-    return any(
-        need.capability not in session.depends or any(one.volatile for one in need.evidence)
-        for need in needs
-    )
+    for need in needs:
+        if need.capability not in session.depends:
+            return True
+        if need.evidence and any(one.volatile for one in need.evidence):
+            return True
+    return False
 
 
 def book(

@@ -1,8 +1,8 @@
 """The driver for plain threads."""
 
 import time
-from collections.abc import Coroutine
 from concurrent.futures import wait
+from types import CoroutineType
 from typing import Any, TypeVar
 
 from lameduck.flows.effects import Call, Flow, Outcome, context
@@ -27,7 +27,7 @@ def drive(flow: Flow[T]) -> T:
                 answer = effect.store.run(effect)
             elif isinstance(effect, Call):
                 answer = call(effect)
-                if isinstance(answer.value, Coroutine):
+                if type(answer.value) is CoroutineType:
                     answer.value.close()
                     message = "An async function needs an async run: use `async with` and `await`."
                     answer = Outcome(error=TypeError(message), started=False)

@@ -45,7 +45,7 @@ def conclude_read(tx: Tx, step: Step, now: int, *, used: bool) -> None:
 def with_result(step: Step, value: Any) -> Step:
     """A done step. A result that cannot be stored does not erase the fact that it happened."""
     try:
-        return replace(step, state=State.DONE.value, result=codec.dump(value), error=None)
+        return replace(step, state=str(State.DONE), result=codec.dump(value), error=None)
     except Exception as error:
         why = str(error) if isinstance(error, codec.Unstorable) else type(error).__name__
         return replace(step, state=State.DONE.value, result=None, error=scrubbed(why))

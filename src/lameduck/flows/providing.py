@@ -68,7 +68,9 @@ def refusal(tx: Tx, caller: str, capability: str, now: int) -> Refused | None:
     """Why a call that no lease covers may not be made now."""
     if not (evidence := known(tx, caller, capability)):
         return None
-    need = Need(capability, evidence, 1, depends=True, promised=_promised(tx, evidence, now, None))
+    need = Need(
+        capability, evidence, 1, depends=True, promised=quotas.most_promised(tx, evidence, now)
+    )
     return _refused(judge([need], _STRICT, now, lambda: Estimate(0, "one call")))
 
 
@@ -112,7 +114,7 @@ def grant(
         evidence = known(tx, caller, capability, observed=observed)
         pools = {one.capability for one in evidence if one.standing.rationed}
         beside = sum(n for c, n in totals.items() if c != capability and pools & {*scopes(c)})
-        held = _promised(tx, evidence, now, renews)
+        held = quotas.most_promised(tx, evidence, now, renews)
         needs.append(Need(capability, evidence, number, 0, 0, beside, bool(renews), promised=held))
         for one in evidence:
             ending = (one.standing.deadline, one.standing.credential_expires)
@@ -155,11 +157,6 @@ def cancel(tx: Tx, name: str, caller: str | None, now: int) -> None:
     for one in open_under(tx, name, caller, now):
         tx.lock(capability_chain(one.capability))
         leases.delete(tx, one)
-
-
-def _promised(tx: Tx, evidence: list[Evidence], now: int, besides: str | None) -> int:
-    imposed = filter(quotas.is_imposed, evidence)
-    return max((quotas.promised(tx, one, now, besides) for one in imposed), default=0)
 
 
 def _refused(verdict: Verdict) -> Refused | None:

@@ -68,6 +68,10 @@ def promised(tx: Tx, evidence: Evidence, now: int, besides: str | None = None) -
     )
 
 
+def most_promised(tx: Tx, known: list[Evidence], now: int, besides: str | None = None) -> int:
+    return max((promised(tx, one, now, besides) for one in known if is_imposed(one)), default=0)
+
+
 def shown(tx: Tx, standing: Standing, known: list[Evidence], now: int) -> Standing:
     """A standing with the quota that binds first, as its caller should plan by it."""
     tightest = None

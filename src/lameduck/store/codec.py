@@ -241,7 +241,8 @@ def _plain_keys(value: Any) -> set[str] | None:
 
 
 def dump(value: Any) -> bytes:
-    body = _encode(_WRITER.write(value) if _plain_keys(value) is None else value)
+    nested = type(value) is dict or type(value) is list
+    body = _encode(value if nested and _plain_keys(value) is not None else _WRITER.write(value))
     if len(body) > MAX_BYTES:
         raise Unstorable(f"it is larger than {MAX_BYTES // 2**20} MiB")
     return body

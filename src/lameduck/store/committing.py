@@ -16,7 +16,7 @@ def execute(database: Database, jobs: Sequence[Job]) -> None:
     """In one commit if they all succeed. Each job is done afterwards, with a result or an error."""
     parts = [jobs]
     while parts:
-        parts += reversed(_Attempts(database, parts.pop()).finish())
+        parts += _Attempts(database, parts.pop()).finish()[::-1]
 
 
 class _Attempts:
