@@ -153,3 +153,17 @@ async def test_a_provider_that_cannot_be_asked_leaves_the_group_best_effort(worl
     await seats.order()
     assert (seats.booked, seats.asked) == (["a", "b", "c"], ["failed"])
     assert "best effort" in str([receipt.facts for receipt in world.receipts()])
+
+
+async def test_a_resumed_group_does_not_count_on_leased_calls_that_it_has_used(world, tmp_path):
+    def interrupted(lease):
+        raise KeyboardInterrupt
+
+    seats = Seats(world, tmp_path, "revocation", 7)
+    seats.release = interrupted
+    with pytest.raises(KeyboardInterrupt):
+        await seats.order(["a", "b", "taken"])
+    del seats.release
+    world.restart()
+    await seats.order()
+    assert (seats.booked, seats.asked) == (["a", "b", "c"], [6, 6])

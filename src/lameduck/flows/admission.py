@@ -233,8 +233,8 @@ def _admit(
     if isinstance(promise, Promise):
         providing.count(tx, caller, request.capability, now, promise)
     lease = leasing.covering(session, step.group, now).get(own.capability) if step.group else None
-    if lease:
-        leasing.use(tx, lease, own.capability)
+    if lease and step.group:
+        leasing.use(tx, session, step.group, lease, own.capability)
     if tried and any(one.standing.lost != Code.RATE_LIMITED for one in tried):
         session.access.trials.add(request.capability)
         tx.on_rollback.append(lambda: session.access.trials.discard(request.capability))

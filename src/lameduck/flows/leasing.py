@@ -114,15 +114,22 @@ def _record(tx: Tx, session: Session, group: str, under: str, failure: str | Non
     parking.fence(tx, session)
     held = session.leases[group]
     if held[under].id or failure:
-        leases.hold(tx, session.id, group, {name: one for name, one in held.items() if one.id})
+        _store(tx, session, group)
         facts = {"plan": "lease", "group": group, "lease": held[under], "failure": failure}
         receipts.append(tx, session.chain, Kind.COMPLETION, session.clock.now(), facts)
 
 
-def use(tx: Tx, held: Held, capability: str) -> None:
+def use(tx: Tx, session: Session, group: str, held: Held, capability: str) -> None:
+    """Count one call, in the store too: a resumed group must know what is left."""
     before = held.calls
     held.calls = before | {capability: max(before[capability] - 1, 0)}
     tx.on_rollback.append(lambda: setattr(held, "calls", before))
+    _store(tx, session, group)
+
+
+def _store(tx: Tx, session: Session, group: str) -> None:
+    held = {under: one for under, one in session.leases[group].items() if one.id}
+    leases.hold(tx, session.id, group, held)
 
 
 def broken(held: Held, capability: str) -> None:
