@@ -2,6 +2,7 @@ import asyncio
 import sqlite3
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -192,3 +193,18 @@ async def test_async_reads_alone_still_checkpoint_the_log(tmp_path):
             for number in range(1500):
                 await run.step(f"k{number}", read, "x" * 100)
             assert (tmp_path / "s.db-wal").stat().st_size < 10 * 2**20
+
+
+async def test_erasing_waits_for_a_reader_even_straight_after_an_async_step(tmp_path):
+    read = lameduck.tool("a", effect="read")(recorder()[1].function)
+    with lameduck.Guard(tmp_path / "s.db") as guard:
+        async with guard.run("r") as run:
+            await run.step("k", read, "k")
+            other = sqlite3.connect(
+                tmp_path / "s.db", isolation_level=None, check_same_thread=False
+            )
+            other.execute("BEGIN")
+            other.execute("SELECT * FROM steps").fetchall()
+            threading.Timer(0.1, other.close).start()
+            guard._access.store.erase()
+            assert (tmp_path / "s.db-wal").stat().st_size == 0

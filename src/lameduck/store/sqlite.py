@@ -95,13 +95,7 @@ class Sqlite(Database):
             self.path.chmod(0o600)
 
     def begin(self, mode: Mode, failed: Tx | None = None) -> Tx:
-        cursor = self._cursor or self._connect()
-        if cursor.connection.in_transaction:  # An interrupt came between BEGIN and the body.
-            cursor.connection.rollback()
-        if self._hurried is not self._is_hurried:
-            for setting in _HURRIED if self._hurried else _PATIENT:
-                cursor.execute(setting).fetchall()
-            self._is_hurried = self._hurried
+        cursor = self._ready()
         if mode is Mode.READ:
             cursor.execute("BEGIN")
         else:
@@ -112,6 +106,16 @@ class Sqlite(Database):
                 self._synced = mode is Mode.SYNCED
             cursor.execute("BEGIN IMMEDIATE")
         return SqliteTx(self, mode, cursor)
+
+    def _ready(self) -> sqlite3.Cursor:
+        cursor = self._cursor or self._connect()
+        if cursor.connection.in_transaction:  # An interrupt came between BEGIN and the body.
+            cursor.connection.rollback()
+        if self._hurried is not self._is_hurried:
+            for setting in _HURRIED if self._hurried else _PATIENT:
+                cursor.execute(setting).fetchall()
+            self._is_hurried = self._hurried
+        return cursor
 
     def _connect(self) -> sqlite3.Cursor:
         cursor = _open(self.path, LOCK_WAIT).cursor()
@@ -184,7 +188,7 @@ class Sqlite(Database):
         return f"{_CAUSES.get(family, 'failed')} ({error})"
 
     def erase(self) -> None:
-        (self._cursor or self._connect()).execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        self._ready().execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
     def close(self) -> None:
         cursor, self._cursor = self._cursor, None
