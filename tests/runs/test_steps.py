@@ -240,3 +240,17 @@ async def test_a_transferred_run_goes_on_in_the_other_store_only(world, tmp_path
     await world.batch(tool, 3)
     assert world.effects == ["run0", "run1", "run2"]
     assert world.keys[1] == world.keys[2]
+
+
+async def test_a_finished_key_is_replayed_among_new_ones_even_once_its_tool_is_lost(world):
+    tool = world.tool()
+    async with world.run() as run:
+        assert [await run.step(key, tool, key) for key in "abac"] == [f"id-{k}" for k in "abac"]
+    world.restart()
+    with pytest.raises(lameduck.Parked, match="DENIED"):
+        async with world.run("other") as run:
+            await run.step("d", tool, "d")
+            world.revoke("crm")
+            assert await run.step("d", tool, "d") == "id-d"
+            await run.step("e", tool, "e")
+    assert world.calls == ["a", "b", "c", "d"]

@@ -11,7 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import lameduck
+from lameduck.core.receipts import read
 from lameduck.errors import StoreError
+from lameduck.store import lanes, receipts
 from lameduck.store.database import Mode
 from lameduck.store.lanes import lane
 from lameduck.store.postgres import dialect
@@ -77,7 +79,7 @@ def test_it_keeps_to_its_own_schema_whatever_the_database_defaults_to(postgres, 
             tx.all("SELECT DISTINCT schemaname FROM pg_tables WHERE schemaname !~ '^(pg|info)'"),
             tx.all("SELECT name FROM things ORDER BY name"),
             tx.value("SELECT current_setting('transaction_isolation')"),
-            tx._pipeline.synced,
+            tx.value("SELECT current_setting('synchronous_commit')"),
         )
 
     found = store.transact(Mode.SYNCED, look)
@@ -180,10 +182,95 @@ def test_a_commit_that_got_no_answer_takes_effect_once(wire, open_store, lost):
     store.transact(Mode.SYNCED, body)
     assert wire.cut is None
     if lost == "request":
-        # It was only slow, and reaches the server after all.
-        server, request = wire.withheld
-        log = wire.cluster.folder / "log"
-        errors = log.read_text().count("ERROR")
-        server.sendall(request)
-        eventually(lambda: log.read_text().count("ERROR") > errors)
+        wire.deliver_late()
     assert (held(store), memory) == ({"counted": 1}, [1])
+
+
+@pytest.mark.parametrize("driver", ["sync", "async"])
+@pytest.mark.parametrize("lost", ["request", "answer"])
+@pytest.mark.parametrize("half", [b"step_intent_receipt", b"step_outcome_receipt"])
+def test_a_step_whose_commit_got_no_answer_is_made_and_recorded_once(wire, half, lost, driver):
+    calls = []
+    tool = lameduck.tool("crm")(lambda name: calls.append(name))
+
+    def work(guard):
+        with guard.run("run") as run:
+            run.step("a", tool, "a")
+            wire.cut = (half, lost)
+            run.step("b", tool, "b")
+
+    async def work_async(guard):
+        async with guard.run("run") as run:
+            await run.step("a", tool, "a")
+            wire.cut = (half, lost)
+            await run.step("b", tool, "b")
+
+    with lameduck.Guard(wire.url) as guard:
+        work(guard) if driver == "sync" else asyncio.run(work_async(guard))
+        assert wire.cut is None
+        if lost == "request":
+            wire.deliver_late()
+        chain = guard._access.store.transact(Mode.READ, receipts.page, "run:run")
+    kinds = [one.kind for one in chain if one.kind.startswith("step")]
+    assert (calls, kinds) == (["a", "b"], ["step_intent_receipt", "step_outcome_receipt"] * 2)
+
+
+@pytest.mark.parametrize("effect", ["write", "read"])
+def test_an_async_step_needs_no_thread(postgres_url, effect, monkeypatch):
+    @lameduck.tool("crm", effect=effect)
+    async def echo(value):
+        return value
+
+    async def main():
+        async with guard.run("run") as run:
+            await run.step("first", echo, 0), await run.step("second", echo, 0)
+            with monkeypatch.context() as patch:
+                patch.setattr(lanes, "_threads", None)
+                return [await run.step(f"k{n}", echo, n) for n in range(5)]
+
+    with lameduck.Guard(postgres_url) as guard:
+        assert asyncio.run(main()) == list(range(5))
+
+
+@pytest.mark.parametrize("size", [1, 2**24])
+def test_the_loop_goes_on_while_a_step_waits_for_a_lock(postgres_url, open_store, size):
+    other, locked, release = open_store(postgres_url), threading.Event(), threading.Event()
+
+    def hog(tx):
+        tx.lock("run:run")
+        tx.now()
+        locked.set()
+        assert release.wait(10)
+
+    async def main():
+        tool = lameduck.tool("crm")(len)
+        async with guard.run("run") as run:
+            await run.step("first", tool, "")
+            hogging = asyncio.create_task(asyncio.to_thread(other.transact, Mode.WRITE, hog))
+            await asyncio.to_thread(locked.wait)
+            step = asyncio.create_task(run.step("large", tool, "x" * size))
+            await asyncio.sleep(0.05)
+            assert not step.done()
+            release.set()
+            await hogging
+            return await step
+
+    with lameduck.Guard(postgres_url) as guard:
+        assert asyncio.run(main()) == size
+
+
+def test_a_receipt_that_another_process_adds_is_built_upon(postgres_url, open_store):
+    other = open_store(postgres_url)
+
+    @lameduck.tool("crm")
+    def interfere():
+        other.transact(Mode.WRITE, receipts.append, "run:run", "note", 0, {})
+
+    for name in ("between steps", "in a step"):
+        with lameduck.Guard(postgres_url) as guard, guard.run("run") as run:
+            run.step(f"{name} 1", lameduck.tool("crm")(int))
+            if name == "between steps":
+                interfere()
+            run.step(f"{name} 2", interfere)
+    chain = other.transact(Mode.READ, receipts.page, "run:run")
+    assert [read(one.body).previous for one in chain] == ["", *(one.digest for one in chain[:-1])]

@@ -17,7 +17,7 @@ class Wire:
         """(bytes, what): when a client sends these bytes, lose its "request" or the "answer"."""
         self.withheld = None
         """The server's socket, still open, and the request that never reached it."""
-        self._sockets = [self._listener]
+        self._sockets, self._ended = [self._listener], {}
         threading.Thread(target=self._accept, daemon=True).start()
 
     def _accept(self):
@@ -26,6 +26,7 @@ class Wire:
                 client = self._listener.accept()[0]
                 server = socket.create_connection(("127.0.0.1", self._port))
                 self._sockets += [client, server]
+                self._ended[server] = threading.Event()
                 state = {"asked": False, "deaf": False}
                 for pump in (self._requests, self._answers):
                     threading.Thread(target=pump, args=(client, server, state), daemon=True).start()
@@ -51,6 +52,15 @@ class Wire:
                 state["asked"] = False
                 client.sendall(data)
             client.shutdown(socket.SHUT_RDWR)
+        self._ended[server].set()
+
+    def deliver_late(self):
+        """The request was only slow. Returns once the server has run it or has hung up."""
+        server, request = self.withheld
+        with suppress(OSError):
+            server.sendall(request)
+            server.shutdown(socket.SHUT_WR)
+        assert self._ended[server].wait(10)
 
     def close(self):
         for one in self._sockets:

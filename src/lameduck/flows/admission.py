@@ -185,7 +185,7 @@ def _admit(
     readonly, writes = tx.mode is Mode.READ, request.effect != "read"
     if not readonly:
         tx.lock(session.chain)
-    owner, revision, used = runs.position(tx, session.id, request.key)
+    owner, revision, used = runs.position(tx, session.id, request.key, session.sole_owner)
     parking.check_owner(session, owner)
     old = steps.get(tx, session.chain, request.key) if used else None
     then = next_for(old, request.capability, request.tool, request.digest)
@@ -369,7 +369,7 @@ def _conclude(
     now = step.ended or 0
     if step.effect == "read":
         tx.lock(session.chain)
-        owner, _, used = runs.position(tx, session.id, step.key)
+        owner, _, used = runs.position(tx, session.id, step.key, session.sole_owner)
         if owner == step.owner or session.shared:
             journal.conclude_read(tx, step, now, used=used)
     else:

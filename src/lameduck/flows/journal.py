@@ -19,6 +19,7 @@ def intend(tx: Tx, step: Step, *, used: bool, **facts: Any) -> None:
     """Record that a call is about to be made. ``used`` says that its key has a row already."""
     facts = about(step) | _kept(step) | facts
     step.seq = receipts.append(tx, step.chain, Kind.INTENT, step.started, facts)
+    tx.witness = (step.chain, *tx.links[step.chain])
     steps.put(tx, step, replace=used)
     if step.key.startswith(UNDO):
         steps.set_state(tx, step.chain, step.key.removeprefix(UNDO), State.UNDOING)
@@ -30,6 +31,8 @@ def conclude(tx: Tx, step: Step, now: int, by: str = "call") -> None:
     """Record the state, result and error that ``step`` holds as the outcome of its intent."""
     facts = {"key": step.key, "intent": step.seq, "state": step.state, "by": by}
     receipts.append(tx, step.chain, Kind.OUTCOME, now, facts | _result(step))
+    if by == "call":
+        tx.witness = (step.chain, *tx.links[step.chain])
     steps.settle(tx, step)
     if step.key.startswith(UNDO) and (state := UNDONE_BY.get(State(step.state))):
         steps.set_state(tx, step.chain, step.key.removeprefix(UNDO), state)
@@ -39,6 +42,7 @@ def conclude_read(tx: Tx, step: Step, now: int, *, used: bool) -> None:
     """A read needs no intent, so one receipt holds the call and its outcome."""
     facts = about(step) | _kept(step) | {"state": step.state} | _result(step)
     step.seq = receipts.append(tx, step.chain, Kind.OUTCOME, now, facts)
+    tx.witness = (step.chain, *tx.links[step.chain])
     steps.put(tx, step, replace=used)
 
 
@@ -125,5 +129,6 @@ def about(step: Step) -> dict[str, Any]:
         "capability": step.capability,
         "tool": step.tool,
         "effect": step.effect,
+        "owner": step.owner,
         "arguments": sha256(step.digest.encode()).hexdigest()[:32],
     }

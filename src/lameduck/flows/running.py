@@ -104,7 +104,7 @@ def _claim(tx: Tx, session: Session, owner: str, judge_now: bool) -> Verdict | N
     else:
         _plan(tx, session, declared, {need.capability: need.total for need in needs})
     verdict = _start(tx, session) if judge_now else None
-    if session.new:
+    if session.new and not session.shared:
         runs.expect(tx, run, owner)
     return verdict
 

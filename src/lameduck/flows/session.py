@@ -116,6 +116,10 @@ class Session:
         self.shortlist: Shortlist | None = None
         self._limited: tuple[View, dict[str, int], list[str]] | None = None
 
+    @property
+    def sole_owner(self) -> str | None:
+        return None if self.shared else self.owner
+
     def left(self, capability: str) -> int:
         left = self.totals.get(capability, 0) - self.spent.get(capability, 0)
         return left if left > 0 else 0

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from msgspec import Struct
+
 from lameduck.errors import StoreError
 from lameduck.store.database import Mode
 
@@ -13,26 +15,19 @@ if TYPE_CHECKING:
     from lameduck.store.store import Store
 
 
-class Job:
+class Job(Struct, eq=False):
     """A transaction's body and its arguments, and in time its result or its error."""
 
-    __slots__ = ("args", "body", "brief", "done", "error", "mode", "on_commit", "result", "store")
-
-    def __init__(
-        self,
-        store: "Store",
-        mode: Mode,
-        body: Callable[..., Any],
-        args: tuple[Any, ...],
-        brief: bool = False,
-    ) -> None:
-        self.store, self.mode, self.body, self.args = store, mode, body, args
-        self.brief = brief and mode is not Mode.SYNCED
-        """It takes less time than handing it to a thread would, unless it has to wait."""
-        self.done = False
-        self.result: Any = None
-        self.error: Exception | None = None
-        self.on_commit: list[Callable[[], object]] = []
+    store: "Store"
+    mode: Mode
+    body: Callable[..., Any]
+    args: tuple[Any, ...]
+    brief: bool = False
+    """It takes less time than handing it to a thread would, unless it has to wait."""
+    done: bool = False
+    result: Any = None
+    error: Exception | None = None
+    on_commit: Sequence[Callable[[], object]] = ()
 
     def outcome(self) -> Any:
         if self.error:

@@ -26,6 +26,10 @@ class Mode(IntEnum):
     """On the disk before the transaction returns."""
 
 
+class WouldWait(Exception):
+    """A hurried transaction would have to wait for the database."""
+
+
 class Tx(ABC):
     """One transaction. SQL is written with ``?`` and means the same in both dialects.
 
@@ -35,8 +39,14 @@ class Tx(ABC):
 
     hints: "Hints | None" = None
     """Kept where a read costs a round trip."""
+    trusting = False
+    """It goes by what is likely, and has that checked by the time that it commits."""
     met_owner = False
     """It found another process alive, by a sign that outlasts a process for a moment."""
+    hurried = False
+    """It raises `WouldWait` rather than wait for the database."""
+    witness: Row | None = None
+    """The chain, number and digest of a receipt that no other transaction could have written."""
     in_doubt = False
     """Its commit failed, and may yet have landed."""
 
@@ -45,6 +55,8 @@ class Tx(ABC):
         self.mode = mode
         self.links: dict[str, tuple[int, str]] = {}
         """The last receipt of each chain that this transaction has looked at."""
+        self.unproven: dict[object, tuple[str, Row]] = {}
+        """Queries presumed to find nothing. One is dropped by an INSERT that would fail if not."""
         self.on_rollback: list[Callable[[], object]] = []
         self.on_commit: list[Callable[[], object]] = []
         """Called after the commit, with no lock held, by whoever asked for the transaction."""
@@ -87,6 +99,14 @@ class Tx(ABC):
     def presume(self, likely: Row | None, sql: str, *values: object) -> Row | None:
         """`one`, which may return ``likely`` unread. If that was wrong, the body is run again."""
         return self.one(sql, *values)
+
+    def send(self) -> int | None:
+        """Start to commit. Returns a socket to watch until `answered`, if there is one."""
+        return None
+
+    def answered(self) -> bool | None:
+        """None until `commit` need not wait for its answer, and then whether that is good."""
+        return False
 
     def do_last(self, row: tuple[str, ...], sql: str, *values: object) -> None:
         """`do`, for a row that no lock guards and that the transaction does not read again.
@@ -179,6 +199,10 @@ class Database(ABC):
     @abstractmethod
     def forked(self) -> None:
         """Forget, in a child process, what belongs to the parent."""
+
+    def begin_hurried(self, mode: Mode) -> Tx | None:
+        """A transaction that an event loop can run and `Tx.send`, if one is to be had at once."""
+        return None
 
     def hurry(self, hurried: bool) -> bool:
         """Make the next transactions fail rather than wait for a lock or the disk, if it can."""

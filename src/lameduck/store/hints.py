@@ -1,43 +1,42 @@
-"""What this process last saw of its runs, which is most often what the store still holds."""
+"""What this process knows of the runs that it owns, so that a step need not read it again.
+
+Others may add to such a run's chain, but nobody shortens it while the run has its owner and the
+server stays up. So hints are dropped whenever a connection is lost or made, and hold only links
+that were committed. A link can then only be out of date, which the next receipt's number shows.
+"""
+
+from msgspec import Struct
 
 from lameduck.core.receipts import START, Link
-from lameduck.store.database import Row
 
-_MOST = 10_000
+
+class Hint(Struct):
+    owner: str
+    replaying: bool
+    """Its last key was used before, so the next is likely to be."""
+    link: Link = START
 
 
 class Hints:
-    """Only ever a guess for `Tx.presume`, so it needs no lock and no rollback."""
-
-    def __init__(self) -> None:
+    def __init__(self, owners: set[str]) -> None:
         self.revision = ""
-        self._links: dict[str, Link] = {}
-        self._owners: dict[str, str | None] = {}
+        self._owners = owners
+        self._runs: dict[str, Hint] = {}
 
-    def link(self, chain: str) -> Link | None:
-        """The likely end of a chain."""
-        link = self._links.get(chain)
-        return None if link == START else link
+    def of(self, chain: str) -> Hint | None:
+        hint = self._runs.get(chain)
+        return hint if hint and hint.link[0] and hint.owner in self._owners else None
 
-    def position(self, chain: str, link: Link | None) -> Row | None:
-        """The likely answer to `runs.position` for a new key."""
-        link = link or self.link(chain)
-        owner = self._owners.get(chain)
-        return (owner, self.revision, None, *link) if owner and link and link != START else None
-
-    def saw(self, chain: str, owner: str | None, link: Link, revision: str, used: bool) -> None:
-        if len(self._links) > _MOST:
-            self._links.clear()
-            self._owners.clear()
-        # A run that replays one step is likely to replay the next.
-        self._owners[chain] = None if used else owner
-        self._links[chain], self.revision = link, revision
+    def saw(self, chain: str, owner: str, *, replaying: bool) -> None:
+        """``owner`` is this process's, and has the run to itself."""
+        if len(self._runs) > 2 * len(self._owners) + 100:
+            self._runs = {name: it for name, it in self._runs.copy().items() if self.of(name)}
+        self._runs[chain] = Hint(owner, replaying)
 
     def committed(self, links: dict[str, Link]) -> None:
         for chain, link in links.items():
-            if chain in self._links:
-                self._links[chain] = link
+            if (hint := self._runs.get(chain)) and link > hint.link:
+                hint.link = link
 
     def forget(self, chain: str) -> None:
-        self._links.pop(chain, None)
-        self._owners.pop(chain, None)
+        self._runs.pop(chain, None)

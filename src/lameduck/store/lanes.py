@@ -2,14 +2,22 @@
 
 import asyncio
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from typing import Any
 from weakref import WeakKeyDictionary
 
+from lameduck.store.committing import Attempts
+from lameduck.store.database import Tx
 from lameduck.store.store import Job, Store
 
 _MOST = 256
 """Jobs in one commit."""
+_FEW = 4
+"""More jobs than this are worth a thread, which keeps the server busy while their bodies run."""
+_CAN_WATCH = os.name != "nt"
+"""The default loop on Windows cannot watch a socket."""
 
 
 class Lane:
@@ -44,19 +52,52 @@ class Lane:
         self._busy, self._current = bool(jobs), jobs
         if not jobs:
             return
-        store = jobs[0].store
+        store, brief = jobs[0].store, all(job.brief for job in jobs)
         try:
-            done = all(job.brief for job in jobs) and store.run_at_once(jobs)
+            if brief and store.run_at_once(jobs):
+                self._finish(loop, jobs)
+            elif brief and not store.database.serial and len(jobs) <= _FEW and _CAN_WATCH:
+                self._launch(loop, Attempts(store.database, jobs), jobs)
+            else:
+                self._in_thread(loop, jobs, store.run_all, [job for job in jobs if not job.done])
         except BaseException:
             self._finish(loop, jobs)
             raise
-        if done:
-            self._finish(loop, jobs)
+
+    def _launch(self, loop: asyncio.AbstractEventLoop, attempts: Attempts, jobs: list[Job]) -> None:
+        """The loop itself waits for a commit's answer. All else that may wait goes to a thread."""
+
+        def look(socket: int, tx: Tx) -> None:
+            loop.remove_reader(socket)  # Before a lost connection closes it.
+            answer = tx.answered()
+            if answer is None:
+                loop.add_reader(socket, look, socket, tx)
+            elif answer:
+                try:
+                    attempts.finish()
+                finally:
+                    self._finish(loop, jobs)
+            else:
+                self._in_thread(loop, jobs, attempts.finish)
+
+        socket = attempts.launch()
+        if socket is not None and attempts.tx:
+            loop.add_reader(socket, look, socket, attempts.tx)
+        elif attempts.launched:
+            self._in_thread(loop, jobs, attempts.finish)
         else:
-            # Not the loop's own executor, which users' slow functions could fill.
-            left = [job for job in jobs if not job.done]
-            ran = loop.run_in_executor(_threads(os.getpid()), store.run_all, left)
-            ran.add_done_callback(lambda _: self._finish(loop, jobs))
+            self._in_thread(loop, jobs, jobs[0].store.run_all, jobs)
+
+    def _in_thread(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        jobs: list[Job],
+        work: Callable[..., None],
+        *args: Any,
+    ) -> None:
+        # Not the loop's own executor, which users' slow functions could fill.
+        ran = loop.run_in_executor(_threads(os.getpid()), work, *args)
+        ran.add_done_callback(lambda _: self._finish(loop, jobs))
 
     def _finish(self, loop: asyncio.AbstractEventLoop, jobs: list[Job]) -> None:
         for job in jobs:

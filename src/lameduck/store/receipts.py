@@ -7,6 +7,10 @@ from lameduck.core.receipts import START, Link
 from lameduck.store.database import Tx
 from lameduck.store.keys import signer
 
+_LAST = "SELECT seq, digest FROM receipts WHERE chain = ? ORDER BY seq DESC LIMIT 1"
+_AFTER = "SELECT 1 FROM receipts WHERE chain = ? AND seq > ?"
+_INSERT = "INSERT INTO receipts VALUES (?, ?, ?, ?, ?, ?)"
+
 
 class Stored(NamedTuple):
     chain: str
@@ -28,9 +32,12 @@ class Head(NamedTuple):
 def last(tx: Tx, chain: str) -> Link:
     if chain not in tx.links:
         tx.lock(chain)
-        sql = "SELECT seq, digest FROM receipts WHERE chain = ? ORDER BY seq DESC LIMIT 1"
-        row = tx.presume(tx.hints.link(chain) if tx.hints else None, sql, chain)
-        tx.links[chain] = row or START
+        if tx.hints and tx.trusting and tx.mode and (hint := tx.hints.of(chain)):
+            link = tx.links[chain] = hint.link
+            tx.unproven[chain] = (_AFTER, (chain, link[0]))
+        else:
+            rows = tx.all(_LAST, chain)
+            tx.links[chain] = rows[0] if rows else START
     return tx.links[chain]
 
 
@@ -38,12 +45,12 @@ def append(
     tx: Tx, chain: str, kind: str, at: int, facts: dict[str, Any], *, signed: bool = False
 ) -> int:
     """Add a receipt and return its number. ``facts`` hold no arguments, results or secrets."""
-    body, link = receipts.write(chain, last(tx, chain), kind, at, facts)
-    signature = signer().seal(receipts.receipt_statement(link[1])) if signed else None
-    row = (chain, link[0], str(kind), link[1], signature, body)
-    tx.do("INSERT INTO receipts VALUES (?, ?, ?, ?, ?, ?)", *row)
-    tx.links[chain] = link
-    return link[0]
+    body, link = receipts.write(chain, tx.links.get(chain) or last(tx, chain), kind, at, facts)
+    seq, digest = tx.links[chain] = link
+    signature = signer().seal(receipts.receipt_statement(digest)) if signed else None
+    tx.unproven.pop(chain, None)
+    tx.do(_INSERT, chain, seq, str(kind), digest, signature, body)
+    return seq
 
 
 def seal(tx: Tx, chain: str, first: int | None = None, *, likely_new: bool = False) -> bool:

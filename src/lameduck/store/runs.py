@@ -68,33 +68,43 @@ def release(tx: Tx, run: str) -> None:
     tx.do("UPDATE runs SET owner = NULL WHERE id = ?", run)
 
 
-def position(tx: Tx, run: str, key: str) -> tuple[str | None, str, bool]:
+_OWNER_AND_REVISION = (
+    "SELECT (SELECT owner FROM runs WHERE id = ?), (SELECT value FROM meta WHERE name = 'revision')"
+)
+_STEP = "SELECT 1 FROM steps WHERE chain = ? AND key = ?"
+_POSITION = (
+    f"{_OWNER_AND_REVISION}, ({_STEP}),"
+    " (SELECT seq FROM receipts WHERE chain = ? ORDER BY seq DESC LIMIT 1),"
+    " (SELECT digest FROM receipts WHERE chain = ? ORDER BY seq DESC LIMIT 1)"
+)
+
+
+def position(tx: Tx, run: str, key: str, sole: str | None) -> tuple[str | None, str, bool]:
     """All that a step needs to know, in one query: the owner, the standings' revision, and
-    whether the key was used before. It also finds the end of the run's chain."""
-    chain = run_chain(run)
-    row = tx.presume(
-        tx.hints.position(chain, tx.links.get(chain)) if tx.hints else None,
-        "SELECT (SELECT owner FROM runs WHERE id = ?),"
-        " (SELECT value FROM meta WHERE name = 'revision'),"
-        " (SELECT 1 FROM steps WHERE chain = ? AND key = ?),"
-        " (SELECT seq FROM receipts WHERE chain = ? ORDER BY seq DESC LIMIT 1),"
-        " (SELECT digest FROM receipts WHERE chain = ? ORDER BY seq DESC LIMIT 1)",
-        *(run, chain, key, chain, chain),
-    )
-    if row is None or row[1] is None:
+    whether the key was used before. ``sole`` is the asker, unless it shares the run."""
+    chain, hints = run_chain(run), tx.hints
+    if hints and tx.trusting and (hint := hints.of(chain)) and not hint.replaying:
+        revision = hints.revision
+        tx.presume((hint.owner, revision), _OWNER_AND_REVISION, run)
+        tx.unproven[chain, key] = (_STEP, (chain, key))
+        return hint.owner, revision, False
+    [(owner, revision, used, seq, digest)] = tx.all(_POSITION, run, chain, key, chain, chain)
+    if revision is None:
         raise StoreError(f"The store {tx.database.name} was emptied. Restore it from a backup.")
-    owner, revision, used, seq, digest = row
-    link = tx.links[chain] = START if seq is None else (seq, digest)
-    if tx.hints:
-        tx.hints.saw(chain, owner, link, revision, bool(used))
+    tx.links[chain] = START if seq is None else (seq, digest)
+    if hints:
+        hints.revision = revision
+        if sole and owner == sole:
+            hints.saw(chain, sole, replaying=bool(used))
+        else:
+            hints.forget(chain)
     return owner, revision, bool(used)
 
 
-def expect(tx: Tx, run: str, owner: str) -> None:
+def expect(tx: Tx, run: str, sole: str) -> None:
     """A run has just been made, so where its first step will find it is known."""
-    chain = run_chain(run)
-    if tx.hints and chain in tx.links:
-        tx.hints.saw(chain, owner, tx.links[chain], tx.hints.revision, False)
+    if tx.hints:
+        tx.hints.saw(run_chain(run), sole, replaying=False)
 
 
 def loose_ends(tx: Tx, run: str, likely_owner: str | None) -> tuple[str | None, bool]:

@@ -25,22 +25,23 @@ def get(tx: Tx, chain: str, key: str) -> Step | None:
 def put(tx: Tx, step: Step, *, replace: bool) -> None:
     if replace:
         delete(tx, step.chain, step.key)
-    tx.do(
-        "INSERT INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        *astuple(step)[:-2],
-        _inline(tx, step, "arguments", step.arguments),
-        _inline(tx, step, "result", step.result),
-    )
+    else:
+        tx.unproven.pop((step.chain, step.key), None)
+    row = astuple(step)
+    if len(step.arguments or b"") > _INLINE or len(step.result or b"") > _INLINE:
+        arguments = _inline(tx, step, "arguments", step.arguments)
+        row = (*row[:-2], arguments, _inline(tx, step, "result", step.result))
+    tx.do("INSERT INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *row)
 
 
 def settle(tx: Tx, step: Step) -> None:
     """Store the outcome of a try, unless a later try has taken its place."""
-    tx.do(
+    result = _inline(tx, step, "result", step.result)
+    sql = (
         "UPDATE steps SET state = ?, ended = ?, error = ?, result = ?"
-        " WHERE chain = ? AND key = ? AND seq = ?",
-        *(step.state, step.ended, step.error, _inline(tx, step, "result", step.result)),
-        *(step.chain, step.key, step.seq),
+        " WHERE chain = ? AND key = ? AND seq = ?"
     )
+    tx.do(sql, step.state, step.ended, step.error, result, step.chain, step.key, step.seq)
 
 
 def set_state(tx: Tx, chain: str, key: str, state: str) -> None:

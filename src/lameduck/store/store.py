@@ -13,6 +13,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from lameduck.errors import StoreError
 from lameduck.store import committing, migrations
 from lameduck.store.batches import Batches, Job
+from lameduck.store.committing import Attempts
 from lameduck.store.database import Database, Mode, Tx
 from lameduck.store.sqlite import Sqlite
 
@@ -73,12 +74,14 @@ class Store:
     def run_at_once(self, jobs: Sequence[Job]) -> bool:
         """Run brief jobs in this thread, unless that means waiting. False if any is not done."""
         database = self.database
-        if not database.serial or not self._lock.acquire(blocking=False):
+        if not database.serial or any(job.mode is Mode.SYNCED for job in jobs):
+            return False
+        if not self._lock.acquire(blocking=False):
             return False
         try:
             if not database.hurry(True):
                 return False
-            committing.execute(database, jobs)
+            Attempts(database, jobs).finish()
         finally:
             database.hurry(False)
             self._lock.release()
@@ -106,9 +109,9 @@ class Store:
     def _execute(self, jobs: Sequence[Job]) -> None:
         if self.database.serial:
             with self._lock:
-                committing.execute(self.database, jobs)
+                Attempts(self.database, jobs).finish()
         else:
-            committing.execute(self.database, jobs)
+            Attempts(self.database, jobs).finish()
 
     @contextmanager
     def _alone(self) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """What a store's URL says."""
 
 import re
+from functools import lru_cache, partial
 from hashlib import blake2b
 from urllib.parse import unquote
 
@@ -55,8 +56,10 @@ class Address:
             shown.append(f"schema={self.schema}")
         user = re.sub(r":.*@", "@", start.partition("://")[2], flags=re.DOTALL)
         self.name = f"postgresql://{user}{place}?{'&'.join(shown)}".removesuffix("?")
+        self.key = partial(_key, self.schema)
 
-    def key(self, name: str) -> int:
-        """The number of an advisory lock. All the stores in a database share these numbers."""
-        digest = blake2b(f"{self.schema} {name}".encode(), digest_size=8).digest()
-        return int.from_bytes(digest, signed=True)
+
+@lru_cache(1024)
+def _key(schema: str, name: str) -> int:
+    """The number of an advisory lock. All the stores in a database share these numbers."""
+    return int.from_bytes(blake2b(f"{schema} {name}".encode(), digest_size=8).digest(), signed=True)

@@ -1,43 +1,55 @@
-"""Each connection numbers its commits in a row of its own, so that one whose answer was lost can
-be asked after. A transaction's id would not do: after a crash, Postgres may hand it out again."""
+"""Asking after a commit whose answer was lost.
 
-from lameduck.store.database import Tx
-from lameduck.store.postgres.pipeline import Pipeline
+A step's own receipt shows it. Any other commit is numbered, in a row of its connection's. A
+transaction's id would not do: after a crash, Postgres may hand it out again.
+"""
+
+from contextlib import suppress
+
+from psycopg.errors import InsufficientPrivilege
+
+from lameduck.store.database import Row
+from lameduck.store.postgres.pipeline import Pipeline, Request
 from lameduck.store.postgres.pool import Pool
 
 TABLE = (
-    "CREATE TABLE commits (connection TEXT PRIMARY KEY, number BIGINT NOT NULL, cap BIGINT,"
+    "CREATE TABLE commits (connection TEXT PRIMARY KEY, number BIGINT NOT NULL,"
     " at TIMESTAMPTZ NOT NULL DEFAULT now())"
 )
-# Past its cap the number is NULL, which fails the commit.
 _NUMBER = (
-    "INSERT INTO commits VALUES (?, ?) ON CONFLICT (connection) DO UPDATE"
-    " SET number = CASE WHEN commits.cap IS NULL THEN excluded.number END, at = now()"
-    " RETURNING set_config('synchronous_commit', ?, true)"
-)
-_CAP = (
-    "INSERT INTO commits VALUES (?, 0, 0) ON CONFLICT (connection) DO UPDATE"
-    " SET cap = commits.number, at = now()"
-    " RETURNING number, set_config('synchronous_commit', ?, true)"
+    "INSERT INTO commits VALUES (?, ?)"
+    " ON CONFLICT (connection) DO UPDATE SET number = excluded.number, at = now()"
 )
 _SWEEP = (
     "DELETE FROM commits WHERE connection IN (SELECT connection FROM commits"
     " WHERE at < now() - interval '1 day' FOR UPDATE SKIP LOCKED)"
 )
+_END_SESSION = (
+    "SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory' AND granted"
+    " AND objsubid = 1 AND (classid::bigint << 32 | objid::bigint) = ?"
+)
+_AWAIT_END = "SELECT pg_advisory_xact_lock(?)"
+_IS_NUMBERED = "SELECT FROM commits WHERE connection = ? AND number = ?"
+_HAS_RECEIPT = "SELECT FROM receipts WHERE chain = ? AND seq = ? AND digest = ?"
 
 
-def number(tx: Tx, pipeline: Pipeline, synced: bool) -> None:
-    """Number the commit that comes next, and say whether it waits for the disk."""
+def number(pipeline: Pipeline) -> list[Request]:
+    """The statements that number a connection's next commit."""
     pipeline.commits += 1
-    tx.do(_NUMBER, pipeline.name, pipeline.commits, pipeline.synced if synced else "off")
-    if pipeline.commits == 1:
-        tx.do(_SWEEP)
+    numbering = (_NUMBER, (pipeline.name, pipeline.commits))
+    return [numbering, (_SWEEP, ())] if pipeline.commits == 1 else [numbering]
 
 
-def landed(pool: Pool, lost: Pipeline) -> bool:
+def landed(pool: Pool, lost: Pipeline, witness: Row | None) -> bool:
     """Whether a lost connection's last commit took effect. If it has not, it never will."""
+    question = (_HAS_RECEIPT, witness) if witness else (_IS_NUMBERED, (lost.name, lost.commits))
     pipeline = pool.take()
     try:
-        return bool(pipeline.ask(_CAP, lost.name, pipeline.synced)[0][0] == lost.commits)
+        # Left alone, the session ends when the server finds that its client has gone.
+        with suppress(InsufficientPrivilege):
+            pipeline.ask(_END_SESSION, lost.key)
+        # With a write, since syncing that takes the lost commit to the disk too.
+        pipeline.send([(_AWAIT_END, (lost.key,)), *number(pipeline), question])
+        return bool(pipeline.answers()[-1].ntuples)
     finally:
         pool.put_back(pipeline)

@@ -10,7 +10,6 @@ from lameduck.core.times import SECOND
 from lameduck.errors import StoreError
 from lameduck.store import migrations
 from lameduck.store.database import RETRY_FOR, Database, Mode, Tx
-from lameduck.store.hints import Hints
 from lameduck.store.postgres.address import Address
 from lameduck.store.postgres.pool import Pool
 from lameduck.store.postgres.presence import Presence, born
@@ -22,6 +21,7 @@ _LATELY = 300 * SECOND
 _LONGEST_DOUBT = 600.0
 
 _PASSING = ("08", "40001", "40P01", "25P03", "53300", "57P01", "57P02", "57P03", "57P05")
+_PRESUMED_NEW = ("steps", "receipts")
 _CAUSES = {
     None: "cannot be reached",
     "25006": "is read-only. Name the primary server",
@@ -31,7 +31,6 @@ _CAUSES = {
     "55P03": "is locked by another process",
 }
 _TYPES = {"TEXT": 'TEXT COLLATE "C"', "INTEGER": "BIGINT", "BLOB": "BYTEA", "WITHOUT ROWID": ""}
-_SNAPSHOT = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 
 
 class Postgres(Database):
@@ -42,8 +41,7 @@ class Postgres(Database):
         super().__init__()
         self.address = Address(url)
         self.name = self.address.name
-        self.pool = Pool(self.address, self.repairs)
-        self.hints = Hints()
+        self.pool = Pool(self.address, self.repairs, self.owners)
         self._presence: Presence | None = None
         self._doubt = self._doubt_until = 0.0
         try:
@@ -74,15 +72,17 @@ class Postgres(Database):
                 time.sleep(0.1)
 
     def begin(self, mode: Mode, failed: Tx | None = None) -> Tx:
-        pipeline = self.pool.take()
+        tx = PostgresTx(self, mode, self.pool.take())
+        if failed and isinstance(failed, PostgresTx):
+            tx.lock_all(failed.locks)
+        return tx
+
+    def begin_hurried(self, mode: Mode) -> Tx | None:
+        pipeline = self.pool.take_idle()
+        if pipeline is None:
+            return None
         tx = PostgresTx(self, mode, pipeline)
-        try:
-            pipeline.begin(_SNAPSHOT if mode is Mode.READ else "BEGIN")
-            if isinstance(failed, PostgresTx):
-                tx.lock_all(failed.locks)
-        except BaseException:
-            tx.rollback()
-            raise
+        tx.hurried = True
         return tx
 
     def presuming(self) -> bool:
@@ -96,7 +96,7 @@ class Postgres(Database):
 
     def hold(self) -> str:
         if self.token is None:
-            self._presence = self.patiently(lambda: Presence(self.address))
+            self._presence = self.patiently(lambda: Presence(self.address, self.pool.drop_hints))
             self.token = self._presence.token
         return self.token
 
@@ -107,8 +107,9 @@ class Postgres(Database):
         state = getattr(error, "sqlstate", None)
         if not isinstance(state, str):
             return isinstance(error, psycopg.OperationalError)
-        if STALE in str(error):
-            # Where guesses keep failing, as when replicas share a run, they are made ever less.
+        assert isinstance(error, psycopg.Error)
+        if STALE in str(error) or (state == "23505" and error.diag.table_name in _PRESUMED_NEW):
+            # Where guesses keep failing, they are made ever less.
             now = time.monotonic()
             again = now < self._doubt_until + 10 * self._doubt
             self._doubt = min(2 * self._doubt, _LONGEST_DOUBT) if again else 1.0

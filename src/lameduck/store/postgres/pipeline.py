@@ -7,7 +7,7 @@ import os
 import re
 import selectors
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import count
@@ -24,10 +24,12 @@ from lameduck.store.database import Row
 from lameduck.store.postgres.address import SILENCE, Address
 
 _MOST_PREPARED = 500
-_MOST_HELD = 16
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
-_SYNC, _FAILED = int(ExecStatus.PIPELINE_SYNC), int(ExecStatus.FATAL_ERROR)
-_ABORTED = int(ExecStatus.PIPELINE_ABORTED)
+_SYNC = int(ExecStatus.PIPELINE_SYNC)
+_FAILED = (int(ExecStatus.FATAL_ERROR), int(ExecStatus.PIPELINE_ABORTED))
+
+Request = tuple[str, Sequence[object]]
+"""A statement and its values."""
 
 _TYPES: dict[type, tuple[int, Callable[[Any], bytes | None]]] = {
     str: (25, str.encode),
@@ -54,8 +56,10 @@ _SETTINGS = {
     "jit": "off",
 }
 _SET_UP = (
-    "SELECT coalesce(nullif(current_setting('synchronous_commit'), 'off'), 'on'),"
-    " set_config('search_path', quote_ident(?), false), "
+    "SELECT pg_advisory_lock(?)::text, set_config('search_path', quote_ident(?), false),"
+    # The server's own level is kept if it waits for the disk.
+    " set_config('synchronous_commit',"
+    " coalesce(nullif(current_setting('synchronous_commit'), 'off'), 'on'), false), "
     + ", ".join(f"set_config('{name}', '{value}', false)" for name, value in _SETTINGS.items())
 )
 
@@ -63,7 +67,7 @@ _SET_UP = (
 class Statement:
     __slots__ = ("dumpers", "formats", "name", "text", "types")
 
-    def __init__(self, sql: str, kinds: Sequence[type]) -> None:
+    def __init__(self, sql: str, *kinds: type) -> None:
         numbers = count(1)
         self.text = re.sub(
             r"'[^']*'|\?|\bAS INTEGER\b",
@@ -101,61 +105,63 @@ class Pipeline:
         self._prepared: set[Statement] = set()
         self.unanswered: list[Statement | None] = []
         """What has been sent: the preparing of a statement, or None for a statement itself."""
-        self._begin: str | None = None
-        self._held: list[tuple[Statement, list[bytes | None]]] = []
+        self._results: list[PGresult] = []
         self._syncs = 0
+        self.unsent = False
+        """The socket has not taken all of the last `send` yet."""
+        self.failure: psycopg.Error | None = None
+        """What `answers` is going to raise."""
+        self._broken = False
+        """The connection is lost, and `failure` says how."""
         self.sound = True
         """False once an exchange has been cut short, so that its state is not known."""
         self.name = os.urandom(8).hex()
+        self.key = address.key(self.name)
+        """Of a lock that is held for as long as the server may still run what was sent."""
         self.commits = 0
         try:
             self._pq.enter_pipeline_mode()
-            self.synced: str = self.ask(_SET_UP, address.schema)[0][0]
-            """The server's own level of ``synchronous_commit``, if that waits for the disk."""
+            self.ask(_SET_UP, self.key, address.schema)
         except BaseException:
             self.close()
             raise
 
-    def begin(self, sql: str) -> None:
-        """Start a transaction. One that goes out in one piece needs no BEGIN and no COMMIT."""
-        self._begin = sql
+    def send(self, requests: Iterable[Request]) -> None:
+        """Have the server run these, as one transaction unless one is open.
 
-    def open(self) -> None:
-        """Send the BEGIN, and what was held back with it."""
-        if self._begin:
-            self._held.insert(0, (_statement(self._begin, ()), []))
-            self._send_held()
+        It never waits, and leaves it to `answers` to say that the connection is lost.
+        """
+        encoded = []
+        for sql, values in requests:
+            one = _statement(sql, *map(type, values))
+            encoded.append((one, list(map(call, one.dumpers, values))))
+        if self._broken:
+            return
+        self.sound, pq, prepared = False, self._pq, self._prepared
+        try:
+            for one, data in encoded:
+                if one in prepared or self._prepare(one):
+                    pq.send_query_prepared(one.name, data, one.formats, 1)
+                else:
+                    pq.send_query_params(one.text, data, one.types, one.formats, 1)
+                self.unanswered.append(None)
+            pq.pipeline_sync()
+            self._syncs += 1
+            self.unsent = bool(pq.flush())
+            self.sound = True
+        except psycopg.Error as error:
+            self.failure, self._broken, self.unsent = error, True, False
 
-    def commit(self) -> None:
-        if self._begin:
-            self._send_held()
-        else:
-            self.send("COMMIT")
-        self.answers()
-
-    @property
-    def pending(self) -> bool:
-        return bool(self._held or self.unanswered)
-
-    def send(self, sql: str, values: Sequence[object] = ()) -> None:
-        one = _statement(sql, tuple(map(type, values)))
-        data = list(map(call, one.dumpers, values))
-        self._held.append((one, data))
-        if not self._begin:
-            self._send_held()
-        elif len(self._held) > _MOST_HELD:
-            self.open()
-
-    def _send_held(self) -> None:
-        sound, self.sound, self._begin = self.sound, False, None
-        for one, data in self._held:
-            if one in self._prepared or self._prepare(one):
-                self._pq.send_query_prepared(one.name, data, one.formats, 1)
-            else:
-                self._pq.send_query_params(one.text, data, one.types, one.formats, 1)
-            self.unanswered.append(None)
-        self._held.clear()
-        self.sound = sound
+    def flush(self) -> None:
+        """Wait until the socket has taken what was too much for it at once."""
+        self.sound = False
+        self._selector.modify(self.socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
+        while not self._broken and self._pq.flush():
+            self._selector.select()
+            self._take_in()
+        if not self._broken:
+            self._selector.modify(self.socket, selectors.EVENT_READ)
+        self.sound, self.unsent = not self._broken, False
 
     def _prepare(self, one: Statement) -> bool:
         # A long list of values makes a new statement for each length.
@@ -168,7 +174,7 @@ class Pipeline:
         return True
 
     def ask(self, sql: str, *values: object) -> list[Row]:
-        self.send(sql, values)
+        self.send([(sql, values)])
         return self.rows(self.answers()[-1])
 
     def rows(self, result: PGresult) -> list[Row]:
@@ -179,60 +185,62 @@ class Pipeline:
         self._loader.set_pgresult(None)
         return rows
 
-    def push(self) -> None:
-        """Have the server run what was sent, without waiting for it."""
-        self.open()
-        self.sound, pq = False, self._pq
-        pq.pipeline_sync()
-        self._syncs += 1
-        if pq.flush():
-            self._selector.modify(self.socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
-            while pq.flush():
-                self.wait()
-            self._selector.modify(self.socket, selectors.EVENT_READ)
-        self.sound = True
-
     def answers(self) -> list[PGresult]:
-        """One round trip: the results of all that was sent, or the first error."""
-        self.push()
-        self.sound, pq = False, self._pq
-        results: list[PGresult] = []
-        failure = None
-        while self._syncs:
-            while pq.is_busy():
-                self.wait()
-            if (result := pq.get_result()) is None:
-                if pq.status:
-                    raise psycopg.OperationalError("the connection was lost")
-            elif (status := result.status) == _SYNC:
-                self._syncs -= 1
-            else:
-                results.append(result)
-                if status in (_FAILED, _ABORTED):
-                    failure = failure or error_from_result(result)
-                    if failure.diag.severity_nonlocalized != "ERROR":
-                        raise failure
-                    self._prepared.difference_update(self.unanswered[len(results) - 1 :][:1])
-        self.unanswered.clear()
-        self.sound = True
+        """The results of all that was sent, or the first error."""
+        if self.unsent:
+            self.flush()
+        self.sound = False
+        while self._syncs and not self._broken:
+            self._selector.select()
+            self._take_in()
+        results, failure = self._results, self.failure
+        if not self._broken:
+            self._results, self.failure = [], None
+            self.unanswered.clear()
+            self.sound = True
         if failure:
             raise failure
         return results
 
+    def answered(self) -> bool:
+        """Whether `answers` would return or raise at once."""
+        self.sound = False
+        self._take_in()
+        self.sound = not self._broken
+        return self._broken or not self._syncs
+
+    def _take_in(self) -> None:
+        pq, results = self._pq, self._results
+        try:
+            pq.consume_input()
+            while self._syncs and not pq.is_busy():
+                if (result := pq.get_result()) is None:
+                    if pq.status:
+                        raise psycopg.OperationalError("the connection was lost")
+                elif (status := result.status) == _SYNC:
+                    self._syncs -= 1
+                elif status in _FAILED:
+                    self._fail(result)
+                else:
+                    results.append(result)
+                    pq.get_result()  # The None that ends each statement's results.
+        except psycopg.Error as error:
+            self.failure, self._broken = error, True
+
+    def _fail(self, result: PGresult) -> None:
+        self.failure = self.failure or error_from_result(result)
+        if self.failure.diag.severity_nonlocalized != "ERROR":
+            raise self.failure
+        self._prepared.difference_update(self.unanswered[len(self._results) :][:1])
+        self._results.append(result)
+
     def abandon(self) -> None:
         """Roll back. The answer is read with those of the next transaction."""
-        if self._begin:
-            self._begin = None
-            self._held.clear()
-            return
         if self.sound and self.unanswered:
             with suppress(psycopg.Error):
                 self.answers()
         if self.sound and self._pq.transaction_status != TransactionStatus.IDLE:
-            self.sound = False
-            self._pq.send_query_params(b"ROLLBACK", None)
-            self.unanswered.append(None)
-            self.push()
+            self.send([("ROLLBACK", ())])
 
     def wait(self) -> None:
         """Until the server sends something. Raises if it has gone."""

@@ -5,7 +5,6 @@ psycopg's own pool would hide why a connection fails, and keeps threads that a f
 
 import threading
 import time
-from collections.abc import Iterable
 from contextlib import suppress
 from itertools import filterfalse
 from queue import Empty, SimpleQueue
@@ -13,6 +12,7 @@ from queue import Empty, SimpleQueue
 import psycopg
 
 from lameduck.store.database import RETRY_FOR, Repair
+from lameduck.store.hints import Hints
 from lameduck.store.postgres.address import Address
 from lameduck.store.postgres.pipeline import Pipeline
 
@@ -23,8 +23,8 @@ MOST_UNSYNCED = 128
 
 
 class Pool:
-    def __init__(self, address: Address, repairs: list[Repair]) -> None:
-        self._address, self._repairs = address, repairs
+    def __init__(self, address: Address, repairs: list[Repair], owners: set[str]) -> None:
+        self._address, self._repairs, self._owners = address, repairs, owners
         self._open: set[Pipeline] = set()
         self.unsynced: list[Repair] = []
         """For commits that may not be on the disk yet. Replaced, never changed in place."""
@@ -48,6 +48,20 @@ class Pool:
             self._places.put(None)
             raise
 
+    def take_idle(self) -> Pipeline | None:
+        """`take`, unless that means waiting or connecting."""
+        with suppress(Empty):
+            self._places.get_nowait()
+            try:
+                return self._idle.pop()
+            except IndexError:
+                self._places.put(None)
+        return None
+
+    def drop_hints(self) -> None:
+        """Transactions that are under way keep the old ones, which nothing reads again."""
+        self.hints = Hints(self._owners)
+
     def _connect(self) -> Pipeline:
         pipeline = Pipeline(self._address)
         with self._lock:
@@ -55,6 +69,7 @@ class Pool:
             # This may be the first that is seen of a server that has crashed.
             self._repairs += self.unsynced
             self.unsynced = []
+            self.drop_hints()
             if self._away:
                 self._away, self.reached = False, time.monotonic()
         return pipeline
@@ -69,11 +84,15 @@ class Pool:
             pipeline.close()
         self._places.put(None)
 
-    def committed(self, unsynced: Iterable[Repair], synced: list[Repair]) -> None:
-        """Keep a commit's repairs, and drop those of earlier ones that it took to the disk."""
+    def committed(self, synced: bool, repairs: list[Repair], earlier: list[Repair]) -> None:
+        """Keep a commit's repairs, or drop the ``earlier`` ones that it took to the disk."""
         with self._lock:
-            safe = set(synced)
-            self.unsynced = [*filterfalse(safe.__contains__, self.unsynced), *unsynced]
+            if not synced:
+                self.unsynced = self.unsynced + repairs
+            elif self.unsynced is earlier:
+                self.unsynced = []
+            else:
+                self.unsynced = [*filterfalse(set(earlier).__contains__, self.unsynced)]
 
     def close(self) -> None:
         """Those that are in use are closed when they are put back."""
@@ -93,3 +112,4 @@ class Pool:
             self._places.put(None)
         self.unsynced = []
         self._repairs.clear()
+        self.drop_hints()

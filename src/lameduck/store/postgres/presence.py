@@ -3,6 +3,7 @@
 import os
 import socket
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 
 import psycopg
@@ -17,8 +18,8 @@ _PAUSE = 0.1
 class Presence:
     """An advisory lock on a connection of its own. A thread takes it again if that is lost."""
 
-    def __init__(self, address: Address) -> None:
-        self._address = address
+    def __init__(self, address: Address, on_loss: Callable[[], None]) -> None:
+        self._address, self._on_loss = address, on_loss
         self._pipeline = Pipeline(address)
         self._ended = threading.Event()
         self._changing = threading.RLock()
@@ -40,6 +41,7 @@ class Presence:
             with suppress(psycopg.Error):
                 while not self._ended.is_set():
                     self._pipeline.wait()
+            self._on_loss()
             with self._changing:
                 self._pipeline.close()
             if self._ended.wait(_PAUSE):

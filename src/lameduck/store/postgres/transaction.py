@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 import psycopg
 
-from lameduck.store.database import Mode, Repair, Row, Tx
+from lameduck.store.database import Mode, Repair, Row, Tx, WouldWait
 from lameduck.store.postgres import commits
-from lameduck.store.postgres.pipeline import Pipeline
+from lameduck.store.postgres.pipeline import Pipeline, Request
 from lameduck.store.postgres.pool import MOST_UNSYNCED
 from lameduck.store.postgres.presence import microseconds
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_PUSH_EVERY = 32
+_MOST_HELD = 32
 """Statements after which the server is set to work, while later bodies are still running."""
 _MOST_AHEAD = 4000
 
@@ -28,6 +28,14 @@ STALE = "lameduck: another process wrote first, so the transaction is run again"
 TAKEN = "lameduck: a lock is taken, so the transaction is run again"
 _UNLESS = "SELECT CAST(CASE WHEN {} THEN '0' ELSE '{}' END AS BIGINT)"
 
+_SNAPSHOT = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+_UNSYNCED = "set_config('synchronous_commit', 'off', true)"
+_WAIT = ("SELECT pg_advisory_xact_lock(?)", "SELECT pg_advisory_xact_lock_shared(?)")
+_TRY = ("pg_try_advisory_xact_lock(?)", "pg_try_advisory_xact_lock_shared(?)")
+_INSIST = tuple(_UNLESS.format(call, TAKEN) for call in _TRY)
+_ASK_INSTEAD = {insist: f"SELECT {call}" for insist, call in zip(_INSIST, _TRY, strict=True)}
+_WAIT_UNSYNCED = f"{_WAIT[False]}, {_UNSYNCED}"
+
 
 def _rank(name: str) -> tuple[bool, str]:
     """The order in which locks are waited for. Most transactions start with their run's."""
@@ -35,92 +43,103 @@ def _rank(name: str) -> tuple[bool, str]:
 
 
 @lru_cache(64)
-def _check(sql: str, nulls: tuple[bool, ...]) -> str:
-    names = [f"c{number}" for number in range(len(nulls))]
-    tests = (f"{n} IS NULL" if null else f"{n} = ?" for n, null in zip(names, nulls, strict=True))
-    found = f"SELECT FROM ({sql}) AS found ({', '.join(names)}) WHERE {' AND '.join(tests)}"
-    return _UNLESS.format(f"EXISTS ({found})", STALE)
-
-
-_LOCKS = {
-    shared: (
-        f"SELECT pg_advisory_xact_lock{suffix}(?)",
-        f"SELECT pg_try_advisory_xact_lock{suffix}(?)",
-        _UNLESS.format(f"pg_try_advisory_xact_lock{suffix}(?)", TAKEN),
+def _check(sql: str, columns: int) -> str:
+    names = [f"c{number}" for number in range(columns)]
+    tests = " AND ".join(f"{name} IS NOT DISTINCT FROM ?" for name in names)
+    return _UNLESS.format(
+        f"EXISTS (SELECT FROM ({sql}) AS found ({', '.join(names)}) WHERE {tests})", STALE
     )
-    for shared, suffix in ((False, ""), (True, "_shared"))
-}
+
+
+def _unsync(held: list[Request]) -> None:
+    """Have the commit not wait for the disk. Most start with a lock, whose statement can say so."""
+    if held and held[0][0] is _WAIT[False]:
+        held[0] = (_WAIT_UNSYNCED, held[0][1])
+    else:
+        held.append((f"SELECT {_UNSYNCED}", ()))
 
 
 class PostgresTx(Tx):
+    """Statements are held back. If all go out in one piece, they need no BEGIN and no COMMIT."""
+
     database: "Postgres"
+    _highest = (False, "")
+    _opened = _wrote = _sent = _ended = False
 
     def __init__(self, database: "Postgres", mode: Mode, pipeline: Pipeline) -> None:
-        super().__init__(database, mode)
-        self.hints = database.hints
+        Tx.__init__(self, database, mode)
+        self.hints = self._hints = database.pool.hints
+        self.trusting = database.presuming()
         self.locks: dict[str, bool] = {}
         """Whether each is shared."""
         self._pipeline = pipeline
-        self._highest = (False, "")
-        self._untried: list[tuple[int, bool]] = []
-        self._last: dict[tuple[str, ...], tuple[str, Row]] = {}
+        self._held: list[Request] = []
+        self._last: dict[tuple[str, ...], Request] = {}
         self._repairs: list[Repair] = []
         self._synced = mode is Mode.SYNCED
-        self._pushed = 0
-        self._wrote = self._ended = False
 
     def run(self, mode: Mode, body: Callable[..., T], args: tuple[Any, ...]) -> T:
-        pipeline, repairs = self._pipeline, len(self._repairs)
-        if len(pipeline.unanswered) > self._pushed + _PUSH_EVERY:
-            self._pushed = len(pipeline.unanswered)
-            pipeline.push()
+        repairs = len(self._repairs)
         try:
             result = body(self, *args)
         except Exception:
             # It may have raised on the strength of something that it presumed.
-            if pipeline.sound and pipeline.pending:
+            self._prove()
+            pipeline = self._pipeline
+            if pipeline.failure or (pipeline.sound and (self._held or pipeline.unanswered)):
+                self._push()
                 pipeline.answers()
             raise
         if mode is Mode.WRITE and repairs == len(self._repairs):
             self._synced = True
         return result
 
+    def _prove(self) -> None:
+        for sql, values in self.unproven.values():
+            self._held.append((_UNLESS.format(f"NOT EXISTS ({sql})", STALE), values))
+        self.unproven.clear()
+
+    def _push(self) -> None:
+        """Send what is held, and keep the transaction open."""
+        if self.hurried:
+            raise WouldWait
+        if not self._opened:
+            self._opened = True
+            self._held.insert(0, (_SNAPSHOT if self.mode is Mode.READ else "BEGIN", ()))
+        self._pipeline.send(self._held)
+        self._held.clear()
+
     def all(self, sql: str, *values: object) -> list[Row]:
-        pipeline, tried = self._pipeline, []
-        pipeline.open()
+        held, tried = self._held, 0
         self._wrote = self._wrote or not sql.startswith("SELECT")
-        while self._untried:
-            key, shared = self._untried.pop()
-            pipeline.send(_LOCKS[shared][1], (key,))
-            tried.append(len(pipeline.unanswered) - 1)
-        pipeline.send(sql, values)
-        results, self._pushed = pipeline.answers(), 0
-        if tried and any(results[at].get_value(0, 0) != b"\1" for at in tried):
+        # Where the answer is waited for anyway, a taken lock needs no error in the server's log.
+        while tried < len(held) and (ask := _ASK_INSTEAD.get(held[~tried][0])):
+            held[~tried] = (ask, held[~tried][1])
+            tried += 1
+        held.append((sql, values))
+        self._push()
+        results = self._pipeline.answers()
+        if tried and any(one.get_value(0, 0) != b"\1" for one in results[~tried:-1]):
             raise psycopg.OperationalError("a lock is taken")
-        return pipeline.rows(results[-1])
+        return self._pipeline.rows(results[-1])
 
     def do(self, sql: str, *values: object) -> None:
         self._wrote = True
-        self._send(sql, values)
-
-    def _send(self, sql: str, values: Row) -> None:
-        pipeline = self._pipeline
-        while self._untried:
-            key, shared = self._untried.pop()
-            pipeline.send(_LOCKS[shared][2], (key,))
-        pipeline.send(sql, values)
-        if len(pipeline.unanswered) > _MOST_AHEAD:
-            pipeline.answers()
-            self._pushed = 0
+        self._held.append((sql, values))
+        if len(self._held) > _MOST_HELD:
+            self._push()
+            if len(self._pipeline.unanswered) > _MOST_AHEAD:
+                self._pipeline.answers()
+            elif self._pipeline.unsent:
+                self._pipeline.flush()
 
     def do_last(self, row: tuple[str, ...], sql: str, *values: object) -> None:
         self._last[row] = (sql, values)
 
     def presume(self, likely: Row | None, sql: str, *values: object) -> Row | None:
-        if likely is None or self.mode is Mode.READ or not self.database.presuming():
+        if likely is None or not self.trusting:
             return self.one(sql, *values)
-        check = _check(sql, tuple([value is None for value in likely]))
-        self._send(check, (*values, *[value for value in likely if value is not None]))
+        self._held.append((_check(sql, len(likely)), values + likely))
         return likely
 
     def lock(self, name: str, *, shared: bool = False) -> None:
@@ -132,12 +151,10 @@ class PostgresTx(Tx):
         if held is False or held is shared or self.mode is Mode.READ:
             return
         self.locks[name] = shared
-        key, rank = self.database.address.key(name), _rank(name)
+        rank, statements = _rank(name), _INSIST
         if rank > self._highest:
-            self._highest = rank
-            self._send(_LOCKS[shared][0], (key,))
-        else:
-            self._untried.append((key, shared))
+            self._highest, statements = rank, _WAIT
+        self._held.append((statements[shared], (self.database.address.key(name),)))
 
     def lock_all(self, locks: dict[str, bool]) -> None:
         for name in sorted(locks, key=_rank):
@@ -173,37 +190,61 @@ class PostgresTx(Tx):
         self.met_owner = self.met_owner or not free
         return not free
 
+    def send(self) -> int | None:
+        held, pipeline = self._held, self._pipeline
+        if self.unproven:
+            self._prove()
+        if self._last:
+            self._wrote = True
+            held += [self._last[row] for row in sorted(self._last)]
+        self._wrote = self._wrote and self.mode is not Mode.READ
+        if self._wrote:
+            self._earlier = self.database.pool.unsynced
+            self._synced = self._synced or len(self._earlier) > MOST_UNSYNCED
+            if not self.witness:
+                held += commits.number(pipeline)
+            if not self._synced:
+                _unsync(held)
+            if self._opened:
+                held.append(("COMMIT", ()))
+        self._sent = True
+        if not held:
+            return None
+        pipeline.send(held)
+        return pipeline.socket if pipeline.sound and not pipeline.unsent else None
+
+    def answered(self) -> bool | None:
+        return not self._pipeline.failure if self._pipeline.answered() else None
+
     def commit(self) -> None:
         database, pipeline = self.database, self._pipeline
-        for row in sorted(self._last):
-            self.do(self._last[row][0], *self._last[row][1])
-        if not self._wrote or self.mode is Mode.READ:
-            if self._untried or pipeline.pending:
-                self.all("SELECT 1")
-            self.rollback()
-            return
-        earlier = database.pool.unsynced
-        synced = self._synced or len(earlier) > MOST_UNSYNCED
-        commits.number(self, pipeline, synced)
         try:
-            pipeline.commit()
-        except psycopg.Error:
-            if pipeline.sound:
+            if not self._sent:
+                self.send()
+            pipeline.answers()
+        except Exception as error:
+            if pipeline.sound or not self._wrote:
                 raise
             self._end()
             self.in_doubt = True
-            landed = database.patiently(lambda: commits.landed(database.pool, pipeline))
-            self.in_doubt = False
-            if not landed:
+            if not isinstance(error, psycopg.Error):
+                raise
+            if not database.patiently(
+                lambda: commits.landed(database.pool, pipeline, self.witness)
+            ):
+                self.in_doubt = False
                 raise
         else:
-            database.pool.committed([] if synced else self._repairs, earlier if synced else [])
-        database.hints.committed(self.links)
+            if self._wrote:
+                database.pool.committed(self._synced, self._repairs, self._earlier)
+        self._hints.committed(self.links)
+        if self._opened and not self._wrote:
+            self.rollback()
         self._end()
 
     def rollback(self) -> None:
         try:
-            if not self._ended:
+            if (self._opened or self._sent) and not self._ended:
                 with suppress(psycopg.Error):
                     self._pipeline.abandon()
         finally:
