@@ -37,7 +37,7 @@ def downgrade(
             findings.append(
                 Finding(need.capability, Topic.LOSS, Action.PROCEED, None, cut, standing.source)
             )
-    blind = bool(need.probe_failure) or seen is None or now - seen > policy.spans.evidence_age
+    blind = bool(need.probe_failure) or not fresh(seen, policy, now)
     if blind:
         findings.append(_blind(need, policy, writes))
     if lost - announced:
@@ -47,6 +47,10 @@ def downgrade(
     if blind:
         return DowngradeVerdict.NO_MONITORING, findings
     return DowngradeVerdict.CAPABILITIES_STABLE, findings
+
+
+def fresh(seen: int | None, policy: Policy, now: int) -> bool:
+    return seen is not None and now - seen <= policy.spans.evidence_age
 
 
 def _loss(need: Need, evidence: Evidence, loss: Code, now: int) -> Finding:

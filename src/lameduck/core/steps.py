@@ -43,6 +43,8 @@ TRANSITIONS: dict[State, dict[State, str]] = {
     State.UNDOING: {State.UNDONE: "undo done", State.DONE: "undo refused"},
     State.UNDONE: {State.STARTED: "new attempt"},
 }
+STARTED, DONE = State.STARTED.value, State.DONE.value
+"""As plain text, for the code that every step runs: an enum's member is slow to reach and store."""
 UNSETTLED = (State.STARTED, State.UNKNOWN)
 UNDONE_BY = {State.DONE: State.UNDONE, State.NOT_DONE: State.DONE}
 """What the outcome of an undo makes of the step that it undoes."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from lameduck import telemetry
 from lameduck.core import checks
 from lameduck.core.estimate import MOST_SAMPLES, Pace
-from lameduck.core.evidence import Evidence, scopes
+from lameduck.core.evidence import MOST_SKEW, Evidence, scopes
 from lameduck.core.standing import EVERY, Source, Standing
 from lameduck.core.times import SECOND, Span, span
 from lameduck.flows.effects import Clock
@@ -60,6 +60,11 @@ class History:
         self._unstored = 0
         self._pace: Pace | None = None
         self._unseen = 0
+
+    def answered_by(self, now: int) -> int | None:
+        """`answered`, unless a clock has put that in the future."""
+        answered = self.answered
+        return None if answered and answered > now + MOST_SKEW else answered
 
     def add(self, cost: int) -> None:
         self.samples.append(cost)

@@ -1,24 +1,23 @@
-"""The two halves of a step: the verdict with the intent, and the outcome with its evidence."""
+"""The first half of a step: the verdict, and a write's intent."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
 
 from msgspec import Struct, field
-from msgspec.structs import replace
 
 from lameduck import telemetry
 from lameduck.core.codes import Code
 from lameduck.core.evidence import FIRST_BACK_OFF, Evidence
 from lameduck.core.leases import Held
-from lameduck.core.receipts import Kind, run_chain
-from lameduck.core.standing import Standing
-from lameduck.core.steps import UNSETTLED, Next, RunState, State, Step, next_for
+from lameduck.core.receipts import Kind
+from lameduck.core.steps import STARTED, UNSETTLED, Next, RunState, State, Step, next_for
 from lameduck.core.times import SECOND, micros
-from lameduck.core.verdict import Action, Verdict
-from lameduck.errors import Refused, StoreError
+from lameduck.core.verdict import Action, Need, Verdict
+from lameduck.errors import Refused
 from lameduck.flows import (
     asking,
+    clearance,
     journal,
     learning,
     leasing,
@@ -61,17 +60,17 @@ class Request(Struct):
 
 
 class Ticket(Struct):
-    """A call that was admitted. Whoever holds it must `finish` it."""
+    """A call that was admitted. Whoever holds it must `concluding.finish` it."""
 
     step: Step
     verdict: Verdict
-    tried: list[Evidence]
+    tried: Sequence[Evidence]
     """The observed losses that it was let through to test."""
     lead: int
     """The time since the step before it."""
     repeated: bool
     """An earlier try of it may have had an effect."""
-    lease: Held | None
+    lease: Held | None = None
     waited: int = 0
     span: telemetry.Span = telemetry.NO_SPAN
 
@@ -81,6 +80,14 @@ class Found(Struct):
 
     next: Next
     step: Step
+
+
+class _Passed(Struct):
+    verdict: Verdict
+    needs: list[Need]
+    promise: Promise | None
+    resumes: bool
+    """The run was not running."""
 
 
 class _Again(Enum):
@@ -182,29 +189,59 @@ def _due(session: Session, watch: Watch, writes: bool, now: int) -> bool:
 def _admit(
     tx: Tx, session: Session, request: Request, strict: bool
 ) -> Ticket | Found | Verdict | Refused | Wanted | _Again:
-    readonly, writes = tx.mode is Mode.READ, request.effect != "read"
-    if not readonly:
-        tx.lock(session.chain)
+    name, writes = request.capability, request.effect != "read"
+    tx.lock(session.chain)
     owner, revision, used = runs.position(tx, session.id, request.key, session.sole_owner)
     parking.check_owner(session, owner)
     old = steps.get(tx, session.chain, request.key) if used else None
-    then = next_for(old, request.capability, request.tool, request.digest)
-    if old and then is not Next.CALL:
+    if old and (then := next_for(old, name, request.tool, request.digest)) is not Next.CALL:
         old.result = steps.payload(tx, old, "result") if then is Next.REPLAY else None
         return Found(then, old)
     now = session.clock.now()
+    watches = session.access.watching(name) if writes and strict else ()
+    lone = not (
+        request.group or request.undoes or request.also or request.lease or request.leased_upstream
+    )
+    judged, verdict = None, clearance.recall(session, name, revision, now) if lone else None
+    if verdict is None or (watches and _aged(watches, now)):
+        answer = _judge(tx, session, request, revision, watches, now)
+        if not isinstance(answer, _Passed):
+            return answer
+        judged, verdict = answer, answer.verdict
+    if request.before and (refusal := request.before(tx)):
+        return refusal
+    step, repeated = _step(session, request, old, now), bool(old and old.state in UNSETTLED)
+    ticket = Ticket(step, verdict, (), _lead(session, name, now), repeated)
+    left = 1 if session.policy.partial else session.left(name) or 1
+    _count(tx, session, request, old)
+    if judged:
+        left = _book(tx, session, request, ticket, judged)
+        if lone:
+            clearance.keep(tx, session, name, revision, verdict)
+    else:
+        telemetry.judged(tx, session.id, verdict)
+    if writes:
+        if step.group and (request.undoes or not _tried_before(tx, step.group, old)):
+            runs.open_group(tx, session.id, step.group)
+        verdicts = (verdict.deprecation[name], verdict.downgrade[name])
+        journal.intend(tx, step, used=used, left=left, verdicts=verdicts)
+    return ticket
+
+
+def _judge(
+    tx: Tx, session: Session, request: Request, revision: str, watches: Sequence[Watch], now: int
+) -> _Passed | Verdict | Wanted | _Again:
+    readonly = tx.mode is Mode.READ
     if readonly and request.lease:
         return _Again.WRITABLE
     caller, group, scope = session.access.caller, request.group, scope_of(session, request, now)
-    promise = request.lease and providing.promise(
-        tx, request.lease, caller, request.capability, now
-    )
+    promise = None
+    if request.lease:
+        promise = providing.promise(tx, request.lease, caller, request.capability, now)
     scope.promised = bool(promise)
     verdict, needs = asking.ask(tx, session, revision, scope, now)
-    # The store may have kept this waiting for longer than the evidence lasts.
-    for watch in session.access.watching(request.capability) if writes and strict else ():
-        if watch.older_than(max(watch.max_age, SECOND), session.clock.now()):
-            return _Again.PROBED
+    if watches and _aged(watches, session.clock.now()):
+        return _Again.PROBED
     seeks = group and session.access.lessors and not request.lease_sought and not verdict.stops
     if group and seeks and (wanted := _wanted(tx, session, request, group, now)):
         return wanted
@@ -218,32 +255,33 @@ def _admit(
     if verdict.action is not Action.PROCEED and not session.observe:
         asking.book(tx, session, verdict, needs, _owed(request))
         return verdict
-    if request.before and (refusal := request.before(tx)):
-        return refusal
-    step = _step(session, request, old, now)
-    lead = _lead(session, request.capability, now)
-    if resumes:
+    return _Passed(verdict, needs, promise, resumes)
+
+
+def _aged(watches: Sequence[Watch], now: int) -> bool:
+    """The store may have kept a write waiting for longer than its evidence lasts."""
+    return any(watch.older_than(max(watch.max_age, SECOND), now) for watch in watches)
+
+
+def _book(tx: Tx, session: Session, request: Request, ticket: Ticket, judged: _Passed) -> int:
+    """Store what an admitted call uses up. Returns the calls that were left, with this one."""
+    name, now, group = request.capability, ticket.step.started, ticket.step.group
+    if judged.resumes:
         receipts.append(tx, session.chain, Kind.HANDLING, now, {"action": "resumed"})
         runs.set_state(tx, session.id, RunState.RUNNING, now)
         session.assign(tx, state=RunState.RUNNING)
-    _count(tx, session, request, old)
-    asking.book(tx, session, verdict, needs, _owed(request))
-    [own] = [need for need in needs if need.capability == request.capability]
-    tried = asking.charge(tx, own, now)
-    if isinstance(promise, Promise):
-        providing.count(tx, caller, request.capability, now, promise)
-    lease = leasing.covering(session, step.group, now).get(own.capability) if step.group else None
-    if lease and step.group:
-        leasing.use(tx, session, step.group, lease, own.capability)
-    if tried and any(one.standing.lost != Code.RATE_LIMITED for one in tried):
-        session.access.trials.add(request.capability)
-        tx.on_rollback.append(lambda: session.access.trials.discard(request.capability))
-    if writes:
-        if step.group and (request.undoes or not _tried_before(tx, step.group, old)):
-            runs.open_group(tx, session.id, step.group)
-        verdicts = [verdict.deprecation[own.capability], verdict.downgrade[own.capability]]
-        journal.intend(tx, step, used=used, left=own.left, verdicts=verdicts)
-    return Ticket(step, verdict, tried, lead, bool(old and old.state in UNSETTLED), lease)
+    asking.book(tx, session, judged.verdict, judged.needs, _owed(request))
+    [own] = [need for need in judged.needs if need.capability == name]
+    ticket.tried = asking.charge(tx, own, now)
+    if judged.promise:
+        providing.count(tx, session.access.caller, name, now, judged.promise)
+    if group and (lease := leasing.covering(session, group, now).get(name)):
+        ticket.lease = lease
+        leasing.use(tx, session, group, lease, name)
+    if any(one.standing.lost != Code.RATE_LIMITED for one in ticket.tried):
+        session.access.trials.add(name)
+        tx.on_rollback.append(lambda: session.access.trials.discard(name))
+    return own.left
 
 
 def _tried_before(tx: Tx, group: str, old: Step | None) -> bool:
@@ -272,7 +310,7 @@ def _step(session: Session, request: Request, old: Step | None, now: int) -> Ste
         key=request.key,
         seq=0,
         attempt=attempt,
-        state=str(State.STARTED),
+        state=STARTED,
         capability=request.capability,
         tool=request.tool,
         effect=request.effect,
@@ -300,89 +338,3 @@ def _count(tx: Tx, session: Session, request: Request, old: Step | None) -> None
     count(tx, session.spent, name, 1)
     if request.group:
         count(tx, request.group.passed, name, 1)
-
-
-def finish(
-    session: Session,
-    ticket: Ticket,
-    step: Step,
-    reports: Sequence[tuple[str, Standing]] = (),
-    after: Callable[[Tx], object] | None = None,
-) -> Flow[None]:
-    """Commit the outcome that ``step`` holds, and what the call's answers said of capabilities.
-
-    It is not synced: a power cut can only turn it into "unknown". ``after`` joins the transaction.
-    """
-    name, now = step.capability, session.clock.now()
-    step.ended = now
-    try:
-        # A lock may pass. After that the result goes, in case it is what the store has no room for.
-        for failures in range(3):
-            try:
-                args = (session, ticket, step, reports, after)
-                yield Job(session.store, Mode.WRITE, _conclude, args, brief=True)
-                break
-            except StoreError as error:
-                if not step.result:
-                    raise
-                step = replace(step, result=None, error=str(error)) if failures else step
-    except BaseException:
-        ticket.span.end(failed=True)
-        raise
-    finally:
-        if ticket.tried:
-            session.access.trials.discard(name)
-        session.changes += 1
-    telemetry.concluded(ticket.span, step)
-    history = session.access.histories[name]
-    if step.state == State.DONE:
-        if not session.clock.jumped_since(step.started - ticket.lead):
-            history.add(max(ticket.lead - ticket.waited, 0) + max(now - step.started, 1))
-        history.answered = now
-    session.last_step = now
-    if name in session.totals:
-        session.last_planned_step = now
-
-
-def _conclude_again(tx: Tx, step: Step, shared: bool, after: Callable[[Tx], object] | None) -> None:
-    """Write an outcome that the database lost in a crash. A shared run replays no reads."""
-    tx.lock(step.chain)
-    held, now = steps.get(tx, step.chain, step.key), step.ended or 0
-    if step.effect == "read":
-        row = None if shared else runs.get(tx, step.chain.removeprefix(run_chain("")))
-        if row and row.owner == step.owner and (held is None or held.seq < step.seq):
-            journal.conclude_read(tx, step, now, used=held is not None)
-    elif held and held.seq == step.seq and held.state in UNSETTLED and held.state != step.state:
-        journal.conclude(tx, step, now)
-        if after:
-            after(tx)
-
-
-def _conclude(
-    tx: Tx,
-    session: Session,
-    ticket: Ticket,
-    step: Step,
-    reports: Sequence[tuple[str, Standing]],
-    after: Callable[[Tx], object] | None,
-) -> None:
-    now = step.ended or 0
-    if step.effect == "read":
-        tx.lock(session.chain)
-        owner, _, used = runs.position(tx, session.id, step.key, session.sole_owner)
-        if owner == step.owner or session.shared:
-            journal.conclude_read(tx, step, now, used=used)
-    else:
-        journal.conclude(tx, step, now)
-    if session.owner is None:  # A late answer, after the run was left and sealed.
-        receipts.seal(tx, session.chain)
-    else:
-        tx.if_lost(_conclude_again, step, session.shared, after)
-    count(tx, session.flying, step.capability, -1)
-    if ticket.tried and step.state == State.DONE:
-        learning.overturn(tx, ticket.tried, now)
-    for capability, standing in reports:
-        answered = session.access.history(tx, capability).answered
-        learning.record(tx, session.access.caller, capability, standing, now, answered)
-    if after:
-        after(tx)

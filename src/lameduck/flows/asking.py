@@ -13,7 +13,7 @@ from lameduck.core import quota
 from lameduck.core.assess import judge
 from lameduck.core.codes import Code
 from lameduck.core.estimate import DEFAULT_STEP, Estimate, estimate
-from lameduck.core.evidence import MOST_SKEW, Evidence, back_off
+from lameduck.core.evidence import Evidence, back_off
 from lameduck.core.standing import EVERY, Source
 from lameduck.core.steps import RunState
 from lameduck.core.verdict import Need, Verdict
@@ -139,9 +139,7 @@ def _need(tx: Tx, session: Session, view: View, name: str, scope: Scope, now: in
         evidence = [
             replace(one, retry=max(one.retry, now + 1)) if one.retry else one for one in evidence
         ]
-    answered, failure = access.history(tx, name).answered, None
-    if answered and answered > now + MOST_SKEW:
-        answered = None
+    answered, failure = access.history(tx, name).answered_by(now), None
     if session.answered:
         answered = max(answered or 0, session.answered)
     for watch in access.watching(name):

@@ -9,17 +9,19 @@ from msgspec.structs import replace
 from lameduck.core.codes import Code
 from lameduck.core.masks import scrubbed, without
 from lameduck.core.receipts import Kind
-from lameduck.core.steps import TRANSITIONS, UNDO, UNDONE_BY, State, Step
+from lameduck.core.steps import DONE, TRANSITIONS, UNDO, UNDONE_BY, State, Step
 from lameduck.errors import Refused
 from lameduck.store import codec, receipts, steps
 from lameduck.store.database import Tx
 
+_INTENT, _OUTCOME = Kind.INTENT.value, Kind.OUTCOME.value
 
-def intend(tx: Tx, step: Step, *, used: bool, **facts: Any) -> None:
+
+def intend(tx: Tx, step: Step, *, used: bool, **more: Any) -> None:
     """Record that a call is about to be made. ``used`` says that its key has a row already."""
-    facts = about(step) | _kept(step) | facts
-    step.seq = receipts.append(tx, step.chain, Kind.INTENT, step.started, facts)
-    tx.witness = (step.chain, *tx.links[step.chain])
+    facts = _call(step)
+    facts.update(more)
+    step.seq = receipts.append(tx, step.chain, _INTENT, step.started, facts, unique=True)
     steps.put(tx, step, replace=used)
     if step.key.startswith(UNDO):
         steps.set_state(tx, step.chain, step.key.removeprefix(UNDO), State.UNDOING)
@@ -30,9 +32,9 @@ def intend(tx: Tx, step: Step, *, used: bool, **facts: Any) -> None:
 def conclude(tx: Tx, step: Step, now: int, by: str = "call") -> None:
     """Record the state, result and error that ``step`` holds as the outcome of its intent."""
     facts = {"key": step.key, "intent": step.seq, "state": step.state, "by": by}
-    receipts.append(tx, step.chain, Kind.OUTCOME, now, facts | _result(step))
-    if by == "call":
-        tx.witness = (step.chain, *tx.links[step.chain])
+    if step.result is not None:
+        facts["result"] = payload_digest(step, step.result)
+    receipts.append(tx, step.chain, _OUTCOME, now, facts, unique=by == "call")
     steps.settle(tx, step)
     if step.key.startswith(UNDO) and (state := UNDONE_BY.get(State(step.state))):
         steps.set_state(tx, step.chain, step.key.removeprefix(UNDO), state)
@@ -40,19 +42,21 @@ def conclude(tx: Tx, step: Step, now: int, by: str = "call") -> None:
 
 def conclude_read(tx: Tx, step: Step, now: int, *, used: bool) -> None:
     """A read needs no intent, so one receipt holds the call and its outcome."""
-    facts = about(step) | _kept(step) | {"state": step.state} | _result(step)
-    step.seq = receipts.append(tx, step.chain, Kind.OUTCOME, now, facts)
-    tx.witness = (step.chain, *tx.links[step.chain])
+    facts = _call(step)
+    facts["state"] = step.state
+    if step.result is not None:
+        facts["result"] = payload_digest(step, step.result)
+    step.seq = receipts.append(tx, step.chain, _OUTCOME, now, facts, unique=True)
     steps.put(tx, step, replace=used)
 
 
 def with_result(step: Step, value: Any) -> Step:
     """A done step. A result that cannot be stored does not erase the fact that it happened."""
     try:
-        return replace(step, state=str(State.DONE), result=codec.dump(value), error=None)
+        return replace(step, state=DONE, result=codec.dump(value), error=None)
     except Exception as error:
         why = str(error) if isinstance(error, codec.Unstorable) else type(error).__name__
-        return replace(step, state=State.DONE.value, result=None, error=scrubbed(why))
+        return replace(step, state=DONE, result=None, error=scrubbed(why))
 
 
 def with_error(step: Step, state: State, error: BaseException, secrets: Iterable[str] = ()) -> Step:
@@ -114,12 +118,11 @@ def payload_digest(step: Step, payload: bytes) -> str:
     return digest.hexdigest()[:32]
 
 
-def _result(step: Step) -> dict[str, Any]:
-    return {} if step.result is None else {"result": payload_digest(step, step.result)}
-
-
-def _kept(step: Step) -> dict[str, Any]:
-    return {} if step.arguments is None else {"kept": payload_digest(step, step.arguments)}
+def _call(step: Step) -> dict[str, Any]:
+    facts = about(step)
+    if step.arguments is not None:
+        facts["kept"] = payload_digest(step, step.arguments)
+    return facts
 
 
 def about(step: Step) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from lameduck.core.relay import Denial, Fate
 from lameduck.core.standing import Standing
 from lameduck.core.steps import UNSETTLED, RunState, State
 from lameduck.errors import Refused
-from lameduck.flows import admission, journal, relay_runs
+from lameduck.flows import concluding, journal, relay_runs
 from lameduck.flows.effects import Flow, transact
 from lameduck.flows.relay_calls import Call, about
 from lameduck.flows.relay_runs import RelayRun
@@ -62,7 +62,7 @@ def finish(
         session.spent[call.capability] -= 1
     if run.session.state == RunState.PARKED:
         run.session.changes += 1
-    yield from admission.finish(session, call.ticket, step, reports, after)
+    yield from concluding.finish(session, call.ticket, step, reports, after)
 
 
 def finish_reads(run: RelayRun, calls: Sequence[Call]) -> Flow[None]:

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from msgspec import Struct, field
+
 from lameduck import telemetry
 from lameduck.core import checks
 from lameduck.core.handoff import Handoff
@@ -14,6 +16,7 @@ from lameduck.core.standing import Standing
 from lameduck.core.steps import RunState, Step, idempotency_key
 from lameduck.core.verdict import Verdict
 from lameduck.flows.access import Access, View
+from lameduck.flows.clearance import Clearance
 from lameduck.flows.shortlist import Shortlist
 from lameduck.flows.tools import Tool
 from lameduck.store.database import Tx
@@ -113,6 +116,7 @@ class Session:
         self.changes = 0
         self.changes_handed_off = -1
         self.entered = self.last_step = self.last_planned_step = 0
+        self.clearances: dict[str, Clearance] = {}
         self.shortlist: Shortlist | None = None
         self._limited: tuple[View, dict[str, int], list[str]] | None = None
 
@@ -150,19 +154,22 @@ def include(tx: Tx, members: set[Any], member: object) -> None:
     tx.on_rollback.append(lambda: members.discard(member))
 
 
-class Attempt:
+class Attempt(Struct, eq=False):
     """The step that is being called, as `current_step` gives it."""
 
-    def __init__(self, session: Session, step: Step) -> None:
-        self.session, self.step = session, step
-        self.lease: str | None = None
-        """The id of the lease that covers the call. Send it on to the provider."""
-        self.reports: list[tuple[str, Standing]] = []
-        """(capability, standing): what the call's answers said. Recorded with its outcome."""
-        self.witness: Callable[[BaseException], bool] | None = None
-        """An adapter that watched the call. Given its error, says whether nothing happened."""
-        self.stop: Verdict | None = None
-        """Why an adapter did not make this one call. The run parks, and no loss is remembered."""
+    session: Session
+    step: Step
+    lease: str | None = None
+    """The id of the lease that covers the call. Send it on to the provider."""
+    reports: list[tuple[str, Standing]] = field(default_factory=list)
+    """(capability, standing): what the call's answers said. Recorded with its outcome."""
+    witness: Callable[[BaseException], bool] | None = None
+    """An adapter that watched the call. Given its error, says whether nothing happened."""
+    stop: Verdict | None = None
+    """Why an adapter did not make this one call. The run parks, and no loss is remembered."""
+
+    def __repr__(self) -> str:
+        return f"<step {self.key!r} of run {self.run!r}>"  # Not its arguments.
 
     @property
     def run(self) -> str:

@@ -10,13 +10,24 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from lameduck import telemetry
 from lameduck.core import checks
 from lameduck.core.codes import Code
 from lameduck.core.masks import without
 from lameduck.core.steps import UNDO, Next, State, Step, state_after_error
 from lameduck.core.verdict import Verdict
 from lameduck.errors import Lost, NothingHappened, Parked, Refused, StoreError
-from lameduck.flows import admission, asking, journal, leasing, narrating, parking, settling, tools
+from lameduck.flows import (
+    admission,
+    asking,
+    concluding,
+    journal,
+    leasing,
+    narrating,
+    parking,
+    settling,
+    tools,
+)
 from lameduck.flows.admission import Found, Request, Ticket
 from lameduck.flows.effects import Call, Flow, Outcome, context, poll, transact
 from lameduck.flows.probing import standing_after
@@ -157,11 +168,15 @@ def _call(
         session.refusal = None
     if group:
         group.admitted = True
-    attempt = Attempt(session, ticket.step)
-    attempt.lease = ticket.lease.id if ticket.lease else None
+    attempt = Attempt(session, ticket.step, ticket.lease.id if ticket.lease else None)
     function = session.access.stand_in(tool) if session.access.stand_in else tool.function
-    with ticket.span:
-        outcome: Outcome = yield Call(function, args, kwargs, attempt)
+    call = Call(function, args, kwargs, attempt)
+    outcome: Outcome
+    if ticket.span is telemetry.NO_SPAN:
+        outcome = yield call
+    else:
+        with ticket.span:
+            outcome = yield call
     error, losses = outcome.error, {}
     if error is None:
         done = journal.with_result(ticket.step, outcome.value)
@@ -183,7 +198,7 @@ def _call(
             _note_unknown(error, session.id, request.key)
         if refused:
             losses = {under: seen.lost for under, seen in attempt.reports if seen.lost}
-    yield from admission.finish(session, ticket, done, attempt.reports)
+    yield from concluding.finish(session, ticket, done, attempt.reports)
     if ticket.lease and losses:
         leasing.broken(ticket.lease, name)
     stop = attempt.stop if isinstance(error, Exception) else None

@@ -93,10 +93,11 @@ class Tool(Generic[P, T_co]):
 
     def named(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """A call's arguments by name, however they were passed."""
-        named = dict(zip(self._positional, args, strict=False))
+        named = dict(zip(self._positional, args))  # noqa: B905 (the keyword doubles its cost)
         if len(args) > len(named):
             named["*"] = list(args[len(named) :])
-        named.update(kwargs)
+        if kwargs:
+            named.update(kwargs)
         return named
 
     def accepts(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bool:

@@ -236,7 +236,7 @@ def _is_plain(items: Iterable[Any], keys: set[str], depth: int = 0) -> bool:
 def _plain_keys(value: Any) -> set[str] | None:
     """All the keys in a value that is JSON as it stands, as most large ones are. Else None."""
     keys: set[str] = set()
-    plain = _is_plain([value], keys) and "$" not in keys and all(map(str.isascii, keys))
+    plain = _is_plain((value,), keys) and "$" not in keys and all(map(str.isascii, keys))
     return keys if plain else None
 
 

@@ -42,12 +42,24 @@ def last(tx: Tx, chain: str) -> Link:
 
 
 def append(
-    tx: Tx, chain: str, kind: str, at: int, facts: dict[str, Any], *, signed: bool = False
+    tx: Tx,
+    chain: str,
+    kind: str,
+    at: int,
+    facts: dict[str, Any],
+    *,
+    signed: bool = False,
+    unique: bool = False,
 ) -> int:
-    """Add a receipt and return its number. ``facts`` hold no arguments, results or secrets."""
+    """Add a receipt and return its number. ``facts`` hold no arguments, results or secrets.
+
+    A ``unique`` one is one that no other process could write, so it can show that a commit landed.
+    """
     body, link = receipts.write(chain, tx.links.get(chain) or last(tx, chain), kind, at, facts)
     seq, digest = tx.links[chain] = link
     signature = signer().seal(receipts.receipt_statement(digest)) if signed else None
+    if unique:
+        tx.witness = (chain, seq, digest)
     tx.unproven.pop(chain, None)
     tx.do(_INSERT, chain, seq, str(kind), digest, signature, body)
     return seq

@@ -16,6 +16,8 @@ LOCK_WAIT = 30.0
 _HURRIED = ("PRAGMA busy_timeout = 0", "PRAGMA wal_autocheckpoint = 0")
 _PATIENT = (f"PRAGMA busy_timeout = {LOCK_WAIT * 1000:.0f}", "PRAGMA wal_autocheckpoint = 1000")
 
+_LEVELS = {Mode.WRITE: "PRAGMA synchronous = NORMAL", Mode.SYNCED: "PRAGMA synchronous = FULL"}
+
 _CAUSES = {
     "SQLITE_FULL": "is on a full disk. Free some space",
     "SQLITE_READONLY": "cannot be written. Check its permissions and those of its folder",
@@ -31,7 +33,7 @@ class SqliteTx(Tx):
     database: "Sqlite"
 
     def __init__(self, database: "Sqlite", mode: Mode, cursor: sqlite3.Cursor) -> None:
-        super().__init__(database, mode)
+        Tx.__init__(self, database, mode)
         self._cursor = cursor
 
     def all(self, sql: str, *values: object) -> list[Row]:
@@ -78,7 +80,7 @@ class Sqlite(Database):
         self.owners_folder = Path(f"{self.path}-owners")
         self.mark = self.owners_folder / "store-was-made"
         self._cursor: sqlite3.Cursor | None = None
-        self._synced = False
+        self._level: Mode | None = None
         self._hurried = self._is_hurried = False
         self._hurries = 0
         self._held: sqlite3.Connection | None = None
@@ -96,15 +98,11 @@ class Sqlite(Database):
 
     def begin(self, mode: Mode, failed: Tx | None = None) -> Tx:
         cursor = self._ready()
-        if mode is Mode.READ:
-            cursor.execute("BEGIN")
-        else:
-            if (mode is Mode.SYNCED) is not self._synced:
-                self._synced = False
-                level = "FULL" if mode is Mode.SYNCED else "NORMAL"
-                cursor.execute(f"PRAGMA synchronous = {level}")
-                self._synced = mode is Mode.SYNCED
-            cursor.execute("BEGIN IMMEDIATE")
+        if mode and mode is not self._level:
+            self._level = None
+            cursor.execute(_LEVELS[mode])
+            self._level = mode
+        cursor.execute("BEGIN IMMEDIATE" if mode else "BEGIN")
         return SqliteTx(self, mode, cursor)
 
     def _ready(self) -> sqlite3.Cursor:
@@ -138,7 +136,7 @@ class Sqlite(Database):
         except BaseException:
             cursor.connection.close()
             raise
-        self._cursor, self._synced, self._is_hurried = cursor, False, False
+        self._cursor, self._level, self._is_hurried = cursor, None, False
         return cursor
 
     def hurry(self, hurried: bool) -> bool:
