@@ -37,7 +37,7 @@ COLUMNS = {
     "steps": (
         "chain",
         "key, seq, attempt, state, capability, tool, effect, digest, grp, owner, started, ended,"
-        " error, arguments, result",
+        " error, arguments, result, unknown",
     ),
 }
 

@@ -36,7 +36,7 @@ def copy_seed(tx, copies):
         "receipts": "seq, kind, digest, signature, body",
         "heads": "first, seq, digest, signature",
         "steps": "key, seq, attempt, state, capability, tool, effect, digest, grp, owner, started,"
-        " ended, error, arguments, result",
+        " ended, error, arguments, result, unknown",
     }
     for copy in copies:
         for table, rest in columns.items():

@@ -70,7 +70,7 @@ CLOSED = {
 
 
 class Step(Struct):
-    """A step as it is stored. The fields are the table's columns, in order."""
+    """A step as it is stored. The fields are the table's first columns, in order."""
 
     chain: str
     key: str

@@ -7,6 +7,7 @@ from lameduck.core.steps import Step
 from lameduck.store import receipts
 from lameduck.store.database import Tx
 from lameduck.store.receipts import Stored
+from lameduck.store.steps import where
 
 _PAGE = 2000
 
@@ -34,12 +35,10 @@ def chain(tx: Tx, name: str) -> Iterator[Stored]:
 
 
 def steps(tx: Tx, name: str) -> Iterator[Step]:
-    sql = "SELECT * FROM steps WHERE chain = ? AND key > ? ORDER BY key LIMIT ?"
-    rows = tx.all(sql, name, "", _PAGE)
-    yield from (Step(*row) for row in rows)
-    while len(rows) == _PAGE:
-        rows = tx.all(sql, name, rows[-1][1], _PAGE)
-        yield from (Step(*row) for row in rows)
+    test = "chain = ? AND key > ? ORDER BY key LIMIT ?"
+    yield from (page := where(tx, test, name, "", _PAGE))
+    while len(page) == _PAGE:
+        yield from (page := where(tx, test, name, page[-1].key, _PAGE))
 
 
 def handoff(tx: Tx, run: str) -> bytes | None:

@@ -55,7 +55,7 @@ class Batches:
         self._ended = threading.Condition(self._lock)
         self._waiting: list[Job] = []
         self._sleepers = 0
-        self.current: list[Job] | None = None
+        self._current: list[Job] | None = None
         self._since = 0.0
 
     def run(self, jobs: Sequence[Job], execute: Callable[[Sequence[Job]], None]) -> None:
@@ -63,10 +63,10 @@ class Batches:
         try:
             with self._lock:
                 self._waiting += jobs
-                if self.current and not self._await_turn(jobs):
+                if self._current and not self._await_turn(jobs):
                     return
                 batch, self._waiting = self._waiting, []
-                self.current, self._since = batch, time.monotonic()
+                self._current, self._since = batch, time.monotonic()
             execute(batch)
         except BaseException:
             with self._lock:
@@ -77,8 +77,8 @@ class Batches:
         finally:
             if batch:
                 with self._lock:
-                    if self.current is batch:
-                        self.current = None
+                    if self._current is batch:
+                        self._current = None
                     if self._sleepers:
                         self._ended.notify_all()
 
@@ -89,7 +89,7 @@ class Batches:
         try:
             while not jobs[-1].done:
                 if gathered is self._waiting and (
-                    not self.current or (patience and time.monotonic() > self._since + patience)
+                    not self._current or (patience and time.monotonic() > self._since + patience)
                 ):
                     return True
                 self._ended.wait(patience if gathered is self._waiting else None)

@@ -9,7 +9,7 @@ from msgspec import json
 
 from lameduck.core.receipts import Kind
 from lameduck.core.steps import UNDO, UNSETTLED, State, Step
-from lameduck.store import receipts
+from lameduck.store import receipts, steps
 from lameduck.store.database import Row, Tx
 
 _PAGE = 200
@@ -60,8 +60,8 @@ class Ledger:
             return []
         # Rounded up, so that few different statements are prepared.
         padded = [*keys, *[""] * (-len(keys) % 50)]
-        sql = f"SELECT * FROM steps WHERE chain = ? AND key IN ({', '.join('?' * len(padded))})"
-        found = (Step(*row) for row in tx.all(sql, self._chain, *padded))
+        test = f"chain = ? AND key IN ({', '.join('?' * len(padded))})"
+        found = steps.where(tx, test, self._chain, *padded)
         return sorted(found, key=lambda step: step.seq)
 
     def latest(self, tx: Tx, state: str, limit: int) -> list[Step]:

@@ -7,6 +7,7 @@ from msgspec import json
 from lameduck.core.evidence import Evidence
 from lameduck.core.standing import EVERY
 from lameduck.core.steps import Step
+from lameduck.store import steps
 from lameduck.store.database import Tx
 from lameduck.store.runs import UNFINISHED, RunRow
 from lameduck.store.steps import Part
@@ -73,8 +74,7 @@ def count_runs(tx: Tx, state: str, most: int) -> int:
 
 def steps_before(tx: Tx, chain: str, seq: int, limit: int) -> list[Step]:
     """The latest first."""
-    sql = "SELECT * FROM steps WHERE chain = ? AND seq < ? ORDER BY seq DESC LIMIT ?"
-    return [Step(*row) for row in tx.all(sql, chain, seq, limit)]
+    return steps.where(tx, "chain = ? AND seq < ? ORDER BY seq DESC LIMIT ?", chain, seq, limit)
 
 
 def payload_size(tx: Tx, step: Step, part: Part) -> int:
@@ -85,13 +85,12 @@ def payload_size(tx: Tx, step: Step, part: Part) -> int:
 
 def unknown_writes(tx: Tx, limit: int) -> list[Step]:
     """Those of runs that are still in this store."""
-    rows = tx.all(
-        "SELECT * FROM steps WHERE state = 'unknown' AND effect = 'write'"
-        " AND substr(chain, 1, 4) = 'run:'"
+    return steps.where(
+        tx,
+        "unknown = 1 AND effect = 'write' AND substr(chain, 1, 4) = 'run:'"
         " AND (SELECT state FROM runs WHERE id = substr(chain, 5)) <> 'transferred' LIMIT ?",
         limit,
     )
-    return [Step(*row) for row in rows]
 
 
 def is_seen(tx: Tx, name: str) -> bool:

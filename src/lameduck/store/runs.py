@@ -112,7 +112,7 @@ def loose_ends(tx: Tx, run: str, likely_owner: str | None) -> tuple[str | None, 
     row = tx.presume(
         (likely_owner, None, None) if likely_owner else None,
         "SELECT (SELECT owner FROM runs WHERE id = ?),"
-        " (SELECT 1 FROM steps WHERE chain = ? AND state = 'unknown' LIMIT 1),"
+        " (SELECT 1 FROM steps WHERE chain = ? AND unknown = 1 LIMIT 1),"
         " (SELECT 1 FROM open_groups WHERE run = ? LIMIT 1)",
         *(run, run_chain(run), run),
     )

@@ -6,20 +6,30 @@ from typing import Literal
 
 from msgspec.structs import astuple
 
-from lameduck.core.steps import UNDO, Step
+from lameduck.core.steps import UNDO, State, Step
 from lameduck.store.database import Tx
 
 _INLINE = 256
 """Bytes of arguments, or of a result, that stand in the step's row."""
 _NOT_UNDO = f"substr(key, 1, {len(UNDO)}) <> '{UNDO}'"
+_FLAG: dict[str, int] = {State.UNKNOWN: 1}
+_INSERT = f"INSERT INTO steps VALUES ({', '.join('?' * (len(Step.__struct_fields__) + 1))})"
+_SETTLE = (
+    "UPDATE steps SET state = ?, unknown = ?, ended = ?, error = ?, result = ?"
+    " WHERE chain = ? AND key = ? AND seq = ?"
+)
 
 Part = Literal["arguments", "result"]
 Tally = tuple[Counter[str], Counter[str]]
 
 
+def where(tx: Tx, test: str, *values: object) -> list[Step]:
+    return [Step(*row[:-1]) for row in tx.all(f"SELECT * FROM steps WHERE {test}", *values)]
+
+
 def get(tx: Tx, chain: str, key: str) -> Step | None:
-    row = tx.one("SELECT * FROM steps WHERE chain = ? AND key = ?", chain, key)
-    return Step(*row) if row else None
+    found = where(tx, "chain = ? AND key = ?", chain, key)
+    return found[0] if found else None
 
 
 def put(tx: Tx, step: Step, *, replace: bool) -> None:
@@ -31,21 +41,19 @@ def put(tx: Tx, step: Step, *, replace: bool) -> None:
     if len(step.arguments or b"") > _INLINE or len(step.result or b"") > _INLINE:
         arguments = _inline(tx, step, "arguments", step.arguments)
         row = (*row[:-2], arguments, _inline(tx, step, "result", step.result))
-    tx.do("INSERT INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *row)
+    tx.do(_INSERT, *row, _FLAG.get(step.state))
 
 
 def settle(tx: Tx, step: Step) -> None:
     """Store the outcome of a try, unless a later try has taken its place."""
-    result = _inline(tx, step, "result", step.result)
-    sql = (
-        "UPDATE steps SET state = ?, ended = ?, error = ?, result = ?"
-        " WHERE chain = ? AND key = ? AND seq = ?"
-    )
-    tx.do(sql, step.state, step.ended, step.error, result, step.chain, step.key, step.seq)
+    state, result = step.state, _inline(tx, step, "result", step.result)
+    flag = _FLAG.get(state)
+    tx.do(_SETTLE, state, flag, step.ended, step.error, result, step.chain, step.key, step.seq)
 
 
 def set_state(tx: Tx, chain: str, key: str, state: str) -> None:
-    tx.do("UPDATE steps SET state = ? WHERE chain = ? AND key = ?", str(state), chain, key)
+    sql = "UPDATE steps SET state = ?, unknown = ? WHERE chain = ? AND key = ?"
+    tx.do(sql, str(state), _FLAG.get(state), chain, key)
 
 
 def delete(tx: Tx, chain: str, key: str) -> None:
@@ -74,27 +82,24 @@ def payload(tx: Tx, step: Step, part: Part) -> bytes | None:
 
 def in_state(tx: Tx, chain: str, state: str, limit: int = 2**62) -> list[Step]:
     """The latest steps in a state, oldest first."""
-    rows = tx.all(
-        "SELECT * FROM steps WHERE chain = ? AND state = ? ORDER BY seq DESC LIMIT ?",
-        *(chain, str(state), limit),
-    )
-    return [Step(*row) for row in reversed(rows)]
+    test = "chain = ? AND state = ?" + " AND unknown = 1" * (state == State.UNKNOWN)
+    return where(tx, f"{test} ORDER BY seq DESC LIMIT ?", chain, str(state), limit)[::-1]
 
 
 def any_unknown(tx: Tx, chain: str) -> bool:
-    return bool(tx.one("SELECT 1 FROM steps WHERE chain = ? AND state = 'unknown' LIMIT 1", chain))
+    return bool(tx.one("SELECT 1 FROM steps WHERE chain = ? AND unknown = 1 LIMIT 1", chain))
 
 
 def in_groups(tx: Tx, chain: str, groups: Collection[str] | None) -> list[Step]:
     """The steps of some groups, or of the whole chain, latest first and without their undos."""
-    sql = f"SELECT * FROM steps WHERE chain = ? AND {_NOT_UNDO}"
+    test = f"chain = ? AND {_NOT_UNDO}"
     if groups is None:
-        rows = tx.all(sql, chain)
+        found = where(tx, test, chain)
     else:
         # Asked for the rows at once, SQLite walks the whole chain.
-        sql += " AND key IN (SELECT key FROM steps WHERE chain = ? AND grp = ?)"
-        rows = [row for group in groups for row in tx.all(sql, chain, chain, group)]
-    return sorted((Step(*row) for row in rows), key=lambda step: -step.seq)
+        test += " AND key IN (SELECT key FROM steps WHERE chain = ? AND grp = ?)"
+        found = [step for group in groups for step in where(tx, test, chain, chain, group)]
+    return sorted(found, key=lambda step: -step.seq)
 
 
 def any_grouped(tx: Tx, chain: str) -> bool:

@@ -60,11 +60,7 @@ class Store:
         return result
 
     def run(self, job: Job) -> Any:
-        batches = self._writes if job.mode else self._reads
-        if self.database.serial and not batches.current and not self._lock.locked():
-            self._execute((job,))  # Nothing is under way that it could share a commit with.
-        else:
-            batches.run((job,), self._execute)
+        (self._writes if job.mode else self._reads).run((job,), self._execute)
         return job.outcome() if job.error or job.on_commit else job.result
 
     def run_all(self, jobs: Sequence[Job]) -> None:

@@ -58,9 +58,10 @@ CREATE TABLE steps (
     error TEXT,
     arguments BLOB,
     result BLOB,
+    unknown INTEGER,            -- 1 in that state. An index on state would change with each outcome.
     PRIMARY KEY (chain, key)
 );
-CREATE INDEX steps_unknown ON steps (chain, state) WHERE state = 'unknown';
+CREATE INDEX steps_unknown ON steps (chain, unknown) WHERE unknown = 1;
 CREATE INDEX steps_by_group ON steps (chain, grp) WHERE grp IS NOT NULL;
 
 -- Large arguments and results. In the steps table they would be rewritten with each outcome.
