@@ -8,7 +8,7 @@ from lameduck.errors import StoreError
 from lameduck.flows import blocking
 from lameduck.flows.drafts import passing
 from lameduck.flows.drafts.provider import Provider
-from lameduck.flows.effects import Flow
+from lameduck.flows.effects import Flow, async_driver
 
 _ANYONE = "anonymous"
 
@@ -66,15 +66,11 @@ class Passage:
         blocking.drive(self._leave(error))
 
     async def __aenter__(self) -> None:
-        from lameduck.flows.awaiting import drive
-
         try:
-            await drive(self._enter())
+            await async_driver()(self._enter())
         except BaseException:
             self._store.drop_owner(self._holder)
             raise
 
     async def __aexit__(self, error: object, *_: object) -> None:
-        from lameduck.flows.awaiting import drive
-
-        await drive(self._leave(error))
+        await async_driver()(self._leave(error))

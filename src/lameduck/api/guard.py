@@ -15,7 +15,7 @@ from lameduck.core.times import Span
 from lameduck.flows import operating, readiness, transferring
 from lameduck.flows.access import Access
 from lameduck.flows.blocking import drive
-from lameduck.flows.effects import Clock
+from lameduck.flows.effects import Clock, async_driver
 from lameduck.flows.leasing import Lessor
 from lameduck.flows.monitor import Monitor
 from lameduck.flows.probing import Probe, Watch
@@ -98,17 +98,13 @@ class Guard:
         """`ready`, for asyncio."""
         import asyncio
 
-        from lameduck.flows import awaiting
-
-        return await awaiting.drive(readiness.ready(self._access, asyncio.get_running_loop()))
+        return await async_driver()(readiness.ready(self._access, asyncio.get_running_loop()))
 
     async def wait_ready_async(self, run: str, timeout: Span | None = None) -> bool:
         """`wait_ready`, for asyncio."""
         import asyncio
 
-        from lameduck.flows import awaiting
-
-        return await awaiting.drive(
+        return await async_driver()(
             readiness.wait(self._access, run, timeout, asyncio.get_running_loop())
         )
 

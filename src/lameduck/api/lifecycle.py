@@ -26,7 +26,7 @@ from lameduck.flows.drafts import (
     sweeping,
 )
 from lameduck.flows.drafts.provider import Lister, Provider, Served
-from lameduck.flows.effects import Flow
+from lameduck.flows.effects import Flow, async_driver
 from lameduck.store.database import Mode
 
 P = ParamSpec("P")
@@ -45,9 +45,7 @@ def _blocking(flow: Callable[P, Flow[T]]) -> Callable[P, T]:
 def _awaited(flow: Callable[P, Flow[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
     @wraps(flow)
     async def method(*args: P.args, **kwargs: P.kwargs) -> T:
-        from lameduck.flows.awaiting import drive
-
-        return await drive(flow(*args, **kwargs))
+        return await async_driver()(flow(*args, **kwargs))
 
     return method
 

@@ -9,7 +9,7 @@ from lameduck.core import checks
 from lameduck.core.verdict import Verdict
 from lameduck.flows import grouping, reporting, running, stepping
 from lameduck.flows.blocking import drive
-from lameduck.flows.effects import Flow, context, transact
+from lameduck.flows.effects import Flow, async_driver, context, transact
 from lameduck.flows.monitor import Monitor
 from lameduck.flows.session import Attempt, Group, Session
 from lameduck.flows.tools import Tool
@@ -30,10 +30,8 @@ def current_step() -> Attempt:
     return attempt
 
 
-async def _await(flow: Flow[T]) -> T:
-    from lameduck.flows.awaiting import drive
-
-    return await drive(flow)
+def _await(flow: Flow[T]) -> Awaitable[T]:
+    return async_driver()(flow)
 
 
 def _group_of(session: Session) -> Group | None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-from contextlib import suppress
 from typing import Any, TypeVar
 
 from lameduck.flows.blocking import call
@@ -22,6 +21,7 @@ async def drive(flow: Flow[T], *, inline: bool = False) -> T:
     answer: Any = None
     failure: BaseException | None = None
     cancelled: asyncio.CancelledError | None = None
+    store = None
     while True:
         try:
             effect = flow.send(answer) if failure is None else flow.throw(failure)
@@ -40,7 +40,9 @@ async def drive(flow: Flow[T], *, inline: bool = False) -> T:
                 if inline:
                     answer = effect.store.run(effect)
                     continue
-                cancelled = await lane(effect.store).run(effect) or cancelled
+                if effect.store is not store:
+                    store, commit = effect.store, lane(effect.store).run
+                cancelled = await commit(effect) or cancelled
                 answer = effect.outcome()
             elif isinstance(effect, Call):
                 answer = Outcome(None, cancelled, False) if cancelled else await _call(effect)
@@ -62,8 +64,10 @@ async def _call(effect: Call) -> Outcome:
     except BaseException as error:
         return Outcome(error=error)
     finally:
-        with suppress(ValueError):  # The task was dropped, and is closed from another context.
+        try:  # noqa: SIM105 (suppress is slow, and this is in every step)
             context.reset(token)
+        except ValueError:  # The task was dropped, and is closed from another context.
+            pass
 
 
 async def _wait(effect: Wait) -> None:

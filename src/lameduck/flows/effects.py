@@ -1,11 +1,12 @@
 """What a flow can ask its driver for."""
 
 import time
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Coroutine, Generator, Mapping
 from concurrent.futures import Future
 from contextvars import ContextVar
 from datetime import datetime
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from functools import cache
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 from msgspec import Struct
 
@@ -71,6 +72,18 @@ class Wait(Struct):
 
 
 Flow = Generator[Job | Call | Wait, Any, T]
+
+
+class _AsyncDriver(Protocol):
+    def __call__(self, flow: Flow[T], /) -> Coroutine[Any, Any, T]: ...
+
+
+@cache
+def async_driver() -> _AsyncDriver:
+    """`awaiting.drive`, for modules that must not load asyncio in a program that does not."""
+    from lameduck.flows.awaiting import drive
+
+    return drive
 
 
 def transact(

@@ -3,12 +3,14 @@
 import logging
 import threading
 import time
+from contextlib import suppress
 
 from lameduck.core.codes import Code
 from lameduck.core.steps import RunState
 from lameduck.core.times import SECOND
 from lameduck.core.verdict import Verdict
-from lameduck.flows import asking, narrating, parking, probing, running
+from lameduck.errors import Refused
+from lameduck.flows import asking, learning, narrating, parking, probing
 from lameduck.flows.access import Access
 from lameduck.flows.asking import Scope
 from lameduck.flows.blocking import drive
@@ -19,6 +21,8 @@ from lameduck.store.database import Mode, Tx
 
 TICK = 1.0
 """Seconds between looks at the store, and the most by which a periodic probe is late."""
+_AT_ONCE = 32
+"""Runs that are judged in one transaction, which a step may have to wait for."""
 
 
 class Monitor:
@@ -50,7 +54,8 @@ class Monitor:
                 if not sessions:
                     self._thread = None
                     return
-            for flow in (self._probe(sessions, pause), *map(_review, sessions)):
+            reviews = (sessions[at : at + _AT_ONCE] for at in range(0, len(sessions), _AT_ONCE))
+            for flow in (self._probe(sessions, pause), *map(self._review, reviews)):
                 try:
                     drive(flow)
                 except Exception:
@@ -63,11 +68,23 @@ class Monitor:
         loop = next((session.loop for session in sessions if session.loop), None)
         yield from probing.look(self._access, sorted(due, key=lambda w: w.at or 0), loop, patience)
 
+    def _review(self, sessions: list[Session]) -> Flow[None]:
+        """Commit the handoffs of runs whose work no longer fits. A next step decides afresh."""
+        store, idle = self._access.store, list(filter(_idle, sessions))
+        if idle and self._access.unstored_limits:
+            yield from learning.store_limits(self._access)
+        for session in (yield from transact(store, Mode.READ, _doomed_runs, idle)) if idle else ():
+            with suppress(Refused):  # It has just been left.
+                yield from transact(store, Mode.SYNCED, _hand_off, session)
 
-def _review(session: Session) -> Flow[None]:
-    """Commit the handoff of an idle run whose work no longer fits. Its next step decides afresh."""
-    if _idle(session) and _doomed((yield from running.check(session, probe=False))):
-        yield from transact(session.store, Mode.SYNCED, _hand_off, session)
+
+def _doomed_runs(tx: Tx, sessions: list[Session]) -> list[Session]:
+    revision = standings.revision(tx)
+    return [
+        session
+        for session in sessions
+        if _doomed(asking.ask(tx, session, revision, Scope(), session.clock.now())[0])
+    ]
 
 
 def _idle(session: Session) -> bool:

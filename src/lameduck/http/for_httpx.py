@@ -1,6 +1,6 @@
 """httpx and httpx2, through their event hooks."""
 
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 from types import ModuleType
@@ -8,7 +8,7 @@ from typing import Any
 
 from lameduck.core.requests import Request
 from lameduck.flows import blocking
-from lameduck.flows.effects import Flow
+from lameduck.flows.effects import Flow, async_driver
 from lameduck.flows.exchanges.exchange import Exchange
 from lameduck.http.link import LARGEST_ERROR, Link, admit, conclude
 
@@ -38,7 +38,7 @@ def attach(client: Any, library: ModuleType, link: Link) -> None:
             tap(response).start()
 
     async def on_async_request(request: Any) -> None:
-        await _awaiting()(before(request))
+        await async_driver()(before(request))
 
     async def on_async_response(response: Any) -> None:
         if _EXCHANGE in response.request.extensions:
@@ -87,13 +87,6 @@ def _describe(request: Any, library: ModuleType) -> Request:
     except library.RequestNotRead:
         body = None
     return Request(request.method, str(request.url), request.headers.multi_items(), body)
-
-
-@cache
-def _awaiting() -> Callable[[Flow[None]], Any]:
-    from lameduck.flows.awaiting import drive
-
-    return drive
 
 
 @cache
@@ -187,7 +180,7 @@ class _Tap:
             except Exception as error:
                 self._failure = error
         if not self._follows:
-            await _awaiting()(self._conclude())
+            await async_driver()(self._conclude())
 
     def _replay(self) -> Iterator[bytes]:
         yield from self._ahead
@@ -215,4 +208,4 @@ class _Tap:
     async def aclose(self) -> None:
         await self._stream.aclose()
         if self._follows:
-            await _awaiting()(self._conclude())
+            await async_driver()(self._conclude())
