@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-_CHUNK = 2**16
+from lameduck.mcp import pipes
 
 
 class Streams(asyncio.BaseProtocol):
@@ -19,6 +19,7 @@ class Streams(asyncio.BaseProtocol):
         self._throttle = throttle
         self._loop = asyncio.get_running_loop()
         self._pipe: asyncio.WriteTransport | None = None
+        self._most = pipes.USUAL
         self._writer = ThreadPoolExecutor(1)
         self._flushed = asyncio.Event()
         # From here on, a stray print cannot reach the client.
@@ -30,7 +31,7 @@ class Streams(asyncio.BaseProtocol):
         if _is_pipe(self._out.fileno()) and not os.path.sameopenfile(self._out.fileno(), 2):
             self._pipe, _ = await self._loop.connect_write_pipe(lambda: self, self._out)
         if _is_pipe(0):
-            self._loop.add_reader(0, lambda: self._fed(_read()))
+            self._loop.add_reader(0, lambda: self._fed(self._read()))
         else:
             threading.Thread(target=self._pump, daemon=True).start()
 
@@ -38,7 +39,7 @@ class Streams(asyncio.BaseProtocol):
         if self._pipe is None:
             self._writer.submit(self._write_through, data + b"\n")
         elif not self._pipe.is_closing():
-            self._pipe.write(data + b"\n")
+            pipes.write_line(self._pipe, data)
 
     async def flush(self) -> None:
         if self._pipe is None:
@@ -67,9 +68,19 @@ class Streams(asyncio.BaseProtocol):
 
     def _pump(self) -> None:
         with suppress(RuntimeError):  # The loop has closed.
-            while chunk := _read():
+            while chunk := self._read():
                 self._loop.call_soon_threadsafe(self._fed, chunk)
             self._loop.call_soon_threadsafe(self._fed, b"")
+
+    def _read(self) -> bytes:
+        try:
+            chunk = os.read(0, self._most)
+        except OSError:
+            return b""
+        if len(chunk) == pipes.USUAL:
+            self._most = pipes.WIDE
+            pipes.widen(0)
+        return chunk
 
     def _write_through(self, data: bytes) -> None:
         self._out.write(data)
@@ -79,10 +90,3 @@ class Streams(asyncio.BaseProtocol):
 def _is_pipe(descriptor: int) -> bool:
     mode = os.fstat(descriptor).st_mode
     return os.name != "nt" and (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode))
-
-
-def _read() -> bytes:
-    try:
-        return os.read(0, _CHUNK)
-    except OSError:
-        return b""
