@@ -148,10 +148,13 @@ WITH_MANY_NEEDS = {
 
 
 async def wide_run(bench, size, standings):
-    """A run that needs ``size`` capabilities, and has steps left on each."""
-    needs = {"crm": PLENTY} | {f"other.{number}": 1 for number in range(size - 1)}
+    """A run that needs ``size`` capabilities, has used each, and has steps left on each."""
+    needs = {"crm": PLENTY} | {f"other.{number}": 2 for number in range(size - 1)}
     standings(bench, needs)
-    return await bench.open(needs=needs)
+    run = await bench.open(needs=needs)
+    for name in needs:
+        await run.step(name, bench.tool(name))
+    return run
 
 
 async def among_others(bench, size, standings):

@@ -2,6 +2,7 @@
 
 import random
 import sys
+from collections import Counter
 from contextlib import suppress
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 import lameduck
 from benchmarks.wide_parts import growth
 from benchmarks.wide_parts.bench import Bench
+from lameduck.core.estimate import estimate
 from lameduck.flows import asking, learning, monitor, operating, parking
 from lameduck.store import steps
 from lameduck.store.database import Mode
@@ -52,11 +54,8 @@ async def test_nothing_costs_more_late_in_a_run():
             assert late == pytest.approx(early, rel=0.1), name
 
 
-@pytest.mark.parametrize(
-    ("standings", "calls_a_need"), [("plain", 0), ("probes", 0), ("quotas", 0), ("deadlines", 7)]
-)
-async def test_a_step_does_not_judge_every_need_again(standings, calls_a_need):
-    """Only the time that the work takes is summed over them all, and a plan is looked through."""
+@pytest.mark.parametrize("standings", growth.STANDINGS)
+async def test_a_step_does_not_judge_every_need_again(standings):
     async with Bench() as few, Bench() as many:
         runs = {
             bench: await growth.wide_run(bench, size, growth.STANDINGS[standings])
@@ -64,8 +63,7 @@ async def test_a_step_does_not_judge_every_need_again(standings, calls_a_need):
         }
         for name, case in growth.WITH_MANY_NEEDS.items():
             small, large = [await work(b, await case(b, run)) for b, run in runs.items()]
-            allowed = 2 * calls_a_need + 4 if case is growth.plans else calls_a_need
-            assert large[0] - small[0] <= 100 * allowed + 20, name
+            assert large[0] <= small[0] + 20, name
 
 
 async def test_other_runs_reservations_are_summed_in_the_store():
@@ -93,8 +91,10 @@ async def test_leaving_a_run_does_not_read_its_steps():
     assert await leaving(3) == await leaving(50)
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-async def test_shortcuts_agree_with_reading_everything(store_url, clock, seed, monkeypatch):
+@pytest.mark.parametrize(("seed", "per_step"), [(1, "1ms"), (2, "1ms"), (3, None)])
+async def test_shortcuts_agree_with_reading_everything(
+    store_url, clock, seed, per_step, monkeypatch
+):
     pick, names = random.Random(seed), [f"c{number}" for number in range(14)]
     ask, describe, compared = asking.ask, parking._describe, []
 
@@ -104,6 +104,11 @@ async def test_shortcuts_agree_with_reading_everything(store_url, clock, seed, m
         every = session.totals if scope.whole else ()
         whole = asking._ask(tx, session, view, scope, every, now)[0]
         assert (verdict.action, verdict.reasons) == (whole.action, whole.reasons)
+        calls = Counter(asking.work(session, scope)) + session.flying
+        paces = {name: session.access.history(tx, name).pace for name in calls}
+        if not scope.undoing:
+            afresh = estimate(calls, session.policy, paces)
+            assert asking.duration(tx, session, scope, now) == afresh
         compared.append((len(needs) < 9 and scope.whole, verdict.stops))
         return verdict, needs
 
@@ -134,10 +139,10 @@ async def test_shortcuts_agree_with_reading_everything(store_url, clock, seed, m
 
         for name in names:
             seen(name)
-            end = clock.after(66 + 4 * pick.random())
+            end = clock.after((66 if per_step else 1466) + 4 * pick.random())
             store.transact(Mode.WRITE, operating.retire, name, None, end, None, now())
         needs = dict.fromkeys(names, 20)
-        with guard.run("a", needs, per_step="1ms") as run, guard.run("b") as other:
+        with guard.run("a", needs, per_step=per_step) as run, guard.run("b") as other:
             for number in range(160):
                 name, event = pick.choice(names), pick.random()
                 with suppress(lameduck.Refused, lameduck.NothingHappened, TimeoutError, KeyError):
@@ -155,4 +160,5 @@ async def test_shortcuts_agree_with_reading_everything(store_url, clock, seed, m
                     else:
                         error = pick.choice([None] * 6 + ["refused", "lost"])
                         run.step(str(number), tools[name], error)
-    assert {(True, False), (False, True)} <= set(compared)
+    assert (True, False) in compared
+    assert (False, True) in compared or not per_step  # Learned steps soon make it all fit.

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from itertools import accumulate
+from itertools import accumulate, compress
 from operator import sub
 
 from msgspec import Struct
@@ -56,28 +56,56 @@ def _without_a_lone_pause(samples: Sequence[int]) -> Sequence[int]:
     return [sample for sample in samples if sample != first] if first > 20 * second else samples
 
 
-def estimate(
-    work: Mapping[str, int], policy: Policy, paces: Mapping[str, Pace], planned: int = 0
-) -> Estimate:
-    """The time for ``work``, which is what is left of a run of ``planned`` calls."""
-    spans, calls_left = policy.spans, sum(work.values())
-    if spans.duration is not None:
-        return Estimate(-(-spans.duration * calls_left // (planned or calls_left or 1)), "declared")
-    serial, longest, bases = 0, 0, set()
-    for capability, calls in work.items():
+class Work:
+    """Calls that are left, and their time. One capability's part is set without the others'."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self._parts: dict[str, tuple[int, int, str]] = {}
+        self._longest: dict[str, int] = {}
+        self._calls = self._serial = 0
+        self._bases = dict.fromkeys(("declared", "default", "learned"), 0)
+
+    def set(self, capability: str, calls: int, pace: Pace | None) -> None:
+        if old := self._parts.pop(capability, None):
+            self._count(old, -1)
+            del self._longest[capability]
         if not calls:
-            continue
-        pace = paces.get(capability)
-        if one := spans.per_step.get(capability) or spans.per_step.get(None):
+            return
+        per_step = self.policy.spans.per_step
+        if one := per_step.get(capability) or per_step.get(None):
             total, basis = one * calls, "declared"
         elif pace and pace.count >= FEWEST_SAMPLES:
             one, total, basis = pace.slowest, pace.total(calls), "learned"
         else:
             one = max(DEFAULT_STEP, pace.slowest if pace else 0)
             total, basis = one * calls, "default"
-        serial, longest = serial + total, max(longest, one)
-        bases.add(basis)
-    # However the steps are spread over the workers, the last starts once the others are shared out.
-    shared = max(serial - longest, 0) // policy.concurrency + longest
-    length = longest if calls_left <= policy.concurrency else shared
-    return Estimate(max(length, 1), " and ".join(sorted(bases)) or "default")
+        self._parts[capability], self._longest[capability] = (calls, total, basis), one
+        self._count((calls, total, basis), 1)
+
+    def _count(self, part: tuple[int, int, str], sign: int) -> None:
+        self._calls += sign * part[0]
+        self._serial += sign * part[1]
+        self._bases[part[2]] += sign
+
+    def estimate(self, planned: int = 0) -> Estimate:
+        """Its time, as what is left of a run of ``planned`` calls."""
+        bound, workers, length = self.policy.spans.duration, self.policy.concurrency, self._serial
+        if bound is not None:
+            return Estimate(-(-bound * self._calls // (planned or self._calls or 1)), "declared")
+        if workers > 1 or self._calls == 1:
+            longest = max(self._longest.values(), default=0)
+            # However the steps are spread, the last starts once the others are shared out.
+            shared = max(length - longest, 0) // workers + longest
+            length = longest if self._calls <= workers else shared
+        bases = compress(self._bases, self._bases.values())
+        return Estimate(max(length, 1), " and ".join(bases) or "default")
+
+
+def estimate(
+    calls: Mapping[str, int], policy: Policy, paces: Mapping[str, Pace], planned: int = 0
+) -> Estimate:
+    work = Work(policy)
+    for capability, number in calls.items():
+        work.set(capability, number, paces.get(capability))
+    return work.estimate(planned)

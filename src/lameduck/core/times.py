@@ -3,6 +3,7 @@
 import math
 import re
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 Span = timedelta | float | str
 """A length of time: a timedelta, seconds, or text such as ``"90s"`` or ``"1h30m"``."""
@@ -72,6 +73,7 @@ def parse_time(text: str, now: int) -> datetime:
     return moment(max(micros(when), 0))
 
 
+@lru_cache(256)
 def show_time(at: int | datetime) -> str:
     when = moment(at if isinstance(at, int) else max(micros(at), 0))
     return when.strftime("%Y-%m-%dT%H:%M:%SZ")

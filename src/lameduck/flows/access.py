@@ -108,6 +108,8 @@ class Access:
         self.stand_in: Callable[[Tool[..., Any]], Callable[..., Any]] | None = None
         """In a drill, gives what is called in place of a tool's function."""
         self.histories: dict[str, History] = {}
+        self.timed: dict[str, int] = {}
+        """By capability, a number that changes whenever a step is added to its history."""
         self.last_view = View("", [])
 
     def limit(self, capability: str, calls: int, per: Span) -> None:

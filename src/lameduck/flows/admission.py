@@ -128,7 +128,9 @@ def begin(session: Session, request: Request) -> Flow[Ticket | Found | Verdict |
     A `Verdict` says that it does not fit. Nothing has been parked then: that is up to the caller.
     """
     access, clock, waited, slow = session.access, session.clock, 0, 0
-    mode = Mode.READ if request.effect == "read" else Mode.SYNCED
+    mode = Mode.SYNCED
+    if request.effect == "read":  # One that counts against a quota has that to write.
+        mode = Mode.WRITE if access.last_view.of(request.capability)[1] else Mode.READ
     if access.unstored_limits:
         yield from learning.store_limits(access)
     while True:

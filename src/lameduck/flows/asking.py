@@ -1,7 +1,7 @@
 """Putting a run's question to the core, and booking what the answer admits."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace as replace_policy
 from types import MappingProxyType
 
@@ -12,7 +12,7 @@ from lameduck import telemetry
 from lameduck.core import quota
 from lameduck.core.assess import judge
 from lameduck.core.codes import Code
-from lameduck.core.estimate import DEFAULT_STEP, Estimate, estimate
+from lameduck.core.estimate import DEFAULT_STEP, Estimate, Work
 from lameduck.core.evidence import Evidence, back_off
 from lameduck.core.standing import EVERY, Source
 from lameduck.core.steps import RunState
@@ -21,6 +21,7 @@ from lameduck.flows import quotas
 from lameduck.flows.access import View
 from lameduck.flows.session import Session, include
 from lameduck.flows.shortlist import FEW, Shortlist
+from lameduck.flows.workload import in_use
 from lameduck.store import runs, standings
 from lameduck.store.database import Tx
 
@@ -176,14 +177,25 @@ def work(session: Session, scope: Scope) -> dict[str, int]:
 def duration(tx: Tx, session: Session, scope: Scope, now: int) -> Estimate:
     if scope.undoing:
         return Estimate(0, "undo")
-    planned, bound = sum(session.totals.values()), session.policy.spans.duration
+    bound = session.policy.spans.duration
+    planned = sum(session.totals.values()) if bound else 0
     if bound and not planned:
         return Estimate(max(bound - (now - session.entered), min(bound, DEFAULT_STEP)), "declared")
-    calls = work(session, scope)
-    for name, flying in (+session.flying.copy()).items():
-        calls[name] = calls.get(name, 0) + flying
-    paces = {name: session.access.history(tx, name).pace for name in calls if calls[name]}
-    return estimate(calls, session.policy, paces, planned)
+    named = {*scope.extra, *scope.undo, *filter(None, [scope.calling]), *in_use(session.flying)}
+
+    def update(work: Work, names: Iterable[str]) -> None:
+        for name in names:
+            calls = _left(session, name, scope) + scope.undo.get(name, 0)
+            calls += max(session.flying.get(name, 0), 0)
+            work.set(name, calls, session.access.history(tx, name).pace if calls else None)
+
+    if scope.whole and len(session.totals) > FEW:
+        with session.workload.kept(session, named) as (work, changed):
+            update(work, changed)
+            return work.estimate(planned)
+    work = Work(session.policy)
+    update(work, named.union(session.totals if scope.whole else ()))
+    return work.estimate(planned)
 
 
 def _pools(needs: list[Need]) -> dict[tuple[str, bool], list[Need]]:

@@ -1,5 +1,6 @@
 """The second half of a step: its outcome, with the evidence that its answers gave."""
 
+import itertools
 from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
@@ -19,6 +20,8 @@ from lameduck.flows.session import Session, count
 from lameduck.store import receipts, runs, steps
 from lameduck.store.batches import Job
 from lameduck.store.database import Mode, Tx
+
+_ticks = itertools.count()
 
 
 def finish(
@@ -58,6 +61,7 @@ def finish(
     if step.state == DONE:
         if not session.clock.jumped_since(step.started - ticket.lead):
             history.add(max(ticket.lead - ticket.waited, 0) + max(now - step.started, 1))
+            session.access.timed[name] = next(_ticks)
         history.answered = now
     session.last_step = now
     if name in session.totals:

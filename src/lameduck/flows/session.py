@@ -19,6 +19,7 @@ from lameduck.flows.access import Access, View
 from lameduck.flows.clearance import Clearance
 from lameduck.flows.shortlist import Shortlist
 from lameduck.flows.tools import Tool
+from lameduck.flows.workload import Workload
 from lameduck.store.database import Tx
 from lameduck.store.ledger import Ledger
 
@@ -118,7 +119,8 @@ class Session:
         self.entered = self.last_step = self.last_planned_step = 0
         self.clearances: dict[str, Clearance] = {}
         self.shortlist: Shortlist | None = None
-        self._limited: tuple[View, dict[str, int], list[str]] | None = None
+        self.workload = Workload()
+        self._limited: tuple[View, dict[str, int], frozenset[str]] | None = None
 
     @property
     def sole_owner(self) -> str | None:
@@ -128,13 +130,15 @@ class Session:
         left = self.totals.get(capability, 0) - self.spent.get(capability, 0)
         return left if left > 0 else 0
 
-    def limited(self, view: View) -> list[str]:
+    def limited(self, view: View) -> frozenset[str]:
         """The needs that a standing limits. The others cannot change a verdict."""
-        known = self._limited
-        if known is None or known[0] is not view or known[1] is not self.totals:
-            names = [name for name in self.totals if view.of(name)[2]]
-            known = self._limited = (view, self.totals, names)
-        return known[2]
+        known, totals = self._limited, self.totals
+        if known and known[0] is view and (known[1] is totals or known[1].keys() == totals.keys()):
+            names = known[2]
+        else:
+            names = frozenset(name for name in totals if view.of(name)[2])
+        self._limited = (view, totals, names)
+        return names
 
     def assign(self, tx: Tx, **fields: object) -> None:
         """Change fields for as long as the transaction stands."""

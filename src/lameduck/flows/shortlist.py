@@ -5,8 +5,8 @@ its calls left and the reservations on it are the same. Only its end comes close
 fits before the first of those ends, it fits before them all.
 """
 
-from collections.abc import Collection, Mapping
-from itertools import islice
+from collections.abc import Collection
+from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Any
 
 from lameduck.core.evidence import Evidence
@@ -14,6 +14,7 @@ from lameduck.core.times import SECOND, micros
 from lameduck.core.verdict import Need, Topic, Verdict
 from lameduck.flows import quotas
 from lameduck.flows.access import View
+from lameduck.flows.workload import Changes, in_use
 from lameduck.store import runs, standings
 from lameduck.store.database import Tx
 
@@ -31,9 +32,13 @@ class Shortlist:
         self.view, self.made = view, now
         self.asked: list[Need] | None = None
         """The needs of the latest verdict, if it can show that they are calm."""
-        self._calm: set[str] = set()
-        self._ends: dict[str, int] = {}
-        self._counts: list[Mapping[str, int]] = [{}, {}, {}]
+        self._limited: Collection[str] = ()
+        self._restless: set[str] = set()
+        """Those that are not calm."""
+        self._ends: list[tuple[int, str]] = []
+        """A heap, which loses a need once no calls to it are left."""
+        self._ending: set[str] = set()
+        self._changes = Changes()
         self._rows: set[tuple[Any, ...]] = set()
         self._rationed = False
 
@@ -41,38 +46,38 @@ class Shortlist:
         return view is self.view and 0 <= now - self.made < _GOOD_FOR
 
     def choose(self, tx: Tx, session: "Session", limited: Collection[str]) -> set[str]:
-        if self._counts[0] is not session.totals and not self._rationed:
-            self._rationed = any(self.view.of(name)[1] for name in limited)
-        counts: list[Mapping[str, int]] = [session.totals, dict(session.spent), session.reserved]
-        for new, old in zip(counts, self._counts, strict=True):
-            if new is not old:
-                self._calm.difference_update(name for name, _ in new.items() ^ old.items())
-        self._counts = counts
+        restless = self._restless
+        if limited is not self._limited:
+            added, self._limited = set(limited).difference(self._limited), limited
+            self._rationed = self._rationed or any(self.view.of(name)[1] for name in added)
+            restless |= added
+        restless |= self._changes.since(session.totals, dict(session.spent), session.reserved)
         if self._rationed:
             caller = session.access.caller
             rows = {*standings.stored_for(tx, caller), *runs.reservations(tx, session.id)}
-            self._calm.difference_update(row[0] for row in rows ^ self._rows)
+            restless.update(str(row[0]) for row in rows ^ self._rows)
             self._rows = rows
-        chosen = set(limited) - self._calm
-        chosen.update(self._calm.intersection(+session.flying.copy()))
-        ending = sorted(self._calm.intersection(self._ends), key=self._ends.__getitem__)
-        chosen.update(islice(filter(session.left, ending), 1))
-        return chosen
+        while self._ends and not session.left(self._ends[0][1]):
+            self._ending.discard(heappop(self._ends)[1])
+        restless.difference_update([name for name in list(restless) if name not in limited])
+        flying = (name for name in in_use(session.flying) if name in limited)
+        return {*restless, *flying, *(name for _, name in self._ends[:1])}
 
     def settle(self, tx: Tx, verdict: Verdict, needs: list[Need], but: Collection[str]) -> None:
         """Take in a verdict that has been recorded, and whose quota has been reserved."""
-        tx.on_rollback.append(self._calm.clear)
+        tx.on_rollback.append(lambda: self._restless.update(self._limited))
         troubled = {one.capability for one in verdict.findings if one.topic is Topic.QUOTA}
         for need in needs:
             name = need.capability
             if name in troubled or name in but or not all(_steady(e, name) for e in need.evidence):
-                self._calm.discard(name)
+                self._restless.add(name)
                 continue
             said = [one.standing for one in need.evidence]
             ends = [end for it in said for end in (it.deadline, it.credential_expires) if end]
-            if ends:
-                self._ends[name] = micros(min(ends))
-            self._calm.add(name)
+            if ends and name not in self._ending:
+                self._ending.add(name)
+                heappush(self._ends, (micros(min(ends)), name))
+            self._restless.discard(name)
 
 
 def _steady(evidence: Evidence, name: str) -> bool:
