@@ -10,6 +10,8 @@ from lameduck.core.masks import scrubbed
 
 MAX_BYTES = 4 * 2**20
 MAX_DEPTH = 64
+_SQUARE = bytes.maketrans(b"{}", b"[]")
+_UNMARKED = bytes(set(range(256)) - set(b'"[]{}'))
 
 
 class Invalid(Exception):
@@ -44,14 +46,16 @@ def encode(payload: object) -> bytes:
         raise Invalid(f"it is not JSON ({scrubbed(str(error), 200)})") from None
     if len(body) > MAX_BYTES:
         raise Invalid(f"it is larger than {MAX_BYTES // 2**20} MiB")
-    if body.count(b"[") + body.count(b"{") > MAX_DEPTH and _too_deep(json.loads(body)):
+    if _too_deep(body):
         raise Invalid(f"it is nested over {MAX_DEPTH} deep")
     return body
 
 
-def _too_deep(value: Any) -> bool:
-    level = [value]
+def _too_deep(body: bytes) -> bool:
+    """From the brackets outside its strings, which is many times quicker than reading it."""
+    marks = body.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_SQUARE, _UNMARKED)
+    brackets = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
     for _ in range(MAX_DEPTH):
-        inner = (one.values() if isinstance(one, dict) else one for one in level)
-        level = [item for items in inner for item in items if type(item) in (dict, list)]
-    return bool(level)
+        if not (brackets := brackets.replace(b"[]", b"")):
+            break
+    return bool(brackets)

@@ -42,7 +42,7 @@ class Shape:
 
     def check(self, body: bytes) -> Any:
         """The payload as JSON. Only the schema checks it, so no code of the application runs."""
-        value = json.loads(body)
+        value = msgspec.json.decode(body)
         if not self._validator.is_valid(value):
             raise Invalid(
                 "; ".join(

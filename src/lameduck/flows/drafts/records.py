@@ -1,8 +1,9 @@
 """Writing a draft's and a contract's receipts, and reading a stored draft as its owner sees it."""
 
-import json
 from hashlib import sha256
 from typing import Any
+
+from msgspec import json
 
 from lameduck.core.drafts import states
 from lameduck.core.drafts.draft import COMPLETE, Draft, Held, Original, Status, draft_chain
@@ -59,7 +60,7 @@ def view(tx: Tx, held: Held, terms: Terms, now: int) -> Draft:
         updated=moment(held.updated),
         promised_until=None if held.promised is None else moment(held.promised),
         deadline=None if terms.deadline is None else moment(terms.deadline),
-        payload=json.loads(held.payload),
-        originals=tuple(Original(name, json.loads(body), moment(at)) for name, at, body in kept),
+        payload=json.decode(held.payload),
+        originals=tuple(Original(name, json.decode(body), moment(at)) for name, at, body in kept),
         result=result(tx, held) if held.status == Status.COMPLETED else None,
     )
