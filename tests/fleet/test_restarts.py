@@ -85,6 +85,26 @@ def test_an_owner_that_does_not_come_back_in_time_is_fenced(server, new_guard, m
     assert calls == ["a", "new"]
 
 
+def test_the_answer_of_a_fenced_owner_is_kept_and_signed(server, new_guard, monkeypatch):
+    monkeypatch.setattr(presence, "_PAUSE", 60)
+    monkeypatch.setattr(dialect, "GRACE", 0.1)
+    url = server.new_store()
+
+    @lameduck.tool("crm")
+    def outlast_the_run():
+        server.restart()
+        with new_guard(url).run("run"):
+            pass
+        return "late"
+
+    with new_guard(url).run("run") as old:
+        old.step("a", outlast_the_run)
+    guard = new_guard(url)
+    assert look(guard, receipts.head, "run:run").seq == look(guard, receipts.last, "run:run")[0]
+    with guard.run("run") as run:
+        assert run.step("a", outlast_the_run) == "late"
+
+
 def test_a_step_waits_for_the_database(server, new_guard):
     back = threading.Timer(0.2, server.start)
 

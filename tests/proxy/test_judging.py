@@ -402,3 +402,26 @@ def test_the_end_of_a_task_settles_its_call_in_a_later_process(shop):
     second.ask("tasks/result", taskId="t1")
     assert "unknown outcome" not in words(second.guard("status"))
     assert [run["state"] for run in shop.runs()].count("finished") == 1
+
+
+def test_a_late_answer_keeps_the_chain_of_a_run_that_was_taken_over_and_pruned(shop, store_url):
+    def lameduck(*words):
+        return shop.lameduck(*words, "--store", store_url).stdout
+
+    first = shop.proxy("--store", store_url)
+    first.call("pay", amount=500)
+    asked = first.begin("send", **HANGS)
+    until(lambda: shop.calls("send"))
+    first.guard("hand_off")
+    [run] = json.loads(lameduck("runs", "--json"))["runs"]
+    assert "the proxy's extra tool" in lameduck("handoff", run["id"])
+    second = shop.proxy("--store", store_url)
+    second.guard("resume", run=run["id"])
+    second.close()
+    [step] = json.loads(lameduck("show", run["id"], "--json"))["unknown"]
+    lameduck("resolve", run["id"], step["key"], "--happened")
+    lameduck("discard", run["id"])
+    assert json.loads(lameduck("prune", "--older-than", "0s", "--json"))["runs"]
+    shop.release("go")
+    assert code(first.answer(asked)["result"]) is None
+    lameduck("verify")

@@ -173,3 +173,19 @@ def test_a_wrong_presumption_has_no_effect(store, raises):
 def test_a_wrong_presumption_is_not_returned_by_a_body_that_writes_nothing(store):
     store.transact(Mode.WRITE, put, "a", 5)
     assert store.transact(Mode.WRITE, lambda tx: tx.presume((1,), "SELECT n FROM things")) == (5,)
+
+
+@pytest.mark.parametrize("reads", [False, True])
+def test_a_presumed_absence_is_checked_though_nothing_is_inserted(store, reads):
+    store.transact(Mode.WRITE, put, "a", 5)
+
+    def body(tx):
+        sql = "SELECT n FROM things WHERE name = ?"
+        found = None if tx.trusting else tx.value(sql, "a")
+        if tx.trusting:
+            tx.unproven["a"] = (sql, ("a",))
+        if reads:
+            tx.presume((1,), sql, "a"), tx.now()
+        return found
+
+    assert store.transact(Mode.WRITE, body) == 5

@@ -84,7 +84,7 @@ class Guard:
         policy = replace(self.policy, **choices) if choices else self.policy
         declared = None if needs is None else checks.calls(needs)
         checks.name(run, "a run's id")
-        return Entry(lambda: Session(self._access, run, policy, declared), self._monitor)
+        return Entry(lambda: Session(self._access, run, policy, declared, firm=True), self._monitor)
 
     def ready(self) -> list[str]:
         """This caller's runs that are parked or lost their owner, and can go on now."""

@@ -64,6 +64,7 @@ def _why(run: RunView) -> str:
     unknown = run.counts.get("unknown")
     parts = [
         run.code,
+        run.state == "failed" and "its program raised",
         unknown and run.code != "OUTCOME_UNKNOWN" and f"{unknown} unknown",
         run.retry_at and f"retry {relative(run.retry_at)}",
     ]

@@ -15,6 +15,9 @@ MOST_STEPS = 200
 """A handoff lists this many steps of each sort, the latest; ``counts`` covers them all."""
 _SHOWN = 10
 
+ENTER_AGAIN = "enter the same run id again"
+BY_THE_MODEL = "have the model call the proxy's extra tool with the action resume"
+
 
 class StepNote(Struct, frozen=True):
     key: str
@@ -57,7 +60,10 @@ class Handoff(Struct, frozen=True, kw_only=True):
         return json.encode(self).decode()
 
     def __str__(self) -> str:
-        advice = f"Next: {_code(self.next_command)}, then enter the same run id again."
+        return self.markdown(ENTER_AGAIN)
+
+    def markdown(self, way_on: str) -> str:
+        advice = f"Next: {_code(self.next_command)}, then {way_on}."
         return f"{self.account()}\n\n{printable(advice)}"
 
     def account(self) -> str:

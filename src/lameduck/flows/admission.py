@@ -193,7 +193,7 @@ def _admit(
 ) -> Ticket | Found | Verdict | Refused | Wanted | _Again:
     name, writes = request.capability, request.effect != "read"
     tx.lock(session.chain)
-    owner, revision, used = runs.position(tx, session.id, request.key, session.sole_owner)
+    owner, revision, used = runs.position(tx, session.id, request.key, session.firm)
     parking.check_owner(session, owner)
     old = steps.get(tx, session.chain, request.key) if used else None
     if old and (then := next_for(old, name, request.tool, request.digest)) is not Next.CALL:

@@ -68,16 +68,24 @@ def finish(
         session.last_planned_step = now
 
 
+def _still_open(owner: str | None, step: Step, shared: bool) -> bool:
+    """Else the answer is late: the chain may have been sealed, and nobody would seal it again."""
+    return owner == step.owner or (shared and owner is not None)
+
+
 def _conclude_again(tx: Tx, step: Step, shared: bool, after: Callable[[Tx], object] | None) -> None:
     """Write an outcome that the database lost in a crash. A shared run replays no reads."""
     tx.lock(step.chain)
     held, now = steps.get(tx, step.chain, step.key), step.ended or 0
+    run = step.chain.removeprefix(run_chain(""))
     if step.effect == "read":
-        row = None if shared else runs.get(tx, step.chain.removeprefix(run_chain("")))
-        if row and row.owner == step.owner and (held is None or held.seq < step.seq):
+        owner = None if shared else runs.owner(tx, run)
+        if owner == step.owner and (held is None or held.seq < step.seq):
             journal.conclude_read(tx, step, now, used=held is not None)
     elif held and held.seq == step.seq and held.state in UNSETTLED and held.state != step.state:
         journal.conclude(tx, step, now)
+        if not _still_open(runs.owner(tx, run), step, shared):
+            receipts.seal(tx, step.chain)
         if after:
             after(tx)
 
@@ -90,15 +98,15 @@ def _conclude(
     reports: Sequence[tuple[str, Standing]],
     after: Callable[[Tx], object] | None,
 ) -> None:
-    now = step.ended or 0
+    now, owner = step.ended or 0, session.owner
     if step.effect == "read":
         tx.lock(session.chain)
-        owner, _, used = runs.position(tx, session.id, step.key, session.sole_owner)
+        owner, _, used = runs.position(tx, session.id, step.key, session.firm)
         if owner == step.owner or session.shared:
             journal.conclude_read(tx, step, now, used=used)
-    else:
-        journal.conclude(tx, step, now)
-    if session.owner is None:  # A late answer, after the run was left and sealed.
+    elif journal.conclude(tx, step, now) != step.seq + 1:  # Whoever takes a run adds to its chain.
+        owner = runs.owner(tx, session.id, None if session.shared else owner)
+    if session.owner is None or not _still_open(owner, step, session.shared):
         receipts.seal(tx, session.chain)
     else:
         tx.if_lost(_conclude_again, step, session.shared, after)

@@ -29,15 +29,16 @@ def intend(tx: Tx, step: Step, *, used: bool, **more: Any) -> None:
         steps.delete(tx, step.chain, UNDO + step.key)
 
 
-def conclude(tx: Tx, step: Step, now: int, by: str = "call") -> None:
-    """Record the state, result and error that ``step`` holds as the outcome of its intent."""
+def conclude(tx: Tx, step: Step, now: int, by: str = "call") -> int:
+    """Record the state, result and error that ``step`` holds. Returns the receipt's number."""
     facts = {"key": step.key, "intent": step.seq, "state": step.state, "by": by}
     if step.result is not None:
         facts["result"] = payload_digest(step, step.result)
-    receipts.append(tx, step.chain, _OUTCOME, now, facts, unique=by == "call")
+    seq = receipts.append(tx, step.chain, _OUTCOME, now, facts, unique=by == "call")
     steps.settle(tx, step)
     if step.key.startswith(UNDO) and (state := UNDONE_BY.get(State(step.state))):
         steps.set_state(tx, step.chain, step.key.removeprefix(UNDO), state)
+    return seq
 
 
 def conclude_read(tx: Tx, step: Step, now: int, *, used: bool) -> None:

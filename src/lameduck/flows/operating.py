@@ -51,7 +51,7 @@ def _why(tx: Tx, run: str, last: Handoff | None, otherwise: str) -> Verdict:
         return Verdict.of([*parking.unknown_outcome(unknown[0].key).findings, *findings])
     if verdict.stops:
         return verdict
-    return parking.stop(Code.INTERRUPTED, f"{otherwise} Enter the run again to carry it on.")
+    return parking.stop(Code.INTERRUPTED, f"{otherwise} Resume the run to carry it on.")
 
 
 def handoff(tx: Tx, run: str, now: int) -> Handoff:

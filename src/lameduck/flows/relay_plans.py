@@ -25,7 +25,7 @@ from lameduck.flows import (
 from lameduck.flows.effects import Flow, transact
 from lameduck.flows.relay_runs import RelayRun
 from lameduck.flows.session import Session
-from lameduck.store import receipts, relay, runs
+from lameduck.store import audit, receipts, relay, runs
 from lameduck.store.database import Mode, Tx
 from lameduck.store.relay import Hold
 
@@ -116,6 +116,8 @@ def _take(tx: Tx, run: RelayRun, run_id: str | None) -> tuple[Handoff, dict[str,
             raise Refused(
                 Code.NOT_FOUND, "That handoff can be taken only while no call is under way."
             )
+        if tx.alive(found.owner) and not audit.is_relayed(tx, found.id):
+            raise Refused(Code.NOT_FOUND, "That handoff is still with a program that has its run.")
         runs.release(tx, found.id)
     needs = runs.needs(tx, found.id)
     return handoff, {need.capability: need.total for need in needs if need.total is not None}

@@ -10,13 +10,13 @@ from msgspec import Struct
 
 from lameduck.core import receipts as chains
 from lameduck.core.codes import Code
-from lameduck.core.handoff import Handoff
+from lameduck.core.handoff import BY_THE_MODEL, ENTER_AGAIN, Handoff
 from lameduck.core.masks import MASK, scrubbed, secrecy
 from lameduck.core.receipts import run_chain
 from lameduck.core.steps import UNDO, RunState, State, Step
 from lameduck.core.times import moment
 from lameduck.errors import Refused
-from lameduck.store import codec, receipts, reports, runs, steps
+from lameduck.store import audit, codec, receipts, reports, runs, steps
 from lameduck.store.database import Tx
 from lameduck.store.runs import RunRow
 from lameduck.store.steps import Part
@@ -78,6 +78,13 @@ class RunDetail(RunView, frozen=True):
     saved: dict[str, Any]
     handoff: Handoff | None
     """While the run is parked or transferred."""
+    proxied: bool
+    """A proxy began it."""
+
+    @property
+    def way_on(self) -> str:
+        """How it is resumed."""
+        return BY_THE_MODEL if self.proxied else ENTER_AGAIN
 
 
 class ReceiptView(Struct, frozen=True):
@@ -193,6 +200,7 @@ def run_detail(tx: Tx, run: str) -> RunDetail:
         half_done_groups=runs.open_groups(tx, run),
         saved={name: _shown(value, name) for name, _, value in runs.saved(tx, run)},
         handoff=runs.handoff(tx, run) if stopped else None,
+        proxied=audit.is_relayed(tx, run),
     )
 
 

@@ -104,8 +104,8 @@ def _claim(tx: Tx, session: Session, owner: str, judge_now: bool) -> Verdict | N
     else:
         _plan(tx, session, declared, {need.capability: need.total for need in needs})
     verdict = _start(tx, session) if judge_now else None
-    if session.new and not session.shared:
-        runs.expect(tx, run, owner)
+    if session.new:
+        runs.expect(tx, run, owner, session.firm)
     return verdict
 
 

@@ -60,7 +60,10 @@ class Group:
 
 
 class Session:
-    """A ``shared`` one has no single owner, and an ``observe`` one records but stops nothing."""
+    """A ``firm`` one keeps its run while it lives, where a proxy's may be taken by another window.
+
+    A ``shared`` one has no single owner, and an ``observe`` one records but stops nothing.
+    """
 
     def __init__(
         self,
@@ -69,6 +72,7 @@ class Session:
         policy: Policy,
         needs: dict[str, int] | None = None,
         *,
+        firm: bool = False,
         shared: bool = False,
         observe: bool = False,
     ) -> None:
@@ -76,7 +80,7 @@ class Session:
         self.id = checks.name(run, "a run's id")
         self.chain = run_chain(run)
         self.policy, self.declared = policy, needs
-        self.shared, self.observe = shared, observe
+        self.firm, self.shared, self.observe = firm, shared, observe
         self.loop: AbstractEventLoop | None = None
         self.owner: str | None = None
         self.nonce = ""
@@ -121,10 +125,6 @@ class Session:
         self.shortlist: Shortlist | None = None
         self.workload = Workload()
         self._limited: tuple[View, dict[str, int], frozenset[str]] | None = None
-
-    @property
-    def sole_owner(self) -> str | None:
-        return None if self.shared else self.owner
 
     def left(self, capability: str) -> int:
         left = self.totals.get(capability, 0) - self.spent.get(capability, 0)

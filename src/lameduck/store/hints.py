@@ -1,9 +1,4 @@
-"""What this process knows of the runs that it owns, so that a step need not read it again.
-
-Others may add to such a run's chain, but nobody shortens it while the run has its owner and the
-server stays up. So hints are dropped whenever a connection is lost or made, and hold only links
-that were committed. A link can then only be out of date, which the next receipt's number shows.
-"""
+"""What this process last saw of the runs that it owns, so that a step need not read it again."""
 
 from msgspec import Struct
 
@@ -12,12 +7,17 @@ from lameduck.core.receipts import START, Link
 
 class Hint(Struct):
     owner: str
-    replaying: bool
+    firm: bool
+    """Nobody takes the run from its owner, so its chain may grow but cannot be cut."""
+    replaying: bool = False
     """Its last key was used before, so the next is likely to be."""
     link: Link = START
 
 
 class Hints:
+    """They hold only committed links, and are dropped whenever a connection is lost or made, since
+    a crash may shorten a chain. So a firm link can be out of date, but never ahead of the store."""
+
     def __init__(self, owners: set[str]) -> None:
         self.revision = ""
         self._owners = owners
@@ -27,11 +27,10 @@ class Hints:
         hint = self._runs.get(chain)
         return hint if hint and hint.link[0] and hint.owner in self._owners else None
 
-    def saw(self, chain: str, owner: str, *, replaying: bool) -> None:
-        """``owner`` is this process's, and has the run to itself."""
+    def saw(self, chain: str, hint: Hint) -> None:
         if len(self._runs) > 2 * len(self._owners) + 100:
             self._runs = {name: it for name, it in self._runs.copy().items() if self.of(name)}
-        self._runs[chain] = Hint(owner, replaying)
+        self._runs[chain] = hint
 
     def committed(self, links: dict[str, Link]) -> None:
         for chain, link in links.items():

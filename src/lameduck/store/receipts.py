@@ -32,12 +32,12 @@ class Head(NamedTuple):
 def last(tx: Tx, chain: str) -> Link:
     if chain not in tx.links:
         tx.lock(chain)
-        if tx.hints and tx.trusting and tx.mode and (hint := tx.hints.of(chain)):
+        hint = tx.hints.of(chain) if tx.hints and tx.trusting and tx.mode else None
+        if hint and hint.firm:
             link = tx.links[chain] = hint.link
             tx.unproven[chain] = (_AFTER, (chain, link[0]))
         else:
-            rows = tx.all(_LAST, chain)
-            tx.links[chain] = rows[0] if rows else START
+            tx.links[chain] = tx.presume(hint.link if hint else None, _LAST, chain) or START
     return tx.links[chain]
 
 

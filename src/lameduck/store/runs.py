@@ -10,6 +10,7 @@ from lameduck.core.receipts import START, run_chain
 from lameduck.core.steps import RunState
 from lameduck.errors import StoreError
 from lameduck.store.database import Tx
+from lameduck.store.hints import Hint
 
 UNFINISHED = (RunState.RUNNING, RunState.PARKED, RunState.FAILED)
 
@@ -39,6 +40,11 @@ class NeedRow(NamedTuple):
 def get(tx: Tx, run: str) -> RunRow | None:
     row = tx.one("SELECT * FROM runs WHERE id = ?", run)
     return RunRow(*row) if row else None
+
+
+def owner(tx: Tx, run: str, likely: str | None = None) -> str | None:
+    row = tx.presume((likely,) if likely else None, "SELECT owner FROM runs WHERE id = ?", run)
+    return row[0] if row else None
 
 
 def put(tx: Tx, run: RunRow) -> None:
@@ -79,9 +85,9 @@ _POSITION = (
 )
 
 
-def position(tx: Tx, run: str, key: str, sole: str | None) -> tuple[str | None, str, bool]:
+def position(tx: Tx, run: str, key: str, firm: bool) -> tuple[str | None, str, bool]:
     """All that a step needs to know, in one query: the owner, the standings' revision, and
-    whether the key was used before. ``sole`` is the asker, unless it shares the run."""
+    whether the key was used before. ``firm`` is for its `Hint`."""
     chain, hints = run_chain(run), tx.hints
     if hints and tx.trusting and (hint := hints.of(chain)) and not hint.replaying:
         revision = hints.revision
@@ -94,17 +100,14 @@ def position(tx: Tx, run: str, key: str, sole: str | None) -> tuple[str | None, 
     tx.links[chain] = START if seq is None else (seq, digest)
     if hints:
         hints.revision = revision
-        if sole and owner == sole:
-            hints.saw(chain, sole, replaying=bool(used))
-        else:
-            hints.forget(chain)
+        hints.saw(chain, Hint(owner, firm, bool(used)))
     return owner, revision, bool(used)
 
 
-def expect(tx: Tx, run: str, sole: str) -> None:
+def expect(tx: Tx, run: str, owner: str, firm: bool) -> None:
     """A run has just been made, so where its first step will find it is known."""
     if tx.hints:
-        tx.hints.saw(run_chain(run), sole, replaying=False)
+        tx.hints.saw(run_chain(run), Hint(owner, firm))
 
 
 def loose_ends(tx: Tx, run: str, likely_owner: str | None) -> tuple[str | None, bool]:

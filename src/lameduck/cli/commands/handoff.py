@@ -41,4 +41,4 @@ def command(run: str, to: str | None, store: str | None, as_json: bool) -> None:
     if as_json:
         print_json(handoff)
     else:
-        click.echo(str(handoff))
+        click.echo(handoff.markdown(found.way_on))

@@ -150,7 +150,7 @@ def _print_run(operator: Operator, run: RunDetail, limit: int) -> None:
         print_unknown(writes[:limit])
     elif run.state in (KILLED, "parked", "failed"):
         say()
-        say(f"Enter the run again to resume it. Its handoff: {hint('handoff', run.id)}")
+        say(f"To resume it, {run.way_on}. Its handoff: {hint('handoff', run.id)}")
 
 
 def _outcome(step: StepView) -> str:

@@ -82,6 +82,8 @@ class PostgresTx(Tx):
         repairs = len(self._repairs)
         try:
             result = body(self, *args)
+        except psycopg.Error:
+            raise
         except Exception:
             # It may have raised on the strength of something that it presumed.
             self._prove()

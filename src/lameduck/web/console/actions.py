@@ -153,7 +153,8 @@ def download_handoff(visit: Visit) -> Response:
     if run.handoff is None:
         raise Refused(Code.NOT_FOUND, f"Run {run.id!r} has no handoff.")
     if visit.exact("as") == "markdown":
-        return Response(f"{run.handoff}\n", 200, _saved(run.id, "handoff.md"), "text/markdown")
+        text = run.handoff.markdown(run.way_on)
+        return Response(f"{text}\n", 200, _saved(run.id, "handoff.md"), "text/markdown")
     return Response(run.handoff.to_json(), 200, _saved(run.id, "handoff.json"), "application/json")
 
 
