@@ -1,11 +1,12 @@
 """The database goes away under processes that live on."""
 
+import asyncio
 import threading
 
 import pytest
 
 import lameduck
-from lameduck.store import committing, database, receipts, runs
+from lameduck.store import committing, database, receipts, runs, steps
 from lameduck.store.database import Mode
 from lameduck.store.postgres import dialect, presence
 from tests.store.things import eventually
@@ -43,6 +44,39 @@ def test_a_crash_loses_no_outcome_no_saved_state_and_no_count(server, new_guard)
     assert (replayed, calls) == (["a", "look", 7], ["first", "a", "look", "b"])
     chain = look(guard, receipts.page, "run:run")
     assert [one.seq for one in chain] == list(range(1, len(chain) + 1))
+
+
+def test_a_new_connection_before_a_crash_loses_no_outcome(server, new_guard):
+    guard = new_guard(server.new_store())
+    with guard.run("run") as run:
+        run.step("a", lameduck.tool("crm")(lambda: 1))
+        guard._access.store.database.pool.close()
+        look(guard, runs.get, "run")
+        server.restart(crash=True)
+    assert look(guard, steps.get, "run:run", "a").state == "done"
+
+
+def test_a_crash_before_a_busy_loop_reads_the_answer_loses_no_outcome(server, new_guard):
+    guard = new_guard(server.new_store())
+
+    def hold_the_loop():
+        eventually(lambda: server.sql(f"SELECT state FROM {schema}.steps") == [("done",)])
+        look(guard, runs.get, "run")
+        server.restart(crash=True)
+        look(guard, runs.get, "run")
+
+    @lameduck.tool("crm")
+    async def act():
+        loop = asyncio.get_running_loop()
+        loop.call_soon(loop.call_soon, hold_the_loop)  # Just after the outcome is sent.
+
+    async def main():
+        async with guard.run("run") as run:
+            await run.step("a", act)
+
+    schema = guard._access.store.database.address.schema
+    asyncio.run(main())
+    assert look(guard, steps.get, "run:run", "a").state == "done"
 
 
 def test_an_intent_is_on_the_disk_before_its_call(server, new_guard):

@@ -5,12 +5,16 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 
 import lameduck
 from lameduck import Parked, Standing
+from lameduck.flows import monitor
+from lameduck.store import runs
+from lameduck.store.database import Mode
+from tests.store.things import eventually
 
 
 @pytest.fixture
@@ -208,3 +212,17 @@ async def test_erasing_waits_for_a_reader_even_straight_after_an_async_step(tmp_
             threading.Timer(0.1, other.close).start()
             guard._access.store.erase()
             assert (tmp_path / "s.db-wal").stat().st_size == 0
+
+
+def test_a_run_that_cannot_be_handed_off_does_not_cost_others_their_handoffs(
+    store_url, monkeypatch
+):
+    monkeypatch.setattr(monitor, "TICK", 0.02)
+    with lameduck.Guard(store_url) as guard, ExitStack() as open_runs:
+        good = [open_runs.enter_context(guard.run(f"run{n}", {"crm": 1})) for n in range(40)]
+        open_runs.enter_context(guard.run("damaged", {"crm": 1}))
+        guard._access.store.transact(Mode.WRITE, runs.save, "damaged", "x", None, b"\xff")
+        with lameduck.Operator(store_url) as operator:
+            operator.revoke("crm")
+        eventually(lambda: all(run.state == "parked" for run in good))
+        assert guard.handoff("run7").code == "DENIED"

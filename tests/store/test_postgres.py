@@ -13,7 +13,7 @@ import pytest
 import lameduck
 from lameduck.core.receipts import read
 from lameduck.errors import StoreError
-from lameduck.store import lanes, receipts
+from lameduck.store import receipts
 from lameduck.store.database import Mode
 from lameduck.store.lanes import lane
 from lameduck.store.postgres import dialect
@@ -215,48 +215,33 @@ def test_a_step_whose_commit_got_no_answer_is_made_and_recorded_once(wire, half,
     assert (calls, kinds) == (["a", "b"], ["step_intent_receipt", "step_outcome_receipt"] * 2)
 
 
-@pytest.mark.parametrize("effect", ["write", "read"])
-def test_an_async_step_needs_no_thread(postgres_url, effect, monkeypatch):
-    @lameduck.tool("crm", effect=effect)
-    async def echo(value):
-        return value
-
-    async def main():
-        async with guard.run("run") as run:
-            await run.step("first", echo, 0), await run.step("second", echo, 0)
-            with monkeypatch.context() as patch:
-                patch.setattr(lanes, "_threads", None)
-                return [await run.step(f"k{n}", echo, n) for n in range(5)]
-
-    with lameduck.Guard(postgres_url) as guard:
-        assert asyncio.run(main()) == list(range(5))
+def test_a_role_that_was_switched_to_can_end_its_lost_session(postgres, wire, open_store):
+    postgres.sql("CREATE ROLE app; CREATE ROLE app_login LOGIN IN ROLE app")
+    postgres.sql("GRANT CREATE ON DATABASE postgres TO app")
+    store = open_store(wire.url.replace("postgres@", "app_login@") + "&options=-crole%3Dapp")
+    wire.cut = (b"needle", "request")
+    store.transact(Mode.SYNCED, put, "needle")
+    assert (wire.cut, held(store)) == (None, {"needle": 0})
 
 
-@pytest.mark.parametrize("size", [1, 2**24])
-def test_the_loop_goes_on_while_a_step_waits_for_a_lock(postgres_url, open_store, size):
-    other, locked, release = open_store(postgres_url), threading.Event(), threading.Event()
+def test_a_run_that_seems_dead_presumes_nothing(postgres_url):
+    def start():
+        with lameduck.Guard(postgres_url) as other, other.run("run") as run:
+            run.step("slow", lameduck.tool("crm", effect="idempotent")(slow))
+        with lameduck.Operator(postgres_url) as operator:
+            assert operator.prune(["run"], older_than=0).runs
 
-    def hog(tx):
-        tx.lock("run:run")
-        tx.now()
-        locked.set()
-        assert release.wait(10)
+    def slow():
+        if work:
+            work.pop()()
 
-    async def main():
-        tool = lameduck.tool("crm")(len)
-        async with guard.run("run") as run:
-            await run.step("first", tool, "")
-            hogging = asyncio.create_task(asyncio.to_thread(other.transact, Mode.WRITE, hog))
-            await asyncio.to_thread(locked.wait)
-            step = asyncio.create_task(run.step("large", tool, "x" * size))
-            await asyncio.sleep(0.05)
-            assert not step.done()
-            release.set()
-            await hogging
-            return await step
-
-    with lameduck.Guard(postgres_url) as guard:
-        assert asyncio.run(main()) == size
+    work, guard = [start], lameduck.Guard(postgres_url)
+    with guard, guard.run("run") as run:
+        guard.close()
+        run.step("first", lameduck.tool("crm")(int))
+        run.step("slow", lameduck.tool("crm", effect="idempotent")(slow))
+    with lameduck.Operator(postgres_url) as operator:
+        assert not operator.verify().problems
 
 
 def test_a_receipt_that_another_process_adds_is_built_upon(postgres_url, open_store):

@@ -24,7 +24,11 @@ class Wire:
         with suppress(OSError):
             while True:
                 client = self._listener.accept()[0]
-                server = socket.create_connection(("127.0.0.1", self._port))
+                try:
+                    server = socket.create_connection(("127.0.0.1", self._port))
+                except OSError:  # The server is away.
+                    client.close()
+                    continue
                 self._sockets += [client, server]
                 self._ended[server] = threading.Event()
                 state = {"asked": False, "deaf": False}
@@ -34,8 +38,8 @@ class Wire:
     def _requests(self, client, server, state):
         with suppress(OSError):
             while data := client.recv(2**20):
-                if self.cut and self.cut[0] in data:
-                    what, self.cut = self.cut[1], None
+                if (cut := self.cut) and cut[0] in data:
+                    what, self.cut = cut[1], None
                     if what == "request":
                         self.withheld = (server, data)
                         client.shutdown(socket.SHUT_RDWR)
@@ -51,6 +55,7 @@ class Wire:
                 self.round_trips += state["asked"]
                 state["asked"] = False
                 client.sendall(data)
+        with suppress(OSError):
             client.shutdown(socket.SHUT_RDWR)
         self._ended[server].set()
 

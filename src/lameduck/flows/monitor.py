@@ -3,13 +3,13 @@
 import logging
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from lameduck.core.codes import Code
 from lameduck.core.steps import RunState
 from lameduck.core.times import SECOND
 from lameduck.core.verdict import Verdict
-from lameduck.errors import Refused
 from lameduck.flows import asking, learning, narrating, parking, probing
 from lameduck.flows.access import Access
 from lameduck.flows.asking import Scope
@@ -56,11 +56,8 @@ class Monitor:
                     return
             reviews = (sessions[at : at + _AT_ONCE] for at in range(0, len(sessions), _AT_ONCE))
             for flow in (self._probe(sessions, pause), *map(self._review, reviews)):
-                try:
+                with _logged():
                     drive(flow)
-                except Exception:
-                    # The run's next step meets the same fault, and reports it.
-                    logging.getLogger("lameduck").debug("Monitoring failed", exc_info=True)
 
     def _probe(self, sessions: list[Session], patience: float) -> Flow[None]:
         now = self._access.clock.now()
@@ -74,17 +71,28 @@ class Monitor:
         if idle and self._access.unstored_limits:
             yield from learning.store_limits(self._access)
         for session in (yield from transact(store, Mode.READ, _doomed_runs, idle)) if idle else ():
-            with suppress(Refused):  # It has just been left.
+            with _logged():
                 yield from transact(store, Mode.SYNCED, _hand_off, session)
 
 
+@contextmanager
+def _logged(*but: type[Exception]) -> Iterator[None]:
+    """One run's fault must not cost the others their handoffs. Its next step reports it."""
+    try:
+        yield
+    except but:
+        raise
+    except Exception:
+        logging.getLogger("lameduck").debug("Monitoring failed", exc_info=True)
+
+
 def _doomed_runs(tx: Tx, sessions: list[Session]) -> list[Session]:
-    revision = standings.revision(tx)
-    return [
-        session
-        for session in sessions
-        if _doomed(asking.ask(tx, session, revision, Scope(), session.clock.now())[0])
-    ]
+    revision, doomed = standings.revision(tx), []
+    for session in sessions:
+        with _logged(tx.database.error):
+            if _doomed(asking.ask(tx, session, revision, Scope(), session.clock.now())[0]):
+                doomed.append(session)
+    return doomed
 
 
 def _idle(session: Session) -> bool:

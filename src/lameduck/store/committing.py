@@ -47,6 +47,9 @@ class Attempts(Struct):
         self.launched = True
         return socket
 
+    def answered(self) -> bool | None:
+        return self.tx.answered() if self.tx else False
+
     def finish(self) -> None:
         try:
             self._attempt()
@@ -126,6 +129,7 @@ def _repair(database: Database) -> None:
     try:
         for repair in repairs:
             repair(tx)
+        tx.do("SELECT 1")  # What was not lost after all has to reach the disk before it is dropped.
         tx.commit()
     except BaseException as error:
         _take_back(tx)

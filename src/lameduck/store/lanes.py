@@ -2,14 +2,15 @@
 
 import asyncio
 import os
+from _thread import start_new_thread
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from lameduck.store.committing import Attempts
-from lameduck.store.database import Tx
 from lameduck.store.store import Job, Store
 
 _MOST = 256
@@ -55,40 +56,16 @@ class Lane:
         store, brief = jobs[0].store, all(job.brief for job in jobs)
         try:
             if brief and store.run_at_once(jobs):
-                self._finish(loop, jobs)
-            elif brief and not store.database.serial and len(jobs) <= _FEW and _CAN_WATCH:
-                self._launch(loop, Attempts(store.database, jobs), jobs)
+                self.finish(loop, jobs)
+            elif brief and _can_fly(jobs):
+                _Flight(self, loop, jobs).launch()
             else:
-                self._in_thread(loop, jobs, store.run_all, [job for job in jobs if not job.done])
+                self.in_thread(loop, jobs, store.run_all, [job for job in jobs if not job.done])
         except BaseException:
-            self._finish(loop, jobs)
+            self.finish(loop, jobs)
             raise
 
-    def _launch(self, loop: asyncio.AbstractEventLoop, attempts: Attempts, jobs: list[Job]) -> None:
-        """The loop itself waits for a commit's answer. All else that may wait goes to a thread."""
-
-        def look(socket: int, tx: Tx) -> None:
-            loop.remove_reader(socket)  # Before a lost connection closes it.
-            answer = tx.answered()
-            if answer is None:
-                loop.add_reader(socket, look, socket, tx)
-            elif answer:
-                try:
-                    attempts.finish()
-                finally:
-                    self._finish(loop, jobs)
-            else:
-                self._in_thread(loop, jobs, attempts.finish)
-
-        socket = attempts.launch()
-        if socket is not None and attempts.tx:
-            loop.add_reader(socket, look, socket, attempts.tx)
-        elif attempts.launched:
-            self._in_thread(loop, jobs, attempts.finish)
-        else:
-            self._in_thread(loop, jobs, jobs[0].store.run_all, jobs)
-
-    def _in_thread(
+    def in_thread(
         self,
         loop: asyncio.AbstractEventLoop,
         jobs: list[Job],
@@ -97,9 +74,9 @@ class Lane:
     ) -> None:
         # Not the loop's own executor, which users' slow functions could fill.
         ran = loop.run_in_executor(_threads(os.getpid()), work, *args)
-        ran.add_done_callback(lambda _: self._finish(loop, jobs))
+        ran.add_done_callback(lambda _: self.finish(loop, jobs))
 
-    def _finish(self, loop: asyncio.AbstractEventLoop, jobs: list[Job]) -> None:
+    def finish(self, loop: asyncio.AbstractEventLoop, jobs: list[Job]) -> None:
         for job in jobs:
             job.interrupt()
             woken = self._wake.pop(job)
@@ -112,6 +89,57 @@ class Lane:
                 self._timer = None
             # After the tasks just woken have run, so that their next jobs share a commit too.
             loop.call_soon(self._flush, loop)
+
+
+def _can_fly(jobs: list[Job]) -> bool:
+    """Among writers a read could write too, which nothing would then sync."""
+    alike = len({not job.mode for job in jobs}) == 1
+    return alike and len(jobs) <= _FEW and _CAN_WATCH and not jobs[0].store.database.serial
+
+
+class _Flight:
+    """A commit whose answer the loop itself waits for. All else that may wait goes to a thread."""
+
+    def __init__(self, lane: Lane, loop: asyncio.AbstractEventLoop, jobs: list[Job]) -> None:
+        self._lane, self._loop, self._jobs = lane, loop, jobs
+        self._attempts = Attempts(jobs[0].store.database, jobs)
+        self._process, self._handed_over = os.getpid(), False
+
+    def launch(self) -> None:
+        socket = self._attempts.launch()
+        if socket is not None:
+            self._loop.add_reader(socket, self._look, socket)
+        elif self._attempts.launched:
+            self._land(at_once=False)
+        else:
+            self._lane.in_thread(self._loop, self._jobs, self._jobs[0].store.run_all, self._jobs)
+
+    def _look(self, socket: int) -> None:
+        answer: bool | None = False
+        try:
+            self._loop.remove_reader(socket)  # Before a lost connection closes it.
+            if (answer := self._attempts.answered()) is None:
+                self._loop.add_reader(socket, self._look, socket)
+        finally:
+            if answer is not None:
+                self._land(at_once=answer)
+
+    def _land(self, *, at_once: bool) -> None:
+        try:
+            if at_once:
+                self._attempts.finish()
+            else:
+                self._lane.in_thread(self._loop, self._jobs, self._attempts.finish)
+                self._handed_over = True
+        finally:
+            if not self._handed_over:
+                self._lane.finish(self._loop, self._jobs)
+
+    def __del__(self) -> None:
+        """Its loop was closed, and the connection has to go back. This may run inside any lock."""
+        if self._attempts.launched and not self._handed_over and self._process == os.getpid():
+            with suppress(RuntimeError):  # Python is exiting.
+                start_new_thread(self._attempts.finish, ())
 
 
 _lanes: "WeakKeyDictionary[asyncio.AbstractEventLoop, WeakKeyDictionary[Store, Lane]]"

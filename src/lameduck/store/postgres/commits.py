@@ -4,10 +4,6 @@ A step's own receipt shows it. Any other commit is numbered, in a row of its con
 transaction's id would not do: after a crash, Postgres may hand it out again.
 """
 
-from contextlib import suppress
-
-from psycopg.errors import InsufficientPrivilege
-
 from lameduck.store.database import Row
 from lameduck.store.postgres.pipeline import Pipeline, Request
 from lameduck.store.postgres.pool import Pool
@@ -23,10 +19,6 @@ _NUMBER = (
 _SWEEP = (
     "DELETE FROM commits WHERE connection IN (SELECT connection FROM commits"
     " WHERE at < now() - interval '1 day' FOR UPDATE SKIP LOCKED)"
-)
-_END_SESSION = (
-    "SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory' AND granted"
-    " AND objsubid = 1 AND (classid::bigint << 32 | objid::bigint) = ?"
 )
 _AWAIT_END = "SELECT pg_advisory_xact_lock(?)"
 _IS_NUMBERED = "SELECT FROM commits WHERE connection = ? AND number = ?"
@@ -45,9 +37,6 @@ def landed(pool: Pool, lost: Pipeline, witness: Row | None) -> bool:
     question = (_HAS_RECEIPT, witness) if witness else (_IS_NUMBERED, (lost.name, lost.commits))
     pipeline = pool.take()
     try:
-        # Left alone, the session ends when the server finds that its client has gone.
-        with suppress(InsufficientPrivilege):
-            pipeline.ask(_END_SESSION, lost.key)
         # With a write, since syncing that takes the lost commit to the disk too.
         pipeline.send([(_AWAIT_END, (lost.key,)), *number(pipeline), question])
         return bool(pipeline.answers()[-1].ntuples)

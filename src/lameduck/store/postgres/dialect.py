@@ -43,6 +43,7 @@ class Postgres(Database):
         self.name = self.address.name
         self.pool = Pool(self.address, self.repairs, self.owners)
         self._presence: Presence | None = None
+        self._absent = False
         self._doubt = self._doubt_until = 0.0
         try:
             if not self._first_look() and not create:
@@ -86,7 +87,13 @@ class Postgres(Database):
         return tx
 
     def presuming(self) -> bool:
-        return time.monotonic() > self._doubt_until
+        return not self._absent and time.monotonic() > self._doubt_until
+
+    def _present(self, present: bool) -> None:
+        """While this process seems dead, anything may happen to its runs."""
+        self._absent = True
+        self.pool.drop_hints()
+        self._absent = not present
 
     def may_come_back(self, token: str, started: int, now: int) -> bool:
         """Whether a token's lock may be free only because the server has just been away."""
@@ -96,7 +103,7 @@ class Postgres(Database):
 
     def hold(self) -> str:
         if self.token is None:
-            self._presence = self.patiently(lambda: Presence(self.address, self.pool.drop_hints))
+            self._presence = self.patiently(lambda: Presence(self.address, self._present))
             self.token = self._presence.token
         return self.token
 
@@ -130,6 +137,7 @@ class Postgres(Database):
     def let_go(self) -> None:
         presence, self._presence, self.token = self._presence, None, None
         if presence:
+            self._present(False)
             presence.end()
 
     def forked(self) -> None:

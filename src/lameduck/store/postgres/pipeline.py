@@ -191,7 +191,9 @@ class Pipeline:
 
     def answers(self, *, slow: bool = False) -> list[PGresult]:
         """The results of all that was sent, or the first error. ``slow`` ones wait for the disk."""
-        if self.unsent:
+        if not self.sound and not self._broken:
+            self.failure, self._broken = psycopg.OperationalError("it was interrupted"), True
+        elif self.unsent:
             self.flush()
         self.sound = False
         if not slow:

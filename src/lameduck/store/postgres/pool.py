@@ -20,6 +20,11 @@ SIZE = 8
 """Connections, at most. They are opened as they are needed."""
 MOST_UNSYNCED = 128
 """Repairs that are kept in memory. The commit after them is synced."""
+_AS_LOGGED_IN = "SELECT set_config('role', 'none', true)"
+_END_SESSION = (
+    "SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory' AND granted"
+    " AND objsubid = 1 AND (classid::bigint << 32 | objid::bigint) = ?"
+)
 
 
 class Pool:
@@ -40,23 +45,29 @@ class Pool:
         except Empty:
             raise psycopg.OperationalError("all of this process's connections are busy") from None
         try:
-            return self._idle.pop() if self._idle else self._connect()
+            pipeline = self._idle.pop() if self._idle else self._connect()
         except IndexError:
             self._places.put(None)
             return self.take()
         except BaseException:
             self._places.put(None)
             raise
+        if self._lost:
+            self._end_lost_sessions(pipeline)
+        return pipeline
 
     def take_idle(self) -> Pipeline | None:
         """`take`, unless that means waiting or connecting."""
-        with suppress(Empty):
+        if self._lost:
+            return None
+        try:
             self._places.get_nowait()
-            try:
-                return self._idle.pop()
-            except IndexError:
-                self._places.put(None)
-        return None
+            return self._idle.pop()
+        except Empty:
+            return None
+        except IndexError:
+            self._places.put(None)
+            return None
 
     def drop_hints(self) -> None:
         """Transactions that are under way keep the old ones, which nothing reads again."""
@@ -74,22 +85,42 @@ class Pool:
                 self._away, self.reached = False, time.monotonic()
         return pipeline
 
+    def _end_lost_sessions(self, through: Pipeline) -> None:
+        """Left alone, they keep their locks until the server finds that their client has gone."""
+        try:
+            for key in list(self._lost):
+                through.send([(_AS_LOGGED_IN, ()), (_END_SESSION, (key,))])
+                with suppress(psycopg.errors.InsufficientPrivilege):
+                    through.answers()
+                self._lost.discard(key)
+        except BaseException:
+            through.close()
+            self.put_back(through)
+            raise
+
     def put_back(self, pipeline: Pipeline) -> None:
         if pipeline.sound and pipeline in self._open:
             self._idle.append(pipeline)
         else:
             if not pipeline.sound:
                 self._away = self.was_lost = True
+                self._lost.add(pipeline.key)
                 self.close()  # The others are likely to have gone with it.
             pipeline.close()
         self._places.put(None)
 
-    def committed(self, synced: bool, repairs: list[Repair], earlier: list[Repair]) -> None:
-        """Keep a commit's repairs, or drop the ``earlier`` ones that it took to the disk."""
+    def keep(self, repairs: list[Repair], began_with: Hints) -> None:
+        """For a commit that was not synced. Newer hints mean that a crash may have come since."""
         with self._lock:
-            if not synced:
+            if began_with is self.hints:
                 self.unsynced = self.unsynced + repairs
-            elif self.unsynced is earlier:
+            else:
+                self._repairs += repairs
+
+    def synced(self, earlier: list[Repair]) -> None:
+        """Drop the repairs of the commits that a later one has taken to the disk."""
+        with self._lock:
+            if self.unsynced is earlier:
                 self.unsynced = []
             else:
                 self.unsynced = [*filterfalse(set(earlier).__contains__, self.unsynced)]
@@ -107,6 +138,7 @@ class Pool:
             self._open.pop().forked()
         self._lock = threading.Lock()
         self._idle: list[Pipeline] = []
+        self._lost: set[int] = set()
         self._places: SimpleQueue[None] = SimpleQueue()
         for _ in range(SIZE):
             self._places.put(None)

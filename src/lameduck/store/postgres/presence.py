@@ -16,10 +16,13 @@ _PAUSE = 0.1
 
 
 class Presence:
-    """An advisory lock on a connection of its own. A thread takes it again if that is lost."""
+    """An advisory lock on a connection of its own. A thread takes it again if that is lost.
 
-    def __init__(self, address: Address, on_loss: Callable[[], None]) -> None:
-        self._address, self._on_loss = address, on_loss
+    ``tell`` hears whether it is held.
+    """
+
+    def __init__(self, address: Address, tell: Callable[[bool], None]) -> None:
+        self._address, self._tell = address, tell
         self._pipeline = Pipeline(address)
         self._ended = threading.Event()
         self._changing = threading.RLock()
@@ -35,13 +38,14 @@ class Presence:
 
     def _take(self) -> None:
         self._pipeline.ask("SELECT pg_advisory_lock(?)::text", self._address.key(self.token))
+        self._tell(True)
 
     def _keep(self) -> None:
         while True:
             with suppress(psycopg.Error):
                 while not self._ended.is_set():
                     self._pipeline.wait()
-            self._on_loss()
+            self._tell(False)
             with self._changing:
                 self._pipeline.close()
             if self._ended.wait(_PAUSE):

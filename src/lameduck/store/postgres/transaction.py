@@ -237,8 +237,10 @@ class PostgresTx(Tx):
                 self.in_doubt = False
                 raise
         else:
-            if self._wrote:
-                database.pool.committed(self._synced, self._repairs, self._earlier)
+            if self._wrote and self._synced:
+                database.pool.synced(self._earlier)
+            elif self._wrote:
+                database.pool.keep(self._repairs, self._hints)
         self._hints.committed(self.links)
         if self._opened and not self._wrote:
             self.rollback()

@@ -1,0 +1,113 @@
+"""On Postgres an event loop waits for a step's commit itself."""
+
+import asyncio
+import threading
+
+import pytest
+
+import lameduck
+from lameduck.store import lanes
+from lameduck.store.database import Mode
+from lameduck.store.postgres import pool
+from lameduck.store.postgres.pipeline import Pipeline
+from lameduck.store.store import Job
+from tests.store.things import eventually, held, put
+
+
+def free_places(store):
+    return store.database.pool._places.qsize()
+
+
+def test_a_loop_that_is_closed_during_a_commit_keeps_no_connection(postgres_url, open_store):
+    store, loop = open_store(postgres_url), asyncio.new_event_loop()
+
+    async def start():
+        waiting = lanes.lane(store).run(Job(store, Mode.SYNCED, put, ("a",), brief=True))
+        waiting.send(None)
+        loop.call_soon(loop.stop)
+        return waiting
+
+    task = loop.create_task(start())
+    loop.run_forever()
+    assert free_places(store) == pool.SIZE - 1
+    task.result().close()
+    loop.close()
+    eventually(lambda: free_places(store) == pool.SIZE)
+    assert held(store) == {"a": 0}
+
+
+def test_an_interrupt_while_an_answer_is_read_leaves_no_task_waiting(
+    postgres_url, open_store, monkeypatch
+):
+    store, loop = open_store(postgres_url), asyncio.new_event_loop()
+    job = Job(store, Mode.SYNCED, put, ("a",), brief=True)
+
+    def interrupt(_):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    async def commit():
+        await lanes.lane(store).run(job)
+
+    task = loop.create_task(commit())
+    monkeypatch.setattr(Pipeline, "_take_in", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        loop.run_until_complete(task)
+    loop.run_until_complete(asyncio.wait_for(task, 10))
+    loop.close()
+    assert (job.error, held(store), free_places(store)) == (None, {"a": 0}, pool.SIZE)
+
+
+def test_a_read_is_not_run_in_a_writers_transaction(postgres_url, open_store):
+    store = open_store(postgres_url)
+    jobs = [Job(store, mode, lambda tx: tx.mode, (), brief=True) for mode in Mode]
+
+    async def main():
+        await asyncio.gather(*map(lanes.lane(store).run, jobs))
+
+    asyncio.run(main())
+    assert jobs[0].result is Mode.READ
+
+
+@pytest.mark.parametrize("effect", ["write", "read"])
+def test_an_async_step_needs_no_thread(postgres_url, effect, monkeypatch):
+    @lameduck.tool("crm", effect=effect)
+    async def echo(value):
+        return value
+
+    async def main():
+        async with guard.run("run") as run:
+            await run.step("first", echo, 0), await run.step("second", echo, 0)
+            with monkeypatch.context() as patch:
+                patch.setattr(lanes, "_threads", None)
+                return [await run.step(f"k{n}", echo, n) for n in range(5)]
+
+    with lameduck.Guard(postgres_url) as guard:
+        assert asyncio.run(main()) == list(range(5))
+
+
+@pytest.mark.parametrize("size", [1, 2**24])
+def test_the_loop_goes_on_while_a_step_waits_for_a_lock(postgres_url, open_store, size):
+    other, locked, release = open_store(postgres_url), threading.Event(), threading.Event()
+
+    def hog(tx):
+        tx.lock("run:run")
+        tx.now()
+        locked.set()
+        assert release.wait(10)
+
+    async def main():
+        tool = lameduck.tool("crm")(len)
+        async with guard.run("run") as run:
+            await run.step("first", tool, "")
+            hogging = asyncio.create_task(asyncio.to_thread(other.transact, Mode.WRITE, hog))
+            await asyncio.to_thread(locked.wait)
+            step = asyncio.create_task(run.step("large", tool, "x" * size))
+            await asyncio.sleep(0.05)
+            assert not step.done()
+            release.set()
+            await hogging
+            return await step
+
+    with lameduck.Guard(postgres_url) as guard:
+        assert asyncio.run(main()) == size
