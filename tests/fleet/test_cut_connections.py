@@ -49,6 +49,8 @@ def test_every_step_is_made_once_and_recorded(server, new_guard):
                 half = chance.choice([b"step_intent_receipt", b"step_outcome_receipt"])
                 wire.cut = (half, chance.choice(["request", "answer"]))
                 eventually(lambda: wire.cut is None)
+                goal = len(made) + chance.randint(0, 30)
+                eventually(lambda goal=goal: len(made) >= goal)
                 if number % 12 == 5:
                     server.restart(crash=True)
         finally:
