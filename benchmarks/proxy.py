@@ -148,7 +148,7 @@ async def calls(transport, routes):
     for tool in ("read", "write"):
         await compare(f"{transport} {tool}", routes, lambda it, tool=tool: it.time(tool, 40))
     await compare(f"{transport} write, 100 kB", routes, lambda it: it.time("write", 5, 10**5))
-    await compare(f"{transport} write, 1 MB", routes, lambda it: it.time("write", 1, 10**6))
+    await compare(f"{transport} write, 1 MB", routes, lambda it: it.time("write", 3, 10**6))
     times = defaultdict(list)
     for _ in range(ROUNDS):
         await asyncio.sleep(PAUSE)

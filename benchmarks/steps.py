@@ -28,7 +28,7 @@ def measure(stores, rounds, size):
     for number in range(rounds + 1):
         for workload in offered["Lameduck"]:
             for name, pipe in pipes.items():
-                if workload in offered[name] and (workload != "concurrent" or number < 4):
+                if workload in offered[name] and (workload != "concurrent" or number < 8):
                     pipe.send((workload, size))
                     taken = pipe.recv()
                     samples[workload, name] += taken if number else []  # The first warms up.
