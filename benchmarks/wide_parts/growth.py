@@ -157,8 +157,10 @@ async def wide_run(bench, size, standings):
     return run
 
 
-async def among_others(bench, size, standings):
-    standings(bench, ["crm"])
+async def among_others(bench, size, standings, needs=1):
+    """One of ``size`` open runs, which all need the same capabilities."""
+    names = ["crm", *(f"other.{number}" for number in range(needs - 1))]
+    standings(bench, names)
     for _ in range(size - 1):
-        await bench.open(needs={"crm": 10})
-    return await bench.open(needs={"crm": PLENTY})
+        await bench.open(needs=dict.fromkeys(names, 10))
+    return await bench.open(needs=dict.fromkeys(names, PLENTY))

@@ -1,6 +1,7 @@
 """Long runs, runs with many needs, and many open runs."""
 
 import time
+from functools import partial
 
 from benchmarks.wide_parts import growth
 from benchmarks.wide_parts.bench import Bench, compared, heading, in_turns
@@ -52,9 +53,10 @@ async def capabilities(scale):
             await table(f", {name}", api, set_up, (1, MANY), growth.WITH_MANY_NEEDS)
     heading("Median ms, with", "1 open run", f"{MANY:,}", "Ratio")
     for api in APIS:
-        for name in ("plain", "quotas"):
-
-            def set_up(bench, size, standings=growth.STANDINGS[name]):
-                return growth.among_others(bench, size, standings)
-
+        for name, standings, needs in (
+            ("plain", growth.nothing, 1),
+            ("one quota", growth.quotas, 1),
+            ("12 quotas", growth.quotas, 12),
+        ):
+            set_up = partial(growth.among_others, standings=standings, needs=needs)
             await table(f", {name}", api, set_up, (1, MANY), {"write": growth.write})

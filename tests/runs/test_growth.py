@@ -12,7 +12,7 @@ from benchmarks.wide_parts import growth
 from benchmarks.wide_parts.bench import Bench
 from lameduck.core.estimate import estimate
 from lameduck.flows import asking, learning, monitor, operating, parking
-from lameduck.store import steps
+from lameduck.store import standings, steps
 from lameduck.store.database import Mode
 from lameduck.store.ledger import Ledger
 
@@ -54,26 +54,63 @@ async def test_nothing_costs_more_late_in_a_run():
             assert late == pytest.approx(early, rel=0.1), name
 
 
-@pytest.mark.parametrize("standings", growth.STANDINGS)
-async def test_a_step_does_not_judge_every_need_again(standings):
+@pytest.mark.parametrize("kind", growth.STANDINGS)
+async def test_a_step_does_not_judge_every_need_again(kind):
     async with Bench() as few, Bench() as many:
         runs = {
-            bench: await growth.wide_run(bench, size, growth.STANDINGS[standings])
+            bench: await growth.wide_run(bench, size, growth.STANDINGS[kind])
             for bench, size in ((few, 20), (many, 120))
         }
         for name, case in growth.WITH_MANY_NEEDS.items():
             small, large = [await work(b, await case(b, run)) for b, run in runs.items()]
             assert large[0] <= small[0] + 20, name
+            assert large[1] <= small[1] + 20, name
 
 
-async def test_other_runs_reservations_are_summed_in_the_store():
+@pytest.mark.parametrize("needs", [1, 12])
+async def test_a_step_reads_neither_other_runs_nor_other_quotas(needs):
     async with Bench() as alone, Bench() as crowded:
+        growth.quotas(crowded, [f"unused.{number}" for number in range(50)])
         runs = {
-            bench: await growth.among_others(bench, size, growth.quotas)
+            bench: await growth.among_others(bench, size, growth.quotas, needs)
             for bench, size in ((alone, 2), (crowded, 60))
         }
         small, large = [await work(b, await growth.write(b, run)) for b, run in runs.items()]
-        assert large[0] <= small[0] + 20
+        assert large == pytest.approx(small, abs=20)
+
+
+@pytest.mark.parametrize("rolled_back", [False, True])
+def test_a_run_with_many_needs_sees_a_count_fall_elsewhere(store_url, clock, rolled_back):
+    needs, tool = {f"c{number}": 20 for number in range(12)}, lameduck.tool("c0")(lambda: 1)
+    with (
+        lameduck.Guard(store_url, clock=clock) as guard,
+        lameduck.Guard(store_url, clock=clock) as other,
+    ):
+
+        def seen(tx, name, remaining):
+            standing = lameduck.Standing(remaining=remaining, source="answer")
+            learning.record(tx, "default", name, standing, guard._access.clock.now())
+
+        def fails(tx, session):
+            seen(tx, "c8", 21)
+            scope, now = asking.Scope("c0"), session.clock.now()
+            verdict, judged = asking.ask(tx, session, standings.revision(tx), scope, now)
+            assert "c8" in {need.capability for need in judged} and not verdict.stops
+            raise KeyError
+
+        for name in needs:
+            other._access.store.transact(Mode.WRITE, seen, name, 21)
+        with guard.run("a", needs) as run:
+            for key in "abc":
+                run.step(key, tool)
+            if rolled_back:
+                with pytest.raises(KeyError):
+                    guard._access.store.transact(Mode.WRITE, fails, run._session)
+            view = guard._access.last_view
+            other._access.store.transact(Mode.WRITE, seen, "c7", 19)
+            with pytest.raises(lameduck.Parked, match="c7 has quota for 19"):
+                run.step("d", tool)
+        assert guard._access.last_view is view  # No revision gave it away.
 
 
 async def test_leaving_a_run_does_not_read_its_steps():

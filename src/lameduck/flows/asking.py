@@ -22,7 +22,7 @@ from lameduck.flows.access import View
 from lameduck.flows.session import Session, include
 from lameduck.flows.shortlist import FEW, Shortlist
 from lameduck.flows.workload import in_use
-from lameduck.store import runs, standings
+from lameduck.store import demand, runs, standings
 from lameduck.store.database import Tx
 
 _NONE: Mapping[str, int] = MappingProxyType({})
@@ -226,7 +226,7 @@ def _share(
         caller = None if everyone else session.access.caller
         taken = 0
         if not scope.admitted:
-            taken = runs.reserved(tx, name, session.id, caller, live=check_owners)
+            taken = demand.reserved(tx, name, session.id, caller, live=check_owners)
         taken += sum(need.left + need.undo for need in members)
         for need in members:
             most[need.capability] = max(most[need.capability], taken - need.left - need.undo)
@@ -250,7 +250,7 @@ def book(
     telemetry.judged(tx, session.id, verdict)
     if verdict.stops:
         if session.reserved:
-            runs.unreserve(tx, session.id)
+            demand.unreserve(tx, session.id)
             session.assign(tx, reserved={})
         if not session.observe:
             return
@@ -269,7 +269,7 @@ def book(
         planned = 0 if session.policy.partial else sum(map(session.left, under))
         calls = planned + sum(owed.get(capability, 0) for capability in under)
         if calls != session.reserved.get(name, 0):
-            runs.reserve(tx, name, session.id, session.access.caller, session.owner, calls)
+            demand.reserve(tx, name, session.id, session.access.caller, session.owner, calls)
             changed[name] = calls
     if changed:
         session.assign(tx, reserved=session.reserved | changed)

@@ -14,7 +14,7 @@ from lameduck.core.times import micros, show_time
 from lameduck.core.verdict import Topic, Verdict
 from lameduck.errors import Refused
 from lameduck.flows import journal, learning, parking, reporting
-from lameduck.store import receipts, runs, standings, steps
+from lameduck.store import demand, receipts, runs, standings, steps
 from lameduck.store.database import Tx
 from lameduck.store.runs import RunRow
 
@@ -30,7 +30,7 @@ def recover(tx: Tx, row: RunRow, now: int) -> None:
         return
     chain = run_chain(row.id)
     lost = journal.abandon(tx, chain, now, dead_only=True)
-    runs.unreserve(tx, row.id)
+    demand.unreserve(tx, row.id)
     runs.release(tx, row.id)
     row.owner = None
     head, parked = receipts.head(tx, chain), row.state == RunState.PARKED

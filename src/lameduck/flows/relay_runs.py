@@ -20,7 +20,7 @@ from lameduck.flows.admission import Ticket
 from lameduck.flows.effects import Flow, transact
 from lameduck.flows.monitor import Monitor
 from lameduck.flows.session import Session
-from lameduck.store import audit, receipts, relay, runs, steps
+from lameduck.store import audit, demand, receipts, relay, runs, steps
 from lameduck.store.database import Mode, Tx
 
 _LOOSE = replace(Policy(), margin=0, per_step="1ms")
@@ -155,7 +155,7 @@ def tidy(tx: Tx, run_id: str, now: int) -> None:
     receipts.seal(tx, chain)
     runs.set_state(tx, run_id, RunState.FINISHED, now)
     runs.release(tx, run_id)
-    runs.unreserve(tx, run_id)
+    demand.unreserve(tx, run_id)
 
 
 def _prepare(tx: Tx, run: RelayRun) -> str:

@@ -27,7 +27,7 @@ from lameduck.flows.asking import Scope
 from lameduck.flows.effects import Flow, poll, transact
 from lameduck.flows.session import Group, Session
 from lameduck.flows.shortlist import FEW
-from lameduck.store import codec, leases, receipts, runs, standings, steps
+from lameduck.store import codec, demand, leases, receipts, runs, standings, steps
 from lameduck.store.database import Mode, Tx
 from lameduck.store.keys import signer
 from lameduck.store.runs import NeedRow, RunRow
@@ -76,7 +76,7 @@ def _claim(tx: Tx, session: Session, owner: str, judge_now: bool) -> Verdict | N
         states, spent = steps.tally(tx, session.chain)
         if row.owner or states[State.STARTED]:
             journal.abandon(tx, session.chain, now, dead_only=session.shared)
-            runs.unreserve(tx, run)
+            demand.unreserve(tx, run)
         needs = runs.needs(tx, run)
         session.assign(tx, leases=leases.held(tx, run))
         saved = {name: value for name, _, value in runs.saved(tx, run)}
@@ -188,7 +188,7 @@ def need(session: Session, calls: dict[str, int], *, replace: bool) -> Flow[Verd
         for name, number in calls.items():
             totals[name] = max(totals.get(name, 0), reached[name]) + number
         if replace:
-            runs.unreserve(tx, session.id)
+            demand.unreserve(tx, session.id)
             session.assign(tx, reserved={})
         _plan(tx, session, totals, session.totals)
         session.changes += 1
@@ -301,7 +301,7 @@ def _leave(tx: Tx, session: Session, failed: bool) -> None:
     receipts.seal(tx, session.chain, likely_new=smooth and not loose_ends)
     runs.release(tx, session.id)
     if session.reserved:
-        runs.unreserve(tx, session.id)
+        demand.unreserve(tx, session.id)
     for name in sorted(session.depends.intersection(session.access.histories)):
         session.access.histories[name].store(tx, name, session.access.caller)
 

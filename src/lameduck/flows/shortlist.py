@@ -7,15 +7,16 @@ fits before the first of those ends, it fits before them all.
 
 from collections.abc import Collection
 from heapq import heappop, heappush
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from lameduck.core.evidence import Evidence
+from lameduck.core.standing import EVERY
 from lameduck.core.times import SECOND, micros
 from lameduck.core.verdict import Need, Topic, Verdict
 from lameduck.flows import quotas
 from lameduck.flows.access import View
 from lameduck.flows.workload import Changes, in_use
-from lameduck.store import runs, standings
+from lameduck.store import demand
 from lameduck.store.database import Tx
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ class Shortlist:
         """A heap, which loses a need once no calls to it are left."""
         self._ending: set[str] = set()
         self._changes = Changes()
-        self._rows: set[tuple[Any, ...]] = set()
+        self._mark: demand.Mark | None = None
         self._rationed = False
 
     def holds(self, view: View, now: int) -> bool:
@@ -53,10 +54,10 @@ class Shortlist:
             restless |= added
         restless |= self._changes.since(session.totals, dict(session.spent), session.reserved)
         if self._rationed:
-            caller = session.access.caller
-            rows = {*standings.stored_for(tx, caller), *runs.reservations(tx, session.id)}
-            restless.update(str(row[0]) for row in rows ^ self._rows)
-            self._rows = rows
+            before = self._mark
+            tx.on_rollback.append(lambda: setattr(self, "_mark", before))
+            drawn_on, self._mark = demand.changed(tx, session.access.caller, before)
+            restless.update(limited if drawn_on is None else drawn_on)
         while self._ends and not session.left(self._ends[0][1]):
             self._ending.discard(heappop(self._ends)[1])
         restless.difference_update([name for name in list(restless) if name not in limited])
@@ -81,8 +82,9 @@ class Shortlist:
 
 
 def _steady(evidence: Evidence, name: str) -> bool:
-    """Other needs draw on a wildcard's or a pool's quota, and leases on an operator's."""
+    """Other needs draw on a wildcard's or a pool's quota, other callers on everyone's, and leases
+    on an operator's."""
     standing = evidence.standing
     shared = evidence.capability != name or standing.pool or quotas.is_imposed(evidence)
-    pooled = standing.rationed and shared
+    pooled = standing.rationed and (shared or evidence.caller == EVERY)
     return standing.granted and not standing.withdrawing and not pooled

@@ -161,6 +161,10 @@ class Database(ABC):
     """The base of the driver's errors."""
     serial: bool
     """It runs one transaction at a time."""
+    stamp: str
+    """SQL for a number with which to mark a change in `demand`."""
+    horizon: str
+    """SQL for a number that is at most the `stamp` of any change which the query cannot see."""
 
     def __init__(self) -> None:
         self.token: str | None = None

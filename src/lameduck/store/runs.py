@@ -1,4 +1,4 @@
-"""Runs, and what hangs on them: needs, reservations, open groups, saved state, the handoff."""
+"""Runs, and what hangs on them: needs, open groups, saved state, the handoff."""
 
 from typing import NamedTuple
 
@@ -151,34 +151,6 @@ def depend(tx: Tx, run: str, capability: str) -> None:
         " ON CONFLICT (run, capability) DO UPDATE SET depends = 1",
         *(run, capability),
     )
-
-
-_OTHERS = "FROM reservations WHERE capability = ? AND run <> ? AND caller = coalesce(?, caller)"
-
-
-def reserved(tx: Tx, capability: str, run: str, caller: str | None, *, live: bool) -> int:
-    """Other runs' unspent needs: one caller's, or with None everyone's."""
-    if live:
-        rows = tx.all(f"SELECT owner, calls {_OTHERS}", capability, run, caller)
-        return sum(calls for owner, calls in rows if tx.alive(owner))
-    return int(tx.value(f"SELECT sum(calls) {_OTHERS}", capability, run, caller) or 0)
-
-
-def reservations(tx: Tx, but: str) -> list[tuple[str, str, int]]:
-    """Those of all runs but one, as (capability, owner, calls)."""
-    return tx.all("SELECT capability, owner, calls FROM reservations WHERE run <> ?", but)
-
-
-def reserve(tx: Tx, capability: str, run: str, caller: str, owner: str, calls: int) -> None:
-    tx.do(
-        "INSERT INTO reservations VALUES (?, ?, ?, ?, ?) ON CONFLICT (capability, run)"
-        " DO UPDATE SET caller = excluded.caller, owner = excluded.owner, calls = excluded.calls",
-        *(capability, run, caller, owner, calls),
-    )
-
-
-def unreserve(tx: Tx, run: str) -> None:
-    tx.do("DELETE FROM reservations WHERE run = ?", run)
 
 
 def open_groups(tx: Tx, run: str) -> list[str]:

@@ -25,6 +25,7 @@ _CAUSES = {
     "SQLITE_NOTADB": "is not a Lameduck store, or is corrupt",
     "SQLITE_CORRUPT": "is corrupt. Restore it from a backup",
     "SQLITE_BUSY": "is locked by another process",
+    "SQLITE_IOERR_SHORT_READ": "is corrupt: its end is missing. Restore it from a backup",
     "SQLITE_IOERR": "cannot be read or written. The disk may be full or failing",
 }
 
@@ -72,6 +73,7 @@ class SqliteTx(Tx):
 class Sqlite(Database):
     error = sqlite3.Error
     serial = True
+    stamp = horizon = "(SELECT coalesce(max(stamp), 0) + 1 FROM demand)"
 
     def __init__(self, location: str | os.PathLike[str], *, create: bool) -> None:
         super().__init__()
@@ -182,8 +184,9 @@ class Sqlite(Database):
         return False
 
     def explain(self, error: Exception) -> str:
-        family = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
-        return f"{_CAUSES.get(family, 'failed')} ({error})"
+        name = getattr(error, "sqlite_errorname", "")
+        cause = next((cause for code, cause in _CAUSES.items() if name.startswith(code)), "failed")
+        return f"{cause} ({error})"
 
     def erase(self) -> None:
         self._ready().execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()

@@ -6,6 +6,7 @@ from msgspec import json
 
 from lameduck.core.evidence import Evidence
 from lameduck.core.standing import EVERY
+from lameduck.store import demand
 from lameduck.store.database import Tx
 
 _encode = json.Encoder().encode
@@ -34,14 +35,8 @@ def revise(tx: Tx) -> None:
 
 
 def of_caller(tx: Tx, caller: str) -> list[Evidence]:
-    return [_decode(body) for _, body in stored_for(tx, caller)]
-
-
-def stored_for(tx: Tx, caller: str) -> list[tuple[str, bytes]]:
-    """Not decoded, to see quickly which have changed."""
-    return tx.all(
-        "SELECT capability, evidence FROM standings WHERE caller IN (?, ?)", caller, EVERY
-    )
+    rows = tx.all("SELECT evidence FROM standings WHERE caller IN (?, ?)", caller, EVERY)
+    return [_decode(body) for (body,) in rows]
 
 
 def of_capability(tx: Tx, capability: str, caller: str | None = None) -> list[Evidence]:
@@ -76,6 +71,8 @@ def put(tx: Tx, evidence: Evidence) -> None:
         " ON CONFLICT (caller, capability, source) DO UPDATE SET evidence = excluded.evidence",
         *(evidence.caller, evidence.capability, str(evidence.standing.source), _encode(evidence)),
     )
+    if evidence.standing.rationed and evidence.caller != EVERY:
+        demand.note(tx, evidence.capability, evidence.caller)
 
 
 def delete(tx: Tx, evidence: Evidence) -> None:

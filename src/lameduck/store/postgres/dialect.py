@@ -36,6 +36,8 @@ _TYPES = {"TEXT": 'TEXT COLLATE "C"', "INTEGER": "BIGINT", "BLOB": "BYTEA", "WIT
 class Postgres(Database):
     error = psycopg.Error
     serial = False
+    stamp = "pg_current_xact_id()::text::bigint"
+    horizon = "pg_snapshot_xmin(pg_current_snapshot())::text::bigint"
 
     def __init__(self, url: str, *, create: bool) -> None:
         super().__init__()
@@ -108,6 +110,8 @@ class Postgres(Database):
         return self.token
 
     def translate(self, schema: str) -> str:
+        # With an index on its stamp, a row could not be updated in place.
+        schema = schema.replace("ON demand (stamp)", "ON demand (caller)")
         return re.sub(rf"\b({'|'.join(_TYPES)})\b", lambda word: _TYPES[word[0]], schema)
 
     def passing(self, error: Exception) -> bool:

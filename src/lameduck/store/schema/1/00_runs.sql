@@ -36,9 +36,19 @@ CREATE TABLE reservations (
     caller TEXT NOT NULL,
     owner TEXT NOT NULL,
     calls INTEGER NOT NULL,
-    PRIMARY KEY (capability, run)
+    PRIMARY KEY (capability, run, caller)
 ) WITHOUT ROWID;
 CREATE INDEX reservations_by_run ON reservations (run);
+
+-- No row is deleted, or a stamp could come again.
+CREATE TABLE demand (
+    capability TEXT NOT NULL,
+    caller TEXT NOT NULL,
+    reserved INTEGER NOT NULL CHECK (reserved BETWEEN 0 AND 4611686018427387904),
+    stamp INTEGER NOT NULL,     -- grows with each count and reservation
+    PRIMARY KEY (capability, caller)
+) WITHOUT ROWID;
+CREATE INDEX demand_changes ON demand (stamp);
 
 -- Steps and receipts keep their rowids, so that concurrent runs append to the same pages.
 CREATE TABLE steps (

@@ -1,0 +1,86 @@
+"""What runs have reserved of each quota, and which quotas have been drawn on lately.
+
+Both are kept with each change, so that a step reads neither other runs nor other capabilities.
+"""
+
+from typing import NamedTuple
+
+from lameduck.core.receipts import capability_chain
+from lameduck.store.database import Tx
+
+_MINE = "SELECT calls FROM reservations WHERE capability = ? AND caller = ? AND run = ?"
+_UNDER = "capability = ? AND caller = coalesce(?, caller)"
+_NEVER = 2**63 - 1
+
+
+class Mark(NamedTuple):
+    """How far changes have been seen."""
+
+    hints: object
+    """They are replaced if the database may have crashed, after which stamps can come again."""
+    horizon: int
+    beyond: set[tuple[str, int]]
+    """The stamps seen that were not yet behind the horizon."""
+
+
+def note(tx: Tx, capability: str, caller: str) -> None:
+    """Say that a quota's count has changed."""
+    _stamp(tx, capability, caller, 0, "")
+
+
+def reserve(tx: Tx, capability: str, run: str, caller: str, owner: str, calls: int) -> None:
+    _stamp(tx, capability, caller, calls, f"- coalesce(({_MINE}), 0)", capability, caller, run)
+    tx.do(
+        "INSERT INTO reservations VALUES (?, ?, ?, ?, ?) ON CONFLICT (capability, run, caller)"
+        " DO UPDATE SET owner = excluded.owner, calls = excluded.calls",
+        *(capability, run, caller, owner, calls),
+    )
+
+
+def _stamp(tx: Tx, capability: str, caller: str, calls: int, less: str, *values: object) -> None:
+    tx.lock(capability_chain(capability))
+    tx.do(
+        f"INSERT INTO demand VALUES (?, ?, ?, {tx.database.stamp}) ON CONFLICT (capability, caller)"
+        f" DO UPDATE SET reserved = demand.reserved + excluded.reserved {less}, stamp = CASE"
+        " WHEN excluded.stamp > demand.stamp THEN excluded.stamp ELSE demand.stamp + 1 END",
+        *(capability, caller, calls, *values),
+    )
+
+
+def unreserve(tx: Tx, run: str) -> None:
+    """It leaves no stamp, since more room cannot stop anything."""
+    sql = "SELECT capability, caller, calls FROM reservations WHERE run = ? AND calls > 0"
+    for capability, caller, calls in sorted(tx.all(sql, run)):
+        tx.lock(capability_chain(capability))
+        sql = "UPDATE demand SET reserved = reserved - ? WHERE capability = ? AND caller = ?"
+        tx.do(sql, calls, capability, caller)
+    tx.do("DELETE FROM reservations WHERE run = ?", run)
+
+
+def reserved(tx: Tx, capability: str, run: str, caller: str | None, *, live: bool) -> int:
+    """Other runs' unspent needs: one caller's, or with None everyone's."""
+    if live:
+        sql = f"SELECT owner, calls FROM reservations WHERE {_UNDER} AND run <> ?"
+        rows = tx.all(sql, capability, caller, run)
+        return sum(calls for owner, calls in rows if tx.alive(owner))
+    under = _UNDER if caller is None else "capability = ? AND caller = ?"
+    [(everyones, own)] = tx.all(
+        f"SELECT (SELECT sum(reserved) FROM demand WHERE {under}),"
+        f" (SELECT sum(calls) FROM reservations WHERE {under} AND run = ?)",
+        *(capability, caller, capability, caller, run),
+    )
+    return int(everyones or 0) - int(own or 0)
+
+
+def changed(tx: Tx, caller: str, mark: Mark | None) -> tuple[set[str] | None, Mark]:
+    """The caller's quotas that were stamped since ``mark``; None if that cannot be told."""
+    mark = mark if mark and mark.hints is tx.hints else None
+    stamps: dict[str, int] = dict(
+        tx.all(
+            f"SELECT '', {tx.database.horizon} UNION ALL"
+            " SELECT capability, stamp FROM demand WHERE caller = ? AND stamp >= ?",
+            *(caller, mark.horizon if mark else _NEVER),
+        )
+    )
+    new = Mark(tx.hints, stamps.pop(""), set(stamps.items()))
+    return {name for name, _ in new.beyond - mark.beyond} if mark else None, new
