@@ -47,6 +47,8 @@ class Tx(ABC):
     """It raises `WouldWait` rather than wait for the database."""
     witness: Row | None = None
     """The chain, number and digest of a receipt that no other transaction could have written."""
+    stamped: tuple[str, str] | None = None
+    """The quota that it stamped last, unless it has looked for changes since."""
     in_doubt = False
     """Its commit failed, and may yet have landed."""
 

@@ -25,7 +25,8 @@ class Mark(NamedTuple):
 
 def note(tx: Tx, capability: str, caller: str) -> None:
     """Say that a quota's count has changed."""
-    _stamp(tx, capability, caller, 0, "")
+    if tx.stamped != (capability, caller):
+        _stamp(tx, capability, caller, 0, "")
 
 
 def reserve(tx: Tx, capability: str, run: str, caller: str, owner: str, calls: int) -> None:
@@ -39,6 +40,7 @@ def reserve(tx: Tx, capability: str, run: str, caller: str, owner: str, calls: i
 
 def _stamp(tx: Tx, capability: str, caller: str, calls: int, less: str, *values: object) -> None:
     tx.lock(capability_chain(capability))
+    tx.stamped = (capability, caller)
     tx.do(
         f"INSERT INTO demand VALUES (?, ?, ?, {tx.database.stamp}) ON CONFLICT (capability, caller)"
         f" DO UPDATE SET reserved = demand.reserved + excluded.reserved {less}, stamp = CASE"
@@ -74,6 +76,7 @@ def reserved(tx: Tx, capability: str, run: str, caller: str | None, *, live: boo
 
 def changed(tx: Tx, caller: str, mark: Mark | None) -> tuple[set[str] | None, Mark]:
     """The caller's quotas that were stamped since ``mark``; None if that cannot be told."""
+    tx.stamped = None
     mark = mark if mark and mark.hints is tx.hints else None
     stamps: dict[str, int] = dict(
         tx.all(
