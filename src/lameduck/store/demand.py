@@ -1,6 +1,7 @@
 """What runs have reserved of each quota, and which quotas have been drawn on lately.
 
-Both are kept with each change, so that a step reads neither other runs nor other capabilities.
+Both are kept with each change, so that a step need not read other runs or unchanged standings.
+Whoever changes a run's reservations has locked its chain, or a total could be lowered twice.
 """
 
 from typing import NamedTuple
