@@ -1,6 +1,7 @@
 """Writes the stores, the handoff and the lock file of today's format, for later releases to open.
 
-Run it as ``python -m tests.formats.make``. A format that has been released is never written again.
+Run it as ``python -m tests.formats.make``. It refuses to replace a folder, so that a released
+format is never written again. Before its release, delete the folder yourself.
 """
 
 import json
@@ -88,8 +89,9 @@ def without_its_place():
 
 
 def main():
+    if TARGET.exists():
+        raise SystemExit(f"Format {TARGET.name} has been written already, so it is left as it is.")
     without_its_place()
-    shutil.rmtree(TARGET, ignore_errors=True)
     TARGET.mkdir()
     with tempfile.TemporaryDirectory() as scratch, cluster.Cluster() as postgres:
         folder = Path(scratch)

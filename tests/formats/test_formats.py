@@ -1,17 +1,15 @@
 """What each release wrote still opens, whole. See make.py for how it was written."""
 
 import json
-import os
 import shutil
 from pathlib import Path
 
-import psycopg
 import pytest
 
 import lameduck
 from lameduck.api.operator import Operator
 from lameduck.testing import ManualClock
-from tests.formats import work
+from tests.formats import stores, work
 from tests.proxy.harness import Shop
 
 FORMATS = sorted(Path(__file__).parent.glob("[0-9]*"))
@@ -25,12 +23,7 @@ def written(request):
 @pytest.fixture(params=["sqlite", "postgres"])
 def old(request, written, tmp_path):
     """A copy of the store, and what only its writer could know."""
-    if request.param == "sqlite":
-        store = shutil.copy(written / "store.sqlite", tmp_path)
-    else:
-        store = request.getfixturevalue("postgres").new_database(f"format_{os.urandom(4).hex()}")
-        with psycopg.connect(store) as connection:
-            connection.execute((written / "postgres.sql").read_bytes())
+    store = stores.copy(written, request.param, request, tmp_path)
     work.calls.clear()
     return store, json.loads((written / "facts.json").read_text())[request.param]
 

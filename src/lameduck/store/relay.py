@@ -150,7 +150,7 @@ def unfinished(tx: Tx, caller: str) -> list[runs.RunRow]:
 
 def drop_steps(tx: Tx, chain: str, before: int) -> Counter[str]:
     """Drop old settled steps. Returns how many of them were done, per capability."""
-    old = "FROM steps WHERE chain = ? AND seq < ? AND state IN ('done', 'not_done')"
+    old = "FROM steps WHERE chain = ? AND seq < ? AND state IN ('done', 'not_done', 'failed')"
     counting = f"SELECT capability, count(*) {old} AND state = 'done' GROUP BY capability"
     done = Counter[str](dict(tx.all(counting, chain, before)))
     payloads = f"DELETE FROM payloads WHERE chain = ? AND key IN (SELECT key {old})"

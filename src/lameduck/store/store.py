@@ -40,12 +40,25 @@ class Store:
         self._release = weakref.finalize(self, _release, self.database)
         _open_stores.add(self)
         try:
-            if self.transact(Mode.READ, migrations.version) < migrations.VERSION:
-                self.transact(Mode.SYNCED, migrations.migrate)
+            self._upgrade()
         except BaseException:
             self.close()
             raise
         self.database.made()
+
+    def _upgrade(self) -> None:
+        found = self.transact(Mode.READ, migrations.version)
+        if found == migrations.VERSION:
+            return
+        try:
+            self.transact(Mode.SYNCED, migrations.migrate)
+        except StoreError as error:
+            if not found:
+                raise
+            raise StoreError(
+                f"{error} It has to be upgraded from format {found} to {migrations.VERSION} "
+                "before it can be read. Open it once as its owner, or open a copy."
+            ) from error
 
     def _start_batches(self) -> None:
         self._writes = Batches(self.patience)

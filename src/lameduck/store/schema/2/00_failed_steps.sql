@@ -1,0 +1,3 @@
+-- steps.state may be 'failed': the call ended in an error that a model read. Such a step is
+-- settled. It is not held, it spends none of the run's needs, and it does not count as not done.
+-- The column takes any text, so there is no statement to run.
