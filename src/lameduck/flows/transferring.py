@@ -6,6 +6,7 @@ is cut short between the two is finished by asking for it again.
 
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from lameduck.core.codes import Code
@@ -15,20 +16,26 @@ from lameduck.core.steps import RunState
 from lameduck.core.verdict import Verdict
 from lameduck.errors import Refused
 from lameduck.flows import operating, parking
-from lameduck.store import migrations, receipts, relay, runs
-from lameduck.store.database import Mode, Row, Tx
+from lameduck.store import demand, migrations, receipts, relay, run_tables, runs
+from lameduck.store.database import Mode, Tx
 from lameduck.store.runs import RunRow
 from lameduck.store.store import Store
 
-_BY_RUN = ("needs", "open_groups", "saved", "relay_baselines")
-_BY_CHAIN = ("steps", "payloads", "receipts", "heads")
+
+class _MovingRun(Struct, kw_only=True):
+    """All that the second store is given."""
+
+    row: RunRow
+    handoff: Handoff
+    tables: run_tables.Copy
+    last_receipt: int
+    definitions: dict[str, dict[str, Any]]
 
 
 def transfer(source: Store, target: Store, run: str, now: int) -> Handoff:
     target_id, there = target.transact(Mode.READ, _look, run)
-    row, handoff, tables = source.transact(Mode.SYNCED, _close, run, target_id, there, now)
-    definitions = source.transact(Mode.READ, _definitions, run)
-    return target.transact(Mode.SYNCED, _open, row, handoff, tables, definitions, now)
+    moving = source.transact(Mode.SYNCED, _close, run, target_id, there, now)
+    return target.transact(Mode.SYNCED, _open, moving, now)
 
 
 def _definitions(tx: Tx, run: str) -> dict[str, dict[str, Any]]:
@@ -41,9 +48,7 @@ def _look(tx: Tx, run: str) -> tuple[str, RunRow | None]:
     return migrations.store_id(tx), runs.get(tx, run)
 
 
-def _close(
-    tx: Tx, run: str, target: str, there: RunRow | None, now: int
-) -> tuple[RunRow, Handoff, dict[str, list[Row]]]:
+def _close(tx: Tx, run: str, target: str, there: RunRow | None, now: int) -> _MovingRun:
     row, chain = operating.find(tx, run), run_chain(run)
     if target == migrations.store_id(tx):
         raise ValueError(f"Run {run!r} is in that store already, or in a copy of its file.")
@@ -58,9 +63,14 @@ def _close(
         receipts.seal(tx, chain)
         row = replace(row, state=RunState.TRANSFERRED.value, moved_to=target, updated=now)
         runs.put(tx, row)
-    tables = {name: tx.all(f"SELECT * FROM {name} WHERE run = ?", run) for name in _BY_RUN}
-    tables |= {name: tx.all(f"SELECT * FROM {name} WHERE chain = ?", chain) for name in _BY_CHAIN}
-    return row, handoff, tables
+        demand.unreserve(tx, run)
+    return _MovingRun(
+        row=row,
+        handoff=handoff,
+        tables=run_tables.read(tx, run),
+        last_receipt=receipts.last(tx, chain)[0],
+        definitions=_definitions(tx, run),
+    )
 
 
 def _check_free(there: RunRow | None, row: RunRow) -> None:
@@ -68,29 +78,17 @@ def _check_free(there: RunRow | None, row: RunRow) -> None:
         raise Refused(Code.RUN_BUSY, f"The other store has a run {row.id!r} of its own.")
 
 
-def _open(
-    tx: Tx,
-    row: RunRow,
-    handoff: Handoff,
-    tables: dict[str, list[Row]],
-    definitions: dict[str, dict[str, Any]],
-    now: int,
-) -> Handoff:
-    chain = run_chain(row.id)
-    reached = receipts.last(tx, chain)[0]
+def _open(tx: Tx, moving: _MovingRun, now: int) -> Handoff:
+    row, handoff = moving.row, moving.handoff
+    reached = receipts.last(tx, run_chain(row.id))[0]
     there = runs.get(tx, row.id)
     _check_free(there, row)
     # It has arrived before, unless what is here is from an earlier stay.
-    if there and reached >= max(receipt[1] for receipt in tables["receipts"]):
+    if there and reached >= moving.last_receipt:
         return runs.handoff(tx, row.id) or handoff
-    for name, rows in tables.items():
-        column, value = ("run", row.id) if name in _BY_RUN else ("chain", chain)
-        tx.do(f"DELETE FROM {name} WHERE {column} = ?", value)
-        for values in rows:
-            tx.do(f"INSERT INTO {name} VALUES ({', '.join('?' * len(values))})", *values)
-    for contract, tool in definitions.items():
+    run_tables.write(tx, row.id, moving.tables)
+    for contract, tool in moving.definitions.items():
         relay.put_definition(tx, contract, tool)
-    del tx.links[chain]
     runs.put(tx, replace(row, owner=None, moved_to=None))
     verdict = Verdict(handoff.findings[0].action, handoff.findings, {}, {})
     return parking.hand_off(tx, row.id, row.caller, verdict, now)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from lameduck.core.receipts import run_chain
 from lameduck.core.steps import Step
-from lameduck.store import demand, receipts
+from lameduck.store import demand, receipts, run_tables
 from lameduck.store.database import Tx
 from lameduck.store.receipts import Stored
 from lameduck.store.steps import where
@@ -79,11 +79,7 @@ def count_steps(tx: Tx, run: str) -> int:
 
 def erase_run(tx: Tx, run: str) -> None:
     """All that hangs on a run but its receipts."""
-    for table in ("steps", "payloads"):
-        tx.do(f"DELETE FROM {table} WHERE chain = ?", run_chain(run))
-    for table in ("needs", "open_groups", "held_leases", "saved", "handoffs"):
-        tx.do(f"DELETE FROM {table} WHERE run = ?", run)
-    tx.do("DELETE FROM relayed_runs WHERE run = ?", run)
+    run_tables.delete(tx, run, run_tables.TABLES.keys() - run_tables.JOURNAL)
     demand.unreserve(tx, run)
 
 

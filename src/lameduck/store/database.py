@@ -82,7 +82,8 @@ class Tx(ABC):
         """The store's clock."""
 
     @abstractmethod
-    def has_table(self, name: str) -> bool: ...
+    def columns(self, table: str) -> list[str]:
+        """The names of a table's columns. Empty if there is no such table."""
 
     @abstractmethod
     def token_is_held(self, token: str) -> bool:
@@ -127,6 +128,9 @@ class Tx(ABC):
 
     def make_room(self) -> None:  # noqa: B027
         """Do what has to come before a new store's first table."""
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.columns(name))
 
     def one(self, sql: str, *values: object) -> Row | None:
         rows = self.all(sql, *values)

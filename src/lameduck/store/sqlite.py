@@ -49,8 +49,8 @@ class SqliteTx(Tx):
     def now(self) -> int:
         return time.time_ns() // 1000
 
-    def has_table(self, name: str) -> bool:
-        return bool(self.one("SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ?", name))
+    def columns(self, table: str) -> list[str]:
+        return [name for (name,) in self.all("SELECT name FROM pragma_table_info(?)", table)]
 
     def make_room(self) -> None:
         if self.database.mark.exists():

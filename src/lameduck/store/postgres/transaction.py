@@ -170,9 +170,14 @@ class PostgresTx(Tx):
     def now(self) -> int:
         return int(self.value(f"SELECT {microseconds('clock_timestamp()')}"))
 
-    def has_table(self, name: str) -> bool:
-        sql = "SELECT 1 FROM pg_tables WHERE schemaname = ? AND tablename = ?"
-        return bool(self.one(sql, self.database.address.schema, name))
+    def columns(self, table: str) -> list[str]:
+        rows = self.all(
+            "SELECT attname::text FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid"
+            " JOIN pg_namespace ON pg_namespace.oid = relnamespace"
+            " WHERE nspname = ? AND relname = ? AND attnum > 0 AND NOT attisdropped ORDER BY attnum",
+            *(self.database.address.schema, table),
+        )
+        return [name for (name,) in rows]
 
     def make_room(self) -> None:
         schema = self.database.address.schema
