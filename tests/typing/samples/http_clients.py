@@ -1,0 +1,23 @@
+"""A guarded client keeps its type."""
+
+from datetime import UTC, datetime
+from typing import assert_type
+
+import httpx
+import requests
+
+import lameduck
+from lameduck.http import Kind, Reading, Rule, guarded, jwt_probe, read_response, url_probe
+
+guard = lameduck.Guard()
+assert_type(guarded(httpx.Client(), guard), httpx.Client)
+assert_type(guarded(httpx.AsyncClient(), capability="crm"), httpx.AsyncClient)
+assert_type(lameduck.http.guarded(requests.Session()), requests.Session)
+
+ours = Rule("quota_exhausted", "service", statuses=[403], codes=["PLAN_*"])
+reading = read_response(403, [], b'{"code": "PLAN_LIMIT"}', now=datetime.now(UTC), rules=[ours])
+assert_type(reading, Reading)
+assert_type(reading.kind, Kind)
+
+guard.watch("crm.read", jwt_probe(lambda: "token", renews=False, scopes={"contacts:read"}))
+guard.watch("search", url_probe("https://search.example.com/quota"), max_age="1m")
