@@ -58,7 +58,8 @@ def unsettled(tx: Tx, run: str) -> bool:
 
 
 def mark_relayed(tx: Tx, run: str, *, shared: bool) -> None:
-    tx.do("INSERT INTO relayed_runs VALUES (?, ?) ON CONFLICT DO NOTHING", run, int(shared))
+    sql = "INSERT INTO relayed_runs (run, shared) VALUES (?, ?) ON CONFLICT DO NOTHING"
+    tx.do(sql, run, int(shared))
 
 
 def is_relayed(tx: Tx, run: str) -> bool:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from lameduck.core.evidence import Evidence
 from lameduck.store import relay
 from lameduck.store.database import Tx
+from lameduck.store.sql import select, upsert
 
 KEPT = 50
 """Per capability. Some servers put the date into a description."""
@@ -16,6 +17,10 @@ class Seen(NamedTuple):
     previous: str
     contract: str
     seen: int
+
+
+_SELECT = select("contract_changes", Seen._fields)
+_PUT = upsert("contract_changes", Seen._fields, key=["capability", "previous", "contract"])
 
 
 def note(
@@ -29,11 +34,7 @@ def note(
     if previous == contract:
         return
     relay.put_definition(tx, contract, tool)
-    tx.do(
-        "INSERT INTO contract_changes VALUES (?, ?, ?, ?)"
-        " ON CONFLICT (capability, previous, contract) DO UPDATE SET seen = excluded.seen",
-        *(capability, previous, contract, now),
-    )
+    tx.do(_PUT, capability, previous, contract, now)
     if previous:
         tx.do(
             "DELETE FROM contract_changes WHERE capability = ? AND seen < (SELECT seen FROM"
@@ -45,11 +46,11 @@ def note(
 def latest(tx: Tx, capability: str | None, limit: int) -> list[Seen]:
     """Of one capability or of all, the latest first."""
     test, values = ("AND capability = ?", [capability]) if capability else ("", [])
-    sql = f"SELECT * FROM contract_changes WHERE previous <> '' {test} ORDER BY seen DESC LIMIT ?"
+    sql = f"{_SELECT} WHERE previous <> '' {test} ORDER BY seen DESC LIMIT ?"
     return [Seen(*row) for row in tx.all(sql, *values, limit)]
 
 
 def get(tx: Tx, capability: str, previous: str, contract: str) -> Seen | None:
-    sql = "SELECT * FROM contract_changes WHERE capability = ? AND previous = ? AND contract = ?"
+    sql = f"{_SELECT} WHERE capability = ? AND previous = ? AND contract = ?"
     row = tx.one(sql, capability, previous, contract)
     return Seen(*row) if row else None

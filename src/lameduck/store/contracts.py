@@ -4,16 +4,14 @@ from msgspec.structs import astuple
 
 from lameduck.core.drafts.terms import Terms, contract_chain
 from lameduck.store.database import Tx
+from lameduck.store.sql import insert, select, upsert
 
-_COLUMNS = Terms.__struct_fields__
-_PUT = (
-    f"INSERT INTO contracts VALUES ({', '.join('?' * len(_COLUMNS))}) ON CONFLICT (name)"
-    f" DO UPDATE SET {', '.join(f'{column} = excluded.{column}' for column in _COLUMNS[1:])}"
-)
+_SELECT = select("contracts", Terms.__struct_fields__)
+_PUT = upsert("contracts", Terms.__struct_fields__, key=["name"])
 
 
 def get(tx: Tx, name: str) -> Terms | None:
-    row = tx.one("SELECT * FROM contracts WHERE name = ?", name)
+    row = tx.one(f"{_SELECT} WHERE name = ?", name)
     return Terms(*row) if row else None
 
 
@@ -22,7 +20,7 @@ def lock(tx: Tx, name: str, *, shared: bool = False) -> None:
 
 
 def every(tx: Tx) -> list[Terms]:
-    return [Terms(*row) for row in tx.all("SELECT * FROM contracts")]
+    return [Terms(*row) for row in tx.all(_SELECT)]
 
 
 def put(tx: Tx, terms: Terms) -> None:
@@ -45,7 +43,8 @@ def revisions(tx: Tx, name: str) -> list[tuple[str, int, bytes]]:
 
 
 def add_revision(tx: Tx, name: str, seq: int, digest: str, now: int, schema: bytes) -> None:
-    tx.do("INSERT INTO revisions VALUES (?, ?, ?, ?, ?)", name, seq, digest, now, schema)
+    sql = insert("revisions", ["contract", "seq", "digest", "registered", "body"])
+    tx.do(sql, name, seq, digest, now, schema)
 
 
 def passes(tx: Tx, name: str) -> list[str]:
@@ -53,7 +52,7 @@ def passes(tx: Tx, name: str) -> list[str]:
 
 
 def add_pass(tx: Tx, name: str, owner: str) -> None:
-    tx.do("INSERT INTO passes VALUES (?, ?)", name, owner)
+    tx.do("INSERT INTO passes (contract, owner) VALUES (?, ?)", name, owner)
 
 
 def drop_pass(tx: Tx, name: str, owner: str) -> None:

@@ -8,10 +8,16 @@ from typing import NamedTuple
 
 from lameduck.core.receipts import capability_chain
 from lameduck.store.database import Tx
+from lameduck.store.sql import upsert
 
 _MINE = "SELECT calls FROM reservations WHERE capability = ? AND caller = ? AND run = ?"
 _UNDER = "capability = ? AND caller = coalesce(?, caller)"
 _NEVER = 2**63 - 1
+_PUT_RESERVATION = upsert(
+    "reservations",
+    ["capability", "run", "caller", "owner", "calls"],
+    key=["capability", "run", "caller"],
+)
 
 
 class Mark(NamedTuple):
@@ -32,18 +38,15 @@ def note(tx: Tx, capability: str, caller: str) -> None:
 
 def reserve(tx: Tx, capability: str, run: str, caller: str, owner: str, calls: int) -> None:
     _stamp(tx, capability, caller, calls, f"- coalesce(({_MINE}), 0)", capability, caller, run)
-    tx.do(
-        "INSERT INTO reservations VALUES (?, ?, ?, ?, ?) ON CONFLICT (capability, run, caller)"
-        " DO UPDATE SET owner = excluded.owner, calls = excluded.calls",
-        *(capability, run, caller, owner, calls),
-    )
+    tx.do(_PUT_RESERVATION, capability, run, caller, owner, calls)
 
 
 def _stamp(tx: Tx, capability: str, caller: str, calls: int, less: str, *values: object) -> None:
     tx.lock(capability_chain(capability))
     tx.stamped = (capability, caller)
     tx.do(
-        f"INSERT INTO demand VALUES (?, ?, ?, {tx.database.stamp}) ON CONFLICT (capability, caller)"
+        "INSERT INTO demand (capability, caller, reserved, stamp)"
+        f" VALUES (?, ?, ?, {tx.database.stamp}) ON CONFLICT (capability, caller)"
         f" DO UPDATE SET reserved = demand.reserved + excluded.reserved {less}, stamp = CASE"
         " WHEN excluded.stamp > demand.stamp THEN excluded.stamp ELSE demand.stamp + 1 END",
         *(capability, caller, calls, *values),

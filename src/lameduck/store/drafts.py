@@ -4,12 +4,15 @@ from msgspec.structs import astuple
 
 from lameduck.core.drafts.draft import COMPLETE, Held, Status, draft_chain
 from lameduck.core.steps import State
-from lameduck.store import steps
+from lameduck.store import sql, steps
 from lameduck.store.database import Tx
+
+_SELECT = sql.select("drafts", Held.__struct_fields__)
+_INSERT = sql.insert("drafts", Held.__struct_fields__)
 
 
 def get(tx: Tx, draft: str) -> Held | None:
-    row = tx.one("SELECT * FROM drafts WHERE id = ?", draft)
+    row = tx.one(f"{_SELECT} WHERE id = ?", draft)
     return Held(*row) if row else None
 
 
@@ -24,7 +27,7 @@ def locked(tx: Tx, draft: str) -> Held | None:
 
 
 def insert(tx: Tx, held: Held) -> None:
-    tx.do("INSERT INTO drafts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *astuple(held))
+    tx.do(_INSERT, *astuple(held))
 
 
 def rewrite(tx: Tx, held: Held) -> None:
@@ -55,8 +58,8 @@ def ids(tx: Tx, contract: str, status: str, after: str = "", limit: int = 1000) 
 def several(tx: Tx, drafts: list[str]) -> list[Held]:
     if not drafts:
         return []
-    sql = f"SELECT * FROM drafts WHERE id IN ({', '.join('?' * len(drafts))}) ORDER BY id"
-    return [Held(*row) for row in tx.all(sql, *drafts)]
+    query = f"{_SELECT} WHERE id IN ({', '.join('?' * len(drafts))}) ORDER BY id"
+    return [Held(*row) for row in tx.all(query, *drafts)]
 
 
 def completing(tx: Tx, contract: str) -> dict[str, Status]:
@@ -85,13 +88,13 @@ def last_promise(tx: Tx, contract: str) -> int | None:
 
 def keep_original(tx: Tx, held: Held, now: int) -> None:
     row = (held.id, held.migrations, held.contract, now, held.payload)
-    tx.do("INSERT INTO originals VALUES (?, ?, ?, ?, ?)", *row)
+    tx.do(sql.insert("originals", ["draft", "seq", "contract", "migrated", "payload"]), *row)
 
 
 def originals(tx: Tx, draft: str) -> list[tuple[str, int, bytes]]:
     """(contract, when it was migrated, payload), oldest first."""
-    sql = "SELECT contract, migrated, payload FROM originals WHERE draft = ? ORDER BY seq"
-    return tx.all(sql, draft)
+    query = "SELECT contract, migrated, payload FROM originals WHERE draft = ? ORDER BY seq"
+    return tx.all(query, draft)
 
 
 def asked(tx: Tx, key: str) -> tuple[str, str] | None:
@@ -101,4 +104,5 @@ def asked(tx: Tx, key: str) -> tuple[str, str] | None:
 
 
 def remember(tx: Tx, key: str, request: str, draft: str) -> None:
-    tx.do("INSERT INTO request_keys VALUES (?, ?, ?) ON CONFLICT DO NOTHING", key, request, draft)
+    insertion = sql.insert("request_keys", ["key", "request", "draft"])
+    tx.do(f"{insertion} ON CONFLICT DO NOTHING", key, request, draft)

@@ -6,6 +6,7 @@ from msgspec import json
 
 from lameduck.core.leases import Held
 from lameduck.store.database import Tx
+from lameduck.store.sql import insert, select
 
 
 class Promise(NamedTuple):
@@ -17,18 +18,21 @@ class Promise(NamedTuple):
     until: int
 
 
+_SELECT = select("leases", Promise._fields)
+
+
 def open_at(tx: Tx, now: int) -> list[Promise]:
-    return [Promise(*row) for row in tx.all("SELECT * FROM leases WHERE until > ?", now)]
+    return [Promise(*row) for row in tx.all(f"{_SELECT} WHERE until > ?", now)]
 
 
 def of(tx: Tx, lease: str, caller: str, now: int) -> list[Promise]:
-    sql = "SELECT * FROM leases WHERE id = ? AND caller = ? AND until > ?"
+    sql = f"{_SELECT} WHERE id = ? AND caller = ? AND until > ?"
     return [Promise(*row) for row in tx.all(sql, lease, caller, now)]
 
 
 def put(tx: Tx, promise: Promise) -> None:
     tx.do(
-        "INSERT INTO leases VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id, capability, part)"
+        f"{insert('leases', Promise._fields)} ON CONFLICT (id, capability, part)"
         " DO UPDATE SET calls = excluded.calls, until = excluded.until",
         *promise,
     )
@@ -50,4 +54,4 @@ def held(tx: Tx, run: str) -> dict[str, dict[str, Held]]:
 def hold(tx: Tx, run: str, group: str, leases: dict[str, Held]) -> None:
     tx.do("DELETE FROM held_leases WHERE run = ? AND grp = ?", run, group)
     if leases:
-        tx.do("INSERT INTO held_leases VALUES (?, ?, ?)", run, group, json.encode(leases))
+        tx.do(insert("held_leases", ["run", "grp", "body"]), run, group, json.encode(leases))

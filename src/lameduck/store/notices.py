@@ -2,13 +2,18 @@
 
 from lameduck.core.notices import Change
 from lameduck.store.database import Tx
+from lameduck.store.sql import upsert
+
+_PUT_NOTICE = upsert(
+    "notices", ["capability", "caller", "source", "place"], key=["capability", "caller", "source"]
+)
 
 
 def first_sight(tx: Tx, digest: str) -> bool:
     tx.lock(f"notice:{digest}")
     if tx.one("SELECT 1 FROM notices_seen WHERE digest = ?", digest):
         return False
-    tx.do("INSERT INTO notices_seen VALUES (?)", digest)
+    tx.do("INSERT INTO notices_seen (digest) VALUES (?)", digest)
     return True
 
 
@@ -18,10 +23,5 @@ def advance(tx: Tx, change: Change) -> bool:
     sql = "SELECT place FROM notices WHERE capability = ? AND caller = ? AND source = ?"
     if change.rank < (tx.value(sql, *matter) or 0):
         return False
-    tx.do(
-        "INSERT INTO notices VALUES (?, ?, ?, ?)"
-        " ON CONFLICT (capability, caller, source) DO UPDATE SET place = excluded.place",
-        *matter,
-        change.rank,
-    )
+    tx.do(_PUT_NOTICE, *matter, change.rank)
     return True

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from lameduck.store.database import Tx
-from lameduck.store.runs import RunRow
+from lameduck.store.runs import SELECT, RunRow
 
 
 def stopped(tx: Tx, caller: str | None) -> list[RunRow]:
     """Those that are parked, and those that are running if their owners live. Oldest first."""
-    rows = tx.all("SELECT * FROM runs WHERE state IN ('parked', 'running') ORDER BY updated, id")
+    rows = tx.all(f"{SELECT} WHERE state IN ('parked', 'running') ORDER BY updated, id")
     return [run for row in rows if caller in (None, (run := RunRow(*row)).caller)]
 
 

@@ -6,10 +6,10 @@ from lameduck.core import receipts
 from lameduck.core.receipts import START, Link
 from lameduck.store.database import Tx
 from lameduck.store.keys import signer
+from lameduck.store.sql import insert, select, upsert
 
 _LAST = "SELECT seq, digest FROM receipts WHERE chain = ? ORDER BY seq DESC LIMIT 1"
 _AFTER = "SELECT 1 FROM receipts WHERE chain = ? AND seq > ?"
-_INSERT = "INSERT INTO receipts VALUES (?, ?, ?, ?, ?, ?)"
 
 
 class Stored(NamedTuple):
@@ -27,6 +27,12 @@ class Head(NamedTuple):
     seq: int
     digest: str
     signature: str
+
+
+_SELECT = select("receipts", Stored._fields)
+_INSERT = insert("receipts", Stored._fields)
+_HEADS = select("heads", Head._fields)
+_PUT_HEAD = upsert("heads", Head._fields, key=["chain"])
 
 
 def last(tx: Tx, chain: str) -> Link:
@@ -91,24 +97,14 @@ def trim(tx: Tx, chain: str, keep: int) -> None:
 
 
 def head(tx: Tx, chain: str) -> Head | None:
-    row = tx.one("SELECT * FROM heads WHERE chain = ?", chain)
+    row = tx.one(f"{_HEADS} WHERE chain = ?", chain)
     return Head(*row) if row else None
 
 
 def put_head(tx: Tx, head: Head) -> None:
-    tx.do(
-        "INSERT INTO heads VALUES (?, ?, ?, ?, ?) ON CONFLICT (chain) DO UPDATE SET"
-        " first = excluded.first, seq = excluded.seq, digest = excluded.digest,"
-        " signature = excluded.signature",
-        *head,
-    )
+    tx.do(_PUT_HEAD, *head)
 
 
 def page(tx: Tx, chain: str, after: int = 0, limit: int = 1000) -> list[Stored]:
-    rows = tx.all(
-        "SELECT * FROM receipts WHERE chain = ? AND seq > ? ORDER BY seq LIMIT ?",
-        chain,
-        after,
-        limit,
-    )
-    return [Stored(*row) for row in rows]
+    sql = f"{_SELECT} WHERE chain = ? AND seq > ? ORDER BY seq LIMIT ?"
+    return [Stored(*row) for row in tx.all(sql, chain, after, limit)]

@@ -11,6 +11,7 @@ from lameduck.core.relay import DENIAL_FORGOTTEN, KEPT_DENIALS, Baseline, Denial
 from lameduck.core.steps import Step
 from lameduck.store import runs
 from lameduck.store.database import Tx
+from lameduck.store.sql import insert, select, upsert
 
 OF_PROCESS = "proxy-process@"
 """Before an owner, in place of a run: baselines that last as long as that owner."""
@@ -27,6 +28,12 @@ class Hold(NamedTuple):
     sent_key: str | None
 
 
+_BASELINE = ("capability", *Baseline.__struct_fields__)
+_BASELINES = select("relay_baselines", _BASELINE)
+_PUT_BASELINE = upsert("relay_baselines", ["run", *_BASELINE], key=["run", "capability"])
+_DENIAL = ("caller", "call", *Denial.__struct_fields__)
+_PUT_DENIAL = upsert("relay_denials", _DENIAL, key=["caller", "call"])
+_HOLD = insert("relay_holds", ["caller", "call", "chain", "key", "until", "sent_key"])
 _OF_STEP = "WHERE caller = ? AND call = ? AND key = ?"
 _HOLDS = (
     "SELECT h.chain, h.key, h.until, s.state, s.owner, s.started, h.sent_key FROM relay_holds h"
@@ -75,8 +82,7 @@ def hold_of_task(tx: Tx, caller: str, task: str) -> Hold | None:
 def hold(
     tx: Tx, caller: str, call: str, chain: str, key: str, until: int, sent_key: str | None
 ) -> None:
-    row = (caller, call, chain, key, until, sent_key)
-    tx.do("INSERT INTO relay_holds VALUES (?, ?, ?, ?, ?, ?, NULL)", *row)
+    tx.do(_HOLD, caller, call, chain, key, until, sent_key)
 
 
 def hold_until(tx: Tx, caller: str, step: Step, until: int) -> None:
@@ -95,25 +101,16 @@ def put_denial(tx: Tx, caller: str, call: str, denial: Denial | None) -> None:
     if denial is None:
         tx.do("DELETE FROM relay_denials WHERE caller = ? AND call = ?", caller, call)
         return
-    tx.do(
-        "INSERT INTO relay_denials VALUES (?, ?, ?, ?, ?) ON CONFLICT (caller, call) DO UPDATE SET"
-        " tries = excluded.tries, until = excluded.until, phrase = excluded.phrase",
-        *(caller, call, *astuple(denial)),
-    )
+    tx.do(_PUT_DENIAL, caller, call, *astuple(denial))
 
 
 def baselines(tx: Tx, run: str) -> dict[str, Baseline]:
-    rows = tx.all("SELECT * FROM relay_baselines WHERE run = ?", run)
-    return {capability: Baseline(*rest) for _, capability, *rest in rows}
+    rows = tx.all(f"{_BASELINES} WHERE run = ?", run)
+    return {capability: Baseline(*rest) for capability, *rest in rows}
 
 
 def put_baseline(tx: Tx, run: str, capability: str, baseline: Baseline) -> None:
-    tx.do(
-        "INSERT INTO relay_baselines VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (run, capability)"
-        " DO UPDATE SET served = excluded.served, began = excluded.began,"
-        " called = excluded.called, told = excluded.told",
-        *(run, capability, *astuple(baseline)),
-    )
+    tx.do(_PUT_BASELINE, run, capability, *astuple(baseline))
 
 
 def drop_baselines(tx: Tx, run: str) -> None:
@@ -134,15 +131,16 @@ def definition(tx: Tx, contract: str) -> dict[str, Any] | None:
 def put_definition(tx: Tx, contract: str, tool: Mapping[str, Any]) -> None:
     if not tx.one("SELECT 1 FROM relay_contracts WHERE digest = ?", contract):
         body = json.dumps({key: tool[key] for key in tool if key not in ("icons", "_meta")})
-        sql = "INSERT INTO relay_contracts VALUES (?, ?) ON CONFLICT DO NOTHING"
+        sql = (
+            "INSERT INTO relay_contracts (digest, definition) VALUES (?, ?) ON CONFLICT DO NOTHING"
+        )
         tx.do(sql, contract, body.encode())
 
 
 def unfinished(tx: Tx, caller: str) -> list[runs.RunRow]:
     """A caller's unfinished runs, the latest first."""
     rows = tx.all(
-        "SELECT * FROM runs WHERE state IN ('running', 'parked') AND caller = ?"
-        " ORDER BY updated DESC",
+        f"{runs.SELECT} WHERE state IN ('running', 'parked') AND caller = ? ORDER BY updated DESC",
         caller,
     )
     return [runs.RunRow(*row) for row in rows]

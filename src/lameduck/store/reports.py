@@ -9,7 +9,7 @@ from lameduck.core.standing import EVERY
 from lameduck.core.steps import Step
 from lameduck.store import steps
 from lameduck.store.database import Tx
-from lameduck.store.runs import UNFINISHED, RunRow
+from lameduck.store.runs import SELECT, UNFINISHED, RunRow
 from lameduck.store.steps import Part
 
 Place = tuple[int, str]
@@ -36,7 +36,7 @@ def runs_in(
     needing: str | None = None,
 ) -> list[RunRow]:
     """The latest first."""
-    sql = "SELECT * FROM runs WHERE state = ?"
+    sql = f"{SELECT} WHERE state = ?"
     values: list[object] = [str(state)]
     if before:
         sql += " AND updated <= ? AND (updated < ? OR id < ?)"
@@ -48,7 +48,7 @@ def runs_in(
         if not few:
             return []
         # As a table, so that the search starts from these and not from all runs in the state.
-        among = f"SELECT * FROM runs WHERE id IN ({', '.join('?' * len(few))}) LIMIT {_FEW}"
+        among = f"{SELECT} WHERE id IN ({', '.join('?' * len(few))}) LIMIT {_FEW}"
         sql = sql.replace("FROM runs", f"FROM ({among}) AS few")
         values = [*few, *values]
     elif needing:

@@ -11,12 +11,15 @@ from lameduck.core.steps import RunState
 from lameduck.errors import StoreError
 from lameduck.store.database import Tx
 from lameduck.store.hints import Hint
+from lameduck.store.sql import select, upsert
 
 UNFINISHED = (RunState.RUNNING, RunState.PARKED, RunState.FAILED)
+_PUT_SAVED = upsert("saved", ["run", "name", "depends_on", "value"], key=["run", "name"])
+_PUT_HANDOFF = upsert("handoffs", ["run", "body"], key=["run"])
 
 
 class RunRow(Struct):
-    """The fields are the table's columns, in order."""
+    """A run as it is stored. The fields are the table's columns."""
 
     id: str
     caller: str
@@ -30,6 +33,10 @@ class RunRow(Struct):
     updated: int
 
 
+SELECT = select("runs", RunRow.__struct_fields__)
+_PUT = upsert("runs", RunRow.__struct_fields__, key=["id"])
+
+
 class NeedRow(NamedTuple):
     capability: str
     declared: int | None
@@ -38,7 +45,7 @@ class NeedRow(NamedTuple):
 
 
 def get(tx: Tx, run: str) -> RunRow | None:
-    row = tx.one("SELECT * FROM runs WHERE id = ?", run)
+    row = tx.one(f"{SELECT} WHERE id = ?", run)
     return RunRow(*row) if row else None
 
 
@@ -50,13 +57,7 @@ def owner(tx: Tx, run: str, likely: str | None = None) -> str | None:
 def put(tx: Tx, run: RunRow) -> None:
     if tx.hints:
         tx.hints.forget(run_chain(run.id))
-    tx.do(
-        "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET"
-        " caller = excluded.caller, state = excluded.state, owner = excluded.owner,"
-        " nonce = excluded.nonce, code = excluded.code, retry_at = excluded.retry_at,"
-        " moved_to = excluded.moved_to, updated = excluded.updated",
-        *astuple(run),
-    )
+    tx.do(_PUT, *astuple(run))
 
 
 def set_state(
@@ -138,7 +139,8 @@ def totals(tx: Tx, runs: list[str]) -> dict[str, dict[str, int]]:
 
 def put_need(tx: Tx, run: str, need: NeedRow) -> None:
     tx.do(
-        "INSERT INTO needs VALUES (?, ?, ?, ?, ?, 1) ON CONFLICT (run, capability) DO UPDATE SET"
+        "INSERT INTO needs (run, capability, declared, total, depends, unfinished)"
+        " VALUES (?, ?, ?, ?, ?, 1) ON CONFLICT (run, capability) DO UPDATE SET"
         " declared = excluded.declared, total = excluded.total, depends = excluded.depends",
         run,
         *need,
@@ -147,7 +149,7 @@ def put_need(tx: Tx, run: str, need: NeedRow) -> None:
 
 def depend(tx: Tx, run: str, capability: str) -> None:
     tx.do(
-        "INSERT INTO needs VALUES (?, ?, NULL, NULL, 1, 1)"
+        "INSERT INTO needs (run, capability, depends, unfinished) VALUES (?, ?, 1, 1)"
         " ON CONFLICT (run, capability) DO UPDATE SET depends = 1",
         *(run, capability),
     )
@@ -158,7 +160,7 @@ def open_groups(tx: Tx, run: str) -> list[str]:
 
 
 def open_group(tx: Tx, run: str, group: str) -> None:
-    tx.do("INSERT INTO open_groups VALUES (?, ?) ON CONFLICT DO NOTHING", run, group)
+    tx.do("INSERT INTO open_groups (run, id) VALUES (?, ?) ON CONFLICT DO NOTHING", run, group)
 
 
 def close_group(tx: Tx, run: str, group: str) -> None:
@@ -171,11 +173,7 @@ def saved(tx: Tx, run: str) -> list[tuple[str, str | None, bytes]]:
 
 
 def save(tx: Tx, run: str, name: str, depends_on: str | None, value: bytes) -> None:
-    tx.do(
-        "INSERT INTO saved VALUES (?, ?, ?, ?) ON CONFLICT (run, name)"
-        " DO UPDATE SET depends_on = excluded.depends_on, value = excluded.value",
-        *(run, name, depends_on, value),
-    )
+    tx.do(_PUT_SAVED, run, name, depends_on, value)
 
 
 def handoff(tx: Tx, run: str) -> Handoff | None:
@@ -185,8 +183,4 @@ def handoff(tx: Tx, run: str) -> Handoff | None:
 
 
 def put_handoff(tx: Tx, handoff: Handoff) -> None:
-    tx.do(
-        "INSERT INTO handoffs VALUES (?, ?) ON CONFLICT (run) DO UPDATE SET body = excluded.body",
-        handoff.run,
-        json.encode(handoff),
-    )
+    tx.do(_PUT_HANDOFF, handoff.run, json.encode(handoff))

@@ -8,9 +8,18 @@ from lameduck.core.evidence import Evidence
 from lameduck.core.standing import EVERY
 from lameduck.store import demand
 from lameduck.store.database import Tx
+from lameduck.store.sql import upsert
 
 _encode = json.Encoder().encode
 _decode = json.Decoder(Evidence).decode
+_PUT_HISTORY = upsert(
+    "capabilities", ["name", "caller", "answered", "samples"], key=["name", "caller"]
+)
+_PUT_STANDING = upsert(
+    "standings",
+    ["caller", "capability", "source", "evidence"],
+    key=["caller", "capability", "source"],
+)
 
 
 def revision(tx: Tx, *, recent: bool = False) -> str:
@@ -66,11 +75,8 @@ def get(tx: Tx, caller: str, capability: str, source: str) -> Evidence | None:
 
 
 def put(tx: Tx, evidence: Evidence) -> None:
-    tx.do(
-        "INSERT INTO standings VALUES (?, ?, ?, ?)"
-        " ON CONFLICT (caller, capability, source) DO UPDATE SET evidence = excluded.evidence",
-        *(evidence.caller, evidence.capability, str(evidence.standing.source), _encode(evidence)),
-    )
+    source = str(evidence.standing.source)
+    tx.do(_PUT_STANDING, evidence.caller, evidence.capability, source, _encode(evidence))
     if evidence.standing.rationed and evidence.caller != EVERY:
         demand.note(tx, evidence.capability, evidence.caller)
 
@@ -100,9 +106,5 @@ def mentioned(tx: Tx, caller: str) -> list[str]:
 def put_history(
     tx: Tx, capability: str, caller: str, answered: int | None, samples: list[int]
 ) -> None:
-    tx.do_last(
-        (capability, caller, "history"),
-        "INSERT INTO capabilities VALUES (?, ?, ?, ?) ON CONFLICT (name, caller)"
-        " DO UPDATE SET answered = excluded.answered, samples = excluded.samples",
-        *(capability, caller, answered, _encode(samples)),
-    )
+    row = (capability, caller, answered, _encode(samples))
+    tx.do_last((capability, caller, "history"), _PUT_HISTORY, *row)

@@ -8,12 +8,16 @@ from msgspec.structs import astuple
 
 from lameduck.core.steps import UNDO, State, Step
 from lameduck.store.database import Tx
+from lameduck.store.sql import insert, select, upsert
 
 _INLINE = 256
 """Bytes of arguments, or of a result, that stand in the step's row."""
 _NOT_UNDO = f"substr(key, 1, {len(UNDO)}) <> '{UNDO}'"
 _FLAG: dict[str, int] = {State.UNKNOWN: 1}
-_INSERT = f"INSERT INTO steps VALUES ({', '.join('?' * (len(Step.__struct_fields__) + 1))})"
+_COLUMNS = ["grp" if field == "group" else field for field in Step.__struct_fields__]
+_SELECT = select("steps", _COLUMNS)
+_INSERT = insert("steps", [*_COLUMNS, "unknown"])
+_PUT_PAYLOAD = upsert("payloads", ["chain", "key", "part", "body"], key=["chain", "key", "part"])
 _SETTLE = (
     "UPDATE steps SET state = ?, unknown = ?, ended = ?, error = ?, result = ?"
     " WHERE chain = ? AND key = ? AND seq = ?"
@@ -24,7 +28,7 @@ Tally = tuple[Counter[str], Counter[str]]
 
 
 def where(tx: Tx, test: str, *values: object) -> list[Step]:
-    return [Step(*row[:-1]) for row in tx.all(f"SELECT * FROM steps WHERE {test}", *values)]
+    return [Step(*row) for row in tx.all(f"{_SELECT} WHERE {test}", *values)]
 
 
 def get(tx: Tx, chain: str, key: str) -> Step | None:
@@ -64,11 +68,7 @@ def delete(tx: Tx, chain: str, key: str) -> None:
 def _inline(tx: Tx, step: Step, part: Part, body: bytes | None) -> bytes | None:
     if body is None or len(body) <= _INLINE:
         return body
-    tx.do(
-        "INSERT INTO payloads VALUES (?, ?, ?, ?)"
-        " ON CONFLICT (chain, key, part) DO UPDATE SET body = excluded.body",
-        *(step.chain, step.key, part, body),
-    )
+    tx.do(_PUT_PAYLOAD, step.chain, step.key, part, body)
     return b""
 
 

@@ -13,7 +13,7 @@ TABLE = (
     " at TIMESTAMPTZ NOT NULL DEFAULT now())"
 )
 _NUMBER = (
-    "INSERT INTO commits VALUES (?, ?)"
+    "INSERT INTO commits (connection, number) VALUES (?, ?)"
     " ON CONFLICT (connection) DO UPDATE SET number = excluded.number, at = now()"
 )
 _SWEEP = (

@@ -174,7 +174,8 @@ class PostgresTx(Tx):
         rows = self.all(
             "SELECT attname::text FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid"
             " JOIN pg_namespace ON pg_namespace.oid = relnamespace"
-            " WHERE nspname = ? AND relname = ? AND attnum > 0 AND NOT attisdropped ORDER BY attnum",
+            " WHERE nspname = ? AND relname = ? AND attnum > 0 AND NOT attisdropped"
+            " ORDER BY attnum",
             *(self.database.address.schema, table),
         )
         return [name for (name,) in rows]
