@@ -12,7 +12,6 @@ from contextlib import suppress
 from functools import lru_cache
 from itertools import count
 from operator import call
-from time import perf_counter
 from typing import Any
 
 import psycopg
@@ -25,9 +24,6 @@ from lameduck.store.database import Row
 from lameduck.store.postgres.address import SILENCE, Address
 
 _MOST_PREPARED = 500
-_AWAKE = 120e-6
-"""Seconds for which an answer is looked for before sleeping."""
-_MOST_NAPS = 512
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 _SYNC = int(ExecStatus.PIPELINE_SYNC)
 _FAILED = (int(ExecStatus.FATAL_ERROR), int(ExecStatus.PIPELINE_ABORTED))
@@ -110,7 +106,7 @@ class Pipeline:
         self.unanswered: list[Statement | None] = []
         """What has been sent: the preparing of a statement, or None for a statement itself."""
         self._results: list[PGresult] = []
-        self._syncs = self._naps = self._last_naps = 0
+        self._syncs = 0
         self.unsent = False
         """The socket has not taken all of the last `send` yet."""
         self.failure: psycopg.Error | None = None
@@ -189,15 +185,13 @@ class Pipeline:
         self._loader.set_pgresult(None)
         return rows
 
-    def answers(self, *, slow: bool = False) -> list[PGresult]:
-        """The results of all that was sent, or the first error. ``slow`` ones wait for the disk."""
+    def answers(self) -> list[PGresult]:
+        """The results of all that was sent, or the first error."""
         if not self.sound and not self._broken:
             self.failure, self._broken = psycopg.OperationalError("it was interrupted"), True
         elif self.unsent:
             self.flush()
         self.sound = False
-        if not slow:
-            self._stay_awake()
         while self._syncs and not self._broken:
             self._selector.select()
             self._take_in()
@@ -209,22 +203,6 @@ class Pipeline:
         if failure:
             raise failure
         return results
-
-    def _stay_awake(self) -> None:
-        """A server on this host answers in about twice the time that it takes to be woken.
-
-        After each answer that took longer, twice as many are slept for straight away.
-        """
-        if self._naps:
-            self._naps -= 1
-            return
-        until = perf_counter() + _AWAKE
-        while self._syncs and not self._broken:
-            if perf_counter() > until:
-                self._naps = self._last_naps = min(2 * self._last_naps + 1, _MOST_NAPS)
-                return
-            self._take_in()
-        self._last_naps //= 2
 
     def answered(self) -> bool:
         """Whether `answers` would return or raise at once."""

@@ -229,7 +229,7 @@ class PostgresTx(Tx):
         try:
             if not self._sent:
                 self.send()
-            pipeline.answers(slow=self._synced and self._wrote)
+            pipeline.answers()
         except Exception as error:
             if pipeline.sound or not self._wrote:
                 raise
