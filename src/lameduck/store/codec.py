@@ -1,7 +1,7 @@
 """Arguments, results and saved state as JSON that keeps their types. Nothing is pickled.
 
 A value that JSON cannot hold becomes ``{"$": type, "v": content}``. Reading never imports a
-module, and makes only data classes, named tuples, enums and models.
+module that the store names, and makes only data classes, named tuples, enums and models.
 """
 
 import math
@@ -24,7 +24,7 @@ from weakref import WeakValueDictionary
 from msgspec import json
 
 from lameduck.core.masks import MASK, Secrecy, masked, printable, secrecy
-from lameduck.store import records
+from lameduck.store import own_classes, records
 
 MAX_BYTES = 128 * 2**20
 MAX_DEPTH = 100
@@ -95,7 +95,7 @@ class _Writer:
                 "$": kind.__name__,
                 "v": self.unordered(items) if "set" in kind.__name__ else items,
             }
-        name = f"{kind.__module__}:{kind.__qualname__}"
+        name = own_classes.stored_name(kind)
         if isinstance(value, Enum):
             _met[name] = kind
             return {"$": "enum", "class": name, "v": self.write(value.value, depth)}
@@ -323,6 +323,8 @@ def _read(value: Any, near: Mapping[str, Any]) -> Any:
 
 
 def _find(name: str, near: Mapping[str, Any]) -> type:
+    if own := own_classes.find(name):
+        return own
     module, _, qualified = name.partition(":")
     first, *inner = qualified.split(".")
     # A script's classes are in __main__ in one process and in a named module in another.
