@@ -6,7 +6,7 @@ import threading
 import pytest
 
 import lameduck
-from lameduck.store import committing, database, receipts, runs, steps
+from lameduck.store import batches, database, receipts, runs, steps
 from lameduck.store.database import Mode
 from lameduck.store.postgres import dialect, presence
 from tests.store.things import eventually
@@ -166,7 +166,7 @@ def test_a_process_may_start_during_a_restart(server, new_guard):
 
 
 def test_a_run_that_was_left_in_a_long_outage_is_given_up_after_it(server, new_guard, monkeypatch):
-    for module in (committing, database):
+    for module in (batches, database):
         monkeypatch.setattr(module, "RETRY_FOR", 0.05)
     url, calls = server.new_store(), []
     tool, guard = lameduck.tool("crm")(lambda name: calls.append(name)), new_guard(url)

@@ -181,11 +181,11 @@ def test_a_presumed_absence_is_checked_though_nothing_is_inserted(store, reads):
 
     def body(tx):
         sql = "SELECT n FROM things WHERE name = ?"
-        found = None if tx.trusting else tx.value(sql, "a")
-        if tx.trusting:
-            tx.unproven["a"] = (sql, ("a",))
+        if tx.database.serial or not tx.database.presuming():
+            return tx.value(sql, "a")
+        tx.presume_absent("a", sql, "a")
         if reads:
             tx.presume((1,), sql, "a"), tx.now()
-        return found
+        return None
 
     assert store.transact(Mode.WRITE, body) == 5

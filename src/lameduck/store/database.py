@@ -4,10 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
-
-if TYPE_CHECKING:
-    from lameduck.store.hints import Hints
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 Row = tuple[Any, ...]
 P = ParamSpec("P")
@@ -27,7 +24,7 @@ class Mode(IntEnum):
 
 
 class WouldWait(Exception):
-    """A hurried transaction would have to wait for the database."""
+    """A non-blocking transaction would have to wait for the database."""
 
 
 class Tx(ABC):
@@ -37,16 +34,10 @@ class Tx(ABC):
     outside the store without saying how to take that back, in `on_rollback`.
     """
 
-    hints: "Hints | None" = None
-    """Kept where a read costs a round trip."""
-    trusting = False
-    """It goes by what is likely, and has that checked by the time that it commits."""
+    cache: object = None
+    """What the hints come from. It is replaced whenever the database may have crashed."""
     met_owner = False
     """It found another process alive, by a sign that outlasts a process for a moment."""
-    hurried = False
-    """It raises `WouldWait` rather than wait for the database."""
-    witness: Row | None = None
-    """The chain, number and digest of a receipt that no other transaction could have written."""
     stamped: tuple[str, str] | None = None
     """The quota that it stamped last, unless it has looked for changes since."""
     in_doubt = False
@@ -57,8 +48,6 @@ class Tx(ABC):
         self.mode = mode
         self.links: dict[str, tuple[int, str]] = {}
         """The last receipt of each chain that this transaction has looked at."""
-        self.unproven: dict[object, tuple[str, Row]] = {}
-        """Queries presumed to find nothing. One is dropped by an INSERT that would fail if not."""
         self.on_rollback: list[Callable[[], object]] = []
         self.on_commit: list[Callable[[], object]] = []
         """Called after the commit, with no lock held, by whoever asked for the transaction."""
@@ -102,6 +91,40 @@ class Tx(ABC):
     def presume(self, likely: Row | None, sql: str, *values: object) -> Row | None:
         """`one`, which may return ``likely`` unread. If that was wrong, the body is run again."""
         return self.one(sql, *values)
+
+    # Hints. Where a read costs a round trip, a dialect may answer from what this process last saw,
+    # and have the server check that by the commit. SQLite always reads.
+
+    def hinted_run(self, chain: str) -> tuple[str, str] | None:
+        """The likely owner of a run whose next key is likely new, and the likely revision."""
+        return None
+
+    def hinted_revision(self) -> Row | None:
+        return None
+
+    def saw_run(self, chain: str, owner: str, *, exclusive: bool, replaying: bool) -> None:  # noqa: B027
+        """``exclusive`` says that nobody takes the run from an owner that lives."""
+
+    def saw_revision(self, revision: str) -> None:  # noqa: B027
+        """Note the standings' revision, as it was read or written."""
+
+    def forget_run(self, chain: str) -> None:  # noqa: B027
+        """Its owner changes."""
+
+    def last_receipt(self, chain: str, sql: str) -> Row | None:
+        """`one`, for the query that finds where a chain ends."""
+        return self.one(sql, chain)
+
+    def presume_absent(self, name: object, sql: str, *values: object) -> None:
+        """Have the body run again if a query finds a row. Only after a hint."""
+        raise NotImplementedError
+
+    def inserting(self, name: object, *, proof: Row | None = None) -> None:  # noqa: B027
+        """An INSERT follows that fails if the row ``name`` is there, so that needs no other check.
+
+        ``proof`` is the chain, number and digest of a receipt that no other transaction could
+        write, which therefore shows whether this one was committed.
+        """
 
     def send(self) -> int | None:
         """Start to commit. Returns a socket to watch until `answered`, if there is one."""
@@ -210,11 +233,11 @@ class Database(ABC):
     def forked(self) -> None:
         """Forget, in a child process, what belongs to the parent."""
 
-    def begin_hurried(self, mode: Mode) -> Tx | None:
+    def begin_nonblocking(self, mode: Mode) -> Tx | None:
         """A transaction that an event loop can run and `Tx.send`, if one is to be had at once."""
         return None
 
-    def hurry(self, hurried: bool) -> bool:
+    def set_nonblocking(self, nonblocking: bool) -> bool:
         """Make the next transactions fail rather than wait for a lock or the disk, if it can."""
         return False
 

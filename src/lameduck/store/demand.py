@@ -23,8 +23,8 @@ _PUT_RESERVATION = upsert(
 class Mark(NamedTuple):
     """How far changes have been seen."""
 
-    hints: object
-    """They are replaced if the database may have crashed, after which stamps can come again."""
+    cache: object
+    """It is replaced if the database may have crashed, after which stamps can come again."""
     horizon: int
     beyond: set[tuple[str, int]]
     """The stamps seen that were not yet behind the horizon."""
@@ -81,7 +81,7 @@ def reserved(tx: Tx, capability: str, run: str, caller: str | None, *, live: boo
 def changed(tx: Tx, caller: str, mark: Mark | None) -> tuple[set[str] | None, Mark]:
     """The caller's quotas that were stamped since ``mark``; None if that cannot be told."""
     tx.stamped = None
-    mark = mark if mark and mark.hints is tx.hints else None
+    mark = mark if mark and mark.cache is tx.cache else None
     stamps: dict[str, int] = dict(
         tx.all(
             f"SELECT '', {tx.database.horizon} UNION ALL"
@@ -89,5 +89,5 @@ def changed(tx: Tx, caller: str, mark: Mark | None) -> tuple[set[str] | None, Ma
             *(caller, mark.horizon if mark else _NEVER),
         )
     )
-    new = Mark(tx.hints, stamps.pop(""), set(stamps.items()))
+    new = Mark(tx.cache, stamps.pop(""), set(stamps.items()))
     return {name for name, _ in new.beyond - mark.beyond} if mark else None, new

@@ -10,8 +10,7 @@ from functools import cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from lameduck.store.committing import Attempts
-from lameduck.store.store import Job, Store
+from lameduck.store.batches import Attempts, Job, JobRunner
 
 _MOST = 256
 """Jobs in one commit."""
@@ -21,7 +20,9 @@ _CAN_WATCH = os.name != "nt"
 """The default loop on Windows cannot watch a socket."""
 
 
-class Lane:
+class LoopQueue:
+    """The jobs that one event loop has for one store. Those that wait share a commit."""
+
     def __init__(self) -> None:
         self._waiting: list[Job] = []
         self._wake: dict[Job, asyncio.Future[None]] = {}
@@ -57,8 +58,8 @@ class Lane:
         try:
             if brief and store.run_at_once(jobs):
                 self.finish(loop, jobs)
-            elif brief and _can_fly(jobs):
-                _Flight(self, loop, jobs).launch()
+            elif brief and _loop_can_commit(jobs):
+                _LoopCommit(self, loop, jobs).launch()
             else:
                 self.in_thread(loop, jobs, store.run_all, [job for job in jobs if not job.done])
         except BaseException:
@@ -91,17 +92,17 @@ class Lane:
             loop.call_soon(self._flush, loop)
 
 
-def _can_fly(jobs: list[Job]) -> bool:
+def _loop_can_commit(jobs: list[Job]) -> bool:
     """Among writers a read could write too, which nothing would then sync."""
     alike = len({not job.mode for job in jobs}) == 1
     return alike and len(jobs) <= _FEW and _CAN_WATCH and not jobs[0].store.database.serial
 
 
-class _Flight:
+class _LoopCommit:
     """A commit whose answer the loop itself waits for. All else that may wait goes to a thread."""
 
-    def __init__(self, lane: Lane, loop: asyncio.AbstractEventLoop, jobs: list[Job]) -> None:
-        self._lane, self._loop, self._jobs = lane, loop, jobs
+    def __init__(self, queue: LoopQueue, loop: asyncio.AbstractEventLoop, jobs: list[Job]) -> None:
+        self._queue, self._loop, self._jobs = queue, loop, jobs
         self._attempts = Attempts(jobs[0].store.database, jobs)
         self._process, self._handed_over = os.getpid(), False
 
@@ -112,7 +113,7 @@ class _Flight:
         elif self._attempts.launched:
             self._land(at_once=False)
         else:
-            self._lane.in_thread(self._loop, self._jobs, self._jobs[0].store.run_all, self._jobs)
+            self._queue.in_thread(self._loop, self._jobs, self._jobs[0].store.run_all, self._jobs)
 
     def _look(self, socket: int) -> None:
         answer: bool | None = False
@@ -129,11 +130,11 @@ class _Flight:
             if at_once:
                 self._attempts.finish()
             else:
-                self._lane.in_thread(self._loop, self._jobs, self._attempts.finish)
+                self._queue.in_thread(self._loop, self._jobs, self._attempts.finish)
                 self._handed_over = True
         finally:
             if not self._handed_over:
-                self._lane.finish(self._loop, self._jobs)
+                self._queue.finish(self._loop, self._jobs)
 
     def __del__(self) -> None:
         """Its loop was closed, and the connection has to go back. This may run inside any lock."""
@@ -142,17 +143,17 @@ class _Flight:
                 start_new_thread(self._attempts.finish, ())
 
 
-_lanes: "WeakKeyDictionary[asyncio.AbstractEventLoop, WeakKeyDictionary[Store, Lane]]"
-_lanes = WeakKeyDictionary()
+_queues: "WeakKeyDictionary[asyncio.AbstractEventLoop, WeakKeyDictionary[JobRunner, LoopQueue]]"
+_queues = WeakKeyDictionary()
 
 
-def lane(store: Store) -> Lane:
-    """The running loop's lane to a store."""
+def lane(store: JobRunner) -> LoopQueue:
+    """The running loop's queue for a store."""
     loop = asyncio.get_running_loop()
     try:
-        return _lanes[loop][store]
+        return _queues[loop][store]
     except KeyError:
-        return _lanes.setdefault(loop, WeakKeyDictionary()).setdefault(store, Lane())
+        return _queues.setdefault(loop, WeakKeyDictionary()).setdefault(store, LoopQueue())
 
 
 @cache

@@ -9,7 +9,6 @@ from lameduck.store.keys import signer
 from lameduck.store.sql import insert, select, upsert
 
 _LAST = "SELECT seq, digest FROM receipts WHERE chain = ? ORDER BY seq DESC LIMIT 1"
-_AFTER = "SELECT 1 FROM receipts WHERE chain = ? AND seq > ?"
 
 
 class Stored(NamedTuple):
@@ -38,12 +37,7 @@ _PUT_HEAD = upsert("heads", Head._fields, key=["chain"])
 def last(tx: Tx, chain: str) -> Link:
     if chain not in tx.links:
         tx.lock(chain)
-        hint = tx.hints.of(chain) if tx.hints and tx.trusting and tx.mode else None
-        if hint and hint.firm:
-            link = tx.links[chain] = hint.link
-            tx.unproven[chain] = (_AFTER, (chain, link[0]))
-        else:
-            tx.links[chain] = tx.presume(hint.link if hint else None, _LAST, chain) or START
+        tx.links[chain] = tx.last_receipt(chain, _LAST) or START
     return tx.links[chain]
 
 
@@ -64,9 +58,7 @@ def append(
     body, link = receipts.write(chain, tx.links.get(chain) or last(tx, chain), kind, at, facts)
     seq, digest = tx.links[chain] = link
     signature = signer().seal(receipts.receipt_statement(digest)) if signed else None
-    if unique:
-        tx.witness = (chain, seq, digest)
-    tx.unproven.pop(chain, None)
+    tx.inserting(chain, proof=(chain, seq, digest) if unique else None)
     tx.do(_INSERT, chain, seq, str(kind), digest, signature, body)
     return seq
 

@@ -10,7 +10,6 @@ from lameduck.core.receipts import START, run_chain
 from lameduck.core.steps import RunState
 from lameduck.errors import StoreError
 from lameduck.store.database import Tx
-from lameduck.store.hints import Hint
 from lameduck.store.sql import select, upsert
 
 UNFINISHED = (RunState.RUNNING, RunState.PARKED, RunState.FAILED)
@@ -55,8 +54,7 @@ def owner(tx: Tx, run: str, likely: str | None = None) -> str | None:
 
 
 def put(tx: Tx, run: RunRow) -> None:
-    if tx.hints:
-        tx.hints.forget(run_chain(run.id))
+    tx.forget_run(run_chain(run.id))
     tx.do(_PUT, *astuple(run))
 
 
@@ -70,8 +68,7 @@ def set_state(
 
 
 def release(tx: Tx, run: str) -> None:
-    if tx.hints:
-        tx.hints.forget(run_chain(run))
+    tx.forget_run(run_chain(run))
     tx.do("UPDATE runs SET owner = NULL WHERE id = ?", run)
 
 
@@ -88,27 +85,24 @@ _POSITION = (
 
 def position(tx: Tx, run: str, key: str, firm: bool) -> tuple[str | None, str, bool]:
     """All that a step needs to know, in one query: the owner, the standings' revision, and
-    whether the key was used before. ``firm`` is for its `Hint`."""
-    chain, hints = run_chain(run), tx.hints
-    if hints and tx.trusting and (hint := hints.of(chain)) and not hint.replaying:
-        revision = hints.revision
-        tx.presume((hint.owner, revision), _OWNER_AND_REVISION, run)
-        tx.unproven[chain, key] = (_STEP, (chain, key))
-        return hint.owner, revision, False
+    whether the key was used before. ``firm`` is `Tx.saw_run`'s ``exclusive``."""
+    chain = run_chain(run)
+    if likely := tx.hinted_run(chain):
+        tx.presume(likely, _OWNER_AND_REVISION, run)
+        tx.presume_absent((chain, key), _STEP, chain, key)
+        return *likely, False
     [(owner, revision, used, seq, digest)] = tx.all(_POSITION, run, chain, key, chain, chain)
     if revision is None:
         raise StoreError(f"The store {tx.database.name} was emptied. Restore it from a backup.")
     tx.links[chain] = START if seq is None else (seq, digest)
-    if hints:
-        hints.revision = revision
-        hints.saw(chain, Hint(owner, firm, bool(used)))
+    tx.saw_revision(revision)
+    tx.saw_run(chain, owner, exclusive=firm, replaying=bool(used))
     return owner, revision, bool(used)
 
 
 def expect(tx: Tx, run: str, owner: str, firm: bool) -> None:
     """A run has just been made, so where its first step will find it is known."""
-    if tx.hints:
-        tx.hints.saw(run_chain(run), Hint(owner, firm))
+    tx.saw_run(run_chain(run), owner, exclusive=firm, replaying=False)
 
 
 def loose_ends(tx: Tx, run: str, likely_owner: str | None) -> tuple[str | None, bool]:

@@ -13,8 +13,8 @@ from lameduck.store.home import make_private_folder
 LOCK_WAIT = 30.0
 """Seconds to wait for another process's transaction."""
 
-_HURRIED = ("PRAGMA busy_timeout = 0", "PRAGMA wal_autocheckpoint = 0")
-_PATIENT = (f"PRAGMA busy_timeout = {LOCK_WAIT * 1000:.0f}", "PRAGMA wal_autocheckpoint = 1000")
+_NONBLOCKING = ("PRAGMA busy_timeout = 0", "PRAGMA wal_autocheckpoint = 0")
+_BLOCKING = (f"PRAGMA busy_timeout = {LOCK_WAIT * 1000:.0f}", "PRAGMA wal_autocheckpoint = 1000")
 
 _LEVELS = {Mode.WRITE: "PRAGMA synchronous = NORMAL", Mode.SYNCED: "PRAGMA synchronous = FULL"}
 
@@ -83,8 +83,8 @@ class Sqlite(Database):
         self.mark = self.owners_folder / "store-was-made"
         self._cursor: sqlite3.Cursor | None = None
         self._level: Mode | None = None
-        self._hurried = self._is_hurried = False
-        self._hurries = 0
+        self._nonblocking = self._is_nonblocking = False
+        self._unblocked = 0
         self._held: sqlite3.Connection | None = None
         if self.path.is_dir():
             raise StoreError(f"The store {self.name} is a folder. Name a file in it.")
@@ -111,10 +111,10 @@ class Sqlite(Database):
         cursor = self._cursor or self._connect()
         if cursor.connection.in_transaction:  # An interrupt came between BEGIN and the body.
             cursor.connection.rollback()
-        if self._hurried is not self._is_hurried:
-            for setting in _HURRIED if self._hurried else _PATIENT:
+        if self._nonblocking is not self._is_nonblocking:
+            for setting in _NONBLOCKING if self._nonblocking else _BLOCKING:
                 cursor.execute(setting).fetchall()
-            self._is_hurried = self._hurried
+            self._is_nonblocking = self._nonblocking
         return cursor
 
     def _connect(self) -> sqlite3.Cursor:
@@ -138,14 +138,14 @@ class Sqlite(Database):
         except BaseException:
             cursor.connection.close()
             raise
-        self._cursor, self._level, self._is_hurried = cursor, None, False
+        self._cursor, self._level, self._is_nonblocking = cursor, None, False
         return cursor
 
-    def hurry(self, hurried: bool) -> bool:
-        # Now and then a transaction has to be patient, or the log would never be checkpointed.
-        self._hurries += hurried
-        self._hurried = hurried and self._cursor is not None and self._hurries % 101 > 0
-        return self._hurried
+    def set_nonblocking(self, nonblocking: bool) -> bool:
+        # Now and then a transaction has to block, or the log would never be checkpointed.
+        self._unblocked += nonblocking
+        self._nonblocking = nonblocking and self._cursor is not None and self._unblocked % 101 > 0
+        return self._nonblocking
 
     def was_locked(self, error: BaseException | None) -> bool:
         return isinstance(error, sqlite3.OperationalError) and _busy(error)

@@ -27,10 +27,10 @@ def revision(tx: Tx, *, recent: bool = False) -> str:
 
     ``recent`` presumes that it is the one that this process last saw.
     """
-    likely = (tx.hints.revision,) if recent and tx.hints and tx.hints.revision else None
+    likely = tx.hinted_revision() if recent else None
     row = tx.presume(likely, "SELECT value FROM meta WHERE name = 'revision'")
-    if tx.hints and row:
-        tx.hints.revision = row[0]
+    if row:
+        tx.saw_revision(row[0])
     return str(row and row[0])
 
 
@@ -39,8 +39,7 @@ def revise(tx: Tx) -> None:
     new = os.urandom(8).hex()
     tx.lock("~revision")  # Last in the order of locks.
     tx.do("UPDATE meta SET value = ? WHERE name = 'revision'", new)
-    if tx.hints:
-        tx.hints.revision = new
+    tx.saw_revision(new)
 
 
 def of_caller(tx: Tx, caller: str) -> list[Evidence]:

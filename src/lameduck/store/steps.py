@@ -40,7 +40,7 @@ def put(tx: Tx, step: Step, *, replace: bool) -> None:
     if replace:
         delete(tx, step.chain, step.key)
     else:
-        tx.unproven.pop((step.chain, step.key), None)
+        tx.inserting((step.chain, step.key))
     row = astuple(step)
     if len(step.arguments or b"") > _INLINE or len(step.result or b"") > _INLINE:
         arguments = _inline(tx, step, "arguments", step.arguments)

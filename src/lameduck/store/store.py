@@ -11,9 +11,8 @@ from itertools import count
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from lameduck.errors import StoreError
-from lameduck.store import committing, migrations
-from lameduck.store.batches import Batches, Job
-from lameduck.store.committing import Attempts
+from lameduck.store import migrations
+from lameduck.store.batches import Attempts, Batches, Job, explained
 from lameduck.store.database import Database, Mode, Tx
 from lameduck.store.sqlite import Sqlite
 
@@ -92,11 +91,11 @@ class Store:
         if not self._lock.acquire(blocking=False):
             return False
         try:
-            if not database.hurry(True):
+            if not database.set_nonblocking(True):
                 return False
             Attempts(database, jobs).finish()
         finally:
-            database.hurry(False)
+            database.set_nonblocking(False)
             self._lock.release()
         for job in jobs:
             if job.error and database.was_locked(job.error.__cause__):
@@ -132,7 +131,7 @@ class Store:
             try:
                 yield
             except (self.database.error, OSError) as error:
-                raise committing.explained(self.database, error) from error
+                raise explained(self.database, error) from error
 
     def new_owner(self) -> str:
         """A name that others see as alive until it is dropped or this process ends."""

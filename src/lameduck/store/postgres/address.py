@@ -29,7 +29,7 @@ _UNREADABLE = (
 )
 
 
-class Address:
+class StoreUrl:
     """libpq's URL, with one more parameter: ``schema``, which holds the tables."""
 
     def __init__(self, url: str) -> None:

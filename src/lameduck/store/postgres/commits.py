@@ -32,9 +32,9 @@ def number(pipeline: Pipeline) -> list[Request]:
     return [numbering, (_SWEEP, ())] if pipeline.commits == 1 else [numbering]
 
 
-def landed(pool: Pool, lost: Pipeline, witness: Row | None) -> bool:
+def landed(pool: Pool, lost: Pipeline, receipt: Row | None) -> bool:
     """Whether a lost connection's last commit took effect. If it has not, it never will."""
-    question = (_HAS_RECEIPT, witness) if witness else (_IS_NUMBERED, (lost.name, lost.commits))
+    question = (_HAS_RECEIPT, receipt) if receipt else (_IS_NUMBERED, (lost.name, lost.commits))
     pipeline = pool.take()
     try:
         # With a write, since syncing that takes the lost commit to the disk too.

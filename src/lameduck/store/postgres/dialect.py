@@ -9,11 +9,11 @@ from psycopg.pq import PGconn, Ping
 from lameduck.core.times import SECOND
 from lameduck.errors import StoreError
 from lameduck.store import migrations
-from lameduck.store.database import RETRY_FOR, Database, Mode, Tx
-from lameduck.store.postgres.address import Address
+from lameduck.store.database import RETRY_FOR, Mode, Tx
+from lameduck.store.postgres.address import StoreUrl
 from lameduck.store.postgres.pool import Pool
 from lameduck.store.postgres.presence import Presence, born
-from lameduck.store.postgres.transaction import STALE, TAKEN, PostgresTx
+from lameduck.store.postgres.transaction import STALE, TAKEN, PostgresTx, Server
 
 GRACE = 3.0
 """Seconds for a silent server to start, and then for owners to take their locks again."""
@@ -33,7 +33,7 @@ _CAUSES = {
 _TYPES = {"TEXT": 'TEXT COLLATE "C"', "INTEGER": "BIGINT", "BLOB": "BYTEA", "WITHOUT ROWID": ""}
 
 
-class Postgres(Database):
+class Postgres(Server):
     error = psycopg.Error
     serial = False
     stamp = "pg_current_xact_id()::text::bigint"
@@ -41,7 +41,7 @@ class Postgres(Database):
 
     def __init__(self, url: str, *, create: bool) -> None:
         super().__init__()
-        self.address = Address(url)
+        self.address = StoreUrl(url)
         self.name = self.address.name
         self.pool = Pool(self.address, self.repairs, self.owners)
         self._presence: Presence | None = None
@@ -80,12 +80,12 @@ class Postgres(Database):
             tx.lock_all(failed.locks)
         return tx
 
-    def begin_hurried(self, mode: Mode) -> Tx | None:
+    def begin_nonblocking(self, mode: Mode) -> Tx | None:
         pipeline = self.pool.take_idle()
         if pipeline is None:
             return None
         tx = PostgresTx(self, mode, pipeline)
-        tx.hurried = True
+        tx.nonblocking = True
         return tx
 
     def presuming(self) -> bool:

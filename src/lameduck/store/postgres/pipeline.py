@@ -21,7 +21,7 @@ from psycopg.pq import ExecStatus, TransactionStatus
 from psycopg.pq.abc import PGresult
 
 from lameduck.store.database import Row
-from lameduck.store.postgres.address import SILENCE, Address
+from lameduck.store.postgres.address import SILENCE, StoreUrl
 
 _MOST_PREPARED = 500
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
@@ -95,7 +95,7 @@ def _type(kind: type) -> tuple[int, Callable[[Any], bytes | None]]:
 
 
 class Pipeline:
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: StoreUrl) -> None:
         self._connection = psycopg.connect(address.conninfo, autocommit=True)
         self._pq = self._connection.pgconn
         self._loader = Transformer(self._connection)

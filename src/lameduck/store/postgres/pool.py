@@ -12,8 +12,8 @@ from queue import Empty, SimpleQueue
 import psycopg
 
 from lameduck.store.database import RETRY_FOR, Repair
-from lameduck.store.hints import Hints
-from lameduck.store.postgres.address import Address
+from lameduck.store.postgres.address import StoreUrl
+from lameduck.store.postgres.hints import Hints
 from lameduck.store.postgres.pipeline import Pipeline
 
 SIZE = 8
@@ -28,7 +28,7 @@ _END_SESSION = (
 
 
 class Pool:
-    def __init__(self, address: Address, repairs: list[Repair], owners: set[str]) -> None:
+    def __init__(self, address: StoreUrl, repairs: list[Repair], owners: set[str]) -> None:
         self._address, self._repairs, self._owners = address, repairs, owners
         self._open: set[Pipeline] = set()
         self.unsynced: list[Repair] = []

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import psycopg
 
-from lameduck.store.postgres.address import Address
+from lameduck.store.postgres.address import StoreUrl
 from lameduck.store.postgres.pipeline import Pipeline
 
 _PAUSE = 0.1
@@ -21,7 +21,7 @@ class Presence:
     ``tell`` hears whether it is held.
     """
 
-    def __init__(self, address: Address, tell: Callable[[bool], None]) -> None:
+    def __init__(self, address: StoreUrl, tell: Callable[[bool], None]) -> None:
         self._address, self._tell = address, tell
         self._pipeline = Pipeline(address)
         self._ended = threading.Event()

@@ -1,20 +1,20 @@
 """A transaction on Postgres. It waits for the server only when it reads and when it commits."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import psycopg
 
-from lameduck.store.database import Mode, Repair, Row, Tx, WouldWait
+from lameduck.store.database import Database, Mode, Repair, Row, Tx, WouldWait
 from lameduck.store.postgres import commits
+from lameduck.store.postgres.address import StoreUrl
+from lameduck.store.postgres.hints import Hint
 from lameduck.store.postgres.pipeline import Pipeline, Request
-from lameduck.store.postgres.pool import MOST_UNSYNCED
+from lameduck.store.postgres.pool import MOST_UNSYNCED, Pool
 from lameduck.store.postgres.presence import microseconds
-
-if TYPE_CHECKING:
-    from lameduck.store.postgres.dialect import Postgres
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -28,6 +28,7 @@ STALE = "lameduck: another process wrote first, so the transaction is run again"
 TAKEN = "lameduck: a lock is taken, so the transaction is run again"
 _UNLESS = "SELECT CAST(CASE WHEN {} THEN '0' ELSE '{}' END AS BIGINT)"
 
+_RECEIPT_AFTER = "SELECT 1 FROM receipts WHERE chain = ? AND seq > ?"
 _SNAPSHOT = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 _UNSYNCED = "set_config('synchronous_commit', 'off', true)"
 _WAIT = ("SELECT pg_advisory_xact_lock(?)", "SELECT pg_advisory_xact_lock_shared(?)")
@@ -59,17 +60,36 @@ def _unsync(held: list[Request]) -> None:
         held.append((f"SELECT {_UNSYNCED}", ()))
 
 
+class Server(Database):
+    """What a transaction needs of the Postgres dialect."""
+
+    address: StoreUrl
+    pool: Pool
+
+    @abstractmethod
+    def presuming(self) -> bool:
+        """Whether hints may be used at present."""
+
+    @abstractmethod
+    def may_come_back(self, token: str, started: int, now: int) -> bool: ...
+
+
 class PostgresTx(Tx):
     """Statements are held back. If all go out in one piece, they need no BEGIN and no COMMIT."""
 
-    database: "Postgres"
+    database: Server
+    nonblocking = False
+    """It raises `WouldWait` rather than wait for the server."""
+    _proof: Row | None = None
     _highest = (False, "")
     _opened = _wrote = _sent = _ended = False
 
-    def __init__(self, database: "Postgres", mode: Mode, pipeline: Pipeline) -> None:
+    def __init__(self, database: Server, mode: Mode, pipeline: Pipeline) -> None:
         Tx.__init__(self, database, mode)
-        self.hints = self._hints = database.pool.hints
-        self.trusting = database.presuming()
+        self.cache = self._hints = database.pool.hints
+        self._optimistic = database.presuming()
+        self._unchecked: dict[object, tuple[str, Row]] = {}
+        """Queries that are presumed to find nothing."""
         self.locks: dict[str, bool] = {}
         """Whether each is shared."""
         self._pipeline = pipeline
@@ -86,7 +106,7 @@ class PostgresTx(Tx):
             raise
         except Exception:
             # It may have raised on the strength of something that it presumed.
-            self._prove()
+            self._check_absences()
             pipeline = self._pipeline
             if pipeline.failure or (pipeline.sound and (self._held or pipeline.unanswered)):
                 self._push()
@@ -96,14 +116,14 @@ class PostgresTx(Tx):
             self._synced = True
         return result
 
-    def _prove(self) -> None:
-        for sql, values in self.unproven.values():
+    def _check_absences(self) -> None:
+        for sql, values in self._unchecked.values():
             self._held.append((_UNLESS.format(f"NOT EXISTS ({sql})", STALE), values))
-        self.unproven.clear()
+        self._unchecked.clear()
 
     def _push(self) -> None:
         """Send what is held, and keep the transaction open."""
-        if self.hurried:
+        if self.nonblocking:
             raise WouldWait
         if not self._opened:
             self._opened = True
@@ -139,10 +159,40 @@ class PostgresTx(Tx):
         self._last[row] = (sql, values)
 
     def presume(self, likely: Row | None, sql: str, *values: object) -> Row | None:
-        if likely is None or not self.trusting:
+        if likely is None or not self._optimistic:
             return self.one(sql, *values)
         self._held.append((_check(sql, len(likely)), values + likely))
         return likely
+
+    def hinted_run(self, chain: str) -> tuple[str, str] | None:
+        hint = self._hints.of(chain) if self._optimistic else None
+        return (hint.owner, self._hints.revision) if hint and not hint.replaying else None
+
+    def hinted_revision(self) -> Row | None:
+        return (self._hints.revision,) if self._hints.revision else None
+
+    def saw_run(self, chain: str, owner: str, *, exclusive: bool, replaying: bool) -> None:
+        self._hints.saw(chain, Hint(owner, exclusive, replaying))
+
+    def saw_revision(self, revision: str) -> None:
+        self._hints.revision = revision
+
+    def forget_run(self, chain: str) -> None:
+        self._hints.forget(chain)
+
+    def last_receipt(self, chain: str, sql: str) -> Row | None:
+        hint = self._hints.of(chain) if self._optimistic and self.mode else None
+        if hint and hint.exclusive:
+            self.presume_absent(chain, _RECEIPT_AFTER, chain, hint.link[0])
+            return hint.link
+        return self.presume(hint.link if hint else None, sql, chain)
+
+    def presume_absent(self, name: object, sql: str, *values: object) -> None:
+        self._unchecked[name] = (sql, values)
+
+    def inserting(self, name: object, *, proof: Row | None = None) -> None:
+        self._unchecked.pop(name, None)
+        self._proof = proof or self._proof
 
     def lock(self, name: str, *, shared: bool = False) -> None:
         """Only a lock that ranks above all those held is waited for, so these never deadlock.
@@ -200,8 +250,8 @@ class PostgresTx(Tx):
 
     def send(self) -> int | None:
         held, pipeline = self._held, self._pipeline
-        if self.unproven:
-            self._prove()
+        if self._unchecked:
+            self._check_absences()
         if self._last:
             self._wrote = True
             held += [self._last[row] for row in sorted(self._last)]
@@ -209,7 +259,7 @@ class PostgresTx(Tx):
         if self._wrote:
             self._earlier = self.database.pool.unsynced
             self._synced = self._synced or len(self._earlier) > MOST_UNSYNCED
-            if not self.witness:
+            if not self._proof:
                 held += commits.number(pipeline)
             if not self._synced:
                 _unsync(held)
@@ -237,9 +287,7 @@ class PostgresTx(Tx):
             self.in_doubt = True
             if not isinstance(error, psycopg.Error):
                 raise
-            if not database.patiently(
-                lambda: commits.landed(database.pool, pipeline, self.witness)
-            ):
+            if not database.patiently(lambda: commits.landed(database.pool, pipeline, self._proof)):
                 self.in_doubt = False
                 raise
         else:

@@ -7,7 +7,7 @@ from lameduck.core.receipts import START, Link
 
 class Hint(Struct):
     owner: str
-    firm: bool
+    exclusive: bool
     """Nobody takes the run from its owner, so its chain may grow but cannot be cut."""
     replaying: bool = False
     """Its last key was used before, so the next is likely to be."""
@@ -15,8 +15,11 @@ class Hint(Struct):
 
 
 class Hints:
-    """They hold only committed links, and are dropped whenever a connection is lost or made, since
-    a crash may shorten a chain. So a firm link can be out of date, but never ahead of the store."""
+    """A cache of each run's owner and last receipt, and of the standings' revision.
+
+    It holds only committed links, and is dropped whenever a connection is lost or made, since
+    a crash may shorten a chain. So an exclusive run's link may be old, but is never ahead.
+    """
 
     def __init__(self, owners: set[str]) -> None:
         self.revision = ""
