@@ -4,6 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from lameduck import http as http
+    from lameduck import mcp as mcp
+    from lameduck import notices as notices
+    from lameduck import temporal as temporal
+    from lameduck import testing as testing
+    from lameduck import types as types
+    from lameduck import web as web
     from lameduck.api.guard import Guard
     from lameduck.api.lifecycle import AsyncLifecycle, Lifecycle
     from lameduck.api.operator import Operator
@@ -71,7 +78,7 @@ if not TYPE_CHECKING:
         for home, names in _HOMES.items():
             if name in names.split():
                 return globals().setdefault(name, getattr(import_module(f"lameduck.{home}"), name))
-        if name in ("http", "mcp", "notices", "temporal", "testing", "web"):
+        if name in ("http", "mcp", "notices", "temporal", "testing", "types", "web"):
             return import_module(f"lameduck.{name}")
         raise AttributeError(f"module 'lameduck' has no attribute {name!r}")
 

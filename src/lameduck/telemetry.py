@@ -15,11 +15,11 @@ from msgspec.structs import asdict
 
 from lameduck.core.evidence import Evidence
 from lameduck.core.handoff import Handoff
-from lameduck.core.steps import RunState, State, Step
+from lameduck.core.steps import State, Step
 from lameduck.core.times import SECOND, micros
 from lameduck.core.verdict import Action, Verdict
 from lameduck.errors import Refused, StoreError
-from lameduck.store import census, runs, standings
+from lameduck.store import census, standings
 from lameduck.store.database import Mode, Row, Tx
 from lameduck.store.store import Store
 
@@ -223,10 +223,8 @@ def _lost(about: dict[str, Any], seconds: float | None) -> None:
 
 
 def parking(tx: Tx, handoff: Handoff) -> None:
-    """A run is about to be parked. A newer handoff for one that is parked is no news."""
-    row = runs.get(tx, handoff.run)
-    if row is None or row.state != RunState.PARKED:
-        tx.on_commit.append(partial(_parked, handoff))
+    """A run that was not parked is being parked."""
+    tx.on_commit.append(partial(_parked, handoff))
 
 
 def _parked(handoff: Handoff) -> None:

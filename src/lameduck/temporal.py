@@ -6,7 +6,7 @@ parallel activities share nothing that they could wait for.
 
 import copy
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 from hashlib import sha256
 from typing import Any, TypeVar
@@ -15,19 +15,21 @@ from msgspec import to_builtins
 from temporalio import activity, worker
 from temporalio.exceptions import ApplicationError
 
+from lameduck.api.adapters import access_of, entered
 from lameduck.api.guard import Guard
-from lameduck.api.run import AsyncRun
 from lameduck.core import checks
 from lameduck.core.codes import Code
+from lameduck.core.outcomes import Outcome
 from lameduck.core.steps import Effect
 from lameduck.core.times import SECOND, Span, micros
 from lameduck.core.verdict import Topic, Verdict
 from lameduck.errors import Parked, Refused
+from lameduck.flows import calls, families, running, stepping
+from lameduck.flows.admission import Admitted, NotYet, Stopped
 from lameduck.flows.awaiting import drive
-from lameduck.flows.effects import transact
+from lameduck.flows.effects import Flow
+from lameduck.flows.session import Invocation, Session
 from lameduck.flows.tools import Tool
-from lameduck.store import census, runs
-from lameduck.store.database import Mode, Tx
 
 __all__ = ["Interceptor", "need", "tool"]
 
@@ -74,8 +76,7 @@ class Interceptor(worker.Interceptor):
     """Makes each activity that is a `tool` a step, and tells Temporal whether and when to retry."""
 
     def __init__(self, guard: Guard) -> None:
-        if not isinstance(guard, Guard):
-            raise TypeError(f"guard must be a lameduck.Guard, not a {type(guard).__name__}")
+        access_of(guard)
         self._guard = guard
 
     def intercept_activity(
@@ -87,7 +88,7 @@ class Interceptor(worker.Interceptor):
 class _Inbound(worker.ActivityInboundInterceptor):
     def __init__(self, next: worker.ActivityInboundInterceptor, guard: Guard) -> None:
         super().__init__(next)
-        self._guard, self._access = guard, guard._access
+        self._guard, self._access = guard, access_of(guard)
 
     async def execute_activity(self, input: worker.ExecuteActivityInput) -> Any:
         try:
@@ -103,13 +104,13 @@ class _Inbound(worker.ActivityInboundInterceptor):
         workflow, own = _ids(activity.info())
         try:
             needs = checks.calls(needs)
-            entry = self._guard.run(own, duration=duration, partial=False)
+            policy = replace(self._guard.policy, duration=duration, partial=False)
         except (TypeError, ValueError) as error:  # A retry would bring the same arguments.
             kind = type(error).__name__
             raise ApplicationError(str(error), type=kind, non_retryable=True) from None
-        async with entry as run:
-            run._session.depends |= (await self._past(workflow, own, list(needs)))[0]
-            await run.need(needs)
+        past = await drive(families.past(self._access, workflow, own, needs))
+        async with entered(self._guard, own, policy, past.depends) as session:
+            await drive(running.need_or_park(session, needs, replace=False))
 
     async def _step(self, declared: Tool[..., Any], input: worker.ExecuteActivityInput) -> Any:
         info = activity.info()
@@ -121,41 +122,33 @@ class _Inbound(worker.ActivityInboundInterceptor):
                 non_retryable=True,
             )
         workflow, own = _ids(info)
-        depends, known = await self._past(workflow, own, [declared.capability])
+        past = await drive(families.past(self._access, workflow, own, [declared.capability]))
+        call = _calling(declared, lambda: self.next.execute_activity(input))
+        invocation: Invocation = (call, tuple(input.args), {})
         # Temporal does the waiting, so that it takes up no worker and none of the timeout.
-        async with self._guard.run(own, max_wait=0) as run:
-            run._session.depends |= depends
-            # A file may not be the store that the earlier attempts wrote to.
-            unseen = info.attempt > 1 and not known and self._access.store.database.serial
-            if declared.effect == "write" and (unseen or run.saved.get(_UNSEEN)):
-                await _record_unseen(run, declared, input)
-            call = _calling(declared, lambda: self.next.execute_activity(input))
-            return await run.step(_STEP, call, *input.args)
-
-    async def _past(self, workflow: str, own: str, names: list[str]) -> tuple[set[str], bool]:
-        """Which capabilities the workflow depends on already, and whether this run exists."""
-
-        def read(tx: Tx) -> tuple[set[str], bool]:
-            used = {name for name in names if census.depends(tx, workflow, name)}
-            return used, runs.get(tx, own) is not None
-
-        return await drive(transact(self._access.store, Mode.READ, read))
+        policy = replace(self._guard.policy, max_wait=0)
+        async with entered(self._guard, own, policy, past.depends) as session:
+            unseen = (info.attempt > 1 and past.may_have_run) or session.saved.get(
+                _UNSEEN
+            ) == b"true"
+            if declared.effect == "write" and unseen:
+                await drive(_record_unseen(session, invocation))
+            return (await drive(stepping.step(session, None, _STEP, invocation))).unwrap()
 
 
-class _Unseen(Exception):
-    """Stands for an attempt that this store has no record of."""
-
-
-async def _record_unseen(
-    run: AsyncRun, declared: Tool[..., Any], input: worker.ExecuteActivityInput
-) -> None:
-    async def attempt() -> None:
-        raise _Unseen("An earlier attempt left no record here. Do all workers share this store?")
-
-    await run.save(_UNSEEN, True)
-    with suppress(_Unseen):
-        await run.step(_STEP, _calling(declared, attempt), *input.args)
-    await run.save(_UNSEEN, False)
+def _record_unseen(session: Session, invocation: Invocation) -> Flow[None]:
+    """An earlier attempt that this store has no record of is a write whose answer was lost."""
+    yield from running.save(session, _UNSEEN, True, None)
+    request = stepping.request_for(session, _STEP, invocation)
+    match (yield from calls.begin(session, request)):
+        case Admitted() as call:
+            call.step.error = (
+                "An earlier attempt left no record here. Do all workers share this store?"
+            )
+            yield from calls.finish(call, Outcome.LOST)
+        case Stopped(verdict) | NotYet(verdict=verdict):
+            raise (yield from stepping.refuse(session, request, verdict))
+    yield from running.save(session, _UNSEEN, False, None)
 
 
 def _declared(function: Any) -> Tool[..., Any] | None:

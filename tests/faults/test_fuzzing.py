@@ -16,9 +16,10 @@ import lameduck
 from lameduck.api.auditing import verify_handoff
 from lameduck.api.settings_file import SettingsError, read_settings
 from lameduck.core import masks, times
+from lameduck.core.mcp import answers, extension
 from lameduck.core.responses import standing_of
 from lameduck.http import read_response
-from lameduck.mcp import frames, signals
+from lameduck.mcp import frames
 from lameduck.mcp.http import events
 from lameduck.mcp.lock_file import read_lock, write_lock
 from lameduck.mcp.servers_file import ServersFile
@@ -50,7 +51,7 @@ def frame(data, _):
         else:
             for one in read if isinstance(read, list) else [read]:
                 assert isinstance(frames.read(frames.encode(one.message)), frames.Frame)
-                signals.stated(frames.member(one.message, "result"))
+                extension.stated(answers.member(one.message, "result"))
 
 
 def event_stream(data, _):

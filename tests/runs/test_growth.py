@@ -11,8 +11,9 @@ import lameduck
 from benchmarks.wide_parts import growth
 from benchmarks.wide_parts.bench import Bench
 from lameduck.core.estimate import estimate
-from lameduck.flows import asking, learning, monitor, operating, parking
-from lameduck.store import standings, steps
+from lameduck.flows import learning, monitor, operating, parking
+from lameduck.flows.plan import Plan, Portion
+from lameduck.store import steps
 from lameduck.store.database import Mode
 from lameduck.store.ledger import Ledger
 
@@ -93,8 +94,8 @@ def test_a_run_with_many_needs_sees_a_count_fall_elsewhere(store_url, clock, rol
 
         def fails(tx, session):
             seen(tx, "c8", 21)
-            scope, now = asking.Scope("c0"), session.clock.now()
-            verdict, judged = asking.ask(tx, session, standings.revision(tx), scope, now)
+            gate = session.plan.gate(tx, session.access.clock.now())
+            verdict, judged = session.plan.ask(gate, Portion("c0"))
             assert "c8" in {need.capability for need in judged} and not verdict.stops
             raise KeyError
 
@@ -133,20 +134,17 @@ async def test_shortcuts_agree_with_reading_everything(
     store_url, clock, seed, per_step, monkeypatch
 ):
     pick, names = random.Random(seed), [f"c{number}" for number in range(14)]
-    ask, describe, compared = asking.ask, parking._describe, []
+    ask, describe, compared = Plan.ask, parking._describe, []
 
-    def checked_ask(tx, session, revision, scope, now):
-        verdict, needs = ask(tx, session, revision, scope, now)
-        view = session.access.view(tx, revision)
-        every = session.totals if scope.whole else ()
-        whole = asking._ask(tx, session, view, scope, every, now)[0]
+    def checked_ask(plan, gate, portion):
+        verdict, needs = ask(plan, gate, portion)
+        whole = plan.judge(gate, portion, plan.totals if portion.whole else ())[0]
         assert (verdict.action, verdict.reasons) == (whole.action, whole.reasons)
-        calls = Counter(asking.work(session, scope)) + session.flying
-        paces = {name: session.access.history(tx, name).pace for name in calls}
-        if not scope.undoing:
-            afresh = estimate(calls, session.policy, paces)
-            assert asking.duration(tx, session, scope, now) == afresh
-        compared.append((len(needs) < 9 and scope.whole, verdict.stops))
+        calls = Counter(plan.work(portion)) + plan.in_flight
+        paces = {name: plan.access.history(gate.tx, name).pace for name in calls}
+        if not portion.undoing:
+            assert plan.duration(gate.tx, portion, gate.now) == estimate(calls, plan.policy, paces)
+        compared.append((len(needs) < 9 and portion.whole, verdict.stops))
         return verdict, needs
 
     def checked_describe(tx, run, caller, verdict, now, ledger):
@@ -155,7 +153,7 @@ async def test_shortcuts_agree_with_reading_everything(
         assert handoff.counts == steps.tally(tx, f"run:{run}")[0]
         return handoff
 
-    monkeypatch.setattr(asking, "ask", checked_ask)
+    monkeypatch.setattr(Plan, "ask", checked_ask)
     monkeypatch.setattr(parking, "_describe", checked_describe)
 
     def act(error):

@@ -10,13 +10,13 @@ from lameduck.api.settings import find_settings
 from lameduck.api.stores import Location, open_store
 from lameduck.core import checks
 from lameduck.core.handoff import Handoff
+from lameduck.core.leases import Lessor
 from lameduck.core.policy import Choices, Policy
 from lameduck.core.times import Span
 from lameduck.flows import operating, readiness, transferring
 from lameduck.flows.access import Access
 from lameduck.flows.blocking import drive
 from lameduck.flows.effects import Clock, async_driver
-from lameduck.flows.leasing import Lessor
 from lameduck.flows.monitor import Monitor
 from lameduck.flows.probing import Probe, Watch
 from lameduck.flows.session import Session
@@ -61,8 +61,7 @@ class Guard:
         on the run's loop if it is async. ``git/*`` watches every capability under ``git/``.
         """
         checks.name(capability, "capability")
-        self._access.watches[capability] = Watch(capability, probe, every, max_age, timeout)
-        self._access.failing.pop(capability, None)
+        self._access.probes.add(Watch(capability, probe, every, max_age, timeout))
 
     def limit(self, capability: str, calls: int, *, per: Span) -> None:
         """Declare a limit that is simply known. All of this caller's processes share the count."""
@@ -84,7 +83,7 @@ class Guard:
         policy = replace(self.policy, **choices) if choices else self.policy
         declared = None if needs is None else checks.calls(needs)
         checks.name(run, "a run's id")
-        return Entry(lambda: Session(self._access, run, policy, declared, firm=True), self._monitor)
+        return Entry(lambda: Session(self._access, run, policy, declared), self._monitor)
 
     def ready(self) -> list[str]:
         """This caller's runs that are parked or lost their owner, and can go on now."""

@@ -10,7 +10,7 @@ from lameduck.core import checks
 from lameduck.core.drafts.reports import ContractStatus, Window
 from lameduck.core.drafts.terms import Remedy
 from lameduck.core.evidence import scopes
-from lameduck.core.standing import EVERY
+from lameduck.core.standing import EVERY, Source, Standing
 from lameduck.core.times import SECOND, Span, span
 from lameduck.flows import operating, overview, providing, quotas, reporting
 from lameduck.flows.blocking import drive
@@ -18,7 +18,7 @@ from lameduck.flows.drafts import retiring
 from lameduck.flows.overview import CapabilityView, StandingView, Status
 from lameduck.flows.providing import Leased
 from lameduck.flows.reporting import UNFINISHED, Page, RunView
-from lameduck.store import contracts, reports
+from lameduck.store import contracts, reports, standings
 from lameduck.store.database import Mode, Tx
 
 _IF_NEW = "If the name is right, add --new."
@@ -266,6 +266,11 @@ class Operator(ContractOperator):
             raise ValueError("A quota is either one caller's or shared.")
         period = None if per is None else span(per, "per", zero=False)
         return self._store.transact(Mode.SYNCED, change)
+
+    def _imposed_on_all(self) -> dict[str, Standing]:
+        """What `retire` and `revoke` have recorded for every caller, by capability."""
+        evidence = self._store.transact(Mode.READ, standings.of_caller, EVERY)
+        return {e.capability: e.standing for e in evidence if e.standing.source == Source.OPERATOR}
 
     def _is_whole_contract(self, name: str, caller: str | None) -> bool:
         return self.is_contract(name) and not _caller(caller)

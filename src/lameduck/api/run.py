@@ -2,16 +2,17 @@
 
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar, Token
+from dataclasses import dataclass
 from typing import Any, NoReturn, ParamSpec, TypeVar, overload
 
 from lameduck import telemetry
 from lameduck.core import checks
 from lameduck.core.verdict import Verdict
-from lameduck.flows import grouping, reporting, running, stepping
+from lameduck.flows import admission, grouping, reporting, running, stepping
 from lameduck.flows.blocking import drive
-from lameduck.flows.effects import Flow, async_driver, context, transact
+from lameduck.flows.effects import Flow, async_driver, transact
 from lameduck.flows.monitor import Monitor
-from lameduck.flows.session import Attempt, Group, Session
+from lameduck.flows.session import Group, Session
 from lameduck.flows.tools import Tool
 from lameduck.store import codec
 from lameduck.store.database import Mode
@@ -22,12 +23,34 @@ T = TypeVar("T")
 _groups: ContextVar[tuple[Group, ...]] = ContextVar("lameduck.groups", default=())
 
 
-def current_step() -> Attempt:
+@dataclass(frozen=True, slots=True)
+class CurrentStep:
+    """The step that is being called."""
+
+    run: str
+    key: str
+    capability: str
+    attempt: int
+    """1, and one more each time that the step's group was undone."""
+    idempotency_key: str
+    """The same for every try of this attempt. Send it on to a service that takes one."""
+    lease: str | None
+    """The id of the lease that covers the call. Send it on to the provider."""
+
+
+def current_step() -> CurrentStep:
     """Inside a tool: the step's ``run``, ``key``, ``attempt`` and ``idempotency_key``."""
-    attempt = context.get()
-    if not isinstance(attempt, Attempt):
+    call = admission.current()
+    if call is None:
         raise LookupError("No step is being called. Call the tool through run.step().")
-    return attempt
+    return CurrentStep(
+        run=call.session.id,
+        key=call.step.key,
+        capability=call.step.capability,
+        attempt=call.step.attempt,
+        idempotency_key=call.idempotency_key,
+        lease=call.lease.id if call.lease else None,
+    )
 
 
 def _await(flow: Flow[T]) -> Awaitable[T]:
@@ -68,7 +91,7 @@ class _Together:
         if self._outer:
             self._done_before = len(self._outer.results)
         else:
-            self._group.session.groups.add(self._group)
+            self._group.session.active.groups.add(self._group)
             self._token = _groups.set((*_groups.get(), self._group))
 
     def _close(self, error: BaseException | None) -> Flow[None]:
@@ -193,7 +216,7 @@ class Entry:
         self._entered: list[Session] = []
 
     def _enter(self, session: Session) -> Flow[None]:
-        session.span = telemetry.entering(session.id)
+        session.entry.span = telemetry.entering(session.id)
         yield from running.enter(session)
         self._entered.append(session)
         self._monitor.add(session)
@@ -205,7 +228,7 @@ class Entry:
         try:
             yield from running.leave(session, error)
         finally:
-            telemetry.left(session.span, session.state, error)
+            telemetry.left(session.entry.span, session.state, error)
 
     def __enter__(self) -> Run:
         session = self._new_session()
@@ -223,7 +246,7 @@ class Entry:
         import asyncio
 
         session = self._new_session()
-        session.loop = asyncio.get_running_loop()
+        session.entry.loop = asyncio.get_running_loop()
         try:
             await _await(self._enter(session))
         except BaseException as error:
@@ -243,12 +266,12 @@ class Entry:
         import asyncio
 
         session = self._new_session()
-        session.loop = asyncio.get_running_loop()
+        session.entry.loop = asyncio.get_running_loop()
         await _await(_rollback(session, tools, everything))
 
 
 def _rollback(session: Session, tools: Sequence[Tool[..., Any]], everything: bool) -> Flow[None]:
-    yield from transact(session.store, Mode.READ, reporting.find, session.id)
+    yield from transact(session.access.store, Mode.READ, reporting.find, session.id)
     try:
         yield from running.enter(session, judged=False)
         yield from grouping.rollback(session, tools, everything)

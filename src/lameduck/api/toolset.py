@@ -28,7 +28,7 @@ from lameduck.flows.awaiting import drive
 from lameduck.flows.drafts import completing, discovering, editing
 from lameduck.flows.drafts.discovering import Catalogue
 from lameduck.flows.drafts.provider import Provider, Served, refused
-from lameduck.flows.effects import Flow, Outcome
+from lameduck.flows.effects import Flow, Result
 
 Owner = Callable[[Any], str | Awaitable[str | None] | None]
 """Says whose request this is, or None for nobody's."""
@@ -70,8 +70,8 @@ async def owner_of(owner: Owner, request: Any) -> str | None:
     return None if found in (None, "") else checks.name(found, "what owner= returns")
 
 
-def _ask(owner: Owner, request: Any) -> Flow[Outcome]:
-    outcome: Outcome = yield effects.Call(owner, (request,), {})
+def _ask(owner: Owner, request: Any) -> Flow[Result]:
+    outcome: Result = yield effects.Call(owner, (request,), {})
     return outcome
 
 

@@ -54,14 +54,30 @@ def judge(
 
     first: list[Finding] = []
     for need in needs:
-        ends[need.capability], found = deprecation(need, policy, now, with_waits, handed_off)
-        first += found
-        losses[need.capability], found = downgrade(need, policy, now, writes)
-        first += found
+        name, blind = need.capability, _is_blind(need, policy, now)
+        if need.evidence or blind:
+            ends[name], found = deprecation(need, policy, now, with_waits, handed_off)
+            first += found
+            losses[name], found = downgrade(need, policy, now, writes=writes, blind=blind)
+            first += found
+        else:
+            ends[name] = DeprecationVerdict.NO_DEPRECATION
+            losses[name] = DowngradeVerdict.CAPABILITIES_STABLE
         if need.best_effort:
             message = f"No lease covers {need.capability}, so the group is best effort."
             findings.append(Finding(need.capability, Topic.LEASE, Action.PROCEED, None, message))
+    if not first and not findings:
+        return Verdict(Action.PROCEED, (), ends, losses)
     return Verdict.of(first + findings, ends, losses)
+
+
+def _is_blind(need: Need, policy: Policy, now: int) -> bool:
+    seen = need.answered
+    for evidence in need.evidence:
+        standing = evidence.standing
+        if standing.observed and not evidence.misdated(now):
+            seen = max(seen or 0, micros(standing.observed_at) if standing.observed_at else now)
+    return bool(need.probe_failure) or seen is None or now - seen > policy.spans.evidence_age
 
 
 def assess(
@@ -107,5 +123,6 @@ def assess(
         counts = (left.get(name, 0), undos.get(name, 0), calls, others.get(name, 0))
         asked.append(Need(name, evidence, *counts, depends=name in depends_on or calls > 0))
     work = {need.capability: need.left + need.undo + need.in_flight for need in asked}
+    checks.flag(handoff_committed, "handoff_committed")
     duration = estimate(work, policy, paces, sum(left.values()))
     return judge(asked, policy, at, lambda: duration, handed_off=handoff_committed)

@@ -9,16 +9,15 @@ from lameduck.core.verdict import Action, DowngradeVerdict, Finding, Need, Topic
 
 
 def downgrade(
-    need: Need, policy: Policy, now: int, writes: bool
+    need: Need, policy: Policy, now: int, *, writes: bool, blind: bool
 ) -> tuple[DowngradeVerdict, list[Finding]]:
+    """``blind`` says that there is no fresh evidence, or that a probe fails."""
     findings: list[Finding] = []
     lost: set[str] = set()
     announced: set[str] = set()
-    foretold, seen = False, need.answered
+    foretold = False
     for evidence in need.evidence:
         standing = evidence.standing
-        if standing.observed and not evidence.misdated(now):
-            seen = max(seen or 0, micros(standing.observed_at) if standing.observed_at else now)
         notice = standing.kind == Source.NOTICE
         foretold = foretold or (notice and standing.ending)
         gone = standing.deadline is not None and now >= micros(standing.deadline)
@@ -37,7 +36,6 @@ def downgrade(
             findings.append(
                 Finding(need.capability, Topic.LOSS, Action.PROCEED, None, cut, standing.source)
             )
-    blind = bool(need.probe_failure) or not fresh(seen, policy, now)
     if blind:
         findings.append(_blind(need, policy, writes))
     if lost - announced:
@@ -47,10 +45,6 @@ def downgrade(
     if blind:
         return DowngradeVerdict.NO_MONITORING, findings
     return DowngradeVerdict.CAPABILITIES_STABLE, findings
-
-
-def fresh(seen: int | None, policy: Policy, now: int) -> bool:
-    return seen is not None and now - seen <= policy.spans.evidence_age
 
 
 def _loss(need: Need, evidence: Evidence, loss: Code, now: int) -> Finding:

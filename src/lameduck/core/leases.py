@@ -1,6 +1,7 @@
 """A lease: a provider's promise to honour a number of calls until a time."""
 
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
+from typing import Protocol
 
 from msgspec import Struct
 from msgspec.structs import force_setattr
@@ -27,7 +28,18 @@ class Lease(Struct, frozen=True):
         span(self.seconds, "a lease's seconds")
 
 
-class Held(Struct):
+class Lessor(Protocol):
+    """How to reach a provider that offers leases. Its methods may be async in an async run."""
+
+    def lease(
+        self, calls: dict[str, int], seconds: float, renews: str | None
+    ) -> Lease | Awaitable[Lease | None] | None:
+        """The lease, or None if it offers none. Raises `Refused` if it cannot honour one."""
+
+    def release(self, lease: str) -> object: ...
+
+
+class HeldLease(Struct):
     """What is left of a lease that a group holds."""
 
     id: str | None

@@ -2,7 +2,7 @@
 
 import re
 from datetime import UTC, datetime
-from enum import StrEnum
+from functools import lru_cache
 from hashlib import sha256
 
 from msgspec import Struct
@@ -10,11 +10,8 @@ from msgspec.structs import replace
 
 from lameduck.core.masks import printable
 from lameduck.core.standing import Standing
-from lameduck.core.steps import State
-from lameduck.core.times import DAY, HOUR, MINUTE, SECOND
+from lameduck.core.times import DAY, HOUR, SECOND
 
-HELD_IF_CANCELLED = 10 * MINUTE
-HELD_IF_LOST = DAY
 DENIED_TRIES = 3
 DENIED_FOR = 30 * SECOND
 DENIAL_FORGOTTEN = HOUR
@@ -89,22 +86,6 @@ class Baseline(Struct, frozen=True):
         return replace(self, began=began, called=today)
 
 
-class Fate(StrEnum):
-    """What became of a call that was let through."""
-
-    DONE = "done"
-    FAILED = "The server answered with an error."
-    NOT_DONE = "It was not sent, was turned away, or stopped to ask the user."
-    CANCELLED = "The client cancelled it before the answer came."
-    LOST = "Its answer was lost."
-    ASKED = "It only asked, by its key, what became of an earlier call."
-
-    def state(self, effect: str) -> State:
-        if self in (Fate.CANCELLED, Fate.LOST) and effect != "read":
-            return State.UNKNOWN
-        return State.DONE if self is Fate.DONE else State.NOT_DONE
-
-
 def narrowed(standing: Standing, by: Standing) -> Standing:
     """A standing with the loss and the schedule of another, where those come first."""
     if not by.granted:
@@ -117,6 +98,7 @@ def narrowed(standing: Standing, by: Standing) -> Standing:
     return standing
 
 
+@lru_cache(4096)
 def capability(server: str, tool: str) -> str:
     """A server may name a tool anything, but no name may stand for other tools."""
     name = printable(tool).replace("*", "%2A")

@@ -101,6 +101,10 @@ class Standing(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_
         return self.remaining is not None or (self.limit is not None and self.per is not None)
 
     @property
+    def limits(self) -> bool:
+        return self.ending or self.rationed or not self.granted
+
+    @property
     def ending(self) -> bool:
         return bool(
             self.deadline

@@ -16,6 +16,8 @@ class State(StrEnum):
     DONE = "done"
     NOT_DONE = "not_done"
     UNKNOWN = "unknown"
+    FAILED = "failed"
+    """A model read its error, so it is neither held as unknown nor taken for not done."""
     UNDOING = "undoing"
     UNDONE = "undone"
 
@@ -25,12 +27,15 @@ TRANSITIONS: dict[State, dict[State, str]] = {
         State.DONE: "returned",
         State.NOT_DONE: "refused",
         State.UNKNOWN: "raised, cancelled or killed",
+        State.FAILED: "a model read its error",
     },
     State.UNKNOWN: {
         State.DONE: "verified, resolved or answered late",
         State.NOT_DONE: "verified or resolved",
+        State.FAILED: "answered late",
         State.STARTED: "repeated, if idempotent",
     },
+    State.FAILED: {State.NOT_DONE: "group undone"},
     State.NOT_DONE: {
         State.STARTED: "tried again",
         State.DONE: "answered late",
@@ -48,25 +53,6 @@ STARTED, DONE = State.STARTED.value, State.DONE.value
 UNSETTLED = (State.STARTED, State.UNKNOWN)
 UNDONE_BY = {State.DONE: State.UNDONE, State.NOT_DONE: State.DONE}
 """What the outcome of an undo makes of the step that it undoes."""
-
-
-class RunState(StrEnum):
-    RUNNING = "running"
-    PARKED = "parked"
-    FAILED = "failed"
-    FINISHED = "finished"
-    ROLLED_BACK = "rolled_back"
-    TRANSFERRED = "transferred"
-    DISCARDED = "discarded"
-    PRUNED = "pruned"
-
-
-CLOSED = {
-    RunState.TRANSFERRED: "was transferred to another store. Resume it there",
-    RunState.DISCARDED: "was discarded. Use a new id",
-    RunState.PRUNED: "has finished and was pruned, so it cannot be replayed. Use a new id",
-}
-"""The states in which a run cannot be entered or changed, each with what to say of it."""
 
 
 class Step(Struct):
@@ -107,18 +93,13 @@ def next_for(step: Step | None, capability: str, tool: str, digest: str) -> Next
         return Next.CALL
     same = (step.capability, step.tool, step.digest) == (capability, tool, digest)
     if step.effect == "read":
-        usable = same and step.state == State.DONE and step.result is not None
+        usable = same and step.state in (State.DONE, State.FAILED) and step.result is not None
         return Next.REPLAY if usable else Next.CALL
     if not same:
         return Next.MISMATCH
     if step.state in UNSETTLED:
         return Next.CALL if step.effect == "idempotent" else Next.SETTLE
     return Next.FINISH_UNDO if step.state == State.UNDOING else Next.REPLAY
-
-
-def state_after_error(effect: str, *, refused: bool, repeated: bool = False) -> State:
-    """An error does not prove that nothing happened, and a refusal speaks for one try only."""
-    return State.NOT_DONE if effect == "read" or (refused and not repeated) else State.UNKNOWN
 
 
 def idempotency_key(nonce: str, step: Step) -> str:

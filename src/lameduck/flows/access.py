@@ -2,25 +2,34 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from lameduck import telemetry
 from lameduck.core import checks
 from lameduck.core.estimate import MOST_SAMPLES, Pace
-from lameduck.core.evidence import MOST_SKEW, Evidence, scopes
+from lameduck.core.evidence import Evidence, scopes
+from lameduck.core.leases import Lessor
 from lameduck.core.standing import EVERY, Source, Standing
-from lameduck.core.times import SECOND, Span, span
-from lameduck.flows.effects import Clock
+from lameduck.core.times import SECOND, Span, micros, span
+from lameduck.flows import learning
+from lameduck.flows.effects import Clock, Flow, assign, transact
+from lameduck.flows.probing import Probes
+from lameduck.flows.tools import Tool
 from lameduck.store import standings
-from lameduck.store.database import Tx
+from lameduck.store.database import Mode, Tx
 from lameduck.store.store import Store
 
-if TYPE_CHECKING:
-    from lameduck.flows.leasing import Lessor
-    from lameduck.flows.probing import Watch
-    from lameduck.flows.tools import Tool
-
 _MOST_CACHED = 10_000
+
+
+class Known(NamedTuple):
+    """What a view holds on one capability."""
+
+    evidence: list[Evidence]
+    """Empty unless some of it limits the capability."""
+    changing: list[str]
+    """The names under which there is evidence that has to be read afresh."""
+    observed_at: int | None
 
 
 class View:
@@ -32,21 +41,21 @@ class View:
         for one in evidence:
             self.by_name.setdefault(one.capability, []).append(one)
         self._wide = any(name.endswith(EVERY) for name in self.by_name)
-        self._cache: dict[str, tuple[list[Evidence], list[str], bool]] = {}
+        self._cache: dict[str, Known] = {}
 
-    def of(self, capability: str) -> tuple[list[Evidence], list[str], bool]:
-        """Its evidence; the names under which to read it afresh; whether any of it limits."""
+    def of(self, capability: str) -> Known:
         if capability not in self._cache:
             if len(self._cache) > _MOST_CACHED:
                 self._cache.clear()
             names = scopes(capability) if self._wide else [capability]
             found = [one for name in names for one in self.by_name.get(name, ())]
-            volatile = sorted({one.capability for one in found if one.volatile})
-            limits = any(
-                one.standing.ending or one.standing.rationed or not one.standing.granted
-                for one in found
+            limited = any(one.standing.limits for one in found)
+            observed = (one.standing.observed_at for one in found if one.standing.observed)
+            self._cache[capability] = Known(
+                found if limited else [],
+                sorted({one.capability for one in found if one.volatile}),
+                max(map(micros, filter(None, observed)), default=None),
             )
-            self._cache[capability] = (found, volatile, limits)
         return self._cache[capability]
 
 
@@ -60,11 +69,6 @@ class History:
         self._unstored = 0
         self._pace: Pace | None = None
         self._unseen = 0
-
-    def answered_by(self, now: int) -> int | None:
-        """`answered`, unless a clock has put that in the future."""
-        answered = self.answered
-        return None if answered and answered > now + MOST_SKEW else answered
 
     def add(self, cost: int) -> None:
         self.samples.append(cost)
@@ -86,30 +90,30 @@ class History:
         aged = abs((self.answered or 0) - self._stored) > 10 * SECOND
         if aged or 32 * self._unstored > len(self.samples):
             standings.put_history(tx, capability, caller, self.answered, list(self.samples))
-            before = {"_stored": self._stored, "_unstored": self._unstored}
-            tx.on_rollback.append(lambda: vars(self).update(before))
-            self._stored, self._unstored = self.answered or 0, 0
+            assign(tx, self, _stored=self.answered or 0, _unstored=0)
 
 
 class Access:
+    """What one caller knows of its capabilities, and how it finds out more."""
+
     def __init__(self, store: Store, caller: str, clock: Clock) -> None:
         if checks.name(caller, "caller") == EVERY:
             raise ValueError(f"{EVERY!r} stands for every caller, so it cannot be one")
         self.store, self.caller, self.clock = store, caller, clock
         telemetry.watch(store)
-        self.watches: dict[str, Watch] = {}
+        self.probes = Probes(store, caller, clock)
         self.lessors: dict[str, Lessor] = {}
-        self.failing: dict[str, str] = {}
-        """Why each watch that fails does."""
         self.limits: dict[str, Standing] = {}
         self.unstored_limits: set[str] = set()
-        self.trials: set[str] = set()
+        self.testing: set[str] = set()
         """Lost capabilities to which a call has been let through and is under way."""
         self.stand_in: Callable[[Tool[..., Any]], Callable[..., Any]] | None = None
         """In a drill, gives what is called in place of a tool's function."""
         self.histories: dict[str, History] = {}
         self.timed: dict[str, int] = {}
         """By capability, a number that changes whenever a step is added to its history."""
+        self.listed_at: int | None = None
+        """When all of its capabilities were last seen at once, as a listing does."""
         self.last_view = View("", [])
 
     def limit(self, capability: str, calls: int, per: Span) -> None:
@@ -119,8 +123,18 @@ class Access:
         self.unstored_limits.add(capability)
         self.last_view = View("", [])
 
-    def view(self, tx: Tx, revision: str) -> View:
-        view = self.last_view
+    def store_limits(self) -> Flow[None]:
+        def record(tx: Tx) -> None:
+            for name in names:
+                learning.record(tx, self.caller, name, self.limits[name], self.clock.now())
+
+        names = sorted(self.unstored_limits)
+        yield from transact(self.store, Mode.WRITE, record)
+        self.unstored_limits.difference_update(names)
+
+    def view(self, tx: Tx, revision: str | None = None) -> View:
+        """The standings as they are now. Pass their ``revision`` if it has been read already."""
+        view, revision = self.last_view, revision or standings.revision(tx)
         if view.revision != revision:
             found = standings.of_caller(tx, self.caller)
             view = self.last_view = View(revision, [one for one in found if self.applies(one)])
@@ -135,8 +149,3 @@ class Access:
             loaded = History(*standings.history(tx, capability, self.caller))
             self.histories.setdefault(capability, loaded)
         return self.histories[capability]
-
-    def watching(self, capability: str) -> "list[Watch]":
-        if not self.watches:
-            return []
-        return [self.watches[name] for name in scopes(capability) if name in self.watches]

@@ -5,7 +5,7 @@ import inspect
 from typing import Any, TypeVar
 
 from lameduck.flows.blocking import call
-from lameduck.flows.effects import Call, Flow, Outcome, Wait, context
+from lameduck.flows.effects import Call, Flow, Result, Wait, context
 from lameduck.store.lanes import lane
 from lameduck.store.store import Job
 
@@ -45,7 +45,7 @@ async def drive(flow: Flow[T], *, inline: bool = False) -> T:
                 cancelled = await commit(effect) or cancelled
                 answer = effect.outcome()
             elif isinstance(effect, Call):
-                answer = Outcome(None, cancelled, False) if cancelled else await _call(effect)
+                answer = Result(None, cancelled, False) if cancelled else await _call(effect)
             elif cancelled:
                 raise cancelled
             else:
@@ -54,15 +54,15 @@ async def drive(flow: Flow[T], *, inline: bool = False) -> T:
             failure = error
 
 
-async def _call(effect: Call) -> Outcome:
+async def _call(effect: Call) -> Result:
     token = context.set(effect.context)
     try:
         if inspect.iscoroutinefunction(effect.function):
-            return Outcome(await effect.function(*effect.args, **effect.kwargs))
+            return Result(await effect.function(*effect.args, **effect.kwargs))
         outcome = await asyncio.to_thread(call, effect)
-        return Outcome(await outcome.value) if inspect.isawaitable(outcome.value) else outcome
+        return Result(await outcome.value) if inspect.isawaitable(outcome.value) else outcome
     except BaseException as error:
-        return Outcome(error=error)
+        return Result(error=error)
     finally:
         try:  # noqa: SIM105 (suppress is slow, and this is in every step)
             context.reset(token)

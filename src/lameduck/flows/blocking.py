@@ -5,7 +5,7 @@ from concurrent.futures import wait
 from types import CoroutineType
 from typing import Any, TypeVar
 
-from lameduck.flows.effects import Call, Flow, Outcome, context
+from lameduck.flows.effects import Call, Flow, Result, context
 from lameduck.store.store import Job
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ def drive(flow: Flow[T]) -> T:
                 if type(answer.value) is CoroutineType:
                     answer.value.close()
                     message = "An async function needs an async run: use `async with` and `await`."
-                    answer = Outcome(error=TypeError(message), started=False)
+                    answer = Result(error=TypeError(message), started=False)
             elif effect.until is None:
                 time.sleep(effect.seconds)
             else:
@@ -39,11 +39,11 @@ def drive(flow: Flow[T]) -> T:
             failure = error
 
 
-def call(effect: Call) -> Outcome:
+def call(effect: Call) -> Result:
     token = context.set(effect.context)
     try:
-        return Outcome(effect.function(*effect.args, **effect.kwargs))
+        return Result(effect.function(*effect.args, **effect.kwargs))
     except BaseException as error:
-        return Outcome(error=error)
+        return Result(error=error)
     finally:
         context.reset(token)

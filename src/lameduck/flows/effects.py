@@ -1,11 +1,12 @@
 """What a flow can ask its driver for."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Coroutine, Generator, Mapping
 from concurrent.futures import Future
 from contextvars import ContextVar
 from datetime import datetime
-from functools import cache
+from functools import cache, partial
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 from msgspec import Struct
@@ -44,7 +45,7 @@ class Clock:
 
 
 class Call(Struct):
-    """Run the user's function. The answer is an `Outcome`: its errors are never thrown in."""
+    """Run the user's function. The answer is a `Result`: its errors are never thrown in."""
 
     function: Callable[..., Any]
     args: tuple[Any, ...]
@@ -52,7 +53,9 @@ class Call(Struct):
     context: Any = None
 
 
-class Outcome(Struct):
+class Result(Struct):
+    """What a function returned or raised."""
+
     value: Any = None
     error: BaseException | None = None
     started: bool = True
@@ -96,6 +99,24 @@ def transact(
     """Run ``body(tx, *args)`` in a transaction."""
     result: T = yield Job(store, mode, body, args)
     return result
+
+
+def assign(tx: Tx, holder: object, **fields: object) -> None:
+    """Change an object's fields for as long as a transaction stands."""
+    for name, value in fields.items():
+        tx.on_rollback.append(partial(setattr, holder, name, getattr(holder, name)))
+        setattr(holder, name, value)
+
+
+def count(tx: Tx, counter: Counter[str], name: str, by: int) -> None:
+    """Counted inside the transaction, so that the next one sees this and the quota agree."""
+    counter[name] += by
+    tx.on_rollback.append(lambda: counter.subtract({name: by}))
+
+
+def include(tx: Tx, members: set[Any], member: object) -> None:
+    members.add(member)
+    tx.on_rollback.append(lambda: members.discard(member))
 
 
 def sleep_until(clock: Clock, at: int) -> Flow[None]:

@@ -1,6 +1,6 @@
 """Commit the intent, call, commit the outcome: for a run's steps and for a draft's completion."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from hashlib import sha256
 from typing import Any
 
@@ -8,10 +8,12 @@ from msgspec.structs import replace
 
 from lameduck.core.codes import Code
 from lameduck.core.masks import scrubbed, without
-from lameduck.core.receipts import Kind
-from lameduck.core.steps import DONE, TRANSITIONS, UNDO, UNDONE_BY, State, Step
-from lameduck.errors import Refused
-from lameduck.store import codec, receipts, steps
+from lameduck.core.outcomes import Outcome
+from lameduck.core.receipts import Kind, run_chain
+from lameduck.core.steps import TRANSITIONS, UNDO, UNDONE_BY, UNSETTLED, State, Step
+from lameduck.errors import NothingHappened, Refused
+from lameduck.flows.effects import Result
+from lameduck.store import codec, receipts, runs, steps
 from lameduck.store.database import Tx
 
 _INTENT, _OUTCOME = Kind.INTENT.value, Kind.OUTCOME.value
@@ -51,18 +53,49 @@ def conclude_read(tx: Tx, step: Step, now: int, *, used: bool) -> None:
     steps.put(tx, step, replace=used)
 
 
-def with_result(step: Step, value: Any) -> Step:
-    """A done step. A result that cannot be stored does not erase the fact that it happened."""
+def outcome_of(result: Result) -> Outcome:
+    """What the end of a function shows, if nothing else is known."""
+    if result.error is None:
+        return Outcome.WORKED
+    if not result.started or isinstance(result.error, NothingHappened):
+        return Outcome.REFUSED
+    return Outcome.FAILED if isinstance(result.error, Exception) else Outcome.CANCELLED
+
+
+def keep_result(step: Step, value: Any) -> None:
+    """A result that cannot be stored does not erase the fact that it happened."""
     try:
-        return replace(step, state=DONE, result=codec.dump(value), error=None)
+        step.result, step.error = codec.dump(value), None
     except Exception as error:
         why = str(error) if isinstance(error, codec.Unstorable) else type(error).__name__
-        return replace(step, state=DONE, result=None, error=scrubbed(why))
+        step.result, step.error = None, scrubbed(why)
 
 
-def with_error(step: Step, state: State, error: BaseException, secrets: Iterable[str] = ()) -> Step:
+def keep_error(step: Step, error: BaseException, secrets: Iterable[str] = ()) -> None:
     text = f"{type(error).__name__}: {error}".removesuffix(": ")
-    return replace(step, state=state.value, result=None, error=scrubbed(without(text, secrets)))
+    step.result, step.error = None, scrubbed(without(text, secrets))
+
+
+def still_open(owner: str | None, step: Step, shared: bool) -> bool:
+    """Else the answer is late: the chain may have been sealed, and nobody would seal it again."""
+    return owner == step.owner or (shared and owner is not None)
+
+
+def conclude_again(tx: Tx, step: Step, shared: bool, after: Callable[[Tx], object] | None) -> None:
+    """Write an outcome that the database lost in a crash. A shared run replays no reads."""
+    tx.lock(step.chain)
+    held, now = steps.get(tx, step.chain, step.key), step.ended or 0
+    run = step.chain.removeprefix(run_chain(""))
+    if step.effect == "read":
+        owner = None if shared else runs.owner(tx, run)
+        if owner == step.owner and (held is None or held.seq < step.seq):
+            conclude_read(tx, step, now, used=held is not None)
+    elif held and held.seq == step.seq and held.state in UNSETTLED and held.state != step.state:
+        conclude(tx, step, now)
+        if not still_open(runs.owner(tx, run), step, shared):
+            receipts.seal(tx, step.chain)
+        if after:
+            after(tx)
 
 
 def abandon(tx: Tx, chain: str, now: int, *, dead_only: bool = False) -> list[Step]:
@@ -93,12 +126,14 @@ def resolve(tx: Tx, chain: str, key: str, happened: bool, value: Any, now: int, 
         raise Refused(Code.RUN_BUSY, f"Step {key!r} is still under way. Wait for its answer.")
     state = State.DONE if happened else State.NOT_DONE
     final = step.state == State.DONE and (step.result is not None or not happened)
-    if final or step.state == State.UNDOING or state not in TRANSITIONS[State(step.state)]:
+    final = final or step.state in (State.UNDOING, State.FAILED)
+    if final or state not in TRANSITIONS[State(step.state)]:
         raise Refused(
             Code.STEP_MISMATCH, f"Step {key!r} is {step.state.replace('_', ' ')}, not unknown."
         )
-    step = with_result(step, value) if happened else replace(step, state=state.value, result=None)
-    step.ended = step.ended or now
+    step = replace(step, state=state.value, result=None, ended=step.ended or now)
+    if happened:
+        keep_result(step, value)
     conclude(tx, step, now, by)
     return step
 

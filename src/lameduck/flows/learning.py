@@ -10,10 +10,8 @@ from lameduck.core.evidence import QUICK_TRIES, Evidence, gist, learn, parts, sc
 from lameduck.core.receipts import Kind, capability_chain
 from lameduck.core.standing import Source, Standing
 from lameduck.core.times import micros
-from lameduck.flows.access import Access
-from lameduck.flows.effects import Flow, transact
 from lameduck.store import receipts, standings
-from lameduck.store.database import Mode, Tx
+from lameduck.store.database import Tx
 
 
 def record(
@@ -53,16 +51,6 @@ def overturn(tx: Tx, losses: Iterable[Evidence], now: int) -> None:
         else:
             mended = replace(held.standing, granted=True, loss=None, reason=None, retry_at=None)
             record(tx, held.caller, held.capability, mended, now)
-
-
-def store_limits(access: Access) -> Flow[None]:
-    def body(tx: Tx, names: list[str]) -> None:
-        for name in names:
-            record(tx, access.caller, name, access.limits[name], access.clock.now())
-
-    names = sorted(access.unstored_limits)
-    yield from transact(access.store, Mode.WRITE, body, names)
-    access.unstored_limits.difference_update(names)
 
 
 def _doubt_answers(tx: Tx, probe: Evidence, now: int, *, mended: bool) -> None:

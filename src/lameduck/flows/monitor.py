@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from lameduck.core.codes import Code
-from lameduck.core.steps import RunState
+from lameduck.core.run_states import RunState
 from lameduck.core.times import SECOND
 from lameduck.core.verdict import Verdict
-from lameduck.flows import asking, learning, narrating, parking, probing
+from lameduck.flows import findings, parking
 from lameduck.flows.access import Access
-from lameduck.flows.asking import Scope
 from lameduck.flows.blocking import drive
 from lameduck.flows.effects import Flow, transact
+from lameduck.flows.plan import Portion
 from lameduck.flows.session import Session
 from lameduck.store import standings
 from lameduck.store.database import Mode, Tx
@@ -47,7 +47,9 @@ class Monitor:
 
     def _run(self) -> None:
         while True:
-            pause = min([TICK, *(w.every / SECOND for w in list(self._access.watches.values()))])
+            pause = min(
+                [TICK, *(w.every / SECOND for w in list(self._access.probes.watches.values()))]
+            )
             time.sleep(pause)
             with self._lock:
                 sessions = list(self._sessions)
@@ -61,15 +63,15 @@ class Monitor:
 
     def _probe(self, sessions: list[Session], patience: float) -> Flow[None]:
         now = self._access.clock.now()
-        due = [w for w in list(self._access.watches.values()) if w.older_than(w.every, now)]
-        loop = next((session.loop for session in sessions if session.loop), None)
-        yield from probing.look(self._access, sorted(due, key=lambda w: w.at or 0), loop, patience)
+        due = [w for w in list(self._access.probes.watches.values()) if w.older_than(w.every, now)]
+        loop = next((session.entry.loop for session in sessions if session.entry.loop), None)
+        yield from self._access.probes.look(sorted(due, key=lambda w: w.at or 0), loop, patience)
 
     def _review(self, sessions: list[Session]) -> Flow[None]:
         """Commit the handoffs of runs whose work no longer fits. A next step decides afresh."""
         store, idle = self._access.store, list(filter(_idle, sessions))
         if idle and self._access.unstored_limits:
-            yield from learning.store_limits(self._access)
+            yield from self._access.store_limits()
         for session in (yield from transact(store, Mode.READ, _doomed_runs, idle)) if idle else ():
             with _logged():
                 yield from transact(store, Mode.SYNCED, _hand_off, session)
@@ -90,15 +92,20 @@ def _doomed_runs(tx: Tx, sessions: list[Session]) -> list[Session]:
     revision, doomed = standings.revision(tx), []
     for session in sessions:
         with _logged(tx.database.error):
-            if _doomed(asking.ask(tx, session, revision, Scope(), session.clock.now())[0]):
+            if _doomed(_verdict(tx, session, revision)):
                 doomed.append(session)
     return doomed
 
 
+def _verdict(tx: Tx, session: Session, revision: str | None = None) -> Verdict:
+    gate = session.plan.gate(tx, session.access.clock.now(), revision)
+    return session.plan.ask(gate, Portion())[0]
+
+
 def _idle(session: Session) -> bool:
     """A run that goes as far as is safe is not stopped by the size of its plan."""
-    planned = session.totals and not session.policy.partial
-    return bool(planned) and session.state == RunState.RUNNING and not session.closing
+    planned = session.plan.totals and not session.plan.policy.partial
+    return bool(planned) and session.state == RunState.RUNNING and not session.entry.closing
 
 
 def _doomed(verdict: Verdict) -> bool:
@@ -106,9 +113,8 @@ def _doomed(verdict: Verdict) -> bool:
 
 
 def _hand_off(tx: Tx, session: Session) -> None:
-    parking.fence(tx, session)
-    now = session.clock.now()
-    verdict, _ = asking.ask(tx, session, standings.revision(tx), Scope(), now)
+    session.fence(tx)
+    verdict = _verdict(tx, session)
     if _idle(session) and _doomed(verdict):
-        narrating.narrate(tx, session, verdict, now)
+        findings.record(tx, session, verdict, session.access.clock.now())
         parking.park_in(tx, session, verdict)

@@ -7,13 +7,14 @@ from msgspec.structs import replace
 from lameduck.core.codes import Code
 from lameduck.core.evidence import Evidence
 from lameduck.core.handoff import Handoff
-from lameduck.core.receipts import Kind, capability_chain, run_chain
+from lameduck.core.receipts import capability_chain, run_chain
+from lameduck.core.run_states import CLOSED, RunState
 from lameduck.core.standing import EVERY, Source, Standing
-from lameduck.core.steps import CLOSED, RunState, State, Step
+from lameduck.core.steps import State, Step
 from lameduck.core.times import micros, show_time
 from lameduck.core.verdict import Topic, Verdict
 from lameduck.errors import Refused
-from lameduck.flows import journal, learning, parking, reporting
+from lameduck.flows import journal, learning, parking, reporting, states
 from lameduck.store import demand, receipts, runs, standings, steps
 from lameduck.store.database import Tx
 from lameduck.store.runs import RunRow
@@ -97,10 +98,9 @@ def discard(tx: Tx, run: str, half_done: bool, now: int) -> None:
         raise Refused(Code.GROUP_INCOMPLETE, message)
     for group in groups:
         runs.close_group(tx, run, group)
-    facts = {"outcome": RunState.DISCARDED, "half_done_groups": groups}
-    receipts.append(tx, chain, Kind.COMPLETION, now, facts, signed=True)
+    facts = {"half_done_groups": groups}
+    states.move(tx, run, row.state, RunState.DISCARDED, now, facts, signed=True)
     receipts.seal(tx, chain)
-    runs.set_state(tx, run, RunState.DISCARDED, now)
 
 
 def check_window(

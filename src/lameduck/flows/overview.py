@@ -14,8 +14,9 @@ from lameduck.core.drafts.draft import Status as DraftStatus
 from lameduck.core.drafts.reports import ContractStatus
 from lameduck.core.evidence import Evidence, scopes
 from lameduck.core.receipts import run_chain
+from lameduck.core.run_states import RunState
 from lameduck.core.standing import EVERY
-from lameduck.core.steps import RunState, Step
+from lameduck.core.steps import Step
 from lameduck.core.times import micros, moment
 from lameduck.errors import Refused
 from lameduck.flows import reporting
@@ -119,11 +120,7 @@ def page_of_capabilities(tx: Tx, limit: int, after: str | None, now: int) -> Pag
 
 def limits(tx: Tx, now: int) -> list[StandingView]:
     """Every standing that limits something, the gravest first."""
-    views = (
-        standing_view(one, now)
-        for one in reports.evidence(tx)
-        if one.standing.ending or one.standing.rationed or not one.standing.granted
-    )
+    views = (standing_view(one, now) for one in reports.evidence(tx) if one.standing.limits)
     return sorted((view for view in views if view.condition != "fine"), key=_gravity)
 
 

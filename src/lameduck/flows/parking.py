@@ -11,12 +11,13 @@ from lameduck.core.codes import Code
 from lameduck.core.handoff import MOST_STEPS, Handoff, StepNote, next_command
 from lameduck.core.masks import MASK, secrecy
 from lameduck.core.receipts import Kind, run_chain
-from lameduck.core.steps import UNDO, RunState, State, Step
+from lameduck.core.run_states import RunState
+from lameduck.core.steps import UNDO, State, Step
 from lameduck.core.times import micros, moment
 from lameduck.core.verdict import Action, DeprecationVerdict, Finding, Topic, Verdict
-from lameduck.errors import Parked, Refused
-from lameduck.flows import journal
-from lameduck.flows.effects import Flow, transact
+from lameduck.errors import Parked
+from lameduck.flows import journal, states
+from lameduck.flows.effects import Flow, assign, transact
 from lameduck.flows.session import Session
 from lameduck.store import codec, receipts, runs, steps
 from lameduck.store.database import Mode, Tx
@@ -41,23 +42,24 @@ def unknown_outcome(key: str, more: str = "", retry: int | None = None) -> Verdi
 
 def park(session: Session, verdict: Verdict) -> Flow[Parked]:
     """Commit a handoff. The session stays open, and a later step that fits resumes it."""
-    handoff = yield from transact(session.store, Mode.SYNCED, park_in, session, verdict)
+    handoff = yield from transact(session.access.store, Mode.SYNCED, park_in, session, verdict)
     return Parked(handoff)
 
 
 def park_in(tx: Tx, session: Session, verdict: Verdict) -> Handoff:
-    fence(tx, session)
-    held = session.handoff
+    session.fence(tx)
+    held = session.stop.handoff
     if (
         held
         and session.state == RunState.PARKED
-        and session.changes == session.changes_handed_off
+        and session.stop.changes == session.stop.changes_handed_off
         and _gist(held.findings) == _gist(verdict.findings)
     ):
         return held
-    caller, now = session.access.caller, session.clock.now()
-    handoff = hand_off(tx, session.id, caller, verdict, now, session.ledger)
-    session.assign(tx, state=RunState.PARKED, handoff=handoff, changes_handed_off=session.changes)
+    caller, now = session.access.caller, session.access.clock.now()
+    handoff = hand_off(tx, session.id, caller, verdict, now, session.stop.ledger)
+    assign(tx, session, state=RunState.PARKED)
+    assign(tx, session.stop, handoff=handoff, changes_handed_off=session.stop.changes)
     return handoff
 
 
@@ -81,19 +83,6 @@ def is_own(error: BaseException | None, session: Session) -> TypeGuard[Parked]:
     return isinstance(error, Parked) and error.handoff.run == session.id
 
 
-def fence(tx: Tx, session: Session) -> None:
-    tx.lock(session.chain)
-    row = runs.get(tx, session.id)
-    check_owner(session, row.owner if row else None)
-
-
-def check_owner(session: Session, owner: str | None) -> None:
-    if session.owner is None:
-        raise Refused(Code.RUN_CLOSED, f"Run {session.id!r} has been left. Enter it again.")
-    if owner != session.owner and not session.shared:
-        raise Refused(Code.RUN_BUSY, f"Run {session.id!r} has another owner now. Leave it to them.")
-
-
 def hand_off(
     tx: Tx, run: str, caller: str, verdict: Verdict, now: int, ledger: Ledger | None = None
 ) -> Handoff:
@@ -106,8 +95,11 @@ def hand_off(
     receipts.append(tx, chain, Kind.IN_FLIGHT, now, manifest)
     footprint = {"left": handoff.left, "dependent_state": handoff.stale_state}
     receipts.append(tx, chain, Kind.FOOTPRINT, now, footprint)
-    saved = {"action": "parked", "code": handoff.code, "saved": list(handoff.state)}
-    receipts.append(tx, chain, Kind.HANDLING, now, saved)
+    row = runs.get(tx, run)
+    assert row is not None
+    retry = None if handoff.retry_at is None else micros(handoff.retry_at)
+    saved = {"code": handoff.code, "saved": list(handoff.state)}
+    states.move(tx, run, row.state, RunState.PARKED, now, saved, code=handoff.code, retry_at=retry)
     imminent, required = (
         DeprecationVerdict.DEPRECATION_IMMINENT,
         DeprecationVerdict.HANDOFF_REQUIRED,
@@ -124,10 +116,9 @@ def hand_off(
     }
     receipts.append(tx, chain, Kind.COMPLETION, now, facts, signed=True)
     receipts.seal(tx, chain)
-    telemetry.parking(tx, handoff)
+    if row.state != RunState.PARKED:
+        telemetry.parking(tx, handoff)
     runs.put_handoff(tx, handoff)
-    retry = None if handoff.retry_at is None else micros(handoff.retry_at)
-    runs.set_state(tx, run, RunState.PARKED, now, handoff.code, retry)
     return handoff
 
 

@@ -6,10 +6,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from lameduck.core import quota
-from lameduck.core.assess import judge
 from lameduck.core.estimate import Estimate
 from lameduck.core.evidence import Evidence, scopes
 from lameduck.core.leases import LONGEST, NOT_OFFERED, Lease, length
@@ -19,8 +16,8 @@ from lameduck.core.standing import EVERY, Source
 from lameduck.core.times import SECOND, micros, moment, show_span
 from lameduck.core.verdict import Need, Verdict
 from lameduck.errors import Refused
-from lameduck.flows import quotas
-from lameduck.store import leases, standings
+from lameduck.flows.gate import Gate
+from lameduck.store import leases
 from lameduck.store.database import Tx
 from lameduck.store.leases import Promise
 
@@ -37,18 +34,14 @@ class Leased(Struct, frozen=True):
     until: datetime
 
 
-def known(tx: Tx, caller: str, capability: str, *, observed: bool = False) -> list[Evidence]:
-    """What was imposed on a caller. A proxy also goes by what it has ``observed`` of its server."""
-    found = [
-        one
-        for name in standings.names_among(tx, scopes(capability), caller)
-        for one in quotas.current(tx, name, caller)
-    ]
-    return [
-        one
-        for one in found
-        if one.standing.kind != Source.LIMIT and (observed or not one.standing.observed)
-    ]
+def gate_for(tx: Tx, caller: str, now: int, *, observed: bool = False) -> Gate:
+    """A provider goes by what was imposed. A proxy also goes by what it has ``observed``."""
+
+    def heeds(evidence: Evidence) -> bool:
+        standing = evidence.standing
+        return standing.kind != Source.LIMIT and (observed or not standing.observed)
+
+    return Gate(tx, caller, now, heeds)
 
 
 def promise(
@@ -64,22 +57,23 @@ def promise(
     return None
 
 
-def refusal(tx: Tx, caller: str, capability: str, now: int) -> Refused | None:
-    """Why a call that no lease covers may not be made now."""
-    if not (evidence := known(tx, caller, capability)):
-        return None
-    need = Need(
-        capability, evidence, 1, depends=True, promised=quotas.most_promised(tx, evidence, now)
-    )
-    return _refused(judge([need], _STRICT, now, lambda: Estimate(0, "one call")))
+class Allowed(Struct):
+    """The gate has nothing against a call, which is charged once it is sure to be made."""
+
+    gate: Gate
+    need: Need
+    covered: Promise | None
+
+    def charge(self) -> None:
+        self.gate.charge(self.need, self.covered)
 
 
-def count(tx: Tx, caller: str, capability: str, now: int, covered: Promise | None) -> None:
-    """Count an admitted call against the operator's quotas, and against its lease."""
-    for one in filter(quotas.is_imposed, known(tx, caller, capability)):
-        quotas.store(tx, replace(one, usage=quota.spend(one, now)))
-    if covered:
-        leases.put(tx, covered._replace(calls=covered.calls - 1))
+def allow(tx: Tx, caller: str, name: str, now: int, covered: Promise | None) -> Allowed | Refused:
+    """Judge one call. A provider cannot see whose run it belongs to, so no reservation binds it."""
+    gate = gate_for(tx, caller, now)
+    need = gate.load(name, depends=True, promised=covered is not None)
+    verdict = gate.judge([need], _STRICT, lambda: Estimate(0, "one call"), reservations=False)
+    return _refused(verdict) or Allowed(gate, need, covered)
 
 
 def grant(
@@ -109,17 +103,12 @@ def grant(
     renews = renews if renews in mine else None
     if not renews and len(mine) >= MOST_OPEN:
         return Refused(NOT_OFFERED, f"You have {MOST_OPEN} leases open. Release some.")
-    needs, limits = [], list(ends)
-    for capability, number in totals.items():
-        evidence = known(tx, caller, capability, observed=observed)
-        pools = {one.capability for one in evidence if one.standing.rationed}
-        beside = sum(n for c, n in totals.items() if c != capability and pools & {*scopes(c)})
-        held = quotas.most_promised(tx, evidence, now, renews)
-        needs.append(Need(capability, evidence, number, 0, 0, beside, bool(renews), promised=held))
-        for one in evidence:
-            ending = (one.standing.deadline, one.standing.credential_expires)
-            limits += [micros(end) for end in ending if end]
-    if why := _refused(judge(needs, _STRICT, now, lambda: Estimate(needed, "asked for"))):
+    gate, limits = gate_for(tx, caller, now, observed=observed), list(ends)
+    needs = [gate.load(name, n, depends=bool(renews), renews=renews) for name, n in totals.items()]
+    for standing in (one.standing for need in needs for one in need.evidence):
+        limits += [micros(end) for end in (standing.deadline, standing.credential_expires) if end]
+    verdict = gate.judge(needs, _STRICT, lambda: Estimate(needed, "asked for"), reservations=False)
+    if why := _refused(verdict):
         return why
     lease, lasts = renews or os.urandom(16).hex(), length(needed, now, limits)
     release(tx, caller, renews, now)

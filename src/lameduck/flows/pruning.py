@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from lameduck.core import receipts as chains
 from lameduck.core.codes import Code
-from lameduck.core.receipts import Kind, Link, capability_chain, run_chain
-from lameduck.core.steps import RunState
+from lameduck.core.receipts import Link, capability_chain, run_chain
+from lameduck.core.run_states import RunState
 from lameduck.errors import Refused
-from lameduck.flows import relay_runs, reporting, verifying
+from lameduck.flows import relay_runs, reporting, states, verifying
 from lameduck.store import audit, receipts, relay, reports, runs
 from lameduck.store.database import Mode, Tx
 from lameduck.store.runs import RunRow
@@ -218,8 +218,7 @@ def _erase(tx: Tx, cut: _Cut, order: Order) -> bool:
         return False
     audit.erase_run(tx, row.id)
     # Without the nonce, the digests in receipts cannot be used to test guesses.
-    closed = replace(row, state=RunState.PRUNED.value, owner=None, nonce="")
-    runs.put(tx, replace(closed, code=None, retry_at=None))
+    runs.put(tx, replace(row, owner=None, nonce=""))
     facts = {"was": row.state, "steps": cut.steps, "receipts": cut.last[0]}
-    receipts.append(tx, cut.chain, Kind.PRUNED, order.now, facts)
+    states.move(tx, row.id, row.state, RunState.PRUNED, order.now, facts)
     return True

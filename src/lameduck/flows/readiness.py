@@ -10,16 +10,16 @@ from lameduck.core.codes import Code
 from lameduck.core.evidence import Evidence
 from lameduck.core.policy import Policy, Spans
 from lameduck.core.receipts import Kind, run_chain
-from lameduck.core.steps import CLOSED, UNSETTLED, RunState
+from lameduck.core.run_states import CLOSED, RunState
+from lameduck.core.steps import UNSETTLED
 from lameduck.core.times import SECOND, Span, span
 from lameduck.core.verdict import Verdict
 from lameduck.errors import Refused
-from lameduck.flows import asking, learning, operating, probing
+from lameduck.flows import operating
 from lameduck.flows.access import Access
-from lameduck.flows.asking import Scope
 from lameduck.flows.effects import Clock, Flow, sleep_until, transact
-from lameduck.flows.session import Session
-from lameduck.store import readiness, runs, standings, steps
+from lameduck.flows.plan import Plan, Portion
+from lameduck.store import readiness, runs, steps
 from lameduck.store.database import Mode, Tx
 from lameduck.store.runs import RunRow
 from lameduck.store.store import Store
@@ -87,12 +87,12 @@ def _look(
         return names.union(*(_refused(tx, one) for one in ids))
 
     if access.unstored_limits:
-        yield from learning.store_limits(access)
-    if access.watches:
+        yield from access.store_limits()
+    if access.probes.watches:
         names, now = (yield from transact(access.store, Mode.READ, needed)), access.clock.now()
-        watches = {watch for name in names for watch in access.watching(name)}
+        watches = access.probes.among(names)
         due = [w for w in watches if w.older_than(w.max_age if first else w.every, now)]
-        yield from probing.look(access, due, loop)
+        yield from access.probes.look(due, loop)
 
 
 def _fits(tx: Tx, access: Access, row: RunRow) -> bool:
@@ -104,13 +104,13 @@ def _fits(tx: Tx, access: Access, row: RunRow) -> bool:
     verifiable = row.code == Code.OUTCOME_UNKNOWN and (row.retry_at or math.inf) <= now
     if not verifiable and any(step.effect == "write" for step in unsettled):
         return False
-    session, needs = Session(access, row.id, _policy(tx, chain)), runs.needs(tx, row.id)
-    session.totals = {need.capability: need.total for need in needs if need.total is not None}
-    session.depends = {need.capability for need in needs if need.depends}
-    session.spent, session.entered = steps.tally(tx, chain)[1], now
+    plan, needs = Plan(access, row.id, _policy(tx, chain)), runs.needs(tx, row.id)
+    plan.totals = {need.capability: need.total for need in needs if need.total is not None}
+    plan.depends = {need.capability for need in needs if need.depends}
+    plan.spent, plan.timing.entered = steps.tally(tx, chain)[1], now
     refused = _refused(tx, row.id) if row.state == RunState.PARKED else {}
-    scope = Scope(whole=not session.policy.partial, extra=refused)
-    return not asking.ask(tx, session, standings.revision(tx), scope, now)[0].stops
+    portion = Portion(whole=not plan.policy.partial, extra=refused)
+    return not plan.ask(plan.gate(tx, now), portion)[0].stops
 
 
 def _refused(tx: Tx, run: str) -> dict[str, int]:

@@ -1,40 +1,41 @@
-"""Admitting a relayed call as a step, with the checks that only a call without a key needs."""
+"""A proxied call as a step. It has no key, so it is known again only by its tool and arguments."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from hashlib import sha256
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
+from msgspec import Struct
 
-from lameduck import telemetry
 from lameduck.core import relay as rules
 from lameduck.core.codes import Code
-from lameduck.core.contracts import Change, compare_call
+from lameduck.core.contracts import Change
+from lameduck.core.outcomes import TABLE, Outcome, state_after
 from lameduck.core.receipts import Kind
 from lameduck.core.relay import Baseline, Denial
+from lameduck.core.standing import Standing
 from lameduck.core.steps import State
 from lameduck.core.times import MINUTE
-from lameduck.core.verdict import Verdict
 from lameduck.errors import Refused
-from lameduck.flows import admission, parking, relay_listings, relay_runs
-from lameduck.flows.admission import Request, Ticket
-from lameduck.flows.effects import Flow, Wait, transact
-from lameduck.flows.relay_runs import Cleared, RelayRun
-from lameduck.flows.session import Session, include
+from lameduck.flows import baselines, calls, holds, parking, relay_listings, relay_runs
+from lameduck.flows.admission import Admitted, NotYet, Objected, Request, Stopped
+from lameduck.flows.effects import Flow, include, transact
+from lameduck.flows.relay_runs import RelayRun
 from lameduck.store import codec, receipts, relay
 from lameduck.store.database import Mode, Tx
 from lameduck.store.relay import Hold
 
 LARGEST_KEPT = 64_000
 """Bytes of a write's arguments that the journal keeps."""
+_TRIM_EVERY = 250
+_ASKED = "It only asked, by its key, what became of an earlier call."
+
 _sorted = msgspec.json.Encoder(order="deterministic").encode
 
 
-@dataclass
-class Blind:
+class Blind(Struct):
     """The server no longer lists its tools, so nothing shows what a write would mean."""
 
     why: str
@@ -43,53 +44,48 @@ class Blind:
 Objection = list[Change] | Hold | Denial | Blind
 
 
-class _Objected(Refused):
-    def __init__(self, objection: Objection) -> None:
-        super().__init__("", "")
-        self.objection = objection
+class Asked(Struct, kw_only=True):
+    """A client's call, with what the server's latest listing says of it."""
 
-
-class Call:
-    """One call, and what is found out about it on its way."""
-
-    session: Session
-    ticket: Ticket
+    capability: str
+    arguments: Mapping[str, Any]
+    effect: str
+    definition: Mapping[str, Any] | None = None
+    contracts: Mapping[str, str] | None = None
+    """All that the server lists, unless that is not known."""
+    blind: Blind | None = None
     key: str | None = None
     """Its idempotency key, if the server honours one."""
-    own_key = False
+    own_key: bool = False
     """The client chose the key, and so knows a new call from a repeated one."""
     lease: object = None
-    leased_upstream = False
+    leased_upstream: bool = False
 
-    def __init__(
-        self,
-        run: RelayRun,
-        capability: str,
-        arguments: Mapping[str, Any],
-        effect: str,
-        definition: Mapping[str, Any] | None,
-        contracts: Mapping[str, str] | None,
-        blind: Blind | None,
-    ) -> None:
-        """``contracts`` holds all that the server lists, unless that is not known."""
-        self.capability, self.arguments, self.effect = capability, arguments, effect
-        self.definition, self.contracts, self.blind = definition, contracts, blind
-        self.contract = (contracts or {}).get(capability)
+
+class ProxiedCall:
+    """One call, and what is found out about it on its way."""
+
+    admitted: Admitted
+
+    def __init__(self, run: RelayRun, asked: Asked) -> None:
+        self.asked, self.key = asked, asked.key
+        self.contract = (asked.contracts or {}).get(asked.capability)
+        self.planned = False
         self.baseline = Baseline()
         self.denial: Denial | None = None
         self.earlier: list[Hold] = []
         """Identical calls with an unknown outcome."""
         self.counted = self.noted = False
         try:
-            body = _sorted(arguments)
+            body = _sorted(asked.arguments)
         except UnicodeEncodeError:
-            body = b"".join(codec.dump_arguments(arguments, reads=True))
-        self.exact = self.digest = _digest(run, capability, body)
+            body = b"".join(codec.dump_arguments(asked.arguments, reads=True))
+        self.exact = self.digest = _digest(run, asked.capability, body)
         self.kept: bytes | None = None
-        if effect != "read" and len(body) <= LARGEST_KEPT:
+        if asked.effect != "read" and len(body) <= LARGEST_KEPT:
             # A write is the same write after a credential among its arguments was renewed.
-            self.kept, secrets = codec.dump_arguments(arguments, reads=False)
-            self.digest = _digest(run, capability, self.kept + secrets)
+            self.kept, secrets = codec.dump_arguments(asked.arguments, reads=False)
+            self.digest = _digest(run, asked.capability, self.kept + secrets)
 
     @property
     def asks_about(self) -> list[Hold]:
@@ -99,13 +95,13 @@ class Call:
     @property
     def plain_read(self) -> bool:
         """If it works, no later verdict depends on its record."""
-        return self.effect == "read" and not (
-            self.denial or self.ticket.tried or self.moves_baseline
-        )
+        eventful = self.denial or self.admitted.tested or self.moves_baseline
+        return self.asked.effect == "read" and not eventful
 
     @property
     def moves_baseline(self) -> bool:
-        return bool(self.contract and self.baseline.after_call(self.contract) != self.baseline)
+        baseline = self.baseline
+        return self.contract is not None and not baseline.began == baseline.called == self.contract
 
 
 def _digest(run: RelayRun, capability: str, body: bytes) -> str:
@@ -114,162 +110,106 @@ def _digest(run: RelayRun, capability: str, body: bytes) -> str:
     return digest.hexdigest()[:32]
 
 
-def admit(run: RelayRun, call: Call) -> Flow[Ticket | Verdict | Objection | Wait]:
-    """Judge a call and commit a write's intent. After a `Wait`, list again and ask again."""
+def begin(
+    run: RelayRun, call: ProxiedCall
+) -> Flow[Admitted | NotYet | Stopped | Objected[Objection]]:
+    """Judge a call and commit a write's intent. After `NotYet`, list again and ask again."""
     if run.shared:
         yield from relay_runs.catch_up(run)
-    planned = run.session.left(call.capability) > 0 and not (call.lease or call.leased_upstream)
-    session = call.session = run.session if planned else run.loose
-    last = None if planned else run.cleared.get(call.capability)
-    if last and last.contract == call.contract:
-        basis = (session.id, session.owner, last.revision, run.caller, call.exact)
-        if (yield from transact(run.store, Mode.READ, relay.unchanged, *basis)):
-            return _read_again(run, call, last)
-    contracts = call.contracts
-    if contracts is not None and (gone := {call.capability, *session.totals}.difference(contracts)):
-        yield from transact(run.store, Mode.WRITE, relay_listings.reassert, run, gone, contracts)
-    tool, reasserted = call.capability.partition("/")[2], False
+    session, asked, contracts = run.session, call.asked, call.asked.contracts
+    leased = asked.lease or asked.leased_upstream
+    call.planned = session.plan.left(asked.capability) > 0 and not leased
+    needed = {asked.capability, *(session.plan.totals if call.planned else ())}
+    if contracts is not None and (gone := needed.difference(contracts)):
+        yield from run.write(relay_listings.reassert, gone, contracts)
+    reasserted = False
     while True:
-        key = f"{tool[:100]}-{next(run.keys)}"
-        request = Request(key, call.capability, tool, call.effect, call.digest, call.kept)
-        request.lease, request.leased_upstream = call.lease, call.leased_upstream
-        request.before = partial(_before, run=run, call=call, key=key)
-        answer = yield from _without_waiting(admission.begin(session, request))
-        if isinstance(answer, Ticket):
-            call.ticket = answer
-            # An editor is idle for hours, which says nothing of how fast a plan would go.
-            answer.lead = answer.lead if planned else min(answer.lead, MINUTE)
-            view = run.access.last_view
-            if _holds_again(run, call) and not view.of(call.capability)[2]:
-                last = Cleared(
-                    replace(answer, step=replace(answer.step)),
-                    call.contract,
-                    call.baseline,
-                    view.revision,
-                )
-                run.cleared[call.capability] = last
-            return answer
-        if isinstance(answer, Wait):
-            return answer
-        if isinstance(answer, _Objected):
-            stands = yield from transact(
-                run.store, Mode.WRITE, _object, run, call, answer.objection
-            )
-            if stands and not run.observe:
-                return stands
-            call.counted, call.noted = True, bool(stands)
-        elif isinstance(answer, Verdict):
-            withdrawn = {
-                one.capability for one in answer.reasons if one.code == Code.TOOL_WITHDRAWN
-            }
-            if contracts and not reasserted and (listed := contracts.keys() & withdrawn):
-                reasserted, args = True, (run, listed, contracts)
-                yield from transact(run.store, Mode.WRITE, relay_listings.reassert, *args)
-                continue
-            if planned:
-                yield from parking.park(session, answer)
-            return answer
+        match (yield from calls.begin(session, _request(run, call))):
+            case Admitted() as admitted:
+                admitted.model_reads, call.admitted = True, admitted
+                if not call.planned:  # An editor idles for hours, whatever the pace of a plan.
+                    admitted.lead = min(admitted.lead, MINUTE)
+                return admitted
+            case NotYet() as wait:
+                return wait
+            case Objected(objection):
+                stands = yield from run.write(_record_objection, call, objection)
+                if stands and not run.observe:
+                    return Objected(stands)
+                call.counted, call.noted = True, bool(stands)
+            case Stopped(verdict) as stopped:
+                withdrawn = {f.capability for f in verdict.reasons if f.code == Code.TOOL_WITHDRAWN}
+                if contracts and not reasserted and (listed := contracts.keys() & withdrawn):
+                    reasserted = True
+                    yield from run.write(relay_listings.reassert, listed, contracts)
+                    continue
+                if call.planned:
+                    yield from parking.park(session, verdict)
+                return stopped
 
 
-def _holds_again(run: RelayRun, call: Call) -> bool:
-    """Only a change in the store or in the list can change the verdict on such a read."""
-    alone = not (run.shared or run.access.watches or call.leased_upstream)
-    settled = call.contract and call.baseline.served in (None, call.contract) and call.plain_read
-    return bool(
-        alone and settled and call.session is run.loose and not call.ticket.verdict.findings
+def _request(run: RelayRun, call: ProxiedCall) -> Request:
+    asked, tool = call.asked, call.asked.capability.partition("/")[2]
+    key = f"{tool[:100]}-{run.prefix}-{next(run.numbers)}"
+    return Request(
+        key=key,
+        capability=asked.capability,
+        tool=tool,
+        effect=asked.effect,
+        digest=call.digest,
+        arguments=call.kept,
+        unplanned=not call.planned,
+        check=partial(_check, run=run, call=call, key=key),
+        lease=asked.lease,
+        leased_upstream=asked.leased_upstream,
     )
 
 
-def _read_again(run: RelayRun, call: Call, last: Cleared) -> Ticket:
-    session, now, before = call.session, run.access.clock.now(), last.ticket.step
-    key = f"{before.tool[:100]}-{next(run.keys)}"
-    step = replace(before, key=key, digest=call.digest, started=now)
-    session.flying[call.capability] += 1
-    session.spent[call.capability] += 1
-    lead, span = min(max(now - session.last_step, 0), MINUTE), telemetry.admitted(session.id, step)
-    call.baseline, call.ticket = (
-        last.baseline,
-        replace(last.ticket, step=step, lead=lead, span=span),
-    )
-    return call.ticket
+def _about(tx: Tx, run: RelayRun, call: ProxiedCall) -> tuple[Baseline, Denial | None, bool]:
+    name = call.asked.capability
+    return relay.about_call(tx, run.caller, run.holder, name, call.digest, call.exact)
 
 
-def _without_waiting(flow: Flow[Any]) -> Flow[Any]:
-    """Hand a wait for quota back, so that other calls can pass and this one can be cancelled."""
-    try:
-        effect = next(flow)
-        while not isinstance(effect, Wait) or effect.until is not None:
-            try:
-                answer = yield effect
-            except Exception as error:
-                effect = flow.throw(error)
-            else:
-                effect = flow.send(answer)
-    except StopIteration as end:
-        return end.value
-    flow.close()
-    return effect
-
-
-def about(tx: Tx, run: RelayRun, call: Call) -> tuple[Baseline, Denial | None, bool]:
-    return relay.about_call(tx, run.caller, run.memory, call.capability, call.digest, call.exact)
-
-
-def _before(tx: Tx, run: RelayRun, call: Call, key: str) -> Refused | None:
+def _check(tx: Tx, run: RelayRun, call: ProxiedCall, key: str) -> Objection | None:
+    """The checks that only a call without a key needs. A write that passes them gets its hold."""
     now = run.access.clock.now()
-    call.baseline, call.denial, repeated = about(tx, run, call)
-    holds = relay.holds(tx, run.caller, call.digest) if repeated else []
-    call.earlier = [hold for hold in holds if is_unknown(tx, hold)]
-    if call.key and not call.own_key:
+    call.baseline, call.denial, repeated = _about(tx, run, call)
+    call.earlier = holds.unknown(tx, run, call.digest) if repeated else []
+    if call.key and not call.asked.own_key:
         keys = (hold.sent_key for hold in call.earlier if hold.sent_key and now < hold.until)
         call.key = next(keys, call.key)
     if not call.noted and (objection := _objection(tx, call, now)):
-        return _Objected(objection)
-    if call.effect != "read":
-        until = now + rules.HELD_IF_LOST
-        relay.hold(tx, run.caller, call.digest, call.session.chain, key, until, call.key)
+        return objection
+    if call.asked.effect != "read":
+        until = now + TABLE[Outcome.LOST].held_for
+        relay.hold(tx, run.caller, call.digest, run.session.chain, key, until, call.key)
     return None
 
 
-def _objection(tx: Tx, call: Call, now: int) -> Objection | None:
-    if call.effect == "write":
+def _objection(tx: Tx, call: ProxiedCall, now: int) -> Objection | None:
+    asked, baseline = call.asked, call.baseline
+    if asked.effect == "write":
         for hold in call.earlier:
             if now < hold.until and not (call.key and hold.sent_key):
                 return hold
-    if call.blind and call.effect != "read":
-        return call.blind
-    if changes := _changes(tx, call):
+    if asked.blind and asked.effect != "read":
+        return asked.blind
+    changed = not {baseline.served, baseline.began, baseline.called} <= {call.contract, None}
+    today = asked.definition if changed else None
+    if today and (changes := baselines.changes(tx, baseline, today, asked.arguments)):
         return changes
     return None if call.counted else call.denial
 
 
-def is_unknown(tx: Tx, hold: Hold) -> bool:
-    return hold.state == State.UNKNOWN or not tx.alive(hold.owner)
-
-
-def _changes(tx: Tx, call: Call) -> list[Change]:
-    baseline, changes = call.baseline, list[Change]()
-    known = {baseline.served, baseline.began, baseline.called}
-    if call.definition is None or known <= {call.contract, None}:
-        return changes
-    # The client checks a result against the schema that it was last served, whatever the model
-    # believes.
-    served = relay.definition(tx, baseline.served) if baseline.served else None
-    for contract in baseline.believed:
-        if old := relay.definition(tx, contract):
-            old["outputSchema"] = (served or old).get("outputSchema")
-            found = compare_call(old, call.definition, call.arguments)
-            changes += [change for change in found if change not in changes]
-    return changes
-
-
-def _object(tx: Tx, run: RelayRun, call: Call, objection: Objection) -> Objection | None:
-    """Record an objection, and return it if it stands. A denied call gets its few tries."""
-    session, now = call.session, run.access.clock.now()
+def _record_objection(
+    tx: Tx, run: RelayRun, call: ProxiedCall, objection: Objection
+) -> Objection | None:
+    """Returns the objection if it stands. A denied call gets its few tries."""
+    session, name, now = run.session, call.asked.capability, run.access.clock.now()
     tx.lock(session.chain)
-    baseline, denial, _ = about(tx, run, call)
     facts: dict[str, Any]
     if isinstance(objection, Denial):
+        denial = _about(tx, run, call)[1]
         if denial is None or not denial.holds(now):
             relay.put_denial(tx, run.caller, call.exact, denial and denial.tried(now))
             return None
@@ -279,11 +219,72 @@ def _object(tx: Tx, run: RelayRun, call: Call, objection: Objection) -> Objectio
     elif isinstance(objection, Blind):
         facts = {"code": Code.NO_MONITORING}
     else:
-        relay.put_baseline(tx, run.memory, call.capability, replace(baseline, told=call.contract))
+        baselines.told(tx, run.holder, name, call.contract or "")
         said = [change.message for change in objection]
         facts = {"code": Code.CONTRACT_CHANGED, "effective": call.contract, "changes": said}
-    facts |= {"capability": call.capability, "refused": not run.observe}
-    if (once := ("objection", repr(facts))) not in session.noted:
-        include(tx, session.noted, once)
+    facts |= {"capability": name, "refused": not run.observe}
+    if (once := ("objection", repr(facts))) not in session.entry.noted:
+        include(tx, session.entry.noted, once)
         receipts.append(tx, session.chain, Kind.DELTA, now, facts, signed=True)
     return objection
+
+
+def finish(
+    run: RelayRun,
+    call: ProxiedCall,
+    outcome: Outcome,
+    reports: Sequence[tuple[str, Standing]] = (),
+    denied: str | None = None,
+) -> Flow[None]:
+    """Commit a call's outcome. ``denied`` holds the words that made its error look like one."""
+    asked, step, session = call.asked, call.admitted.step, call.admitted.session
+    repeats = call.earlier if asked.effect == "idempotent" else call.asks_about
+    settled = repeats if outcome is Outcome.WORKED else []
+    step.error = holds.WHY.get(outcome)
+    if call.asks_about and asked.effect == "write":
+        outcome, step.error = Outcome.REFUSED, _ASKED
+    run.calls += 1
+    trimming = run.calls % _TRIM_EVERY == 0
+
+    def after(tx: Tx) -> None:
+        now, held_for = step.ended or 0, TABLE[outcome].held_for
+        if asked.effect != "read" and held_for:
+            relay.hold_until(tx, run.caller, step, now + held_for)
+        elif asked.effect != "read":
+            relay.release(tx, run.caller, step)
+        for hold in settled:
+            holds.settle(tx, run, hold.chain, hold.key, Outcome.WORKED, "repeat")
+        if denied:
+            tries = known.tries if (known := _about(tx, run, call)[1]) else 1
+            denial = Denial(tries, now + rules.DENIED_FOR, denied)
+            relay.put_denial(tx, run.caller, call.exact, denial)
+        elif call.denial and outcome in (Outcome.WORKED, Outcome.FAILED):
+            relay.put_denial(tx, run.caller, call.exact, None)
+        if call.contract and asked.definition and call.moves_baseline:
+            baselines.called(tx, run.holder, asked.capability, call.contract, asked.definition)
+        if trimming:
+            with suppress(Refused):
+                relay_runs.trim(tx, run.session, now)
+
+    call.admitted.reports += reports
+    if state_after(outcome, asked.effect, True) in (State.NOT_DONE, State.FAILED):
+        session.plan.spent[asked.capability] -= 1
+    yield from calls.finish(call.admitted, outcome, after)
+
+
+def finish_reads(run: RelayRun, reads: Sequence[ProxiedCall]) -> Flow[None]:
+    """`finish` several plain reads that worked, in one commit."""
+    before, run.calls = run.calls, run.calls + len(reads)
+    yield from calls.finish_reads([call.admitted for call in reads])
+    if before // _TRIM_EVERY != run.calls // _TRIM_EVERY:
+        now = run.access.clock.now()
+        with suppress(Refused):
+            yield from transact(run.store, Mode.WRITE, relay_runs.trim, run.session, now)
+
+
+def answered_late(tx: Tx, run: RelayRun, call: ProxiedCall, outcome: Outcome) -> None:
+    step = call.admitted.step
+    if not (call.asks_about and call.asked.effect == "write"):
+        holds.settle(tx, run, step.chain, step.key, outcome, "late answer")
+    for hold in call.asks_about if outcome is Outcome.WORKED else ():
+        holds.settle(tx, run, hold.chain, hold.key, outcome, "late answer")

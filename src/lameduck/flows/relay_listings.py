@@ -8,15 +8,15 @@ from msgspec.structs import replace
 
 from lameduck.core.codes import Code
 from lameduck.core.evidence import gist
-from lameduck.core.relay import Baseline, capability, narrowed
+from lameduck.core.relay import capability, narrowed
 from lameduck.core.standing import Source, Standing
 from lameduck.core.times import SECOND, micros
 from lameduck.core.verdict import Finding
-from lameduck.flows import asking, learning, providing, quotas
+from lameduck.flows import baselines, learning, providing, quotas
 from lameduck.flows.access import Access
-from lameduck.flows.asking import Scope
+from lameduck.flows.plan import Portion
 from lameduck.flows.relay_runs import RelayRun
-from lameduck.store import changes, relay, standings
+from lameduck.store import changes, standings
 from lameduck.store.database import Tx
 
 LISTING = f"{Source.PROBE}:listing"
@@ -91,21 +91,15 @@ def report(tx: Tx, run: RelayRun, reports: Iterable[tuple[str, Standing]]) -> No
 def serve(tx: Tx, run: RelayRun, served: Mapping[str, tuple[str, Mapping[str, Any]]]) -> None:
     """Note the contract and definition that the client is given for each capability."""
     tx.lock(run.session.chain)
-    known = relay.baselines(tx, run.memory)
-    for name, (contract, definition) in served.items():
-        baseline = known.get(name, Baseline())
-        if baseline.served != contract:
-            relay.put_definition(tx, contract, definition)
-            relay.put_baseline(tx, run.memory, name, replace(baseline, served=contract))
+    baselines.serve(tx, run.holder, served)
 
 
 def unavailable(tx: Tx, run: RelayRun, names: Collection[str]) -> dict[str, Finding]:
     """The capabilities that are closed to this run until someone opens them again."""
-    revision = standings.revision(tx)
-    view = run.access.view(tx, revision)
-    limited = {name: 1 for name in names if view.of(name)[2]}
-    scope = Scope(writes=False, whole=False, extra=limited)
-    verdict, _ = asking.ask(tx, run.loose, revision, scope, run.access.clock.now())
+    plan = run.session.plan
+    gate = plan.gate(tx, run.access.clock.now())
+    limited = {name: 1 for name in names if run.access.last_view.of(name).evidence}
+    verdict, _ = plan.ask(gate, Portion(writes=False, whole=False, extra=limited, unplanned=True))
     return {
         finding.capability: finding
         for finding in reversed(verdict.reasons if verdict.stops else [])
@@ -115,7 +109,8 @@ def unavailable(tx: Tx, run: RelayRun, names: Collection[str]) -> dict[str, Find
 
 def is_limited(run: RelayRun, name: str) -> bool:
     """Whether an operator had set anything on a capability when the run last looked."""
-    return any(one.standing.kind == Source.OPERATOR for one in run.access.last_view.of(name)[0])
+    evidence = run.access.last_view.of(name).evidence
+    return any(one.standing.kind == Source.OPERATOR for one in evidence)
 
 
 def imposed(
@@ -125,14 +120,14 @@ def imposed(
 
     A listing is not ``counted``, or every call would seem to change the list.
     """
-    run.access.view(tx, standings.revision(tx))
-    found = {}
+    run.access.view(tx)
+    found, gate = {}, providing.gate_for(tx, run.caller, run.access.clock.now())
     for name in filter(partial(is_limited, run), stated):
-        standing, evidence = stated[name] or Standing(), providing.known(tx, run.caller, name)
+        standing, evidence = stated[name] or Standing(), gate.standings(name)
         for one in evidence:
             if one.standing.kind == Source.OPERATOR:
                 standing = narrowed(standing, one.standing)
-        quota = quotas.shown(tx, standing, evidence, run.access.clock.now())
+        quota = quotas.shown(tx, standing, evidence, gate.now)
         if standing.remaining is None or (quota.remaining or 0) < standing.remaining:
             standing = quota if counted else replace(quota, remaining=None, resets_at=None)
         if standing.rationed or standing.ending or standing.lost:

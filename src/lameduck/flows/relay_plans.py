@@ -7,21 +7,13 @@ from lameduck.core.codes import Code
 from lameduck.core.handoff import Handoff
 from lameduck.core.leases import Lease
 from lameduck.core.masks import scrubbed
+from lameduck.core.outcomes import Outcome
 from lameduck.core.policy import Policy
 from lameduck.core.receipts import Kind
-from lameduck.core.relay import Baseline, Fate
-from lameduck.core.steps import RunState
+from lameduck.core.run_states import RunState
 from lameduck.core.verdict import Verdict
 from lameduck.errors import Refused
-from lameduck.flows import (
-    operating,
-    parking,
-    providing,
-    relay_calls,
-    relay_outcomes,
-    relay_runs,
-    running,
-)
+from lameduck.flows import baselines, holds, operating, parking, providing, relay_runs, running
 from lameduck.flows.effects import Flow, transact
 from lameduck.flows.relay_runs import RelayRun
 from lameduck.flows.session import Session
@@ -41,8 +33,8 @@ def plan(run: RelayRun, needs: dict[str, int], per_call: float | None) -> Flow[O
     """Say all that is left. A plan that does not fit is parked at once."""
     session = run.session
     yield from relay_runs.catch_up(run, counting=True)
-    session.policy = Policy(per_step=per_call)
-    session.last_planned_step = run.access.clock.now()
+    session.plan.policy = Policy(per_step=per_call)
+    session.plan.timing.last_planned_step = run.access.clock.now()
     verdict = yield from running.need(session, needs, replace=True)
     run.monitor.add(session)
     return (yield from _act_on(run, verdict))
@@ -53,18 +45,20 @@ def _act_on(run: RelayRun, verdict: Verdict | None) -> Flow[Outlook]:
     if verdict and verdict.stops and not run.observe:
         return _outlook(session, verdict, (yield from parking.park(session, verdict)).handoff)
     if session.state != RunState.RUNNING:
-        yield from transact(run.store, Mode.WRITE, relay_runs.go_on, session)
+        yield from transact(run.store, Mode.WRITE, session.move, RunState.RUNNING)
     return _outlook(session, verdict, None)
 
 
 def _outlook(session: Session, verdict: Verdict | None, handoff: Handoff | None) -> Outlook:
-    left = {name: session.left(name) for name in session.totals if session.left(name)}
-    return Outlook(verdict if session.totals else None, left, handoff)
+    left = {
+        name: session.plan.left(name) for name in session.plan.totals if session.plan.left(name)
+    }
+    return Outlook(verdict if session.plan.totals else None, left, handoff)
 
 
 def status(run: RelayRun) -> Flow[tuple[Outlook, list[Hold]]]:
     def look(tx: Tx) -> tuple[Handoff | None, list[Hold]]:
-        held = [one for one in relay.holds(tx, run.caller) if relay_calls.is_unknown(tx, one)]
+        held = holds.unknown(tx, run)
         return waiting(tx, run), sorted(held, key=lambda one: -one.started)
 
     yield from relay_runs.catch_up(run)
@@ -96,7 +90,7 @@ def resume(run: RelayRun, run_id: str | None) -> Flow[tuple[Handoff, Outlook]]:
     handoff, totals = yield from transact(run.store, Mode.WRITE, _take, run, run_id)
     if handoff.run != run.session.id:
         yield from relay_runs.leave(run, for_good=False)
-        session = Session(run.access, handoff.run, Policy(), totals, observe=run.observe)
+        session = run.new_session(handoff.run, totals)
         yield from running.enter(session, judged=False)
         run.adopt(session)
     yield from relay_runs.catch_up(run)
@@ -112,7 +106,7 @@ def _take(tx: Tx, run: RelayRun, run_id: str | None) -> tuple[Handoff, dict[str,
     if not (handoff and found) or (found.caller, found.state) != (run.caller, RunState.PARKED):
         raise Refused(Code.NOT_FOUND, "No such handoff is waiting.")
     if found.id != run.session.id:
-        if run.shared or any(run.session.flying.values()):
+        if run.shared or any(run.session.plan.in_flight.values()):
             raise Refused(
                 Code.NOT_FOUND, "That handoff can be taken only while no call is under way."
             )
@@ -141,10 +135,10 @@ def release(run: RelayRun, lease: str | None) -> Flow[None]:
 
 
 def resolve(tx: Tx, run: RelayRun, key: str, happened: bool) -> None:
-    for hold in relay.holds(tx, run.caller):
-        if hold.key == key and relay_calls.is_unknown(tx, hold):
-            fate = Fate.DONE if happened else Fate.NOT_DONE
-            relay_outcomes.settle(tx, run, hold.chain, key, fate, "model")
+    for hold in holds.unknown(tx, run):
+        if hold.key == key:
+            outcome = Outcome.WORKED if happened else Outcome.REFUSED
+            holds.settle(tx, run, hold.chain, key, outcome, "model")
             relay_runs.recount(tx, run.session)
             return
     raise Refused(Code.NOT_FOUND, f"No call {key!r} has an unknown outcome.")
@@ -155,11 +149,8 @@ def accept(
 ) -> bool:
     """Accept today's contract, unless it changed again since it was explained."""
     tx.lock(run.session.chain)
-    baseline = relay.baselines(tx, run.memory).get(capability, Baseline())
-    if baseline.told not in (None, contract):
+    if not baselines.accept(tx, run.holder, capability, contract, definition):
         return False
-    relay.put_definition(tx, contract, definition)
-    relay.put_baseline(tx, run.memory, capability, Baseline(contract, contract, contract))
     facts = {"action": "accepted", "capability": capability, "contract": contract, "by": "model"}
     receipts.append(tx, run.session.chain, Kind.HANDLING, run.access.clock.now(), facts)
     return True

@@ -2,76 +2,73 @@
 
 import os
 from collections import Counter
-from copy import copy
-from dataclasses import replace
+from collections.abc import Callable
 from itertools import count
-from typing import NamedTuple
+from typing import TypeVar
 
 from lameduck.core.codes import Code
 from lameduck.core.policy import Policy
-from lameduck.core.receipts import Kind, run_chain
-from lameduck.core.relay import KEPT_RECEIPTS, Baseline
-from lameduck.core.steps import CLOSED, RunState
+from lameduck.core.receipts import run_chain
+from lameduck.core.relay import KEPT_RECEIPTS
+from lameduck.core.run_states import CLOSED, RunState
 from lameduck.core.verdict import Verdict
 from lameduck.errors import Refused
-from lameduck.flows import journal, operating, running
+from lameduck.flows import journal, operating, running, states
 from lameduck.flows.access import Access
-from lameduck.flows.admission import Ticket
-from lameduck.flows.effects import Flow, transact
+from lameduck.flows.effects import Flow, assign, transact
 from lameduck.flows.monitor import Monitor
-from lameduck.flows.session import Session
+from lameduck.flows.session import Ownership, Session
 from lameduck.store import audit, demand, receipts, relay, runs, steps
 from lameduck.store.database import Mode, Tx
+from lameduck.store.keys import signer
 
-_LOOSE = replace(Policy(), margin=0, per_step="1ms")
-
-
-class Cleared(NamedTuple):
-    """The last read of a capability that nothing limits, and what its verdict rested on."""
-
-    ticket: Ticket
-    contract: str | None
-    baseline: Baseline
-    revision: str
+T = TypeVar("T")
 
 
 class RelayRun:
     """The run behind one client. A ``shared`` one is open in several replicas at once."""
 
     session: Session
-    loose: Session
-    """The same run without its plan, for other calls: those work right up to a deadline."""
 
     def __init__(
         self, access: Access, server: str, name: str, *, shared: bool, observe: bool
     ) -> None:
+        signer()  # A key that cannot be made has to show at the start.
         self.access, self.store, self.caller = access, access.store, access.caller
         self.server, self.shared, self.observe = server, shared, observe
         self.name = name
-        self.memory = name if shared else relay.OF_PROCESS + self.store.new_owner()
+        self.holder = name if shared else relay.OF_PROCESS + self.store.new_owner()
         """Whose baselines count. A window keeps its own when it takes over another run."""
         self.monitor = Monitor(access)
         self.entered = False
         self.calls = 0
-        self.cleared: dict[str, Cleared] = {}
-        process = os.urandom(3).hex()
-        self.keys = (f"{process}-{number}" for number in count(1))
+        self.prefix, self.numbers = os.urandom(3).hex(), count(1)
+        """Its calls' keys are made of these."""
+
+    def write(self, body: Callable[..., T], *args: object) -> Flow[T]:
+        """Run ``body(tx, run, *args)`` in a transaction."""
+        return transact(self.store, Mode.WRITE, body, self, *args)
+
+    def read(self, body: Callable[..., T], *args: object) -> Flow[T]:
+        return transact(self.store, Mode.READ, body, self, *args)
+
+    def new_session(self, run: str, needs: dict[str, int] | None = None) -> Session:
+        ownership = Ownership.SHARED if self.shared else Ownership.YIELDING
+        return Session(self.access, run, Policy(), needs, ownership=ownership, observe=self.observe)
 
     def adopt(self, session: Session) -> None:
-        self.session, self.loose, self.entered = session, copy(session), True
-        self.cleared = {}
-        vars(self.loose).update(policy=_LOOSE, totals={}, reserved={}, state=RunState.RUNNING)
-        if session.totals or self.access.watches:
+        self.session, self.entered = session, True
+        if session.plan.totals or self.access.probes.watches:
             self.monitor.add(session)
 
 
 def enter(run: RelayRun) -> Flow[None]:
     run_id = yield from transact(run.store, Mode.WRITE, _prepare, run)
-    session = Session(run.access, run_id, Policy(), shared=run.shared, observe=run.observe)
+    session = run.new_session(run_id)
     yield from running.enter(session, judged=False)
     if run.shared:
         yield from transact(run.store, Mode.WRITE, _wake, session)
-        run.memory = run_id
+        run.holder = run_id
     run.adopt(session)
 
 
@@ -80,16 +77,16 @@ def leave(run: RelayRun, *, for_good: bool) -> Flow[None]:
         return
     session, run.entered = run.session, False
     run.monitor.discard(session)
-    if session.state == RunState.PARKED and session.handoff:
-        session.refusal = Verdict.of(list(session.handoff.findings))
+    if session.state == RunState.PARKED and session.stop.handoff:
+        session.stop.verdict = Verdict.of(list(session.stop.handoff.findings))
     if for_good and not run.shared:
-        yield from transact(run.store, Mode.WRITE, relay.drop_baselines, run.memory)
+        yield from transact(run.store, Mode.WRITE, relay.drop_baselines, run.holder)
     row = yield from transact(run.store, Mode.READ, runs.get, session.id)
     if row and row.state not in CLOSED:
         yield from running.leave(session, None)
     elif session.owner:
         run.store.drop_owner(session.owner)
-    run.loose.owner = None
+        session.owner = None
 
 
 def catch_up(run: RelayRun, *, counting: bool = False) -> Flow[None]:
@@ -105,16 +102,17 @@ def recount(tx: Tx, session: Session, counting: bool = False) -> bool:
         raise Refused(Code.RUN_CLOSED, f"Run {session.id!r} was left or taken over.")
     needs = runs.needs(tx, session.id)
     totals = {need.capability: need.total for need in needs if need.total is not None}
-    session.depends.update(need.capability for need in needs if need.depends)
-    if totals != session.totals:
-        session.assign(tx, totals=totals)
+    session.plan.depends.update(need.capability for need in needs if need.depends)
+    if totals != session.plan.totals:
+        assign(tx, session.plan, totals=totals)
     if row.state != session.state:
-        session.assign(tx, state=row.state, handoff=runs.handoff(tx, session.id))
+        assign(tx, session, state=row.state)
+        assign(tx, session.stop, handoff=runs.handoff(tx, session.id))
     if totals or counting:
         spent = steps.tally(tx, session.chain)[1]
-        session.spent.clear()
-        session.spent.update(spent)
-        session.passed = Counter(spent)
+        session.plan.spent.clear()
+        session.plan.spent.update(spent)
+        session.plan.passed = Counter(spent)
     return row.owner is not None
 
 
@@ -131,8 +129,8 @@ def trim(tx: Tx, session: Session, now: int) -> None:
         if planned:
             recount(tx, session)
     relay.forget_lapsed(tx, session.access.caller, now)
-    if len(session.noted) > KEPT_RECEIPTS:
-        session.noted.clear()
+    if len(session.entry.noted) > KEPT_RECEIPTS:
+        session.entry.noted.clear()
 
 
 def has_work_left(tx: Tx, run_id: str) -> bool:
@@ -151,9 +149,8 @@ def tidy(tx: Tx, run_id: str, now: int) -> None:
     if lost or steps.any_unknown(tx, chain) or has_work_left(tx, run_id):
         operating.recover(tx, row, now)
         return
-    receipts.append(tx, chain, Kind.COMPLETION, now, {"outcome": RunState.FINISHED})
+    states.move(tx, run_id, row.state, RunState.FINISHED, now)
     receipts.seal(tx, chain)
-    runs.set_state(tx, run_id, RunState.FINISHED, now)
     runs.release(tx, run_id)
     demand.unreserve(tx, run_id)
 
@@ -179,15 +176,8 @@ def _wake(tx: Tx, session: Session) -> None:
     recount(tx, session)
     row.owner = session.owner
     runs.put(tx, row)
-    trim(tx, session, session.clock.now())
+    trim(tx, session, session.access.clock.now())
     if session.state == RunState.PARKED and has_work_left(tx, session.id):
-        session.assign(tx, handoff=runs.handoff(tx, session.id))
+        assign(tx, session.stop, handoff=runs.handoff(tx, session.id))
     elif session.state != RunState.RUNNING:
-        go_on(tx, session)
-
-
-def go_on(tx: Tx, session: Session) -> None:
-    now = session.clock.now()
-    receipts.append(tx, session.chain, Kind.HANDLING, now, {"action": "resumed"})
-    runs.set_state(tx, session.id, RunState.RUNNING, now)
-    session.assign(tx, state=RunState.RUNNING)
+        session.move(tx, RunState.RUNNING)

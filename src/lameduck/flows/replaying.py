@@ -6,17 +6,13 @@ from typing import Any
 from msgspec import Struct
 
 from lameduck.core.receipts import Kind, Receipt
-from lameduck.core.steps import UNDO, UNDONE_BY, RunState, State, Step
+from lameduck.core.run_states import RunState, state_recorded_by
+from lameduck.core.steps import UNDO, UNDONE_BY, State, Step
 from lameduck.flows import journal
 from lameduck.store import audit, steps
 from lameduck.store.database import Tx
 from lameduck.store.steps import Part
 
-_STATE_AFTER = {
-    "resumed": RunState.RUNNING,
-    "parked": RunState.PARKED,
-    "transferred": RunState.TRANSFERRED,
-}
 _CALL = ("attempt", "capability", "tool", "effect", "arguments")
 
 
@@ -49,13 +45,12 @@ class Replay:
             self._intent(receipt.seq, facts)
         elif kind == Kind.OUTCOME:
             self._outcome(receipt.seq, facts)
-        elif kind == Kind.HANDLING:
-            self.state = _STATE_AFTER.get(facts.get("action", ""), self.state)
-        elif kind == Kind.COMPLETION:
-            self.state = facts.get("outcome", self.state)
-            self.handoff = facts.get("handoff", self.handoff)
-        elif kind == Kind.PRUNED:
-            self.state, self.handoff, self._tries = RunState.PRUNED, None, {}
+        else:
+            self.state = state_recorded_by(kind, facts) or self.state
+            if kind == Kind.COMPLETION:
+                self.handoff = facts.get("handoff", self.handoff)
+            elif kind == Kind.PRUNED:
+                self.handoff, self._tries = None, {}
 
     def _intent(self, seq: int, facts: dict[str, Any]) -> None:
         key = facts["key"]

@@ -13,7 +13,8 @@ from lameduck.core.codes import Code
 from lameduck.core.handoff import BY_THE_MODEL, ENTER_AGAIN, Handoff
 from lameduck.core.masks import MASK, scrubbed, secrecy
 from lameduck.core.receipts import run_chain
-from lameduck.core.steps import UNDO, RunState, State, Step
+from lameduck.core.run_states import RunState
+from lameduck.core.steps import UNDO, State, Step
 from lameduck.core.times import moment
 from lameduck.errors import Refused
 from lameduck.store import audit, codec, receipts, reports, runs, steps

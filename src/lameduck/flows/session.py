@@ -1,25 +1,28 @@
-"""One entry into a run, as its owner holds it in memory."""
+"""A session is one entry into a run, as its owner holds it in memory."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Mapping
+from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, field
 
 from lameduck import telemetry
 from lameduck.core import checks
+from lameduck.core.codes import Code
 from lameduck.core.handoff import Handoff
-from lameduck.core.leases import Held
+from lameduck.core.leases import HeldLease
 from lameduck.core.policy import Policy
 from lameduck.core.receipts import run_chain
-from lameduck.core.standing import Standing
-from lameduck.core.steps import RunState, Step, idempotency_key
+from lameduck.core.run_states import RunState
 from lameduck.core.verdict import Verdict
-from lameduck.flows.access import Access, View
-from lameduck.flows.clearance import Clearance
-from lameduck.flows.shortlist import Shortlist
+from lameduck.errors import Refused
+from lameduck.flows import states
+from lameduck.flows.access import Access
+from lameduck.flows.effects import assign
+from lameduck.flows.plan import Plan
 from lameduck.flows.tools import Tool
-from lameduck.flows.workload import Workload
+from lameduck.store import runs
 from lameduck.store.database import Tx
 from lameduck.store.ledger import Ledger
 
@@ -27,6 +30,15 @@ if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
 Invocation = tuple[Tool[..., Any], tuple[Any, ...], dict[str, Any]]
+
+
+class Ownership(Enum):
+    EXCLUSIVE = auto()
+    """The owner keeps the run for as long as it lives."""
+    YIELDING = auto()
+    """Another process may take the run over, as one editor's window does from another."""
+    SHARED = auto()
+    """The run is open in several replicas of a proxy at once."""
 
 
 class Group:
@@ -59,11 +71,46 @@ class Group:
         return {name: max(n - self.passed[name], 0) for name, n in (self.needs or {}).items()}
 
 
-class Session:
-    """A ``firm`` one keeps its run while it lives, where a proxy's may be taken by another window.
+class Active(Struct):
+    """The steps and groups that are under way."""
 
-    A ``shared`` one has no single owner, and an ``observe`` one records but stops nothing.
-    """
+    keys: dict[str, object] = {}
+    """Those that a task or thread is in."""
+    groups: set[Group] = set()
+    leases: dict[str, dict[str, HeldLease]] = {}
+    """By group, then by provider."""
+    tools: dict[tuple[str, str], Tool[..., Any]] = {}
+    """Those that steps were made with, by capability and name."""
+
+
+class Stop(Struct):
+    """Why the run stopped, and how far its handoff is out of date."""
+
+    ledger: Ledger
+    verdict: Verdict | None = None
+    """What stopped the last step, if none has been admitted since."""
+    handoff: Handoff | None = None
+    changes: int = 0
+    changes_handed_off: int = -1
+
+
+class EntryState(Struct):
+    """What holds for this one entry, from entering the run to leaving it."""
+
+    declared: dict[str, int] | None
+    """The needs that it was entered with."""
+    loop: "AbstractEventLoop | None" = None
+    new: bool = False
+    """It made the run."""
+    closing: bool = False
+    span: telemetry.Span = field(default_factory=lambda: telemetry.NO_SPAN)
+    probed: set[str] = set()
+    noted: set[tuple[object, ...]] = set()
+    """The findings that have a receipt."""
+
+
+class Session:
+    """One entry into a run. With ``observe`` it records its verdicts, and they stop nothing."""
 
     def __init__(
         self,
@@ -72,127 +119,39 @@ class Session:
         policy: Policy,
         needs: dict[str, int] | None = None,
         *,
-        firm: bool = False,
-        shared: bool = False,
+        ownership: Ownership = Ownership.EXCLUSIVE,
         observe: bool = False,
     ) -> None:
-        self.access, self.store, self.clock = access, access.store, access.clock
+        self.access = access
         self.id = checks.name(run, "a run's id")
         self.chain = run_chain(run)
-        self.policy, self.declared = policy, needs
-        self.firm, self.shared, self.observe = firm, shared, observe
-        self.loop: AbstractEventLoop | None = None
+        self.ownership, self.observe = ownership, observe
         self.owner: str | None = None
         self.nonce = ""
         self.state: str = RunState.RUNNING
-        self.closing = False
-        self.new = False
-        """This entry made the run."""
-        self.span = telemetry.NO_SPAN
-
-        self.totals: dict[str, int] = {}
-        """Replaced, never changed in place."""
-        self.spent: Counter[str] = Counter()
-        """Steps that need not be made again, from any entry."""
-        self.passed: Counter[str] = Counter()
-        """Steps that this entry has made or replayed."""
-        self.flying: Counter[str] = Counter()
-        self.skipped: set[str] = set()
-        """Keys that failed and count as spent, since the program may well go on without them."""
-        self.depends: set[str] = set()
-        self.reserved: dict[str, int] = {}
         self.saved: dict[str, bytes] = {}
-
-        self.busy: dict[str, object] = {}
-        """The keys that a task or thread is in."""
-        self.groups: set[Group] = set()
-        self.leases: dict[str, dict[str, Held]] = {}
-        """By group, then by provider."""
-        self.tools: dict[tuple[str, str], Tool[..., Any]] = {}
-        self.probed: set[str] = set()
-        self.noted: set[tuple[object, ...]] = set()
-        self.answered: int | None = None
-        """When all of its capabilities were last seen at once, as a listing does."""
-
-        self.refusal: Verdict | None = None
-        """What stopped the last step, if none has been admitted since."""
-        self.handoff: Handoff | None = None
-        self.ledger = Ledger(self.chain)
-        self.changes = 0
-        self.changes_handed_off = -1
-        self.entered = self.last_step = self.last_planned_step = 0
-        self.clearances: dict[str, Clearance] = {}
-        self.shortlist: Shortlist | None = None
-        self.workload = Workload()
-        self._limited: tuple[View, dict[str, int], frozenset[str]] | None = None
-
-    def left(self, capability: str) -> int:
-        left = self.totals.get(capability, 0) - self.spent.get(capability, 0)
-        return left if left > 0 else 0
-
-    def limited(self, view: View) -> frozenset[str]:
-        """The needs that a standing limits. The others cannot change a verdict."""
-        known, totals = self._limited, self.totals
-        if known and known[0] is view and (known[1] is totals or known[1].keys() == totals.keys()):
-            names = known[2]
-        else:
-            names = frozenset(name for name in totals if view.of(name)[2])
-        self._limited = (view, totals, names)
-        return names
-
-    def assign(self, tx: Tx, **fields: object) -> None:
-        """Change fields for as long as the transaction stands."""
-        before = {name: getattr(self, name) for name in fields}
-        vars(self).update(fields)
-        tx.on_rollback.append(lambda: vars(self).update(before))
-
-
-def count(tx: Tx, counter: Counter[str], name: str, by: int) -> None:
-    """Counted inside the transaction, so that the next one sees these and the quota agree."""
-    counter[name] += by
-    tx.on_rollback.append(lambda: counter.subtract({name: by}))
-
-
-def include(tx: Tx, members: set[Any], member: object) -> None:
-    members.add(member)
-    tx.on_rollback.append(lambda: members.discard(member))
-
-
-class Attempt(Struct, eq=False):
-    """The step that is being called, as `current_step` gives it."""
-
-    session: Session
-    step: Step
-    lease: str | None = None
-    """The id of the lease that covers the call. Send it on to the provider."""
-    reports: list[tuple[str, Standing]] = field(default_factory=list)
-    """(capability, standing): what the call's answers said. Recorded with its outcome."""
-    witness: Callable[[BaseException], bool] | None = None
-    """An adapter that watched the call. Given its error, says whether nothing happened."""
-    stop: Verdict | None = None
-    """Why an adapter did not make this one call. The run parks, and no loss is remembered."""
-
-    def __repr__(self) -> str:
-        return f"<step {self.key!r} of run {self.run!r}>"  # Not its arguments.
+        self.plan = Plan(access, run, policy)
+        self.active = Active()
+        self.stop = Stop(Ledger(self.chain))
+        self.entry = EntryState(needs)
 
     @property
-    def run(self) -> str:
-        return self.session.id
+    def shared(self) -> bool:
+        return self.ownership is Ownership.SHARED
 
-    @property
-    def key(self) -> str:
-        return self.step.key
+    def move(self, tx: Tx, state: RunState, facts: Mapping[str, object] | None = None) -> None:
+        states.move(tx, self.id, self.state, state, self.access.clock.now(), facts)
+        assign(tx, self, state=state)
 
-    @property
-    def capability(self) -> str:
-        return self.step.capability
+    def fence(self, tx: Tx) -> None:
+        """Lock the run, and make sure that it is still this session's."""
+        tx.lock(self.chain)
+        row = runs.get(tx, self.id)
+        self.check_owner(row.owner if row else None)
 
-    @property
-    def attempt(self) -> int:
-        """1, and one more each time that the step's group was undone."""
-        return self.step.attempt
-
-    @property
-    def idempotency_key(self) -> str:
-        """The same for every try of this attempt. Send it on to a service that takes one."""
-        return idempotency_key(self.session.nonce, self.step)
+    def check_owner(self, stored: str | None) -> None:
+        if self.owner is None:
+            raise Refused(Code.RUN_CLOSED, f"Run {self.id!r} has been left. Enter it again.")
+        if stored != self.owner and not self.shared:
+            message = f"Run {self.id!r} has another owner now. Leave it to them."
+            raise Refused(Code.RUN_BUSY, message)

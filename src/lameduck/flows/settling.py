@@ -5,8 +5,9 @@ from lameduck.core.steps import UNDO, UNSETTLED, State, Step
 from lameduck.core.times import show_time
 from lameduck.core.verdict import Verdict
 from lameduck.flows import journal, parking
-from lameduck.flows.effects import Call, Flow, Outcome, sleep_until, transact
-from lameduck.flows.session import Attempt, Invocation, Session, count
+from lameduck.flows.admission import Admitted
+from lameduck.flows.effects import Call, Flow, Result, count, sleep_until, transact
+from lameduck.flows.session import Invocation, Session
 from lameduck.store import steps
 from lameduck.store.database import Mode, Tx
 
@@ -20,8 +21,8 @@ def settle(
         return parking.unknown_outcome(step.key)
     landed = (step.ended or step.started) + tool.lands_within
     while True:
-        asked = session.clock.now()
-        answer: Outcome = yield Call(tool.verify, args, kwargs, Attempt(session, step))
+        asked = session.access.clock.now()
+        answer: Result = yield Call(tool.verify, args, kwargs, Admitted(session, step))
         if answer.error is not None:
             if not isinstance(answer.error, Exception):
                 raise answer.error
@@ -33,12 +34,14 @@ def settle(
             return parking.unknown_outcome(step.key, why)
         if happened or asked >= landed:
             value = None if answer.value is True else answer.value
-            yield from transact(session.store, Mode.WRITE, _record, session, step, happened, value)
+            yield from transact(
+                session.access.store, Mode.WRITE, _record, session, step, happened, value
+            )
             return None
-        if not wait or landed - asked > session.policy.spans.max_wait:
+        if not wait or landed - asked > session.plan.policy.spans.max_wait:
             why = f" Its verify says no, but the call could still land until {show_time(landed)}."
             return parking.unknown_outcome(step.key, why, landed)
-        yield from sleep_until(session.clock, landed)
+        yield from sleep_until(session.access.clock, landed)
 
 
 def _is_false(value: object) -> bool:
@@ -49,13 +52,13 @@ def _is_false(value: object) -> bool:
 
 
 def _record(tx: Tx, session: Session, step: Step, happened: bool, value: object) -> None:
-    parking.fence(tx, session)
+    session.fence(tx)
     current = steps.get(tx, step.chain, step.key)
     if current is None or current.state not in UNSETTLED:
         return
     # Its outcome could not be stored at the time, though this owner lives.
     steps.set_state(tx, step.chain, step.key, State.UNKNOWN)
-    journal.resolve(tx, step.chain, step.key, happened, value, session.clock.now(), "verify")
-    session.changes += 1
+    journal.resolve(tx, step.chain, step.key, happened, value, session.access.clock.now(), "verify")
+    session.stop.changes += 1
     if not happened and not step.key.startswith(UNDO):
-        count(tx, session.spent, step.capability, -1)
+        count(tx, session.plan.spent, step.capability, -1)

@@ -5,9 +5,9 @@ its calls left and the reservations on it are the same. Only its end comes close
 fits before the first of those ends, it fits before them all.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from heapq import heappop, heappush
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from lameduck.core.evidence import Evidence
 from lameduck.core.standing import EVERY
@@ -19,13 +19,24 @@ from lameduck.flows.workload import Changes, in_use
 from lameduck.store import demand
 from lameduck.store.database import Tx
 
-if TYPE_CHECKING:
-    from lameduck.flows.session import Session
-
 FEW = 8
 """Up to this many needs are as quick to judge as to sort out."""
 _GOOD_FOR = 5 * SECOND
 """Findings that stop nothing, such as evidence having aged, are recorded at most this late."""
+
+
+class Progress(Protocol):
+    """What a shortlist reads of a run's plan."""
+
+    @property
+    def totals(self) -> Mapping[str, int]: ...
+    @property
+    def spent(self) -> Mapping[str, int]: ...
+    @property
+    def reserved(self) -> Mapping[str, int]: ...
+    @property
+    def in_flight(self) -> Mapping[str, int]: ...
+    def left(self, capability: str) -> int: ...
 
 
 class Shortlist:
@@ -46,22 +57,22 @@ class Shortlist:
     def holds(self, view: View, now: int) -> bool:
         return view is self.view and 0 <= now - self.made < _GOOD_FOR
 
-    def choose(self, tx: Tx, session: "Session", limited: Collection[str]) -> set[str]:
+    def choose(self, tx: Tx, caller: str, limited: Collection[str], plan: Progress) -> set[str]:
         restless = self._restless
         if limited is not self._limited:
             added, self._limited = set(limited).difference(self._limited), limited
-            self._rationed = self._rationed or any(self.view.of(name)[1] for name in added)
+            self._rationed = self._rationed or any(self.view.of(name).changing for name in added)
             restless |= added
-        restless |= self._changes.since(session.totals, dict(session.spent), session.reserved)
+        restless |= self._changes.since(plan.totals, dict(plan.spent), plan.reserved)
         if self._rationed:
             before = self._mark
             tx.on_rollback.append(lambda: setattr(self, "_mark", before))
-            drawn_on, self._mark = demand.changed(tx, session.access.caller, before)
+            drawn_on, self._mark = demand.changed(tx, caller, before)
             restless.update(limited if drawn_on is None else drawn_on)
-        while self._ends and not session.left(self._ends[0][1]):
+        while self._ends and not plan.left(self._ends[0][1]):
             self._ending.discard(heappop(self._ends)[1])
         restless.difference_update([name for name in list(restless) if name not in limited])
-        flying = (name for name in in_use(session.flying) if name in limited)
+        flying = (name for name in in_use(plan.in_flight) if name in limited)
         return {*restless, *flying, *(name for _, name in self._ends[:1])}
 
     def settle(self, tx: Tx, verdict: Verdict, needs: list[Need], but: Collection[str]) -> None:

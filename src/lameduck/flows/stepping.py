@@ -14,35 +14,27 @@ from lameduck import telemetry
 from lameduck.core import checks
 from lameduck.core.codes import Code
 from lameduck.core.masks import without
-from lameduck.core.steps import UNDO, Next, State, Step, state_after_error
+from lameduck.core.outcomes import Outcome
+from lameduck.core.steps import UNDO, Next, State, Step
+from lameduck.core.times import SECOND
 from lameduck.core.verdict import Verdict
-from lameduck.errors import Lost, NothingHappened, Parked, Refused, StoreError
-from lameduck.flows import (
-    admission,
-    asking,
-    concluding,
-    journal,
-    leasing,
-    narrating,
-    parking,
-    settling,
-    tools,
-)
-from lameduck.flows.admission import Found, Request, Ticket
-from lameduck.flows.effects import Call, Flow, Outcome, context, poll, transact
+from lameduck.errors import Lost, Parked, Refused, StoreError
+from lameduck.flows import admission, calls, findings, journal, leasing, parking, settling, tools
+from lameduck.flows.admission import Admitted, NotYet, Request, Stopped, Used
+from lameduck.flows.effects import Call, Flow, Result, poll, sleep_until, transact
 from lameduck.flows.probing import standing_after
-from lameduck.flows.session import Attempt, Group, Invocation, Session
+from lameduck.flows.session import Group, Invocation, Session
 from lameduck.flows.tools import Tool
-from lameduck.store import codec, standings, steps
+from lameduck.store import codec, steps
 from lameduck.store.database import Mode, Tx
 
 MOST_RATE_LIMITS = 6
 """A step that is rate limited this often in a row parks the run."""
 
 
-def step(session: Session, group: Group | None, key: str, invocation: Invocation) -> Flow[Outcome]:
+def step(session: Session, group: Group | None, key: str, invocation: Invocation) -> Flow[Result]:
     """The function's own result or error comes back as a value. A refusal is raised."""
-    tool, args, kwargs = invocation
+    tool = invocation[0]
     if not isinstance(tool, Tool):
         raise TypeError(
             f"Step {key!r} needs a function declared with @lameduck.tool('a.capability'), "
@@ -50,43 +42,48 @@ def step(session: Session, group: Group | None, key: str, invocation: Invocation
         )
     if checks.name(key, "a step's key").startswith(UNDO):
         raise ValueError(f"A step's key cannot start with {UNDO!r}, which marks an undo: {key!r}")
-    if (session.closing and not (group and group.admitted)) or (group and group.closed):
+    if (session.entry.closing and not (group and group.admitted)) or (group and group.closed):
         raise Refused(Code.RUN_CLOSED, f"Step {key!r} came after its run or group was left.")
     if group and group.stop:
         raise group.stop
     if group and group.unknown and key not in group.unknown:
         group.stop = yield from parking.park(session, parking.unknown_outcome(min(group.unknown)))
         raise group.stop
-    arguments, secrets = codec.dump_arguments(tool.named(args, kwargs), reads=tool.effect == "read")
-    digest = sha256(session.nonce.encode() + secrets)
-    digest.update(codec.without_modules(arguments))
-    stored = arguments if len(arguments) <= codec.MAX_BYTES else None
-    request = Request(key, tool.capability, tool.name, tool.effect, digest.hexdigest()[:32], stored)
-    session.tools[tool.capability, tool.name] = tool
+    request = request_for(session, key, invocation)
+    session.active.tools[tool.capability, tool.name] = tool
     mine = object()
-    if session.busy.setdefault(key, mine) is not mine:
-        if (outer := context.get()) and outer.session is session and outer.key == key:
+    if session.active.keys.setdefault(key, mine) is not mine:
+        if (outer := admission.current()) and outer.session is session and outer.step.key == key:
             raise ValueError(f"Step {key!r} calls itself. Give the inner step a key of its own.")
-        yield from poll(lambda: session.busy.setdefault(key, mine) is mine, math.inf)
+        yield from poll(lambda: session.active.keys.setdefault(key, mine) is mine, math.inf)
     try:
         if group is None:
             return (yield from perform(session, request, invocation))
         _join(group, request, invocation)
         before = _for_undo(invocation)
         try:
-            outcome = yield from perform(session, request, invocation)
+            result = yield from perform(session, request, invocation)
         except (Parked, StoreError) as stop:
             group.stop = stop
             raise
         finally:
             group.busy.discard(key)
-        if outcome.error is None:
-            group.results[key] = outcome.value
+        if result.error is None:
+            group.results[key] = result.value
             if before:  # What the tool itself changes is a thing to act on, and not a value.
                 group.passed_as[key] = dict(before.items() & _for_undo(invocation).items())
-        return outcome
+        return result
     finally:
-        del session.busy[key]
+        del session.active.keys[key]
+
+
+def request_for(session: Session, key: str, invocation: Invocation) -> Request:
+    tool, args, kwargs = invocation
+    arguments, secrets = codec.dump_arguments(tool.named(args, kwargs), reads=tool.effect == "read")
+    digest = sha256(session.nonce.encode() + secrets)
+    digest.update(codec.without_modules(arguments))
+    stored = arguments if len(arguments) <= codec.MAX_BYTES else None
+    return Request(key, tool.capability, tool.name, tool.effect, digest.hexdigest()[:32], stored)
 
 
 def _for_undo(invocation: Invocation) -> dict[str, bytes]:
@@ -108,9 +105,13 @@ def _join(group: Group, request: Request, invocation: Invocation) -> None:
     if group.admitted:
         return
     session, tool = group.session, invocation[0]
-    calls = {n: session.left(n) for n in session.totals} if group.needs is None else group.needs
+    needs = (
+        {n: session.plan.left(n) for n in session.plan.totals}
+        if group.needs is None
+        else group.needs
+    )
     undo: Counter[str] = Counter()
-    for name, number in {**calls, tool.capability: calls.get(tool.capability) or 1}.items():
+    for name, number in {**needs, tool.capability: needs.get(tool.capability) or 1}.items():
         # Only the first step is known yet; the tools declared for a capability stand for the rest.
         known = (
             [tool] if name == tool.capability and tool.effect != "read" else tools.declared(name)
@@ -119,94 +120,116 @@ def _join(group: Group, request: Request, invocation: Invocation) -> None:
     group.undo = +undo
 
 
-def perform(session: Session, request: Request, invocation: Invocation) -> Flow[Outcome]:
-    limited = 0
+def perform(session: Session, request: Request, invocation: Invocation) -> Flow[Result]:
+    """Make a call, waiting where that helps and parking where it does not."""
+    limited = waited = 0
     while True:
-        answer = yield from admission.begin(session, request)
-        if isinstance(answer, Refused):
-            raise answer
-        if isinstance(answer, Verdict):
-            raise (yield from _refuse(session, request, answer))
-        if isinstance(answer, Found):
-            if (outcome := (yield from _found(session, request, invocation, answer))) is not None:
-                return outcome
-            continue
-        outcome, losses = yield from _call(session, request, invocation, answer)
-        if not losses:
-            return outcome
-        request.also = {**dict.fromkeys(losses, 1), **request.also}
-        limited += 1
-        if limited >= MOST_RATE_LIMITS or set(losses.values()) != {Code.RATE_LIMITED}:
-            verdict = yield from transact(session.store, Mode.WRITE, _after_loss, session, request)
-            if not verdict.stops:
-                return outcome
-            raise (yield from _refuse(session, request, verdict)) from outcome.error
+        match (yield from calls.begin(session, request)):
+            case Admitted() as call:
+                call.lead, waited = max(call.lead - waited, 0), 0
+                result, losses = yield from _call(call, request, invocation)
+                if not losses:
+                    return result
+                request.also = {**dict.fromkeys(losses, 1), **request.also}
+                limited += 1
+                if limited >= MOST_RATE_LIMITS or set(losses.values()) != {Code.RATE_LIMITED}:
+                    store = session.access.store
+                    verdict = yield from transact(store, Mode.WRITE, _after_loss, session, request)
+                    if not verdict.stops:
+                        return result
+                    raise (yield from refuse(session, request, verdict)) from result.error
+            case NotYet() as wait:
+                waited += yield from _wait(session, request, wait)
+            case Stopped(verdict):
+                raise (yield from refuse(session, request, verdict))
+            case Used() as used:
+                if (replayed := (yield from _used(session, request, invocation, used))) is not None:
+                    return replayed
 
 
-def _refuse(session: Session, request: Request, verdict: Verdict) -> Flow[Parked]:
+def _wait(session: Session, request: Request, wait: NotYet) -> Flow[int]:
+    """Returns the time that it took."""
+    access, patience = session.access, session.plan.policy.spans.max_wait / SECOND
+    since = access.clock.now()
+    if not wait.testing:
+        yield from sleep_until(access.clock, wait.until)
+    elif not (yield from poll(lambda: access.testing.isdisjoint(wait.testing), patience)):
+        raise (yield from refuse(session, request, wait.verdict))
+    return access.clock.now() - since
+
+
+def refuse(session: Session, request: Request, verdict: Verdict) -> Flow[Parked]:
     if not request.undoes:
-        session.refusal = verdict
+        session.stop.verdict = verdict
     return (yield from parking.park(session, verdict))
 
 
 def _after_loss(tx: Tx, session: Session, request: Request) -> Verdict:
     tx.lock(session.chain)
-    now = session.clock.now()
-    scope = replace(admission.scope_of(session, request, now), refused=True)
-    verdict, needs = asking.ask(tx, session, standings.revision(tx), scope, now)
-    narrating.narrate(tx, session, verdict, now)
-    asking.book(tx, session, verdict, needs)
+    now = session.access.clock.now()
+    portion = replace(calls.portion_of(session, request, now), refused=True)
+    verdict, needs = session.plan.ask(session.plan.gate(tx, now), portion)
+    findings.record(tx, session, verdict, now)
+    session.plan.book(tx, verdict, needs, session.owner)
     return verdict
 
 
 def _call(
-    session: Session, request: Request, invocation: Invocation, ticket: Ticket
-) -> Flow[tuple[Outcome, dict[str, Code]]]:
+    call: Admitted, request: Request, invocation: Invocation
+) -> Flow[tuple[Result, dict[str, Code]]]:
     """Make an admitted call. Also returns what was lost, if that is why nothing happened."""
-    (tool, args, kwargs), name, group = invocation, request.capability, request.group
+    (tool, args, kwargs), session = invocation, call.session
     if not request.undoes:
-        session.refusal = None
-    if group:
-        group.admitted = True
-    attempt = Attempt(session, ticket.step, ticket.lease.id if ticket.lease else None)
+        session.stop.verdict = None
+    if request.group:
+        request.group.admitted = True
     function = session.access.stand_in(tool) if session.access.stand_in else tool.function
-    call = Call(function, args, kwargs, attempt)
-    outcome: Outcome
-    if ticket.span is telemetry.NO_SPAN:
-        outcome = yield call
+    result: Result
+    if call.span is telemetry.NO_SPAN:
+        result = yield Call(function, args, kwargs, call)
     else:
-        with ticket.span:
-            outcome = yield call
-    error, losses = outcome.error, {}
+        with call.span:
+            result = yield Call(function, args, kwargs, call)
+
+    error, outcome, losses = result.error, journal.outcome_of(result), {}
     if error is None:
-        done = journal.with_result(ticket.step, outcome.value)
+        journal.keep_result(call.step, result.value)
     else:
-        secrets = codec.secrets_in(tool.named(args, kwargs))
-        if isinstance(error, Lost):
-            error.reason = error.reason and without(error.reason, secrets)
-            attempt.reports.append((name, standing_after(error, session.clock.now())))
-        witnessed = attempt.witness and isinstance(error, Exception) and attempt.witness(error)
-        refused = (
-            not outcome.started
-            or isinstance(error, NothingHappened)
-            or bool(witnessed)
-            or (isinstance(error, TypeError) and not tool.accepts(args, kwargs))
-        )
-        state = state_after_error(request.effect, refused=refused, repeated=ticket.repeated)
-        done = journal.with_error(ticket.step, state, error, secrets)
-        if state == State.UNKNOWN and request.effect == "write":
-            _note_unknown(error, session.id, request.key)
-        if refused:
-            losses = {under: seen.lost for under, seen in attempt.reports if seen.lost}
-    yield from concluding.finish(session, ticket, done, attempt.reports)
-    if ticket.lease and losses:
-        leasing.broken(ticket.lease, name)
-    stop = attempt.stop if isinstance(error, Exception) else None
+        if _had_no_effect(call, invocation, error):
+            outcome = Outcome.REFUSED
+        _keep_error(call, invocation, error)
+    outcome = call.outcome or outcome
+    if error and outcome is Outcome.REFUSED:
+        losses = {under: seen.lost for under, seen in call.reports if seen.lost}
+    yield from calls.finish(call, outcome)
+
+    if error and call.step.state == State.UNKNOWN and request.effect == "write":
+        _note_unknown(error, session.id, request.key)
+    if call.lease and losses:
+        leasing.broken(call.lease, request.capability)
+    stop = call.stop if isinstance(error, Exception) else None
     if not request.undoes:
-        _tally(session, request, done, stopped=bool(losses or stop))
+        _tally(session, request, call.step, stopped=bool(losses or stop))
     if stop:
-        raise (yield from _refuse(session, request, stop))
-    return outcome, losses
+        raise (yield from refuse(session, request, stop))
+    return result, losses
+
+
+def _had_no_effect(call: Admitted, invocation: Invocation, error: BaseException) -> bool:
+    tool, args, kwargs = invocation
+    if call.had_no_effect and isinstance(error, Exception) and call.had_no_effect(error):
+        return True
+    return isinstance(error, TypeError) and not tool.accepts(args, kwargs)
+
+
+def _keep_error(call: Admitted, invocation: Invocation, error: BaseException) -> None:
+    tool, args, kwargs = invocation
+    secrets = codec.secrets_in(tool.named(args, kwargs))
+    if isinstance(error, Lost):
+        error.reason = error.reason and without(error.reason, secrets)
+        loss = standing_after(error, call.session.access.clock.now())
+        call.reports.append((call.step.capability, loss))
+    journal.keep_error(call.step, error, secrets)
 
 
 def _note_unknown(error: BaseException, run: str, key: str) -> None:
@@ -220,13 +243,13 @@ def _note_unknown(error: BaseException, run: str, key: str) -> None:
 def _tally(session: Session, request: Request, done: Step, *, stopped: bool) -> None:
     """A call that was stopped is still left to do. The program may go on from any other."""
     name, key, group = request.capability, request.key, request.group
-    session.skipped.discard(key)
+    session.plan.skipped.discard(key)
     if stopped:
-        session.spent[name] -= done.state == State.NOT_DONE
+        session.plan.spent[name] -= done.state == State.NOT_DONE
     else:
-        session.passed[name] += 1
-        if done.state == State.NOT_DONE:
-            session.skipped.add(key)
+        session.plan.passed[name] += 1
+        if done.state in (State.NOT_DONE, State.FAILED):
+            session.plan.skipped.add(key)
     if group:
         group.passed[name] -= stopped
         group.unknown.discard(key)
@@ -234,9 +257,9 @@ def _tally(session: Session, request: Request, done: Step, *, stopped: bool) -> 
             group.unknown.add(key)
 
 
-def _found(
-    session: Session, request: Request, invocation: Invocation, found: Found
-) -> Flow[Outcome | None]:
+def _used(
+    session: Session, request: Request, invocation: Invocation, found: Used
+) -> Flow[Result | None]:
     """Deal with a key that was used before. None means: look at it again."""
     old, tool, group = found.step, invocation[0], request.group
     if found.next is Next.MISMATCH:
@@ -261,34 +284,38 @@ def _found(
         value = codec.load(old.result, tool.namespace)
     except codec.Unstorable as why:
         if old.effect == "read":
-            now = session.clock.now()
-            yield from transact(session.store, Mode.WRITE, journal.void, old, now)
-            session.spent[old.capability] -= 1
+            now = session.access.clock.now()
+            yield from transact(session.access.store, Mode.WRITE, journal.void, old, now)
+            session.plan.spent[old.capability] -= 1
             return None
         raise Refused(
             Code.RESULT_UNAVAILABLE,
             f"Step {old.key!r} happened, but its result cannot be replayed: {why}. "
             "Supply one with: "
             + shlex.join(
-                ["lameduck", "resolve", session.id, old.key, "--store", session.store.name]
+                ["lameduck", "resolve", session.id, old.key, "--store", session.access.store.name]
             )
             + " --happened --result JSON",
         ) from None
-    session.passed[old.capability] += 1
-    session.last_step = session.last_planned_step = session.clock.now()
+    if old.state == State.FAILED and old.key not in session.plan.skipped:
+        session.plan.skipped.add(old.key)
+        session.plan.spent[old.capability] += 1
+    session.plan.passed[old.capability] += 1
+    timing = session.plan.timing
+    timing.last_step = timing.last_planned_step = session.access.clock.now()
     if group:
         group.passed[old.capability] += 1
         group.unknown.discard(old.key)
         group.admitted = group.admitted or old.effect != "read"
-    return Outcome(value)
+    return Result(value)
 
 
-def _finish_undo(session: Session, old: Step, invocation: Invocation) -> Flow[Outcome | None]:
+def _finish_undo(session: Session, old: Step, invocation: Invocation) -> Flow[Result | None]:
     """The step's undo was cut short. Until that is settled, nobody knows if its effect stands."""
     if invocation[0].undo is None:
         raise (yield from parking.park(session, parking.unknown_outcome(UNDO + old.key)))
-    outcome = yield from undo(session, old, invocation[0], invocation[0].named(*invocation[1:]))
-    return outcome if outcome.error else None
+    result = yield from undo(session, old, invocation[0], invocation[0].named(*invocation[1:]))
+    return result if result.error else None
 
 
 def undo(
@@ -297,29 +324,29 @@ def undo(
     tool: Tool[..., Any],
     arguments: Mapping[str, Any] | None,
     results: Mapping[str, Any] | None = None,
-) -> Flow[Outcome]:
+) -> Flow[Result]:
     """Undo one step, as a step. Whatever this process no longer holds is read from the store."""
     assert tool.undo is not None
-    result, stored = yield from transact(session.store, Mode.READ, _payloads, done)
+    body, stored = yield from transact(session.access.store, Mode.READ, _payloads, done)
     try:
         if results and done.key in results:
-            value = codec.as_it_was(results[done.key], result, tool.namespace)
-        elif result is None:
+            value = codec.as_it_was(results[done.key], body, tool.namespace)
+        elif body is None:
             raise codec.Unstorable(done.error or "its result was not kept")
         else:
-            value = codec.load(result, tool.namespace)
+            value = codec.load(body, tool.namespace)
         kwargs = _asked_for(tool, arguments, stored)
     except codec.Unstorable as why:
         message = f"Step {done.key!r} cannot be undone from what is stored: {why}."
-        return Outcome(error=Refused(Code.RESULT_UNAVAILABLE, message), started=False)
+        return Result(error=Refused(Code.RESULT_UNAVAILABLE, message), started=False)
     back = tool.undo
     effect = "idempotent" if back.effect == "read" else back.effect
     request = Request(UNDO + done.key, back.capability, back.name, effect, done.digest, b"{}")
     request.undoes = done
-    outcome = yield from perform(session, request, (back, (value,), kwargs))
-    if outcome.error is None and done.state == State.DONE:
-        session.spent[done.capability] -= 1
-    return outcome
+    result = yield from perform(session, request, (back, (value,), kwargs))
+    if result.error is None and done.state == State.DONE:
+        session.plan.spent[done.capability] -= 1
+    return result
 
 
 def _payloads(tx: Tx, done: Step) -> tuple[bytes | None, bytes | None]:

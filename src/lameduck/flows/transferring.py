@@ -11,11 +11,11 @@ from msgspec.structs import replace
 
 from lameduck.core.codes import Code
 from lameduck.core.handoff import Handoff
-from lameduck.core.receipts import Kind, run_chain
-from lameduck.core.steps import RunState
+from lameduck.core.receipts import run_chain
+from lameduck.core.run_states import RunState
 from lameduck.core.verdict import Verdict
 from lameduck.errors import Refused
-from lameduck.flows import operating, parking
+from lameduck.flows import operating, parking, states
 from lameduck.store import demand, migrations, receipts, relay, run_tables, runs
 from lameduck.store.database import Mode, Tx
 from lameduck.store.runs import RunRow
@@ -59,10 +59,11 @@ def _close(tx: Tx, run: str, target: str, there: RunRow | None, now: int) -> _Mo
     _check_free(there, row)
     handoff = operating.handoff(tx, run, now)
     if row.state != RunState.TRANSFERRED:
-        receipts.append(tx, chain, Kind.HANDLING, now, {"action": "transferred", "to": target})
+        runs.put(tx, replace(row, moved_to=target))
+        moved = {"to": target}
+        states.move(tx, run, RunState.PARKED, RunState.TRANSFERRED, now, moved, code=handoff.code)
         receipts.seal(tx, chain)
-        row = replace(row, state=RunState.TRANSFERRED.value, moved_to=target, updated=now)
-        runs.put(tx, row)
+        row = operating.find(tx, run)
         demand.unreserve(tx, run)
     return _MovingRun(
         row=row,

@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from lameduck.core import receipts as chains
 from lameduck.core.handoff import statement_of
 from lameduck.core.receipts import Kind, Receipt
-from lameduck.core.steps import RunState
+from lameduck.core.run_states import RunState
 from lameduck.flows import reporting
 from lameduck.flows.replaying import Replay
 from lameduck.store import audit, receipts, runs

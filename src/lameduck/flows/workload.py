@@ -1,15 +1,12 @@
 """The time that a run's many needs take, kept up from what has changed since it was last asked."""
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import compress
-from typing import TYPE_CHECKING
 
 from lameduck.core.estimate import Work
-
-if TYPE_CHECKING:
-    from lameduck.flows.session import Session
+from lameduck.core.policy import Policy
 
 
 class Changes:
@@ -33,15 +30,16 @@ class Workload:
         self._kept: tuple[Work, Changes, set[str]] | None = None
 
     @contextmanager
-    def kept(self, session: "Session", named: set[str]) -> Iterator[tuple[Work, set[str]]]:
+    def kept(
+        self, policy: Policy, counts: Sequence[Mapping[str, int]], named: set[str]
+    ) -> Iterator[tuple[Work, set[str]]]:
         """The work, and the names whose part has to be set. ``named`` may differ from the plan."""
         with self._lock:
             kept, self._kept = self._kept, None  # It stays so unless all are set.
-            if kept is None or kept[0].policy is not session.policy:
-                kept = (Work(session.policy), Changes(), set())
+            if kept is None or kept[0].policy is not policy:
+                kept = (Work(policy), Changes(), set())
             work, changes, before = kept
-            counts = map(dict, (session.spent, session.access.timed))
-            yield work, changes.since(session.totals, *counts) | before | named
+            yield work, changes.since(*counts) | before | named
             self._kept = (work, changes, named)
 
 

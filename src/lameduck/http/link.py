@@ -9,10 +9,10 @@ from lameduck.api.guard import Guard
 from lameduck.core.requests import Request
 from lameduck.core.responses.headers import Pairs
 from lameduck.errors import Refused, StoreError
-from lameduck.flows.effects import Flow, context
+from lameduck.flows import admission
+from lameduck.flows.effects import Flow
 from lameduck.flows.exchanges.client import Client
 from lameduck.flows.exchanges.exchange import Exchange
-from lameduck.flows.session import Attempt
 
 LARGEST_ERROR = 64 * 1024
 """The bytes of an error's body that are looked at before the caller has them."""
@@ -29,14 +29,13 @@ class Link:
         return Guard()
 
     def begin(self, method: str, host: str, describe: Callable[[], Request]) -> Exchange:
-        found = context.get()
-        attempt = found if isinstance(found, Attempt) else None
-        if attempt and (self.guard is None or self.guard._access is attempt.session.access):
-            access, policy = attempt.session.access, attempt.session.policy
+        call = admission.current()
+        if call and (self.guard is None or self.guard._access is call.session.access):
+            access, policy = call.session.access, call.session.plan.policy
         else:
             guard = self.guard or self._default
             access, policy = guard._access, guard.policy
-        return Exchange(self.client, access, policy, attempt, method, host, describe)
+        return Exchange(self.client, access, policy, call, method, host, describe)
 
 
 def admit(exchange: Exchange, describe: Callable[[], Request]) -> Flow[None]:

@@ -1,10 +1,13 @@
 """Work that goes on beside the caller, and is waited for at the end."""
 
 import asyncio
+import logging
 import types
-from collections.abc import Coroutine, Generator
+from collections.abc import Awaitable, Coroutine, Generator
 from contextlib import suppress
 from typing import Any, TypeVar
+
+from lameduck.errors import StoreError
 
 T = TypeVar("T")
 
@@ -36,6 +39,19 @@ class Background(set[asyncio.Task[Any]]):
         for task in self:
             task.cancel()
         await self.finish()
+
+
+async def logged(work: Awaitable[None]) -> None:
+    """Bookkeeping that fails stops nothing. The next write meets the same fault, and stops."""
+    try:
+        await work
+    except Exception as error:
+        report(error)
+
+
+def report(error: Exception) -> None:
+    traceback = None if isinstance(error, StoreError) else error
+    logging.getLogger("lameduck.proxy").error("%s", error, exc_info=traceback)
 
 
 async def _rest(work: Coroutine[Any, Any, None], awaited: object) -> None:

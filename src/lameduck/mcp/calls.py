@@ -7,25 +7,33 @@ from contextlib import suppress
 
 from lameduck.core import relay as rules
 from lameduck.core.codes import LOSSES, Code
-from lameduck.core.contracts import effect_of
-from lameduck.core.relay import Denial, Fate
+from lameduck.core.mcp import extension
+from lameduck.core.mcp.answers import (
+    NO_SUCH_TOOL,
+    REFUSAL,
+    Json,
+    error_text,
+    member,
+    outcome_of,
+    task_begun,
+)
+from lameduck.core.outcomes import Outcome, state_after
+from lameduck.core.relay import Denial
 from lameduck.core.standing import Standing
 from lameduck.core.steps import State
 from lameduck.core.times import SECOND, moment, show_time
 from lameduck.core.verdict import Verdict
 from lameduck.errors import Refused, StoreError
-from lameduck.flows import relay_calls, relay_listings, relay_outcomes
-from lameduck.flows.admission import Ticket
-from lameduck.flows.effects import Wait
-from lameduck.flows.relay_calls import Blind, Call, Objection
-from lameduck.mcp import frames, refusals, signals
+from lameduck.flows import relay_calls, relay_listings
+from lameduck.flows.admission import Admitted, NotYet, Objected, Stopped
+from lameduck.flows.holds import Hold
+from lameduck.flows.relay_calls import Asked, Blind, Objection, ProxiedCall
+from lameduck.mcp import frames, refusals
 from lameduck.mcp.exchange import Exchange, Turn
-from lameduck.mcp.frames import Frame, Json, member
+from lameduck.mcp.frames import Frame
+from lameduck.mcp.gate import FRESH
 from lameduck.mcp.upstream import ServerError, log
-from lameduck.store.relay import Hold
 
-FRESH = 1.0
-"""Seconds for which a listing is good for a write."""
 _UNLISTED = 300.0
 _ASK_AGAIN = "Repeat exactly this call to find out: the server will not do it twice."
 _SHORTEST_WAIT = 0.02
@@ -33,7 +41,7 @@ _SHORTEST_WAIT = 0.02
 
 class ToolCall(Exchange):
     tool: str
-    _call: Call | None = None
+    _call: ProxiedCall | None = None
     _finished = False
 
     async def _admit(self, turn: Turn) -> Frame | None:
@@ -52,10 +60,11 @@ class ToolCall(Exchange):
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.cancelled.wait(), wait)
         if self.cancelled.is_set():
-            await self._finish(Fate.NOT_DONE)
+            await self._finish(Outcome.REFUSED)
             return self._error(frames.INTERNAL_ERROR, "The call was cancelled before it was sent.")
         if self._call:
-            self._call.ticket.waited = int(waited * SECOND)
+            admitted = self._call.admitted
+            admitted.lead = max(admitted.lead - int(waited * SECOND), 0)
             self._stamp(self._call)
         return None
 
@@ -67,56 +76,56 @@ class ToolCall(Exchange):
             await gate.refresh(self.link, max_age)
             call = self._describe()
             try:
-                answer = await gate.drive(lambda: relay_calls.admit(gate.run, call))  # noqa: B023
+                answer = await gate.drive(lambda: relay_calls.begin(gate.run, call))  # noqa: B023
             except StoreError as error:
                 log.error("%s", error)
-                if call.effect == "read" or gate.run.observe:
+                if call.asked.effect == "read" or gate.run.observe:
                     return None
                 why = f"This call was not made, as it could not be recorded. {error}"
                 raise Refused("NOT_RECORDED", why) from error
-            if isinstance(answer, Ticket):
-                self._call = call
-                return None
-            if isinstance(answer, Wait):
-                return max(answer.seconds, _SHORTEST_WAIT)
-            if max_age == FRESH or catalogue.age <= FRESH:
-                raise self._refusal(call, answer)
+            match answer:
+                case Admitted():
+                    self._call = call
+                    return None
+                case NotYet(until):
+                    return max((until - gate.run.access.clock.now()) / SECOND, _SHORTEST_WAIT)
+                case Stopped(no) | Objected(no) if max_age == FRESH or catalogue.age <= FRESH:
+                    raise self._refusal(call, no)
             max_age = FRESH
 
     def _good_for(self) -> float:
         """How old a listing may be. One that fails may be slow to, so only a write waits for it."""
         catalogue = self.gate.catalogue
-        if catalogue.known and effect_of(catalogue.tools.get(self.tool, {})) != "read":
+        if catalogue.known and catalogue.effects.get(self.tool) != "read":
             return FRESH
         return _UNLISTED if catalogue.failure else max(2 * self.gate.poll, FRESH)
 
-    def _describe(self) -> Call:
+    def _describe(self) -> ProxiedCall:
         gate, catalogue = self.gate, self.gate.catalogue
-        definition = catalogue.tools.get(self.tool)
-        call = Call(
-            gate.run,
-            gate.capability(self.tool),
-            self.params.get("arguments") or {},
-            effect_of(definition or {}),
-            definition,
-            gate.contracts if catalogue.known else None,
-            Blind(str(catalogue.failure)) if catalogue.known and catalogue.failure else None,
+        failure = catalogue.failure if catalogue.known else None
+        asked = Asked(
+            capability=gate.capability(self.tool),
+            arguments=self.params.get("arguments") or {},
+            effect=catalogue.effects.get(self.tool, "write"),
+            definition=catalogue.tools.get(self.tool),
+            contracts=gate.contracts if catalogue.known else None,
+            blind=Blind(str(failure)) if failure else None,
         )
         meta = member(self.params, "_meta")
-        if call.effect != "read" and signals.CONTRACT in member(definition, "_meta"):
-            given = meta.get(signals.IDEMPOTENCY_KEY)
-            call.own_key = given is not None
-            call.key = ascii(given)[:200] if call.own_key else os.urandom(16).hex()
-        if lease := meta.get(signals.LEASE):
-            call.leased_upstream = bool(gate.lessors)
-            call.lease = lease if gate.offers_leases else None
-        return call
+        if asked.effect != "read" and extension.CONTRACT in member(asked.definition, "_meta"):
+            given = meta.get(extension.IDEMPOTENCY_KEY)
+            asked.own_key = given is not None
+            asked.key = ascii(given)[:200] if asked.own_key else os.urandom(16).hex()
+        if lease := meta.get(extension.LEASE):
+            asked.leased_upstream = bool(gate.lessors)
+            asked.lease = lease if gate.offers_leases else None
+        return ProxiedCall(gate.run, asked)
 
-    def _refusal(self, call: Call, why: Verdict | Objection) -> Refused:
-        guard, name = self.gate.guard, call.capability
+    def _refusal(self, call: ProxiedCall, why: Verdict | Objection) -> Refused:
+        guard, name = self.gate.guard, call.asked.capability
         if isinstance(why, Verdict):
             text = f"This call was not made. {why.directive}"
-            if call.session is self.gate.run.session:
+            if call.planned:
                 text += f' The plan is handed off. {guard} with action="plan" takes a smaller one.'
             return refusals.stopped(why, text)
         if isinstance(why, Hold):
@@ -141,55 +150,53 @@ class ToolCall(Exchange):
         text = f"{refusals.contract_changed(name, why)} If the new meaning is what you want, call"
         return Refused(Code.CONTRACT_CHANGED, f"{text} {accept}, then repeat this call.")
 
-    def _stamp(self, call: Call) -> None:
+    def _stamp(self, call: ProxiedCall) -> None:
         """Tell a server that runs Lameduck which contract the call was judged by, and its key."""
-        if contract := member(call.definition, "_meta").get(signals.CONTRACT):
-            meta = {signals.CONTRACT: contract, **member(self.params, "_meta")}
+        if contract := member(call.asked.definition, "_meta").get(extension.CONTRACT):
+            meta = {extension.CONTRACT: contract, **member(self.params, "_meta")}
             if call.key:
-                meta.setdefault(signals.IDEMPOTENCY_KEY, call.key)
+                meta.setdefault(extension.IDEMPOTENCY_KEY, call.key)
             params = {**self.params, "_meta": meta}
             self.request = Frame.of({**self.request.message, "params": params})
 
     async def _answered(self, answer: Frame) -> Frame:
-        if self._call is None:
+        call = self._call
+        if call is None:
             return answer
-        result = member(answer.message, "result")
-        if task := signals.task_begun(result):
-            await self.gate.tasks.expect(task, self, self._call)
+        result, asked = member(answer.message, "result"), call.asked
+        if task := task_begun(result):
+            await self.gate.tasks.expect(task, call.admitted.step, self._ended_as_task)
             return answer
-        fate, error = signals.fate(answer.message), signals.error_text(answer.message)
-        reports = self.gate.reports(self._call.capability, answer.reading, answer.message)
-        denied = rules.denial_in(error) if error and fate is Fate.FAILED else None
-        if fate is Fate.DONE and self._call.plain_read and not (reports or self._finished):
-            self._finished = True
-            self.gate.reads.add(self._call)
-        else:
-            await self._finish(fate, reports, denied)
+        outcome = outcome_of(answer.message, asked.definition, asked.arguments)
+        error = error_text(answer.message)
         if error and await self._vanished(error, result):
-            name = self._call.capability
-            why = f"{name} {LOSSES[Code.TOOL_WITHDRAWN]}. Do not retry."
+            await self._finish(Outcome.REFUSED)
+            why = f"{asked.capability} {LOSSES[Code.TOOL_WITHDRAWN]}. Do not retry."
             return self._refuse(Refused(Code.TOOL_WITHDRAWN, why))
+        reports = self.gate.reports(asked.capability, answer.reading, answer.message)
+        denied = rules.denial_in(error) if error and outcome is Outcome.FAILED else None
+        if outcome is Outcome.WORKED and call.plain_read and not (reports or self._finished):
+            self._finished = True
+            self.gate.reads.add(call)
+        else:
+            await self._finish(outcome, reports, denied)
         if self.cancelled.is_set() or not isinstance(result.get("content"), list):
             return answer
-        gate, name, standing = self.gate, self._call.capability, None
+        gate, name, standing = self.gate, asked.capability, None
         if notes := gate.notes.after(name, denied=bool(denied)):
             result["content"] += refusals.text_result(" ".join(notes))["content"]
         if gate.offers_standings and relay_listings.is_limited(gate.run, name):
-            stated = signals.stated(result) or signals.stated(member(self._call.definition))
+            stated = extension.stated(result) or extension.stated(member(asked.definition))
             standing = (await gate.read(relay_listings.imposed, {name: stated}, True)).get(name)
-            answer.message["result"] = signals.stating(result, standing)
+            answer.message["result"] = extension.stating(result, standing)
         return Frame.of(answer.message) if notes or standing else answer
 
     async def _vanished(self, error: str, result: Json) -> bool:
         """A read may be judged by a listing that is some seconds old."""
         catalogue = self.gate.catalogue
-        if signals.REFUSAL in member(result, "_meta"):
+        if REFUSAL in member(result, "_meta"):
             catalogue.doubt()
-        elif (
-            self.tool in catalogue.tools
-            and signals.NO_SUCH_TOOL.search(error)
-            and not self.link.busy
-        ):
+        elif self.tool in catalogue.tools and NO_SUCH_TOOL.search(error) and not self.link.busy:
             await self.gate.refresh(self.link, 0)
             return self.tool not in catalogue.tools and not self.gate.run.observe
         return False
@@ -198,33 +205,33 @@ class ToolCall(Exchange):
         call = self._call
         if call is None:
             return await super()._failed(failure)
-        reports = self.gate.reports(call.capability, failure.reading, {})
-        await self._finish(Fate.LOST if failure.sent else Fate.NOT_DONE, reports)
+        reports = self.gate.reports(call.asked.capability, failure.reading, {})
+        await self._finish(Outcome.LOST if failure.sent else Outcome.REFUSED, reports)
         if self.gate.run.observe:
             return await super()._failed(failure)
-        if failure.sent and call.effect == "write":
-            advice = refusals.how_to_resolve(self.gate.guard, call.ticket.step.key)
+        if failure.sent and call.asked.effect == "write":
+            advice = refusals.how_to_resolve(self.gate.guard, call.admitted.step.key)
             advice = _ASK_AGAIN if call.key else f"Do not repeat it. {advice}"
             why = f"This call may or may not have happened: {failure}. {advice}"
             return self._refuse(Refused(Code.OUTCOME_UNKNOWN, why))
         for _, seen in reports:
             if seen.lost:
-                why = f"{call.capability} {LOSSES[seen.lost]}: {failure}."
+                why = f"{call.asked.capability} {LOSSES[seen.lost]}: {failure}."
                 why += f" Try again at {show_time(seen.retry_at)}." if seen.retry_at else ""
                 return self._refuse(Refused(seen.lost, why, retry_at=seen.retry_at))
-        why = f"{call.capability} gave no result: {failure}. It is safe to call it again."
+        why = f"{call.asked.capability} gave no result: {failure}. It is safe to call it again."
         return self._own({**refusals.text_result(why), "isError": True})
 
     async def _cancel(self, meant: bool) -> None:
-        await self._finish(Fate.CANCELLED if meant else Fate.LOST)
+        await self._finish(Outcome.CANCELLED if meant else Outcome.LOST)
 
-    async def ended_as_task(self, fate: Fate) -> None:
+    async def _ended_as_task(self, outcome: Outcome) -> None:
         async with self._busy:
-            await self._finish(fate)
+            await self._finish(outcome)
 
     async def _finish(
         self,
-        fate: Fate,
+        outcome: Outcome,
         reports: list[tuple[str, Standing]] | None = None,
         denied: str | None = None,
     ) -> None:
@@ -235,12 +242,12 @@ class ToolCall(Exchange):
             if not self._finished:
                 self._finished = True
                 await gate.drive(
-                    lambda: relay_outcomes.finish(gate.run, call, fate, reports or (), denied)
+                    lambda: relay_calls.finish(gate.run, call, outcome, reports or (), denied)
                 )
             # An error that follows a cancellation may only say that the work was cut short.
-            elif fate.state(call.effect) != State.UNKNOWN and (
-                fate is not Fate.FAILED or not self.cancelled.is_set()
+            elif state_after(outcome, call.asked.effect, True) != State.UNKNOWN and (
+                outcome is not Outcome.FAILED or not self.cancelled.is_set()
             ):
-                await gate.write(relay_outcomes.answered_late, call, fate)
+                await gate.write(relay_calls.answered_late, call, outcome)
         except StoreError as error:
             log.error("%s", error)

@@ -3,9 +3,9 @@
 import asyncio
 import time
 
-from lameduck.core.contracts import digest
+from lameduck.core.contracts import digest, effect_of
+from lameduck.core.mcp.answers import Json
 from lameduck.mcp import frames
-from lameduck.mcp.frames import Json
 from lameduck.mcp.listing import Link, Listing, Tools
 from lameduck.mcp.upstream import Rebuffed, ServerError
 
@@ -19,6 +19,7 @@ class Catalogue:
     def __init__(self) -> None:
         self.tools: Tools = {}
         self.contracts: dict[str, str] = {}
+        self.effects: dict[str, str] = {}
         self.gone: Tools = {}
         self.known = False
         """The server has listed its tools at least once."""
@@ -57,6 +58,7 @@ class Catalogue:
             name: self.contracts[name] if _same(tool, old.get(name)) else digest(tool)
             for name, tool in self.tools.items()
         }
+        self.effects = {name: effect_of(tool) for name, tool in self.tools.items()}
         gone = [pair for pair in (self.gone | old).items() if pair[0] not in self.tools]
         self.gone = dict(gone[-_MAX_GONE:])
         return True

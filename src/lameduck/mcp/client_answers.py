@@ -6,13 +6,12 @@ from typing import Any
 import msgspec
 
 from lameduck.core.codes import LOSSES, Code
-from lameduck.core.contracts import compare_call
 from lameduck.core.masks import scrubbed
+from lameduck.core.mcp import extension
+from lameduck.core.mcp.answers import REFUSAL, Json, error_text, member, rate_limit
 from lameduck.core.standing import Source, Standing
 from lameduck.errors import LameduckError, Refused
-from lameduck.mcp import signals
 from lameduck.mcp.client_sdk import as_json
-from lameduck.mcp.frames import Json, member
 
 
 class ToolError(LameduckError):
@@ -36,8 +35,8 @@ def answer_of(result: Any, error: Exception | None) -> Json:
 
 def refusal_in(answer: Json, result: Any) -> Refused | None:
     """The refusal of a server that runs Lameduck."""
-    said = member(answer, "result", "_meta", signals.REFUSAL)
-    text = signals.error_text(answer)
+    said = member(answer, "result", "_meta", REFUSAL)
+    text = error_text(answer)
     if text is None or not isinstance(said.get("code"), str):
         return None
     try:
@@ -56,11 +55,11 @@ def refusal_in(answer: Json, result: Any) -> Refused | None:
 
 
 def standing_in(answer: Json, tool: Json, now: int) -> Standing | None:
-    stated = signals.stated(member(answer, "result"))
-    if stated and not signals.stated(tool):
+    stated = extension.stated(member(answer, "result"))
+    if stated and not extension.stated(tool):
         # Or the next listing, which says nothing, would take it back.
         return msgspec.structs.replace(stated, source=Source.ANSWER)
-    return stated or signals.rate_limit(answer, now)
+    return stated or rate_limit(answer, now)
 
 
 def loss_in(refusal: Refused) -> Standing | None:
@@ -75,11 +74,3 @@ def loss_in(refusal: Refused) -> Standing | None:
         successor=refusal.successor,
         source=Source.ANSWER,
     )
-
-
-def turned_away(tool: Json, arguments: Json, text: str) -> bool:
-    """Whether an error says that the arguments are invalid, and the tool's schema agrees."""
-    if "valid" not in text.lower():
-        return False
-    faults = compare_call({**tool, "inputSchema": {}}, tool, arguments)
-    return any(fault.severity == "breaking" for fault in faults)

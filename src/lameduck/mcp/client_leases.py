@@ -3,11 +3,11 @@
 import msgspec
 
 from lameduck.core.leases import Lease
+from lameduck.core.mcp.answers import Json, member
+from lameduck.core.mcp.extension import LEASE, OFFERS_LEASES
 from lameduck.mcp import client_answers as answers
 from lameduck.mcp.catalogue import Catalogue
 from lameduck.mcp.client_sdk import Sdk
-from lameduck.mcp.frames import Json, member
-from lameduck.mcp.signals import LEASE, OFFERS_LEASES
 
 
 class Leases:

@@ -3,8 +3,9 @@
 import inspect
 from typing import Any
 
+from lameduck.core.mcp.answers import Json
 from lameduck.mcp import frames
-from lameduck.mcp.frames import Frame, Json
+from lameduck.mcp.frames import Frame
 from lameduck.mcp.listing import Listing, list_tools
 from lameduck.mcp.upstream import ServerError
 

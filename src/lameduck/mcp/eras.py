@@ -1,7 +1,8 @@
 """What differs between MCP up to 2025-11-25 (legacy) and from 2026-07-28 (modern)."""
 
+from lameduck.core.mcp.answers import Json, member
 from lameduck.mcp import frames
-from lameduck.mcp.frames import Frame, Json, RequestId, member
+from lameduck.mcp.frames import Frame, RequestId
 
 LEGACY = "2025-11-25"
 MODERN = "2026-07-28"

@@ -1,18 +1,16 @@
 """One request that the gate has a part in, from the client's frame to the client's answer."""
 
 import asyncio
-from collections.abc import Awaitable
 from contextlib import AbstractAsyncContextManager, nullcontext
-from typing import TYPE_CHECKING
 
-from lameduck.errors import Refused, StoreError
+from lameduck.core.mcp.answers import Json, member
+from lameduck.errors import Refused
 from lameduck.mcp import eras, frames, refusals
-from lameduck.mcp.frames import Frame, Json, member
+from lameduck.mcp.background import logged, report
+from lameduck.mcp.frames import Frame
+from lameduck.mcp.gate import Gate
 from lameduck.mcp.listing import Link
-from lameduck.mcp.upstream import Rebuffed, ServerError, log
-
-if TYPE_CHECKING:
-    from lameduck.mcp.gate import Gate
+from lameduck.mcp.upstream import Rebuffed, ServerError
 
 Turn = AbstractAsyncContextManager[object]
 _ANY_ORDER = nullcontext()
@@ -29,7 +27,7 @@ class Exchange:
     code: str | None = None
     """The code of the refusal that the client is given, if it is given one."""
 
-    def __init__(self, gate: "Gate", request: Frame, link: Link) -> None:
+    def __init__(self, gate: Gate, request: Frame, link: Link) -> None:
         self.gate, self.request, self.link = gate, request, link
         self.params = member(request.message, "params")
         self.cancelled = asyncio.Event()
@@ -46,7 +44,7 @@ class Exchange:
             except Rebuffed:
                 raise
             except Exception as error:
-                _report(error)
+                report(error)
                 return self._error(frames.INTERNAL_ERROR, f"Nothing was sent. {error}")
 
     async def answered(self, answer: Frame) -> Frame:
@@ -54,7 +52,7 @@ class Exchange:
             try:
                 return await self._answered(answer)
             except Exception as error:
-                _report(error)
+                report(error)
                 return answer
 
     async def failed(self, failure: ServerError) -> Frame:
@@ -62,7 +60,7 @@ class Exchange:
             try:
                 return await self._failed(failure)
             except Exception as error:
-                _report(error)
+                report(error)
                 return self._error(frames.INTERNAL_ERROR, str(failure))
 
     def cancel(self, *, meant: bool = True) -> None:
@@ -96,15 +94,3 @@ class Exchange:
 
     def _error(self, code: int, why: str) -> Frame:
         return frames.error(self.request.message["id"], code, why)
-
-
-async def logged(work: Awaitable[None]) -> None:
-    """Bookkeeping that fails stops nothing. The next write meets the same fault, and stops."""
-    try:
-        await work
-    except Exception as error:
-        _report(error)
-
-
-def _report(error: Exception) -> None:
-    log.error("%s", error, exc_info=None if isinstance(error, StoreError) else error)

@@ -1,24 +1,23 @@
 """The one tool that the proxy adds, through which the model speaks to Lameduck."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec.structs import replace
 
 from lameduck.core.codes import Code
 from lameduck.core.leases import NOT_OFFERED
+from lameduck.core.mcp import extension
+from lameduck.core.mcp.answers import Json
 from lameduck.core.standing import Standing
 from lameduck.core.times import show_span, show_time, span
 from lameduck.errors import Refused
 from lameduck.flows import relay_listings, relay_plans
 from lameduck.flows.relay_plans import Outlook
-from lameduck.mcp import refusals, signals
-from lameduck.mcp.calls import FRESH
+from lameduck.mcp import refusals
 from lameduck.mcp.exchange import Exchange, Turn
-from lameduck.mcp.frames import Frame, Json
-
-if TYPE_CHECKING:
-    from lameduck.mcp.gate import Gate
+from lameduck.mcp.frames import Frame
+from lameduck.mcp.gate import FRESH, Gate
 
 _MOST_SHOWN = 10
 _PROPERTIES: Json = {
@@ -40,7 +39,7 @@ _PROPERTIES: Json = {
 }
 
 
-def definition(gate: "Gate", *, waiting: bool) -> Json:
+def definition(gate: Gate, *, waiting: bool) -> Json:
     description = (
         f"Guards work with the {gate.run.server} tools against deadlines, quotas and changes. "
         "Optional. "
@@ -57,7 +56,7 @@ def definition(gate: "Gate", *, waiting: bool) -> Json:
         "inputSchema": {"type": "object", "properties": _PROPERTIES, "required": ["action"]},
         "annotations": {"destructiveHint": False, "openWorldHint": False},
         # Leases are for programs, so the schema that a model sees leaves them out.
-        **({"_meta": {signals.OFFERS_LEASES: True}} if gate.offers_leases else {}),
+        **({"_meta": {extension.OFFERS_LEASES: True}} if gate.offers_leases else {}),
     }
 
 
@@ -129,7 +128,7 @@ class GuardCall(Exchange):
         lease = await gate.drive(lambda: relay_plans.lease(gate.run, *terms))
         by_tool = replace(lease, calls={tool: lease.calls[name] for tool, name in names.items()})
         promised = refusals.text_result(f"Promised for {lease.seconds:g} seconds.")
-        return promised | {"_meta": {signals.LEASE: msgspec.to_builtins(by_tool)}}
+        return promised | {"_meta": {extension.LEASE: msgspec.to_builtins(by_tool)}}
 
     def _listed(self, tool: str) -> str:
         """The server's name for a tool, to which clients add prefixes of their own."""

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
 import msgspec
 
+from lameduck.core.mcp.answers import Json
+
 if TYPE_CHECKING:
     from lameduck.core.responses import Reading
 
-Json = dict[str, Any]
 RequestId = str | int | float
 
 MAX_FRAME = 128 * 2**20
@@ -138,13 +139,6 @@ def one_line(data: bytes) -> bytes:
 
 def is_id(value: object) -> TypeGuard[RequestId]:
     return type(value) in (str, int, float)
-
-
-def member(value: object, *path: str) -> Json:
-    """The object at `path`, or an empty one: no shape is taken on trust."""
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value if isinstance(value, dict) else {}
 
 
 def request(request_id: RequestId, method: str, params: Json) -> Frame:

@@ -9,32 +9,30 @@ from msgspec.structs import replace
 
 from lameduck.core import relay as rules
 from lameduck.core.codes import Code
+from lameduck.core.mcp import extension
+from lameduck.core.mcp.answers import Json, member, rate_limit
 from lameduck.core.standing import Standing
-from lameduck.core.times import HOUR
+from lameduck.core.times import HOUR, moment
 from lameduck.errors import Refused
-from lameduck.flows import relay_listings, relay_runs
+from lameduck.flows import relay_calls, relay_listings, relay_runs
 from lameduck.flows.awaiting import drive
-from lameduck.flows.effects import Flow, transact
+from lameduck.flows.effects import Flow
 from lameduck.flows.relay_runs import RelayRun
-from lameduck.mcp import eras, signals, tasks
-from lameduck.mcp.background import Background
-from lameduck.mcp.calls import ToolCall
+from lameduck.mcp import eras, tasks
+from lameduck.mcp.background import Background, logged
 from lameduck.mcp.catalogue import Catalogue
-from lameduck.mcp.exchange import Exchange, logged
-from lameduck.mcp.extra_tool import GuardCall
-from lameduck.mcp.frames import Frame, Json, member
 from lameduck.mcp.listing import Link, Listing, Tools
-from lameduck.mcp.menu import Page
 from lameduck.mcp.notes import Notes
 from lameduck.mcp.reads import Reads
 from lameduck.mcp.upstream import Rebuffed
-from lameduck.store.database import Mode
 
 if TYPE_CHECKING:
     from lameduck.core.responses import Reading
 
 T = TypeVar("T")
 
+FRESH = 1.0
+"""Seconds for which a listing is good for a write."""
 _KEPT_LISTED = HOUR
 
 
@@ -47,8 +45,8 @@ class Gate:
         self.lessors: list[str] = []
         """The server's own tools for asking for a lease."""
         self.background = Background()
-        self.tasks = tasks.Tasks(self)
-        self.reads = Reads(self)
+        self.tasks = tasks.Tasks(self.write)
+        self.reads = Reads(self._finish_reads, self.background)
         self.notes = Notes(run, guard)
         self._guard = guard
         self._entering = asyncio.Lock()
@@ -77,18 +75,6 @@ class Gate:
 
     def capability(self, tool: str) -> str:
         return rules.capability(self.run.server, tool)
-
-    def exchange(self, request: Frame, link: Link) -> Exchange | None:
-        """The gate's part in a client's request, if it has one."""
-        method = request.message["method"]
-        if method == "tools/call":
-            name = member(request.message, "params").get("name")
-            if name in self.lessors:
-                return None  # Asking for a lease, or giving one back, is no work.
-            return (GuardCall if name == self.guard else ToolCall)(self, request, link)
-        if method == "tools/list":
-            return Page(self, request, link)
-        return tasks.TaskQuery(self, request, link) if method in tasks.METHODS else None
 
     def overhear(self, notification: Json) -> None:
         if notification["method"] == eras.TOOLS_CHANGED:
@@ -125,10 +111,13 @@ class Gate:
         raise AssertionError
 
     async def write(self, body: Callable[..., T], *args: object) -> T:
-        return await self.drive(lambda: transact(self.run.store, Mode.WRITE, body, self.run, *args))
+        return await self.drive(lambda: self.run.write(body, *args))
 
     async def read(self, body: Callable[..., T], *args: object) -> T:
-        return await self.drive(lambda: transact(self.run.store, Mode.READ, body, self.run, *args))
+        return await self.drive(lambda: self.run.read(body, *args))
+
+    async def _finish_reads(self, reads: list[relay_calls.ProxiedCall]) -> None:
+        await self.drive(lambda: relay_calls.finish_reads(self.run, reads))
 
     def _drive(self, flow: Flow[T]) -> Coroutine[Any, Any, T]:
         # With one client there is nobody to share a commit with, or to hold up.
@@ -159,12 +148,11 @@ class Gate:
         known = catalogue.known
         if catalogue.take(listing):
             self._unrecorded = True
-            self.run.cleared.clear()
             self.contracts = {self.capability(name): it for name, it in catalogue.contracts.items()}
             self.lessors = [
                 name
                 for name, tool in listing.tools.items()
-                if member(tool, "_meta").get(signals.OFFERS_LEASES) is True
+                if member(tool, "_meta").get(extension.OFFERS_LEASES) is True
             ]
             if known and tell and self.contracts != before:
                 self._changed()
@@ -173,18 +161,18 @@ class Gate:
 
     async def _record(self, listing: Listing) -> None:
         if self._unrecorded:
-            stated = signals.stated_in(listing.tools)
+            stated = extension.stated_in(listing.tools)
             provided = {self.capability(name): standing for name, standing in stated.items()}
             listed = (self.run.access, self.run.server, self.contracts, provided, listing.tools)
             await self.write(lambda tx, _: relay_listings.learn(tx, *listed))
             self._unrecorded = False
-        self.run.session.answered = self.run.loose.answered = self.run.access.clock.now()
+        self.run.access.listed_at = self.run.access.clock.now()
         await self._heard(listing.reading)
 
     async def _heard(self, reading: "Reading | None") -> None:
         """What the HTTP response to a listing says concerns all of the server's tools."""
         if reading:
-            seen = signals.of_response(reading, self.run.access.clock.now())
+            seen = _standing_of(reading, self.run.access.clock.now())
             seen = replace(seen, source=relay_listings.LISTING)
             if seen.rationed or seen.lost or repr(seen) != self._server_said:
                 await self.write(relay_listings.report, [(f"{self.run.server}/*", seen)])
@@ -197,12 +185,12 @@ class Gate:
         if not reading and "error" not in answer and "_meta" not in member(answer, "result"):
             return []
         now, found = self.run.access.clock.now(), []
-        if stated := signals.stated(member(answer, "result")):
+        if stated := extension.stated(member(answer, "result")):
             found.append((capability, stated))
-        if limited := signals.rate_limit(answer, now):
+        if limited := rate_limit(answer, now):
             found.append((capability, limited))
         elif reading:
-            seen = signals.of_response(reading, now)
+            seen = _standing_of(reading, now)
             if seen.lost:
                 self.catalogue.doubt()  # The next listing shows if it is more than this tool's.
             if seen.lost or seen.rationed or seen.ending:
@@ -265,3 +253,9 @@ class Gate:
     def _wake(self) -> None:
         for watcher in self._watchers:
             watcher.set()
+
+
+def _standing_of(reading: "Reading", now: int) -> Standing:
+    from lameduck.core.responses import standing_of  # Only a server at a URL needs the reader.
+
+    return standing_of(reading, moment(now))

@@ -3,7 +3,8 @@
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from lameduck.mcp.frames import Frame, Json, member
+from lameduck.core.mcp.answers import Json, member
+from lameduck.mcp.frames import Frame
 from lameduck.mcp.upstream import ServerError
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl, urlsplit
 import msgspec
 
 from lameduck.core.masks import MASK, secrecy
-from lameduck.mcp.frames import member
+from lameduck.core.mcp.answers import member
 from lameduck.mcp.listing import Tools
 from lameduck.mcp.servers_file import read_text
 from lameduck.mcp.upstream import Address, Command

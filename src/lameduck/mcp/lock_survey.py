@@ -8,9 +8,9 @@ from msgspec import Struct
 
 from lameduck.core.codes import Code
 from lameduck.core.masks import scrubbed
+from lameduck.core.mcp import extension
 from lameduck.core.standing import Standing
 from lameduck.core.times import SECOND
-from lameduck.mcp import signals
 from lameduck.mcp.listing import Listing, Tools
 from lameduck.mcp.lock_file import contracts, masker
 from lameduck.mcp.survey import survey
@@ -64,7 +64,7 @@ def _standings(listing: Listing) -> dict[str | None, Standing]:
         # As of the beginning of time, so that a sunset which has passed is still reported.
         found[None] = standing_of(reading, datetime.min.replace(tzinfo=UTC))
     for name, tool in listing.tools.items():
-        if standing := signals.stated(tool):
+        if standing := extension.stated(tool):
             found[name] = standing
     return found
 

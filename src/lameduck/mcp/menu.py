@@ -1,13 +1,15 @@
 """The list of tools as the client is shown it."""
 
 from lameduck.core.contracts import digest
+from lameduck.core.mcp import extension
+from lameduck.core.mcp.answers import Json, member
 from lameduck.core.standing import Standing
 from lameduck.errors import StoreError
 from lameduck.flows import relay_listings, relay_plans
-from lameduck.mcp import extra_tool, signals
-from lameduck.mcp.calls import FRESH
+from lameduck.mcp import extra_tool
 from lameduck.mcp.exchange import Exchange
-from lameduck.mcp.frames import Frame, Json, member
+from lameduck.mcp.frames import Frame
+from lameduck.mcp.gate import FRESH
 from lameduck.mcp.listing import Listing, tools_on
 from lameduck.mcp.upstream import log
 
@@ -31,7 +33,7 @@ class Page(Exchange):
             await gate.write(relay_listings.serve, self._served(tools))
             closed = await gate.closed_tools()
             if gate.offers_standings:
-                stated = {gate.capability(name): signals.stated(it) for name, it in tools.items()}
+                stated = {gate.capability(name): extension.stated(it) for name, it in tools.items()}
                 imposed = await gate.read(relay_listings.imposed, stated, False)
             waiting = first and bool(await gate.read(relay_plans.waiting))
         except StoreError as error:
@@ -39,7 +41,7 @@ class Page(Exchange):
         shown = []
         for tool in page["tools"]:
             name = str(member(tool).get("name"))
-            tool = signals.stating(tool, imposed.get(gate.capability(name))) if imposed else tool
+            tool = extension.stating(tool, imposed.get(gate.capability(name))) if imposed else tool
             shown.append(_marked(tool, closed[name]) if name in closed else tool)
         if last and not gate.run.observe:
             # Some frameworks end the run when the model calls a tool that is no longer listed.
@@ -63,7 +65,7 @@ class Page(Exchange):
 
 def _withdrawn(tool: Json) -> Json:
     """What the server last said of it, such as its deadline, says more than its absence."""
-    tool = tool if signals.stated(tool) else signals.stating(tool, relay_listings.WITHDRAWN)
+    tool = tool if extension.stated(tool) else extension.stating(tool, relay_listings.WITHDRAWN)
     return _marked(tool, "The server has withdrawn it.")
 
 

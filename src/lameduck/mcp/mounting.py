@@ -9,16 +9,16 @@ from msgspec import to_builtins
 
 from lameduck.api import toolset_leases
 from lameduck.api.toolset import Call, Owner, Reply, Tool, Toolset, owner_of
-from lameduck.flows.drafts.provider import Provider
-from lameduck.mcp.signals import (
+from lameduck.core.mcp.answers import REFUSAL
+from lameduck.core.mcp.extension import (
     CONTRACT,
     IDEMPOTENCY_KEY,
     LEASE,
     OFFERS_LEASES,
-    REFUSAL,
     STANDING,
     UNLISTED,
 )
+from lameduck.flows.drafts.provider import Provider
 
 LOCAL = "local"
 """The owner where there is no request to authenticate: the user who started a stdio server."""

@@ -47,7 +47,7 @@ class Notes:
             left = micros(end) - run.access.clock.now()
             if not 0 < left <= NEAR or (name, end) in self._told:
                 continue
-            if any(name in scopes(used) for used in list(run.session.depends)):
+            if any(name in scopes(used) for used in list(run.session.plan.depends)):
                 self._told.add((name, end))
                 notes.append(
                     f"Note from Lameduck: {name} stops working at its deadline, {show_time(end)}, "

@@ -9,6 +9,7 @@ import time
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from lameduck.mcp.relay import Relay
@@ -47,6 +48,9 @@ async def on_stdio(proxy: Proxy) -> None:
         caller = _digest(proxy.identity, os.getcwd())[:12]
         run = f"{proxy.name}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(3).hex()}"
         relay.gate = _gates(proxy, shared=False)(caller, run)
+        from lameduck.mcp.routing import exchange_for
+
+        relay.route = partial(exchange_for, relay.gate)
         await streams.open(relay.feed)
         await _first(streams.closed.wait(), stop.wait(), relay.failed.wait(), relay.tell_changes())
         await _first(relay.drained(), stop.wait(), asyncio.sleep(_LAST_ANSWERS))
@@ -88,7 +92,6 @@ def _gates(proxy: Proxy, *, shared: bool) -> Callable[[str, str], "Gate"]:
     from lameduck.flows.probing import Watch
     from lameduck.flows.relay_runs import RelayRun
     from lameduck.mcp.gate import Gate
-    from lameduck.store.keys import signer
 
     def mine(entries: Collection[Any]) -> list[tuple[str, Any]]:
         every = f"{proxy.name}/*"
@@ -96,7 +99,6 @@ def _gates(proxy: Proxy, *, shared: bool) -> Callable[[str, str], "Gate"]:
         return [pair for pair in named if pair[0] == "*" or pair[0].startswith(every[:-1])]
 
     settings, store = proxy.settings, open_store(proxy.store)
-    signer()
     limits, probes = mine(settings.limits if settings else ()), []
     for name, entry in mine(settings.probes if settings else ()):
         from lameduck.api.probes import from_settings
@@ -111,7 +113,8 @@ def _gates(proxy: Proxy, *, shared: bool) -> Callable[[str, str], "Gate"]:
         access = Access(store, f"{proxy.name}@{caller}", Clock())
         for name, limit in limits:
             access.limit(name, limit.calls, limit.per)
-        access.watches.update((watch[0], Watch(*watch)) for watch in probes)
+        for watch in probes:
+            access.probes.add(Watch(*watch))
         relayed = RelayRun(access, proxy.name, run, shared=shared, observe=proxy.observe)
         return Gate(relayed, guard, proxy.poll)
 

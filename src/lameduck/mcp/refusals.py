@@ -4,11 +4,10 @@ from collections.abc import Iterable
 
 from lameduck.core.codes import Code
 from lameduck.core.contracts import Change
+from lameduck.core.mcp.answers import REFUSAL, Json
 from lameduck.core.times import show_time
 from lameduck.core.verdict import Verdict
 from lameduck.errors import Refused
-from lameduck.mcp.frames import Json
-from lameduck.mcp.signals import REFUSAL
 
 _MOST_CHANGES = 10
 

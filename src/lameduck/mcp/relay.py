@@ -7,9 +7,10 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from lameduck.core.mcp.answers import Json, member
 from lameduck.mcp import eras, frames
 from lameduck.mcp.background import Background
-from lameduck.mcp.frames import Frame, Json, RequestId, Unreadable, is_id, member
+from lameduck.mcp.frames import Frame, RequestId, Unreadable, is_id
 from lameduck.mcp.listing import Listing, list_tools
 from lameduck.mcp.supervisor import Supervisor
 from lameduck.mcp.upstream import Address, Command, Listener, ServerError, log
@@ -48,6 +49,8 @@ class Relay(Listener):
     """Passes on what it does not judge as it came, and leaves no request without an answer."""
 
     gate: "Gate"
+    route: "Callable[[Frame, Relay], Exchange | None]"
+    """Like the gate, it is set once the server is starting."""
 
     def __init__(self, target: Command | Address, write: Callable[[bytes], None]) -> None:
         self.server = Supervisor(target, self)
@@ -63,7 +66,7 @@ class Relay(Listener):
         self._turn = asyncio.Lock()
         # Where the client hears of changes: None for the legacy era, else a subscription's id.
         self._ears: set[RequestId | None] = set()
-        self._envelope: Json = {}
+        self._last_judged: Json = {}
         self._spoke = self._probed = False
         self._ended = -math.inf
 
@@ -87,7 +90,7 @@ class Relay(Listener):
         await self.gate.close()
 
     async def list_tools(self) -> Listing:
-        return await list_tools(self.server.ask, self._envelope)
+        return await list_tools(self.server.ask, eras.envelope(self._last_judged))
 
     async def tell_changes(self) -> None:
         async for _ in self.gate.changes(self):
@@ -135,7 +138,7 @@ class Relay(Listener):
         request_id = frame.message["id"]
         request = self._requests.get(request_id)
         unsent = ServerError("the server was restarting", sent=False)
-        again = request and not request.returned and self.gate.exchange(request.frame, self)
+        again = request and not request.returned and self.route(request.frame, self)
         if not (request and again and (first := request.exchange)):
             self.unanswered(request_id, unsent)
             return
@@ -179,9 +182,9 @@ class Relay(Listener):
         self._cancelled.pop(message["id"], None)
         self._requests[message["id"]] = request
         self._probed = method == "server/discover"
-        request.exchange = self.gate.exchange(frame, self)
+        request.exchange = self.route(frame, self)
         if request.exchange:
-            self._envelope = eras.envelope(message)
+            self._last_judged = message
             self._tasks.start(self._admit(request, request.exchange))
         else:
             request.forwarded = True

@@ -2,8 +2,9 @@
 
 import asyncio
 
+from lameduck.core.mcp.answers import Json, member
 from lameduck.mcp import eras, frames
-from lameduck.mcp.frames import Frame, Json, RequestId, is_id, member
+from lameduck.mcp.frames import Frame, RequestId, is_id
 from lameduck.mcp.upstream import Address, Command, Listener, ServerError, Upstream, connect, log
 
 _START_TIMEOUT = 120

@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
+from lameduck.core.mcp.answers import Json, member
 from lameduck.mcp import eras, frames
-from lameduck.mcp.frames import Frame, Json, member
+from lameduck.mcp.frames import Frame
 from lameduck.mcp.listing import Listing, list_tools
 from lameduck.mcp.upstream import Address, Command, Listener, ServerError, Upstream, connect
 

@@ -1,64 +1,49 @@
 """Calls whose answer comes later, as the end of a task."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable
 
 from lameduck.core.masks import printable
-from lameduck.core.relay import Fate
-from lameduck.flows import relay_calls, relay_outcomes
-from lameduck.mcp import signals
-from lameduck.mcp.exchange import Exchange
-from lameduck.mcp.frames import Frame, Json, member
-
-if TYPE_CHECKING:
-    from lameduck.mcp.calls import ToolCall
-    from lameduck.mcp.gate import Gate
+from lameduck.core.mcp.answers import Json, outcome_of
+from lameduck.core.outcomes import Outcome
+from lameduck.core.steps import Step
+from lameduck.flows import holds
 
 METHODS = ("tasks/get", "tasks/result", "tasks/cancel")
 NOTIFICATIONS = ("notifications/tasks", "notifications/tasks/status")
 
 _MAX_OPEN = 1000
-_ENDS = {"completed": Fate.DONE, "failed": Fate.FAILED, "cancelled": Fate.CANCELLED}
+_ENDS = {"completed": Outcome.WORKED, "failed": Outcome.FAILED, "cancelled": Outcome.CANCELLED}
+
+Finish = Callable[[Outcome], Awaitable[None]]
 
 
 class Tasks:
-    def __init__(self, gate: "Gate") -> None:
-        self._gate = gate
-        self._open: dict[str, ToolCall] = {}
+    """``write`` runs a transaction in the client's run."""
 
-    async def expect(self, task: str, exchange: "ToolCall", call: relay_calls.Call) -> None:
-        self._open[task] = exchange
-        await self._gate.write(relay_outcomes.expect_task, call, printable(task))
+    def __init__(self, write: Callable[..., Awaitable[object]]) -> None:
+        self._write = write
+        self._open: dict[str, Finish] = {}
+
+    async def expect(self, task: str, step: Step, finish: Finish) -> None:
+        self._open[task] = finish
+        await self._write(holds.expect_task, step, printable(task))
         if len(self._open) > _MAX_OPEN:
-            await self.ended(next(iter(self._open)), Fate.LOST)
+            await self.ended(next(iter(self._open)), Outcome.LOST)
 
     async def saw(self, task: Json) -> None:
-        fate = _ENDS.get(str(task.get("status")))
-        if fate is Fate.DONE and "result" in task:
-            fate = signals.fate(task)
-        if fate:
-            await self.ended(str(task.get("taskId")), fate)
+        outcome = _ENDS.get(str(task.get("status")))
+        if outcome is Outcome.WORKED and "result" in task:
+            outcome = outcome_of(task)
+        if outcome:
+            await self.ended(str(task.get("taskId")), outcome)
 
-    async def ended(self, task: str, fate: Fate) -> None:
-        if exchange := self._open.pop(task, None):
-            await exchange.ended_as_task(fate)
+    async def ended(self, task: str, outcome: Outcome) -> None:
+        if finish := self._open.pop(task, None):
+            await finish(outcome)
         else:
-            await self._gate.write(relay_outcomes.settle_task, printable(task), fate)
+            await self._write(holds.settle_task, printable(task), outcome)
 
     async def lose(self) -> None:
         """The server died. If its tasks outlive it, their ends will still settle their calls."""
         while self._open:
-            await self.ended(next(iter(self._open)), Fate.LOST)
-
-
-class TaskQuery(Exchange):
-    async def _answered(self, answer: Frame) -> Frame:
-        method, task = self.request.message["method"], str(self.params.get("taskId"))
-        if "result" not in answer.message:
-            return answer
-        if method == "tasks/result":
-            await self.gate.tasks.ended(task, signals.fate(answer.message))
-        elif method == "tasks/cancel":
-            await self.gate.tasks.ended(task, Fate.CANCELLED)
-        else:
-            await self.gate.tasks.saw(member(answer.message, "result"))
-        return answer
+            await self.ended(next(iter(self._open)), Outcome.LOST)

@@ -9,9 +9,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from lameduck.core.mcp.answers import Json
 from lameduck.errors import LameduckError
 from lameduck.mcp import frames
-from lameduck.mcp.frames import Frame, Json, RequestId, Unreadable
+from lameduck.mcp.frames import Frame, RequestId, Unreadable
 
 if TYPE_CHECKING:
     from lameduck.core.responses import Reading, Rule

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from msgspec import json
 
-from lameduck.core.leases import Held
+from lameduck.core.leases import HeldLease
 from lameduck.store.database import Tx
 from lameduck.store.sql import insert, select
 
@@ -46,12 +46,12 @@ def sweep(tx: Tx, capability: str, now: int) -> None:
     tx.do("DELETE FROM leases WHERE until <= ? AND capability = ?", now, capability)
 
 
-def held(tx: Tx, run: str) -> dict[str, dict[str, Held]]:
+def held(tx: Tx, run: str) -> dict[str, dict[str, HeldLease]]:
     rows = tx.all("SELECT grp, body FROM held_leases WHERE run = ?", run)
-    return {group: json.decode(body, type=dict[str, Held]) for group, body in rows}
+    return {group: json.decode(body, type=dict[str, HeldLease]) for group, body in rows}
 
 
-def hold(tx: Tx, run: str, group: str, leases: dict[str, Held]) -> None:
+def hold(tx: Tx, run: str, group: str, leases: dict[str, HeldLease]) -> None:
     tx.do("DELETE FROM held_leases WHERE run = ? AND grp = ?", run, group)
     if leases:
         tx.do(insert("held_leases", ["run", "grp", "body"]), run, group, json.encode(leases))

@@ -7,7 +7,7 @@ from msgspec.structs import astuple
 
 from lameduck.core.handoff import Handoff
 from lameduck.core.receipts import START, run_chain
-from lameduck.core.steps import RunState
+from lameduck.core.run_states import RunState
 from lameduck.errors import StoreError
 from lameduck.store.database import Tx
 from lameduck.store.sql import select, upsert

@@ -10,7 +10,7 @@ import click
 from lameduck.cli import locking
 from lameduck.cli.common import ServerCommand, now, print_json, say, store_option
 from lameduck.core.evidence import scopes
-from lameduck.core.standing import EVERY, Source, Standing
+from lameduck.core.standing import EVERY, Standing
 from lameduck.mcp.lock_file import UNNAMED, read_lock
 from lameduck.mcp.lock_report import Difference, Sunset, differences, in_order, sunset
 from lameduck.mcp.lock_survey import Seen, visit
@@ -84,15 +84,14 @@ def command(
 
 def _recorded(location: str | None) -> dict[str, Standing]:
     """What `lameduck retire` recorded. CI often has no store, and none is made for it."""
-    from lameduck.api.stores import locate, open_store
-    from lameduck.store import standings
-    from lameduck.store.database import Mode
+    from lameduck.api.operator import Operator
+    from lameduck.api.stores import locate
 
     place = str(locate(location))
     if location is None and "://" not in place and not Path(place).expanduser().exists():
         return {}
-    evidence = open_store(place, create=False).transact(Mode.READ, standings.of_caller, EVERY)
-    return {e.capability: e.standing for e in evidence if e.standing.kind == Source.OPERATOR}
+    with Operator(place) as operator:
+        return operator._imposed_on_all()
 
 
 def _applying(

@@ -4,7 +4,7 @@ import click
 
 from lameduck.cli.common import json_option, print_json, say, store_option
 from lameduck.cli.stores import open_operator
-from lameduck.core.steps import RunState
+from lameduck.core.run_states import RunState
 from lameduck.flows.reporting import KILLED
 
 

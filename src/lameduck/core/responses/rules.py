@@ -1,6 +1,8 @@
 """A rule that recognises one sort of error."""
 
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -24,6 +26,19 @@ class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     phrases: tuple[str, ...] = ()
     header: str = ""
     wait: float | None = None
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            kind: str,
+            scope: str = "url",
+            statuses: Iterable[int] = (),
+            codes: Iterable[str] = (),
+            phrases: Iterable[str] = (),
+            header: str = "",
+            wait: float | None = None,
+        ) -> None: ...
 
     def __post_init__(self) -> None:
         msgspec.structs.force_setattr(self, "kind", Kind(self.kind))

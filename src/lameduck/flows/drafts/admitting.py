@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Callable
 from hashlib import sha256
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
@@ -22,7 +22,6 @@ from lameduck.flows.drafts.provider import Served, locked_terms, refused
 from lameduck.flows.effects import Flow, Wait
 from lameduck.store import contracts, drafts, tallies
 from lameduck.store.database import Mode, Tx
-from lameduck.store.leases import Promise
 
 T = TypeVar("T")
 
@@ -55,17 +54,9 @@ class Admitted(Struct):
     """The request's idempotency key was honoured before, so there is only the answer to give."""
 
 
-class Passed(Struct):
-    """The gate has nothing against a call, which is counted once it is sure to be made."""
-
+class Passed(NamedTuple):
     terms: Terms
-    owner: str
-    covered: Promise | None
-    limited: bool
-
-    def count(self, tx: Tx, now: int) -> None:
-        if self.covered or self.limited:
-            providing.count(tx, self.owner, self.terms.name, now, self.covered)
+    allowed: providing.Allowed
 
 
 class _Busy:
@@ -124,9 +115,8 @@ def gate(tx: Tx, now: int, name: str, act: Act, owner: str, lease: object) -> Pa
     if refusal and (not covered or terms.phase(now) is Phase.CLOSED):
         tallies.add(tx, name, "rejected" if new else "late", now)
         return refused(refusal)
-    limited = not covered and bool(providing.known(tx, owner, name))
-    imposed = providing.refusal(tx, owner, name, now) if limited else None
-    return imposed or Passed(terms, owner, covered, limited)
+    allowed = providing.allow(tx, owner, name, now, covered)
+    return allowed if isinstance(allowed, Refused) else Passed(terms, allowed)
 
 
 def admit(tx: Tx, now: int, asked: Request) -> Admitted | Refused | _Busy:
@@ -157,7 +147,7 @@ def admit(tx: Tx, now: int, asked: Request) -> Admitted | Refused | _Busy:
         return refused(refusal)
     if asked.fault:
         return refused(states.invalid(name, asked.fault))
-    passed.count(tx, now)
+    passed.allowed.charge()
     return Admitted(passed.terms, held)
 
 

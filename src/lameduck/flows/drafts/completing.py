@@ -10,13 +10,14 @@ from lameduck.core.drafts import states
 from lameduck.core.drafts.draft import COMPLETE, Draft, Held, Status, draft_chain
 from lameduck.core.drafts.payload import Invalid
 from lameduck.core.drafts.states import Act
-from lameduck.core.steps import UNSETTLED, State, Step, state_after_error
-from lameduck.errors import NothingHappened, Refused, StoreError
+from lameduck.core.outcomes import state_after
+from lameduck.core.steps import UNSETTLED, State, Step
+from lameduck.errors import Refused, StoreError
 from lameduck.flows import journal
 from lameduck.flows.drafts import records
 from lameduck.flows.drafts.admitting import Admitted, Request, remember, request, serve
 from lameduck.flows.drafts.provider import Served, refused
-from lameduck.flows.effects import Call, Flow, Outcome
+from lameduck.flows.effects import Call, Flow, Result
 from lameduck.store import drafts, receipts, steps, tallies
 from lameduck.store.database import Mode, Tx
 
@@ -29,45 +30,45 @@ class _Begun(Struct):
 
 def complete(
     contract: Served, owner: str, draft: str, key: str | None, lease: object
-) -> Flow[Outcome]:
+) -> Flow[Result]:
     """The handler's own result or error comes back as a value. A refusal is raised."""
     asked = request(contract, Act.COMPLETE, owner, draft, None, key, lease)
     provider = contract._provider
     me = provider._store.new_owner()
     try:
         begun = yield from serve(asked, lambda *given: _begin(me, *given))
-        if isinstance(begun, Outcome):
+        if isinstance(begun, Result):
             return begun
         assert contract._handler is not None
         try:
             value = contract._shape.read(begun.payload)
         except Invalid as fault:
-            outcome = Outcome(None, refused(states.invalid(contract.name, str(fault))), False)
+            result = Result(None, refused(states.invalid(contract.name, str(fault))), False)
         except Exception as error:
-            outcome = Outcome(None, error, False)
+            result = Result(None, error, False)
         else:
-            outcome = yield Call(contract._handler, (replace(begun.draft, value=value),), {})
-        if outcome.error is None:
-            step = journal.with_result(begun.step, outcome.value)
+            result = yield Call(contract._handler, (replace(begun.draft, value=value),), {})
+        step = begun.step
+        step.state = state_after(journal.outcome_of(result), step.effect).value
+        if result.error is None:
+            journal.keep_result(step, result.value)
         else:
-            nothing = not outcome.started or isinstance(outcome.error, NothingHappened)
-            state = state_after_error("write", refused=nothing)
-            step = journal.with_error(begun.step, state, outcome.error)
+            journal.keep_error(step, result.error)
         try:
             yield from provider._transact(Mode.SYNCED, _conclude, draft, step)
         except StoreError:
             provider._store.eventually(lambda tx: _conclude(tx, provider._now(tx), draft, step))
             raise
-        return outcome
+        return result
     finally:
         provider._store.drop_owner(me)
 
 
-def _begin(me: str, tx: Tx, now: int, asked: Request, admitted: Admitted) -> _Begun | Outcome:
+def _begin(me: str, tx: Tx, now: int, asked: Request, admitted: Admitted) -> _Begun | Result:
     held = admitted.held
     assert held is not None
     if admitted.repeated:
-        return Outcome(records.result(tx, held))
+        return Result(records.result(tx, held))
     chain, terms = draft_chain(held.id), admitted.terms
     draft = replace(records.view(tx, held, terms, now), status=Status.COMPLETING)
     call = (held.contract, handler_name(asked.contract._handler), "write", records.digest(held))

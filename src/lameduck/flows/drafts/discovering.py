@@ -96,7 +96,7 @@ def catalogue(provider: Provider, owner: str | None, tool: Name | None = None) -
 
 def _imposed(tx: Tx, now: int, owner: str, name: str, *, counted: bool) -> Standing | None:
     """A listing leaves out what remains of a quota, or every call would seem to change the list."""
-    evidence = providing.known(tx, owner, name)
+    evidence = providing.gate_for(tx, owner, now).standings(name)
     for one in evidence:
         if not one.standing.granted:
             return Standing(granted=False, reason=one.standing.reason)

@@ -24,7 +24,7 @@ def enter(
         passed = gate(tx, now, name, act, owner, lease)
         if isinstance(passed, Refused):
             return passed
-        passed.count(tx, now)
+        passed.allowed.charge()
         contracts.add_pass(tx, name, holder)
         return None
 

@@ -124,9 +124,10 @@ def admit(
             raise ValueError(f"{capability} is a contract, whose own calls are admitted already.")
         standings.mention(tx, capability, owner)
         covered = providing.promise(tx, lease, owner, capability, now)
-        if not covered and (refusal := providing.refusal(tx, owner, capability, now)):
-            return refusal
-        providing.count(tx, owner, capability, now, covered)
+        allowed = providing.allow(tx, owner, capability, now, covered)
+        if isinstance(allowed, Refused):
+            return allowed
+        allowed.charge()
         return None
 
     checks.name(owner, "owner")

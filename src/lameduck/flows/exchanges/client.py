@@ -13,6 +13,8 @@ class Client:
     def __init__(self, capability: str | None, rules: tuple[Rule, ...]) -> None:
         self.capability, self.rules = capability, rules
         self.holds = Holds()
+        self.mentioned = capability is None
+        """The store knows its name, so an operator's command does not take that for a typo."""
         self.looked: tuple[Access | None, int] = (None, 0)
         self._stored: dict[str, tuple[object, int, int]] = {}
         self._view: tuple[View | None, dict[str, tuple[bool, int]]] = (None, {})
@@ -24,7 +26,9 @@ class Client:
             _, answers = self._view = (view, {})
         if name not in answers:
             operations = [found for n, found in view.by_name.items() if n.startswith(f"{name} ")]
-            gated = any(gates(one) for found in (view.of(name)[0], *operations) for one in found)
+            gated = any(
+                gates(one) for found in (view.of(name).evidence, *operations) for one in found
+            )
             answers[name] = (gated, len(operations))
         return answers[name]
 

@@ -8,7 +8,6 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from lameduck.core import requests
-from lameduck.core.assess import judge
 from lameduck.core.codes import LOSSES, Code
 from lameduck.core.estimate import Estimate
 from lameduck.core.evidence import Evidence, parts
@@ -18,16 +17,18 @@ from lameduck.core.responses import Kind, Reading, Scope, read_response, standin
 from lameduck.core.responses.headers import Pairs
 from lameduck.core.responses.reading import LASTING
 from lameduck.core.standing import Source, Standing
+from lameduck.core.steps import UNDO
 from lameduck.core.times import SECOND, micros, moment
-from lameduck.core.verdict import Action, Need, Verdict
+from lameduck.core.verdict import Action, Verdict
 from lameduck.errors import Refused
-from lameduck.flows import asking, learning
-from lameduck.flows.access import Access, View
+from lameduck.flows import learning
+from lameduck.flows.access import Access
+from lameduck.flows.admission import Admitted
 from lameduck.flows.effects import Flow, sleep_until, transact
 from lameduck.flows.exchanges.client import Client, gates
 from lameduck.flows.exchanges.holds import Key
 from lameduck.flows.exchanges.witness import Refusal, Witness
-from lameduck.flows.session import Attempt
+from lameduck.flows.gate import Gate
 from lameduck.store import standings
 from lameduck.store.database import Mode, Tx
 
@@ -47,16 +48,17 @@ class Exchange:
         client: Client,
         access: Access,
         policy: Policy,
-        attempt: Attempt | None,
+        call: Admitted | None,
         method: str,
         host: str,
         describe: Callable[[], requests.Request],
     ) -> None:
         self._client, self._access, self._policy, self._describe = client, access, policy, describe
         self._writes = method not in requests.SAFE_METHODS
-        self._witness = Witness.of(attempt) if attempt else None
+        self._witness = Witness.of(call) if call else None
         # A client of another guard speaks for another caller, whose losses are not this run's.
-        self._step = self._witness if attempt and attempt.session.access is access else None
+        self._call = call if call and call.session.access is access else None
+        self._step = self._witness if self._call else None
         self._name = client.capability or (self._step.capability if self._step else host)
         self._tried: list[Evidence] = []
 
@@ -79,58 +81,80 @@ class Exchange:
         access, client, step = self._access, self._client, self._step
         judged = step is not None and step.capability == self._name  # as the step began
         if not judged:
-            if access.unstored_limits:
-                yield from learning.store_limits(access)
-            now, (whose, at) = access.clock.now(), client.looked
-            if self._writes or whose is not access or not 0 <= now - at < SECOND:
-                yield from transact(access.store, Mode.READ, _look, access)
-                client.looked = (access, now)
+            yield from self._look()
         stored = not judged and client.known(access.last_view, self._name)[0]
         while stored or client.holds or (step and step.holds):
             held = client.holds.find(self._key(Scope.URL))
             held += step.holds.find(*map(self._key, Scope)) if step else ()
-            if stored:
-                verdict = yield from transact(access.store, Mode.WRITE, self._ask, held)
-            else:
-                verdict = self._judge(held)
+            if not stored and not held:
+                break
+            mode = Mode.WRITE if stored else Mode.READ
+            verdict = yield from transact(access.store, mode, self._ask, stored, held)
             if verdict.action is Action.PROCEED:
                 break
             if verdict.action is not Action.WAIT or verdict.retry_at is None:
                 raise self._turn_away(verdict, error())
             yield from sleep_until(access.clock, micros(verdict.retry_at))
+        if not judged:
+            yield from self._note_use()
         if self._witness:
             self._witness.sending(self._writes)
 
-    def _ask(self, tx: Tx, held: list[Evidence]) -> Verdict:
-        access, view = self._access, _look(tx, self._access)
-        cached = view.of(self._name)[0] + view.by_name.get(self._subject(Scope.OPERATION), [])
-        found: list[Evidence] = []
-        for name in sorted({one.capability for one in cached if gates(one)}):
-            tx.lock(capability_chain(name))
-            found += filter(access.applies, standings.of_capability(tx, name, access.caller))
-        binding = [one for one in found if gates(one) and self._is_about_us(one.standing)]
-        verdict = self._judge(binding + held)
+    def _look(self) -> Flow[None]:
+        """A write goes by the standings as they are, and a read as they were a second ago."""
+        access, client = self._access, self._client
+        if access.unstored_limits:
+            yield from access.store_limits()
+        now, (whose, at) = access.clock.now(), client.looked
+        if self._writes or whose is not access or not 0 <= now - at < SECOND:
+            yield from transact(access.store, Mode.READ, access.view)
+            client.looked = (access, now)
+
+    def _note_use(self) -> Flow[None]:
+        """A run that has used a capability may go on with it after a cutoff."""
+        store, name = self._access.store, self._name
+        if self._call and name not in self._call.session.plan.depends:
+            yield from transact(store, Mode.WRITE, self._call.session.plan.depend_on, name)
+        elif not self._call and not self._client.mentioned:
+            yield from transact(store, Mode.WRITE, standings.mention, name, self._access.caller)
+            self._client.mentioned = True
+
+    def _ask(self, tx: Tx, stored: bool, held: list[Evidence]) -> Verdict:
+        """``held`` are the losses that only this process remembers."""
+        access, call = self._access, self._call
+        gate = Gate(tx, access.caller, access.clock.now(), access.applies, access.view(tx))
+        undoing = call is not None and call.step.key.startswith(UNDO)
+        depends = undoing or (call is not None and self._name in call.session.plan.depends)
+        found: dict[str, list[Evidence]] = {}
+        if stored:
+            operation = self._subject(Scope.OPERATION)
+            found[self._name] = gate.standings(self._name)
+            found[operation] = [e for e in gate.standings(operation) if e.capability == operation]
+        needs = [
+            gate.load(name, depends=depends, evidence=list(filter(self._binds, evidence)))
+            for name, evidence in found.items()
+        ]
+        remembered = [gate.load(one.capability, depends=True, evidence=[one]) for one in held]
+        verdict = gate.judge(
+            needs + remembered,
+            replace_policy(self._policy, margin=0, require_monitoring=False),
+            lambda: Estimate(0, "one request"),
+            run=call.session.id if call else "",
+            reservations=not undoing,
+        )
         if verdict.action is Action.PROCEED:
-            asking.charge(tx, Need(self._name, binding, 1), access.clock.now())
-            self._tried = [one for one in found if one.retry is not None]
+            for need in needs:
+                gate.charge(need)
+            self._tried = [one for of in found.values() for one in of if one.retry is not None]
         return verdict
+
+    def _binds(self, evidence: Evidence) -> bool:
+        return gates(evidence) and self._is_about_us(evidence.standing)
 
     def _is_about_us(self, standing: Standing) -> bool:
         """A renewed token or another key is not held back by what the old one met."""
         whose = _WHOSE.search(standing.reason or "") if standing.observed else None
         return whose is None or whose[1] == self._identity.credential
-
-    def _judge(self, evidence: list[Evidence]) -> Verdict:
-        if not evidence:
-            return Verdict.of([])
-        narrow = (self._subject(Scope.OPERATION), self._subject(Scope.URL))
-        by_subject: dict[str, list[Evidence]] = {}
-        for one in evidence:
-            subject = one.capability if one.capability in narrow else self._name
-            by_subject.setdefault(subject, []).append(one)
-        needs = [Need(n, of, 1, depends=self._step is not None) for n, of in by_subject.items()]
-        policy = replace_policy(self._policy, margin=0, require_monitoring=False)
-        return judge(needs, policy, self._access.clock.now(), lambda: Estimate(0, "one request"))
 
     def _turn_away(self, verdict: Verdict, error: type[Refused]) -> Refused:
         code, why = verdict.code or Code.DENIED, verdict.reasons[0]
@@ -239,14 +263,10 @@ class Exchange:
         return known or self._client.known(view, self._name)[1] < MOST_OPERATIONS
 
 
-def _look(tx: Tx, access: Access) -> View:
-    return access.view(tx, standings.revision(tx))
-
-
 def _record(tx: Tx, access: Access, reports: Reports, worked: list[Evidence], now: int) -> None:
     for name in sorted({*(name for name, _ in reports), *(one.capability for one in worked)}):
         tx.lock(capability_chain(name))
     learning.overturn(tx, worked, now)
     for name, standing in reports:
         learning.record(tx, access.caller, name, standing, now)
-    _look(tx, access)
+    access.view(tx)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from lameduck.core.evidence import parts
 from lameduck.core.standing import Standing
+from lameduck.flows.admission import Admitted
 from lameduck.flows.exchanges.holds import Holds
-from lameduck.flows.session import Attempt
 
 _MOST_REFUSALS = 64
 _DEEPEST_CAUSE = 16
@@ -25,12 +25,12 @@ class Refusal(NamedTuple):
 
 
 class Witness:
-    def __init__(self, attempt: Attempt) -> None:
-        self.capability, self._reads = attempt.capability, attempt.step.effect == "read"
-        tool = attempt.session.tools.get((attempt.capability, attempt.step.tool))
+    def __init__(self, call: Admitted) -> None:
+        self.capability, self._reads = call.step.capability, call.step.effect == "read"
+        tool = call.session.active.tools.get((call.step.capability, call.step.tool))
         self._home = tool.namespace if tool else {}
         self.holds = Holds()
-        self._reports = attempt.reports
+        self._reports = call.reports
         self._said: dict[tuple[str, str], tuple[str, Standing]] = {}
         self._lock = threading.Lock()
         self._effects = 0
@@ -39,11 +39,11 @@ class Witness:
         self._last: Refusal | None = None
 
     @staticmethod
-    def of(attempt: Attempt) -> "Witness":
+    def of(call: Admitted) -> "Witness":
         with _making:
-            if not isinstance(attempt.witness, Witness):
-                attempt.witness = Witness(attempt)
-            return attempt.witness
+            if not isinstance(call.had_no_effect, Witness):
+                call.had_no_effect = Witness(call)
+            return call.had_no_effect
 
     def sending(self, writes: bool) -> None:
         with self._lock:

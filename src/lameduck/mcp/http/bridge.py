@@ -14,8 +14,9 @@ from dataclasses import dataclass, field
 from multidict import CIMultiDict
 from yarl import URL
 
+from lameduck.core.mcp.answers import Json, member
 from lameduck.mcp import eras, frames
-from lameduck.mcp.frames import Frame, Json, RequestId, is_id, member
+from lameduck.mcp.frames import Frame, RequestId, is_id
 from lameduck.mcp.http import events
 from lameduck.mcp.http.endpoint import Answer, frames_in
 from lameduck.mcp.http.headers import SESSION, mirrored

@@ -10,9 +10,10 @@ import aiohttp
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
+from lameduck.core.mcp.answers import member
 from lameduck.core.responses import Reading, Rule, read_response
 from lameduck.mcp import frames
-from lameduck.mcp.frames import Frame, RequestId, member
+from lameduck.mcp.frames import Frame, RequestId
 from lameduck.mcp.http import events
 from lameduck.mcp.upstream import Address, ServerError
 

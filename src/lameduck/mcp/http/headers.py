@@ -5,8 +5,8 @@ import json
 import re
 from collections.abc import Iterator
 
+from lameduck.core.mcp.answers import Json, member
 from lameduck.mcp import eras
-from lameduck.mcp.frames import Json, member
 
 SESSION = "Mcp-Session-Id"
 VERSION = "MCP-Protocol-Version"

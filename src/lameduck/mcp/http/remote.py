@@ -3,9 +3,10 @@
 import asyncio
 from contextlib import suppress
 
+from lameduck.core.mcp.answers import Json, member
 from lameduck.mcp import eras, frames
 from lameduck.mcp.background import Background
-from lameduck.mcp.frames import Frame, Json, RequestId, is_id, member
+from lameduck.mcp.frames import Frame, RequestId, is_id
 from lameduck.mcp.http import events, headers
 from lameduck.mcp.http.endpoint import Answer, Endpoint, answers, frames_in
 from lameduck.mcp.listing import tools_on

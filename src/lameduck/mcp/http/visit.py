@@ -9,14 +9,16 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from lameduck.core.codes import Code
+from lameduck.core.mcp.answers import Json, member
 from lameduck.mcp import eras, frames
 from lameduck.mcp.background import Background
 from lameduck.mcp.exchange import Exchange
-from lameduck.mcp.frames import Frame, Json, is_id, member
+from lameduck.mcp.frames import Frame, is_id
 from lameduck.mcp.http import events, headers
 from lameduck.mcp.http.callers import Caller
 from lameduck.mcp.http.endpoint import Answer, answers, frames_in
 from lameduck.mcp.listing import Listing, list_tools
+from lameduck.mcp.routing import exchange_for
 from lameduck.mcp.upstream import Rebuffed, ServerError
 
 _OF_ONE_MESSAGE = ("mcp-name", "mcp-param-", "last-event-id", "idempotency-key")
@@ -90,7 +92,8 @@ class Visit:
                 cancelled.cancel()
         elif method == "tools/call" and not is_id(self._id):
             return Answer.error(400, frames.NEEDS_ID)
-        if not is_id(self._id) or not (exchange := self._caller.gate.exchange(self._frame, self)):
+        exchange = exchange_for(self._caller.gate, self._frame, self) if is_id(self._id) else None
+        if exchange is None:
             return None
         self._exchange = exchange
         if self._session:

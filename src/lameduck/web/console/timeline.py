@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from lameduck.core.steps import RunState, State
+from lameduck.core.run_states import RunState
+from lameduck.core.steps import State
 from lameduck.core.times import micros, moment
 from lameduck.flows.history import Turn
 from lameduck.flows.reporting import UNFINISHED, RunDetail, StepView

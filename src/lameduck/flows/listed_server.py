@@ -1,45 +1,44 @@
-"""What the guarded client keeps in the store: the listing, and what each run was planned by."""
+"""A server whose tools are a program's steps: its listing, and what each run was planned by."""
 
-from pathlib import Path
 from weakref import WeakKeyDictionary
 
-from lameduck.core.contracts import digest
+from lameduck.core.contracts import Change, digest
+from lameduck.core.mcp import extension
+from lameduck.core.mcp.answers import Json
 from lameduck.core.relay import Baseline
 from lameduck.core.standing import EVERY, Standing
 from lameduck.core.times import SECOND
-from lameduck.flows import learning, relay_listings
+from lameduck.flows import baselines, learning, relay_listings
 from lameduck.flows.access import Access
 from lameduck.flows.effects import Flow, transact
 from lameduck.flows.session import Session
-from lameduck.mcp import signals
-from lameduck.mcp.catalogue import Catalogue
-from lameduck.mcp.frames import Json
-from lameduck.mcp.listing import Tools
-from lameduck.store import relay, standings
+from lameduck.store import standings
 from lameduck.store.database import Mode, Tx
+
+Tools = dict[str, Json]
 
 _RENEW_BEFORE = 5 * SECOND
 """An absence is recorded again before it lapses, or a run would start on the chance of a return."""
 
 
-class Memory:
-    def __init__(self, access: Access, server: str, lock: Path | None) -> None:
+class ListedServer:
+    def __init__(self, access: Access, server: str, locked: Tools) -> None:
         self._access, self._server = access, server
         self._today: Tools = {}
         self._first: Tools = {}
-        self._chosen: Tools = {} if lock is None else _locked(lock, server)
+        self._chosen: Tools = locked
         """Locked or accepted, so they come before what a run began with."""
-        self._runs: WeakKeyDictionary[Session, Tools] = WeakKeyDictionary()
+        self._runs: WeakKeyDictionary[Session, dict[str, Baseline]] = WeakKeyDictionary()
         self._contracts: dict[str, str] = {}
         self._stated: dict[str, Standing] = {}
         self._revision: str | None = None
         """Of the store's standings, when they last agreed with the listing."""
 
-    def take(self, catalogue: Catalogue) -> None:
-        self._today, self._first = catalogue.tools, catalogue.tools | self._first
+    def take(self, tools: Tools, contracts: dict[str, str]) -> None:
+        self._today, self._first = tools, tools | self._first
         prefix, self._revision = f"{self._server}/", None
-        self._contracts = {prefix + name: it for name, it in catalogue.contracts.items()}
-        self._stated = {prefix + n: it for n, it in signals.stated_in(catalogue.tools).items()}
+        self._contracts = {prefix + name: it for name, it in contracts.items()}
+        self._stated = {prefix + n: it for n, it in extension.stated_in(tools).items()}
 
     def accept(self, name: str) -> None:
         self._chosen[name] = self._today[name]
@@ -75,33 +74,24 @@ class Memory:
                     absent.append(name)
         return absent
 
-    def baseline(self, session: Session | None, name: str) -> Flow[Json | None]:
-        """The definition to judge a call by. A run keeps it, so a restart accepts nothing."""
+    def changes(
+        self, session: Session | None, name: str, today: Json | None, arguments: Json
+    ) -> Flow[list[Change]]:
+        """What makes a call mean something else than planned. A restart accepts nothing."""
         offered = self._chosen.get(name) or self._first.get(name)
-        if session is None or offered is None:
-            return offered
-        kept = self._runs.setdefault(session, {})
+        if today is None or offered is None:
+            return []
+        if session is None:
+            return [] if offered is today else baselines.differences([offered], today, arguments)
+        store, kept = self._access.store, self._runs.setdefault(session, {})
         if name not in kept:
-            args = (session, name, offered)
-            kept[name] = yield from transact(session.store, Mode.WRITE, self._keep, *args)
-        return kept[name]
+            kept[name] = yield from transact(store, Mode.WRITE, self._begin, session, name, offered)
+        if kept[name].began == self._contracts.get(f"{self._server}/{name}"):
+            return []
+        args = (kept[name], today, arguments)
+        return (yield from transact(store, Mode.READ, baselines.changes, *args))
 
-    def _keep(self, tx: Tx, session: Session, name: str, offered: Json) -> Json:
+    def _begin(self, tx: Tx, session: Session, name: str, offered: Json) -> Baseline:
         tx.lock(session.chain)
-        capability, contract = f"{self._server}/{name}", digest(offered)
-        began = relay.baselines(tx, session.id).get(capability, Baseline()).began
-        if began and began != contract and name not in self._chosen:
-            return relay.definition(tx, began) or offered
-        relay.put_definition(tx, contract, offered)
-        relay.put_baseline(tx, session.id, capability, Baseline(began=contract))
-        return offered
-
-
-def _locked(path: Path, server: str) -> Tools:
-    from lameduck.mcp.lock_file import UNNAMED, read_lock
-
-    servers = read_lock(path)
-    tools = servers.get(server, servers.get(UNNAMED) if len(servers) == 1 else None)
-    if tools is None:
-        raise ValueError(f"{path} has no server {server!r}. Run lameduck lock --name {server}.")
-    return {name: {"name": name, **tool} for name, tool in tools.items()}
+        capability, chosen = f"{self._server}/{name}", name in self._chosen
+        return baselines.begin(tx, session.id, capability, digest(offered), offered, chosen=chosen)

@@ -2,7 +2,8 @@
 
 from lameduck.core.receipts import Kind
 from lameduck.core.verdict import Action, Finding, Topic, Verdict
-from lameduck.flows.session import Session, include
+from lameduck.flows.effects import include
+from lameduck.flows.session import Session
 from lameduck.store import receipts
 from lameduck.store.database import Tx
 
@@ -27,14 +28,14 @@ def _key(finding: Finding) -> tuple[object, ...]:
     )
 
 
-def news(session: Session, verdict: Verdict) -> list[Finding]:
-    return [finding for finding in verdict.findings if _key(finding) not in session.noted]
+def unrecorded(session: Session, verdict: Verdict) -> list[Finding]:
+    return [finding for finding in verdict.findings if _key(finding) not in session.entry.noted]
 
 
-def narrate(tx: Tx, session: Session, verdict: Verdict, now: int) -> None:
+def record(tx: Tx, session: Session, verdict: Verdict, now: int) -> None:
     by_kind: dict[Kind, list[Finding]] = {}
-    for finding in news(session, verdict):
-        include(tx, session.noted, _key(finding))
+    for finding in unrecorded(session, verdict):
+        include(tx, session.entry.noted, _key(finding))
         by_kind.setdefault(_KINDS[finding.topic], []).append(finding)
     for kind, findings in by_kind.items():
         names = {finding.capability or "" for finding in findings}
@@ -44,5 +45,8 @@ def narrate(tx: Tx, session: Session, verdict: Verdict, now: int) -> None:
             facts["perceived"] = "granted, with enough quota"
         receipts.append(tx, session.chain, kind, now, facts, signed=kind is Kind.DELTA)
     if Kind.SCHEDULE in by_kind and not verdict.stops:
-        plan = {"plan": "finish", "left": {name: session.left(name) for name in session.totals}}
+        plan = {
+            "plan": "finish",
+            "left": {name: session.plan.left(name) for name in session.plan.totals},
+        }
         receipts.append(tx, session.chain, Kind.COMPLETION, now, plan)

@@ -1,0 +1,1 @@
+"""What MCP messages say, with no transport."""
