@@ -15,7 +15,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import lameduck
-from lameduck.api.operator import Operator
+from lameduck import Operator
 from lameduck.store.database import Mode
 from tests import cluster
 

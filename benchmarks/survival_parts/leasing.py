@@ -6,7 +6,7 @@ import lameduck
 from benchmarks.survival_parts.client import current
 from benchmarks.survival_parts.plans import ENDS, MENDED, QUOTAS, TOOLS
 from benchmarks.survival_parts.service import ROUND_TRIP, Service, answer, refusal
-from lameduck.api.operator import Operator
+from lameduck import Operator
 
 LEASE = "lameduck/lease"
 _TOOL = {"name": "lease", "inputSchema": {"type": "object"}, "_meta": {"lameduck/leases": True}}

@@ -18,6 +18,10 @@ class StoreError(LameduckError):
     """The store cannot be opened, read or written. A write that needed it was not sent."""
 
 
+class SettingsError(ValueError):
+    """The settings cannot be used as they are written."""
+
+
 class Refused(LameduckError):
     """One call was not made. ``code`` says why, and the message says what to do next."""
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import lameduck
-from lameduck.api.operator import Operator
+from lameduck import Operator
 from lameduck.flows import pruning
 from lameduck.testing import ManualClock
 from tests.cli.shell import create

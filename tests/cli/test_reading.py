@@ -4,7 +4,7 @@ from contextlib import suppress
 import pytest
 
 import lameduck
-from lameduck.api.operator import Operator
+from lameduck import Operator
 from lameduck.flows import overview
 from tests.cli.shell import create, spawn
 

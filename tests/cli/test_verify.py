@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import lameduck
-from lameduck.api.operator import Operator
+from lameduck import Operator
 from lameduck.flows import verifying
 from lameduck.store import receipts
 from lameduck.store.database import Mode

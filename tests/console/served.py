@@ -12,7 +12,7 @@ import httpx
 import uvicorn
 
 import lameduck
-from lameduck.api.operator_history import HistoryOperator
+from lameduck import Operator
 from lameduck.core.contracts import digest
 from lameduck.flows import relay_listings
 from lameduck.store.database import Mode
@@ -56,7 +56,7 @@ def links(answer):
 class Served(Shell):
     def __init__(self, store):
         super().__init__(store)
-        self.operator = self.enter_context(HistoryOperator(store, create=True))
+        self.operator = self.enter_context(Operator(store, create=True))
         console = Console(self.operator)
         self.origin = self.enter_context(listening(console.app))
         self.token, self.url = console.token, f"{self.origin}/?token={console.token}"

@@ -13,7 +13,7 @@ import pytest
 import uvicorn
 
 from lameduck.api.stores import open_store
-from lameduck.flows import operating
+from lameduck.flows import imposing
 from lameduck.mcp.lock_file import read_lock, write_lock
 from lameduck.store.database import Mode
 from tests.contracts import server
@@ -165,7 +165,7 @@ def test_a_sunset_that_an_operator_recorded_counts(lameduck, web, monkeypatch):
     lameduck("lock", "--name", "crm", web.url)
     assert lameduck("check", "--sunset-within", "30d", web.url).exit_code == 0
     assert not Path("store.db").exists()
-    open_store().transact(Mode.SYNCED, operating.retire, "crm/pay", None, in_days(3), None, 0)
+    open_store().transact(Mode.SYNCED, imposing.retire, "crm/pay", None, in_days(3), None, 0)
     checked = lameduck("check", "--sunset-within", "30d", web.url)
     assert checked.exit_code == 1
     assert "crm/pay: The tool ends at" in checked.stdout

@@ -18,7 +18,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import lameduck
-from lameduck.flows import operating
+from lameduck.flows import imposing
 from lameduck.store.database import Mode
 from lameduck.testing import ManualClock
 
@@ -92,7 +92,7 @@ def drafts():
 
 def rolled_back():
     def body(tx):
-        operating.revoke(tx, "never.lost", None, None, 0)
+        imposing.revoke(tx, "never.lost", None, None, 0)
         raise KeyError
 
     with suppress(KeyError):

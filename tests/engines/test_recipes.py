@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from lameduck.api.operator import Operator
+from lameduck import Operator
 from tests.engines import scripted
 from tests.support import ROOT
 

@@ -19,7 +19,7 @@ from temporalio.client import Client
 from temporalio.worker import SharedStateManager
 
 import lameduck
-from lameduck.flows import operating
+from lameduck.flows import imposing
 from lameduck.http import guarded
 from lameduck.store.database import Mode
 from lameduck.temporal import tool
@@ -53,7 +53,7 @@ class Cluster:
         now = datetime.now(UTC)
         times = (now + timedelta(seconds=cutoff), now + timedelta(seconds=deadline))
         args = (capability, *times, successor, time.time_ns() // 1000)
-        self.guard._access.store.transact(Mode.SYNCED, operating.retire, *args)
+        self.guard._access.store.transact(Mode.SYNCED, imposing.retire, *args)
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import settings
 
 import lameduck
-from lameduck.api.operator import Operator
+from lameduck import Operator
 from tests.faults.service import Service
 
 LONGER = int(os.environ.get("LAMEDUCK_FUZZ", "1"))

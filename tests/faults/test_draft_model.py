@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 import lameduck
-from lameduck.api.operator import Operator
+from lameduck import Operator
 from lameduck.testing import ManualClock
 from tests.faults.conftest import assert_intact, trying
 

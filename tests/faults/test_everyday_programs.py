@@ -9,7 +9,7 @@ from ipaddress import ip_address
 import pytest
 
 import lameduck
-from lameduck.api.operator import Operator
+from lameduck import Operator
 
 
 def state(path, run="run"):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pytest
 
 import lameduck
-from lameduck.api.operator import Operator
+from lameduck import Operator
 from lameduck.flows.drafts import sweeping
 from tests.faults.conftest import assert_intact
 from tests.faults.killing import at_every_boundary, needs_fork

@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 import lameduck
-from lameduck.api.operator import Operator
+from lameduck import Operator
 from tests.faults.conftest import assert_intact
 from tests.faults.killing import at_every_boundary, needs_fork, once_seen_dead
 from tests.faults.service import Service

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 import lameduck
-from lameduck.flows import operating, readiness
+from lameduck.flows import imposing, readiness
 from lameduck.store.database import Mode
 
 write = lameduck.tool("crm")(lambda: None)
@@ -46,10 +46,10 @@ def test_waiting_ends_when_the_quota_is_back(guard, clock):
 
 
 def test_a_run_with_no_plan_waits_for_what_it_was_refused(guard):
-    operate(guard, operating.revoke, "crm", None, None)
+    operate(guard, imposing.revoke, "crm", None, None)
     park(guard, "run", 1)
     assert guard.ready() == []
-    operate(guard, operating.restore, "crm", None)
+    operate(guard, imposing.restore, "crm", None)
     assert guard.ready() == ["run"]
 
 
@@ -64,12 +64,12 @@ def test_a_group_waits_until_it_fits_with_its_undo(guard, clock):
 
 
 def test_each_run_is_judged_by_its_own_policy(guard, clock):
-    operate(guard, operating.revoke, "crm", None, None)
+    operate(guard, imposing.revoke, "crm", None, None)
     park(guard, "quick", 2, {"crm": 2}, per_step="1s")
     park(guard, "slow", 2, {"crm": 2}, per_step={"crm": "1h"})
     park(guard, "piecemeal", 99, {"crm": 99}, partial=True)
-    operate(guard, operating.restore, "crm", None)
-    operate(guard, operating.retire, "crm", None, clock.after("30m"), None)
+    operate(guard, imposing.restore, "crm", None)
+    operate(guard, imposing.retire, "crm", None, clock.after("30m"), None)
     assert sorted(guard.ready()) == ["piecemeal", "quick"]
 
 

@@ -1,6 +1,7 @@
 import pytest
 
-from lameduck.api.settings import SettingsError, find_settings
+from lameduck.api.settings import find_settings
+from lameduck.errors import SettingsError
 
 PROBE = '[[probes]]\ncapability = "a"\nkind = "url"\nurl = "{}"\nheaders = {{a = "${{HOME}}"}}'
 

@@ -18,7 +18,7 @@ import requests
 from urllib3 import Retry
 
 import lameduck
-from lameduck.flows import operating
+from lameduck.flows import imposing
 from lameduck.http import Rule, guarded
 from lameduck.store.database import Mode
 from lameduck.store.store import Store
@@ -405,10 +405,10 @@ def test_an_operators_word_binds_a_client_outside_a_run(connect, service, tmp_pa
     send, store = connect("crm"), Store(tmp_path / "store.db")
     service.answer(OK, SPENT, OK)
     send("POST")
-    store.transact(Mode.WRITE, operating.revoke, "crm", None, "audit", 0)
+    store.transact(Mode.WRITE, imposing.revoke, "crm", None, "audit", 0)
     assert refused(send, "POST").code == "DENIED"
     for status in (429, 200):
-        store.transact(Mode.WRITE, operating.restore, "crm", None, 0)
+        store.transact(Mode.WRITE, imposing.restore, "crm", None, 0)
         assert send("POST").status_code == status
 
 

@@ -11,8 +11,8 @@ from joserfc.jwk import OctKey, OKPKey, RSAKey, import_key
 
 import lameduck
 from lameduck.api import issuers
-from lameduck.api.settings import SettingsError
-from lameduck.flows import operating
+from lameduck.errors import SettingsError
+from lameduck.flows import imposing
 from lameduck.notices import Authority, Receiver, Rejected
 from lameduck.store import receipts
 from lameduck.store.database import Mode
@@ -139,7 +139,7 @@ def test_the_latest_notice_stands_in_any_order_of_arrival(site, order, actions, 
 def test_a_replay_does_not_bring_back_what_an_operator_lifted(site):
     notice = site.sign("revoke")
     site.receive(notice)
-    site.transact(operating.restore, "crm", None, time.time_ns() // 1000)
+    site.transact(imposing.restore, "crm", None, time.time_ns() // 1000)
     assert not site.receive(notice)
     assert site.verdict() == "NO_MONITORING"
 

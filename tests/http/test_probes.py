@@ -7,7 +7,8 @@ from joserfc.jwk import OctKey
 
 import lameduck
 from lameduck.api.probes import from_settings
-from lameduck.api.settings import SettingsError, find_settings
+from lameduck.api.settings import find_settings
+from lameduck.errors import SettingsError
 from lameduck.http import introspection_probe, jwt_probe, url_probe
 from tests.http.service import HANG_UP
 

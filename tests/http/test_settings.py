@@ -3,7 +3,8 @@ import sys
 
 import pytest
 
-from lameduck.api.settings import SettingsError, find_settings
+from lameduck.api.settings import find_settings
+from lameduck.errors import SettingsError
 
 TEXT = """\
 store = "état/lameduck.db"

@@ -9,7 +9,7 @@ import pytest
 
 import lameduck
 from examples.enquiry.service import Note
-from lameduck.api.operator import Operator
+from lameduck import Operator
 from lameduck.flows.drafts import admitting, completing
 from tests.lifecycle.enquiry import NOTE, REQUEST, refusal
 

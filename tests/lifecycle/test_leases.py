@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 import lameduck
-from lameduck.api.operator import Operator
+from lameduck import Operator
 from tests.lifecycle.enquiry import NOTE, refusal
 
 

@@ -17,7 +17,7 @@ from mcp.server.auth.settings import AuthSettings
 import lameduck
 import lameduck.mcp
 from examples.enquiry.service import start
-from lameduck.api.operator import Operator
+from lameduck import Operator
 from tests.lifecycle.enquiry import NOTE, REQUEST, serving
 
 FINISHING = ["resume_request_v1", "update_request_v1", "complete_request_v1"]

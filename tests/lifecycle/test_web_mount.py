@@ -7,7 +7,7 @@ from starlette.testclient import TestClient
 
 import lameduck
 import lameduck.web
-from lameduck.api.operator import Operator
+from lameduck import Operator
 from lameduck.core.responses import read_response
 from tests.lifecycle.enquiry import NOTE
 

@@ -8,7 +8,7 @@ import pytest
 
 import lameduck
 from lameduck.core.receipts import read
-from lameduck.flows import operating
+from lameduck.flows import imposing
 from lameduck.store import receipts
 from lameduck.store.database import Mode
 
@@ -97,13 +97,13 @@ class World:
         return self.guard._access.store.transact(Mode.SYNCED, body, *args, now)
 
     def retire(self, capability, after, cutoff=None, successor=None):
-        self.operate(operating.retire, capability, cutoff, self.clock.after(after), successor)
+        self.operate(imposing.retire, capability, cutoff, self.clock.after(after), successor)
 
     def revoke(self, capability):
-        self.operate(operating.revoke, capability, None, None)
+        self.operate(imposing.revoke, capability, None, None)
 
     def restore(self, capability):
-        self.operate(operating.restore, capability, None)
+        self.operate(imposing.restore, capability, None)
 
     def receipts(self, chain="run:run"):
         page = self.guard._access.store.transact(Mode.READ, receipts.page, chain)

@@ -11,7 +11,7 @@ import lameduck
 from benchmarks.wide_parts import growth
 from benchmarks.wide_parts.bench import Bench
 from lameduck.core.estimate import estimate
-from lameduck.flows import learning, monitor, operating, parking
+from lameduck.flows import imposing, learning, monitor, parking
 from lameduck.flows.plan import Plan, Portion
 from lameduck.store import steps
 from lameduck.store.database import Mode
@@ -175,7 +175,7 @@ async def test_shortcuts_agree_with_reading_everything(
         for name in names:
             seen(name)
             end = clock.after((66 if per_step else 1466) + 4 * pick.random())
-            store.transact(Mode.WRITE, operating.retire, name, None, end, None, now())
+            store.transact(Mode.WRITE, imposing.retire, name, None, end, None, now())
         needs = dict.fromkeys(names, 20)
         with guard.run("a", needs, per_step=per_step) as run, guard.run("b") as other:
             for number in range(160):

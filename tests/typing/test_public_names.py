@@ -12,6 +12,7 @@ from importlib.util import find_spec
 import lameduck
 
 SUBMODULES = ("http", "mcp", "notices", "temporal", "testing", "types", "web")
+INTERNAL = ("Policy.spans",)
 SPECIAL = ("__call__", "__enter__", "__aenter__", "__iter__", "__getitem__")
 
 
@@ -69,7 +70,7 @@ def handed_out_by(thing):
             yield from ((thing.__name__, found) for found in classes_in(argument, thing.__module__))
     for base in filter(is_ours, getattr(thing, "__mro__", ())):
         for name, annotation in inspect.get_annotations(base).items():
-            if not name.startswith("_"):
+            if not name.startswith("_") and f"{thing.__name__}.{name}" not in INTERNAL:
                 for found in classes_in(annotation, base.__module__):
                     yield f"{thing.__name__}.{name}", found
         for name, member in vars(base).items():

@@ -12,7 +12,7 @@ LARGEST_ANSWER = 1024 * 1024
 TIMEOUT = 5.0
 
 
-class Answer(NamedTuple):
+class Fetched(NamedTuple):
     status: int
     headers: list[tuple[str, str]]
     body: bytes
@@ -28,7 +28,7 @@ def check_url(url: str, *, private: bool = False) -> str:
     return url
 
 
-def fetch(url: str, headers: Mapping[str, str], body: bytes | None = None) -> Answer:
+def fetch(url: str, headers: Mapping[str, str], body: bytes | None = None) -> Fetched:
     """GET, or POST a body. No redirect is followed, since it would take the credential along."""
     host = urlsplit(url).hostname or ""
     deadline = time.monotonic() + TIMEOUT
@@ -40,7 +40,7 @@ def fetch(url: str, headers: Mapping[str, str], body: bytes | None = None) -> An
                 content += part
                 if time.monotonic() > deadline:
                     break
-            return Answer(response.status, response.getheaders(), bytes(content))
+            return Fetched(response.status, response.getheaders(), bytes(content))
     except OSError as error:
         raise ConnectionError(f"{host} did not answer: {getattr(error, 'reason', error)}") from None
     except (HTTPException, ValueError) as error:

@@ -8,12 +8,13 @@ from lameduck.errors import StoreError
 from lameduck.flows import blocking
 from lameduck.flows.drafts import passing
 from lameduck.flows.drafts.provider import Provider
-from lameduck.flows.effects import Flow, async_driver
+from lameduck.flows.effects import Flow
+from lameduck.flows.lazy import async_driver
 
 _ANYONE = "anonymous"
 
 
-class Gate:
+class ContractGate:
     """Put each piece of work, with its commit, inside ``with`` or ``async with`` one of these.
 
     Entering raises `Refused` if the work may not go on. It is counted if it ends without an error.
@@ -38,7 +39,7 @@ class Gate:
 
 
 class Passage:
-    def __init__(self, gate: Gate, act: Act, owner: str, lease: str | None) -> None:
+    def __init__(self, gate: ContractGate, act: Act, owner: str, lease: str | None) -> None:
         self._caller, self._holder = (checks.name(owner, "owner"), lease), ""
         self._about, self._store = (gate._provider, gate.name, act), gate._provider._store
 

@@ -16,7 +16,8 @@ from lameduck.core.times import Span
 from lameduck.flows import operating, readiness, transferring
 from lameduck.flows.access import Access
 from lameduck.flows.blocking import drive
-from lameduck.flows.effects import Clock, async_driver
+from lameduck.flows.effects import Clock
+from lameduck.flows.lazy import async_driver
 from lameduck.flows.monitor import Monitor
 from lameduck.flows.probing import Probe, Watch
 from lameduck.flows.session import Session

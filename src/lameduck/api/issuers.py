@@ -11,8 +11,8 @@ from joserfc import jwk, jws
 from joserfc.errors import JoseError
 
 from lameduck.api.fetch import check_url, fetch
-from lameduck.api.settings import SettingsError
 from lameduck.core.notices import LARGEST_NOTICE, TYPE, Issuer, Rejected
+from lameduck.errors import SettingsError
 
 KEYS_LAST = 600.0
 """Seconds for which keys from a URL are trusted."""

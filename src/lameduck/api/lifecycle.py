@@ -7,7 +7,7 @@ from functools import wraps
 from typing import Any, ClassVar, Generic, ParamSpec, Self, TypeVar
 
 from lameduck import telemetry
-from lameduck.api.gate import Gate
+from lameduck.api.gate import ContractGate
 from lameduck.api.stores import Location, open_store
 from lameduck.core.drafts.draft import Draft
 from lameduck.core.drafts.shape import Shape
@@ -26,7 +26,8 @@ from lameduck.flows.drafts import (
     sweeping,
 )
 from lameduck.flows.drafts.provider import Lister, Provider, Served
-from lameduck.flows.effects import Flow, async_driver
+from lameduck.flows.effects import Flow
+from lameduck.flows.lazy import async_driver
 from lameduck.store.database import Mode
 
 P = ParamSpec("P")
@@ -130,7 +131,7 @@ class _Lifecycle(Provider, Generic[C]):
         *,
         open_drafts: Lister | None = None,
         lifetime: Span | None = None,
-    ) -> Gate:
+    ) -> ContractGate:
         """The gate alone, for drafts in the application's own tables.
 
         ``open_drafts`` lists the unfinished ones of this version. Without it, `reconcile` says no.
@@ -139,7 +140,7 @@ class _Lifecycle(Provider, Generic[C]):
             raise TypeError(f"open_drafts must be a function, not {open_drafts!r:.80}")
         terms = self._register(name, version, None, lifetime, None, None)
         self._listers[terms.name] = open_drafts
-        return Gate(self, terms.name)
+        return ContractGate(self, terms.name)
 
     def _register(
         self,

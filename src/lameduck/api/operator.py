@@ -4,7 +4,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from lameduck.api.operator_contracts import ContractOperator
+from lameduck.api.operator_history import HistoryOperator
 from lameduck.api.operator_runs import PAGE, page_size
 from lameduck.core import checks
 from lameduck.core.drafts.reports import ContractStatus, Window
@@ -12,7 +12,7 @@ from lameduck.core.drafts.terms import Remedy
 from lameduck.core.evidence import scopes
 from lameduck.core.standing import EVERY, Source, Standing
 from lameduck.core.times import SECOND, Span, span
-from lameduck.flows import operating, overview, providing, quotas, reporting
+from lameduck.flows import imposing, overview, providing, quotas, reporting
 from lameduck.flows.blocking import drive
 from lameduck.flows.drafts import retiring
 from lameduck.flows.overview import CapabilityView, StandingView, Status
@@ -71,7 +71,7 @@ class Restoration(Struct, frozen=True, kw_only=True):
     changed: bool = False
 
 
-class Operator(ContractOperator):
+class Operator(HistoryOperator):
     """Reads and changes one store. Results are frozen values that encode as JSON, secrets masked.
 
     A store that does not exist is an error unless ``create`` is set. Reading changes nothing.
@@ -141,9 +141,9 @@ class Operator(ContractOperator):
         def change(tx: Tx) -> Retirement:
             _check_name(tx, name, new)
             warnings = _warnings(tx, name, successor)
-            follows = successor or operating.successor_of(tx, name)
+            follows = successor or imposing.successor_of(tx, name)
             if not dry_run:
-                operating.retire(tx, name, cutoff, deadline, follows, self._clock.now())
+                imposing.retire(tx, name, cutoff, deadline, follows, self._clock.now())
             return Retirement(
                 store=self.store,
                 name=name,
@@ -158,7 +158,7 @@ class Operator(ContractOperator):
 
         if successor is not None:
             checks.name(successor, "the successor")
-        operating.check_window(name, cutoff, deadline, successor)
+        imposing.check_window(name, cutoff, deadline, successor)
         return self._store.transact(Mode.READ if dry_run else Mode.SYNCED, change)
 
     def revoke(
@@ -185,7 +185,7 @@ class Operator(ContractOperator):
             _check_name(tx, name, new)
             _check_caller(tx, name, caller, new)
             now = self._clock.now()
-            operating.revoke(tx, name, caller, reason, now)
+            imposing.revoke(tx, name, caller, reason, now)
             if unsafe:
                 providing.cancel(tx, name, caller, now)
             return Revocation(
@@ -210,7 +210,7 @@ class Operator(ContractOperator):
         def change(tx: Tx) -> Restoration:
             overview.check_seen(tx, checks.name(name, "the name"))
             now = self._clock.now()
-            lifted = operating.restore(tx, name, caller, now)
+            lifted = imposing.restore(tx, name, caller, now)
             still = [
                 view
                 for view in overview.limits(tx, now)

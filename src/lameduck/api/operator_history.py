@@ -1,8 +1,8 @@
-"""`Operator` with the further readings that the console draws."""
+"""The part of `Operator` that reads how runs and contracts came to be as they are."""
 
 from itertools import pairwise
 
-from lameduck.api.operator import Operator
+from lameduck.api.operator_contracts import ContractOperator
 from lameduck.api.operator_runs import page_size
 from lameduck.core import checks
 from lameduck.core.codes import Code
@@ -17,7 +17,7 @@ from lameduck.store import changes
 from lameduck.store.database import Mode, Tx
 
 
-class HistoryOperator(Operator):
+class HistoryOperator(ContractOperator):
     def story(self, run: str) -> Story:
         return self._store.transact(Mode.READ, history.story, checks.name(run, "a run's id"))
 

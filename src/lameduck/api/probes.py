@@ -107,8 +107,8 @@ def url_probe(
 
 def from_settings(entry: "settings_file.Probe", rules: Iterable[Rule] = ()) -> Probe:
     """The probe that one `[[probes]]` entry describes."""
-    from lameduck.api.settings import SettingsError
     from lameduck.api.settings_file import IntrospectionProbe, JwtProbe, UrlProbe, expand
+    from lameduck.errors import SettingsError
 
     try:
         if isinstance(entry, JwtProbe):

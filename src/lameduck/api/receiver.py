@@ -6,9 +6,10 @@ from datetime import datetime
 from hashlib import sha256
 
 from lameduck.api.issuers import Issuers
-from lameduck.api.settings import SettingsError, find_settings
+from lameduck.api.settings import find_settings
 from lameduck.api.stores import Location, open_store
 from lameduck.core.notices import changes
+from lameduck.errors import SettingsError
 from lameduck.flows import notices
 from lameduck.flows.effects import Clock
 from lameduck.store.database import Mode

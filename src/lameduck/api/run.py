@@ -8,9 +8,10 @@ from typing import Any, NoReturn, ParamSpec, TypeVar, overload
 from lameduck import telemetry
 from lameduck.core import checks
 from lameduck.core.verdict import Verdict
-from lameduck.flows import admission, grouping, reporting, running, stepping
+from lameduck.flows import admission, grouping, operating, running, stepping
 from lameduck.flows.blocking import drive
-from lameduck.flows.effects import Flow, async_driver, transact
+from lameduck.flows.effects import Flow, transact
+from lameduck.flows.lazy import async_driver
 from lameduck.flows.monitor import Monitor
 from lameduck.flows.session import Group, Session
 from lameduck.flows.tools import Tool
@@ -271,7 +272,7 @@ class Entry:
 
 
 def _rollback(session: Session, tools: Sequence[Tool[..., Any]], everything: bool) -> Flow[None]:
-    yield from transact(session.access.store, Mode.READ, reporting.find, session.id)
+    yield from transact(session.access.store, Mode.READ, operating.find, session.id)
     try:
         yield from running.enter(session, judged=False)
         yield from grouping.rollback(session, tools, everything)

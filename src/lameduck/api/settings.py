@@ -10,10 +10,6 @@ if TYPE_CHECKING:
 FILE_NAME = "lameduck.toml"
 
 
-class SettingsError(ValueError):
-    """The settings cannot be used as they are written."""
-
-
 def find_settings(
     path: str | os.PathLike[str] | None = None, *, wary: bool = False
 ) -> "Settings | None":

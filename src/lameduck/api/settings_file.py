@@ -10,10 +10,10 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import inspect
 
-from lameduck.api.settings import SettingsError
 from lameduck.core.notices import Issuer
 from lameduck.core.responses.rules import Rule
 from lameduck.core.times import span
+from lameduck.errors import SettingsError
 
 LARGEST_FILE = 1024 * 1024
 _VARIABLE = re.compile(r"\$\{(\w+)\}")

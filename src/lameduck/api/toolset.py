@@ -26,7 +26,7 @@ from lameduck.errors import NothingHappened, Refused, StoreError
 from lameduck.flows import effects
 from lameduck.flows.awaiting import drive
 from lameduck.flows.drafts import completing, discovering, editing
-from lameduck.flows.drafts.discovering import Catalogue
+from lameduck.flows.drafts.discovering import Offer
 from lameduck.flows.drafts.provider import Provider, Served, refused
 from lameduck.flows.effects import Flow, Result
 
@@ -36,7 +36,7 @@ Owner = Callable[[Any], str | Awaitable[str | None] | None]
 _log = logging.getLogger("lameduck")
 
 
-class Tool(Struct, frozen=True):
+class OfferedTool(Struct, frozen=True):
     definition: dict[str, Any]
     """Its name, description, inputSchema and annotations."""
     contract: str
@@ -44,7 +44,7 @@ class Tool(Struct, frozen=True):
     standing: Standing
 
 
-class Call(Struct, frozen=True):
+class ToolRequest(Struct, frozen=True):
     name: str
     owner: str | None
     """From the authenticated request. None if there is nobody."""
@@ -71,7 +71,7 @@ async def owner_of(owner: Owner, request: Any) -> str | None:
 
 
 def _ask(owner: Owner, request: Any) -> Flow[Result]:
-    outcome: Result = yield effects.Call(owner, (request,), {})
+    outcome: Result = yield effects.CallFunction(owner, (request,), {})
     return outcome
 
 
@@ -82,11 +82,11 @@ class Toolset:
         self._life = life
         self._running: set[asyncio.Task[Any]] = set()
 
-    async def listing(self, owner: str | None) -> list[Tool]:
+    async def listing(self, owner: str | None) -> list[OfferedTool]:
         """What is on offer, newest version first."""
         return (await self.overview(owner))[0]
 
-    async def overview(self, owner: str | None) -> tuple[list[Tool], dict[str, Standing]]:
+    async def overview(self, owner: str | None) -> tuple[list[OfferedTool], dict[str, Standing]]:
         """The listing, and the standing of each tool that is left out of it as closed."""
         known, served = await drive(discovering.catalogue(self._life, owner)), self._life._served
         return [self._tool(known, *offer) for offer in known.offered(served)], known.closed(served)
@@ -97,7 +97,7 @@ class Toolset:
         nouns = (served._noun for served in self._life._served.values())
         return parsed if parsed and parsed.noun in nouns else None
 
-    async def find(self, name: str) -> Tool | None:
+    async def find(self, name: str) -> OfferedTool | None:
         """Any tool that answers, listed or not."""
         if (parsed := self.may_have(name)) is None:
             return None
@@ -108,17 +108,17 @@ class Toolset:
     def _served(self, terms: Terms) -> Served:
         return self._life._served.get(terms.name) or discovering.stand_in(self._life, terms)
 
-    def _tool(self, known: Catalogue, verb: str, terms: Terms) -> Tool:
+    def _tool(self, known: Offer, verb: str, terms: Terms) -> OfferedTool:
         form = self._served(terms)._shape
         shut = states.at_gate(Act.OPEN, terms, known.now) if verb == DRAFT else None
         closed = shut and _advice(known, verb, terms, refused(shut))["message"]
-        return Tool(
+        return OfferedTool(
             tools.definition(verb, terms, form.schema, closed),
             tools.digest(tools.name_of(verb, terms), terms.name, form.revision),
             known.standing(verb, terms),
         )
 
-    async def call(self, call: Call) -> Reply | None:
+    async def call(self, call: ToolRequest) -> Reply | None:
         """None if the tool is not this lifecycle's. A caller who hangs up does not cut it short."""
         name = self.may_have(call.name)
         if name is None and call.name != toolset_leases.NAME:
@@ -134,7 +134,7 @@ class Toolset:
             code = Code.OUTCOME_UNKNOWN if name else NOT_OFFERED
             return Reply({"code": code, "message": message}, True)
 
-    def _lease(self, call: Call) -> Flow[Reply | None]:
+    def _lease(self, call: ToolRequest) -> Flow[Reply | None]:
         try:
             lease = yield from toolset_leases.answer(self._life, _owner(call), call.arguments)
         except Refused as refusal:
@@ -142,7 +142,7 @@ class Toolset:
             return Reply(_advice(known, DRAFT, None, refusal), True, wait=_wait(known, refusal))
         return Reply(lease, False)
 
-    def _answer(self, name: Name, call: Call) -> Flow[Reply | None]:
+    def _answer(self, name: Name, call: ToolRequest) -> Flow[Reply | None]:
         known = yield from discovering.catalogue(self._life, call.owner, name)
         if (terms := known.named(name)) is None:
             return None
@@ -161,7 +161,7 @@ class Toolset:
         body = _advice(known, name.verb, terms, refusal)
         return Reply(body, True, standing, cutoff, _wait(known, refusal))
 
-    def _do(self, name: Name, terms: Terms, call: Call) -> Flow[dict[str, Any]]:
+    def _do(self, name: Name, terms: Terms, call: ToolRequest) -> Flow[dict[str, Any]]:
         owner, key, arguments, lease = _owner(call), _key(call.key), call.arguments, call.lease
         served = self._served(terms)
         if name.verb == EXPORT:
@@ -194,11 +194,11 @@ class Toolset:
             )
 
 
-def _wait(known: Catalogue, refusal: Refused) -> int | None:
+def _wait(known: Offer, refusal: Refused) -> int | None:
     return max(-((known.now - micros(refusal.retry_at)) // SECOND), 0) if refusal.retry_at else None
 
 
-def _owner(call: Call) -> str:
+def _owner(call: ToolRequest) -> str:
     if call.owner is None:
         raise Refused(Code.DENIED, "Drafts belong to their owners. Sign in, and call again.")
     return call.owner
@@ -248,7 +248,7 @@ def _shown(draft: Draft) -> dict[str, Any]:
     return shown
 
 
-def _advice(known: Catalogue, verb: str, terms: Terms | None, refusal: Refused) -> dict[str, Any]:
+def _advice(known: Offer, verb: str, terms: Terms | None, refusal: Refused) -> dict[str, Any]:
     """A refusal that speaks of tools, where the lifecycle's own speaks of contracts."""
     body: dict[str, Any] = {"code": str(refusal.code), "message": refusal.message}
     if refusal.retry_at:

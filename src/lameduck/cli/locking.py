@@ -13,7 +13,7 @@ from lameduck.cli.common import json_option, say
 from lameduck.core.times import span
 from lameduck.mcp.listing import Tools
 from lameduck.mcp.lock_file import UNNAMED
-from lameduck.mcp.lock_report import Difference
+from lameduck.mcp.lock_report import LockDifference
 from lameduck.mcp.lock_survey import Targets
 from lameduck.mcp.servers_file import ServersFile, expand
 from lameduck.mcp.upstream import Address, Command
@@ -120,7 +120,7 @@ def _header(text: str) -> tuple[str, str]:
     return name.strip(), expand(value, {}).strip()
 
 
-def show_differences(found: Sequence[Difference]) -> None:
+def show_differences(found: Sequence[LockDifference]) -> None:
     for severity, group in groupby(found, lambda difference: difference.severity):
         click.secho(severity.capitalize(), bold=True)
         for difference in group:

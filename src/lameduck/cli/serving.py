@@ -21,7 +21,7 @@ def serve(store: str | None, host: str, port: int, *, trusting: bool | None) -> 
     from starlette.applications import Starlette
     from starlette.routing import Mount
 
-    from lameduck.api.operator_history import HistoryOperator
+    from lameduck.api.operator import Operator
     from lameduck.api.receiver import Receiver
     from lameduck.api.stores import open_store
     from lameduck.web import notices
@@ -32,7 +32,7 @@ def serve(store: str | None, host: str, port: int, *, trusting: bool | None) -> 
         name = f"[{name}]" if ":" in name else name
         url, console = (
             f"http://{name}:{bound.getsockname()[1]}",
-            Console(HistoryOperator(opened), name),
+            Console(Operator(opened), name),
         )
         routes = [*notices.routes(Receiver(opened) if trusting else None), Mount("", console.app)]
         say(f"Console: {url}/?token={console.token}")

@@ -19,7 +19,7 @@ class Supply(NamedTuple):
     period: int
 
 
-class Plan(NamedTuple):
+class Waits(NamedTuple):
     waiting: int
     longest_wait: int
     retry: int
@@ -56,11 +56,11 @@ def supply(evidence: Evidence, now: int, promised: int = 0) -> Supply | None:
     return Supply(available, refills, per)
 
 
-def plan(supply: Supply, calls: int, now: int) -> Plan | None:
+def plan(supply: Supply, calls: int, now: int) -> Waits | None:
     """The waits that ``calls`` take when made as fast as allowed; None if they are never made."""
     short = calls - supply.available
     if short <= 0:
-        return Plan(0, 0, now)
+        return Waits(0, 0, now)
     if not supply.refills:
         return None
     periods, last = divmod(short - 1, sum(count for _, count in supply.refills))
@@ -72,7 +72,7 @@ def plan(supply: Supply, calls: int, now: int) -> Plan | None:
     end = times[reached] + periods * supply.period
     stops = [*times, times[0] + supply.period] if periods else times[: reached + 1]
     longest = max(later - earlier for earlier, later in zip([now, *stops], stops, strict=False))
-    return Plan(end - now, longest, times[0] if periods else end)
+    return Waits(end - now, longest, times[0] if periods else end)
 
 
 def spend(evidence: Evidence, now: int, calls: int = 1) -> Usage:

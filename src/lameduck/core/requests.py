@@ -17,7 +17,7 @@ _VARIES = re.compile(r"[0-9]+|(?=.*[0-9]).{8,}|.*[@%].*|(?=.*[A-Z])[\w-]{20,}")
 _LONGEST_OPERATION = 200
 
 
-class Request(NamedTuple):
+class HttpRequest(NamedTuple):
     """`body` is None when it is a stream."""
 
     method: str
@@ -41,7 +41,7 @@ class _Selectors(msgspec.Struct):
     query: object = None
 
 
-def identify(request: Request) -> Identity:
+def identify(request: HttpRequest) -> Identity:
     url = urlsplit(request.url)
     headers = {name.lower(): value for name, value in request.headers}
     fields = [*headers.items(), *parse_qsl(url.query)]

@@ -21,14 +21,14 @@ NOW = datetime.now(UTC)
 
 
 @dataclass
-class Clock:
+class DemoClock:
     time: datetime
 
     def __call__(self) -> datetime:
         return self.time
 
 
-clock, chance = Clock(NOW), Random(7)
+clock, chance = DemoClock(NOW), Random(7)
 
 
 @dataclass
@@ -37,7 +37,7 @@ class Note:
 
 
 @dataclass
-class Request:
+class ServiceRequest:
     title: str
     body: str
 
@@ -67,7 +67,7 @@ def retire_an_enquiry() -> None:
         life.contract(name, version, shape, complete=submit, lifetime="90m")
         for name, version, shape in [
             ("enquiry", 1, Note),
-            ("enquiry", 2, Request),
+            ("enquiry", 2, ServiceRequest),
             ("survey", 1, Note),
         ]
     )

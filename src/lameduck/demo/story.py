@@ -47,7 +47,7 @@ SCENES = (
 )
 
 
-class Story:
+class BillsStory:
     def __init__(self, stage: Stage) -> None:
         self.stage = stage
         self.console = Console(highlight=False, markup=False)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Generic, TypeVar
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from lameduck import telemetry
 from lameduck.core.evidence import Evidence
@@ -30,7 +30,7 @@ class Request(Struct):
     arguments: bytes | None
     group: Group | None = None
     undoes: Step | None = None
-    also: Mapping[str, int] = field(default_factory=dict)
+    also: Mapping[str, int] = {}
     """Calls to other capabilities that have to fit too."""
     unplanned: bool = False
     """It is judged alone, and neither parks the run's plan nor resumes it."""
@@ -57,7 +57,7 @@ class Admitted(Struct, eq=False):
     repeated: bool = False
     """An earlier try of it may have had an effect."""
     lease: HeldLease | None = None
-    span: telemetry.Span = field(default_factory=lambda: telemetry.NO_SPAN)
+    span: telemetry.Span = telemetry.NO_SPAN
     reports: list[tuple[str, Standing]] = []
     """(capability, standing): what its answers said. Recorded with its outcome."""
     outcome: Outcome | None = None

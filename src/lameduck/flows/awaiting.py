@@ -5,7 +5,7 @@ import inspect
 from typing import Any, TypeVar
 
 from lameduck.flows.blocking import call
-from lameduck.flows.effects import Call, Flow, Result, Wait, context
+from lameduck.flows.effects import CallFunction, Flow, Result, Wait, context
 from lameduck.store.lanes import lane
 from lameduck.store.store import Job
 
@@ -44,7 +44,7 @@ async def drive(flow: Flow[T], *, inline: bool = False) -> T:
                     store, commit = effect.store, lane(effect.store).run
                 cancelled = await commit(effect) or cancelled
                 answer = effect.outcome()
-            elif isinstance(effect, Call):
+            elif isinstance(effect, CallFunction):
                 answer = Result(None, cancelled, False) if cancelled else await _call(effect)
             elif cancelled:
                 raise cancelled
@@ -54,7 +54,7 @@ async def drive(flow: Flow[T], *, inline: bool = False) -> T:
             failure = error
 
 
-async def _call(effect: Call) -> Result:
+async def _call(effect: CallFunction) -> Result:
     token = context.set(effect.context)
     try:
         if inspect.iscoroutinefunction(effect.function):

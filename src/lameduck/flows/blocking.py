@@ -5,7 +5,7 @@ from concurrent.futures import wait
 from types import CoroutineType
 from typing import Any, TypeVar
 
-from lameduck.flows.effects import Call, Flow, Result, context
+from lameduck.flows.effects import CallFunction, Flow, Result, context
 from lameduck.store.store import Job
 
 T = TypeVar("T")
@@ -25,7 +25,7 @@ def drive(flow: Flow[T]) -> T:
         try:
             if isinstance(effect, Job):
                 answer = effect.store.run(effect)
-            elif isinstance(effect, Call):
+            elif isinstance(effect, CallFunction):
                 answer = call(effect)
                 if type(answer.value) is CoroutineType:
                     answer.value.close()
@@ -39,7 +39,7 @@ def drive(flow: Flow[T]) -> T:
             failure = error
 
 
-def call(effect: Call) -> Result:
+def call(effect: CallFunction) -> Result:
     token = context.set(effect.context)
     try:
         return Result(effect.function(*effect.args, **effect.kwargs))

@@ -2,12 +2,12 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Coroutine, Generator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import Future
 from contextvars import ContextVar
 from datetime import datetime
-from functools import cache, partial
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+from functools import partial
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from msgspec import Struct
 
@@ -44,7 +44,7 @@ class Clock:
         return self.source is None and self._jumped >= at
 
 
-class Call(Struct):
+class CallFunction(Struct):
     """Run the user's function. The answer is a `Result`: its errors are never thrown in."""
 
     function: Callable[..., Any]
@@ -74,19 +74,7 @@ class Wait(Struct):
     until: "Future[Any] | None" = None
 
 
-Flow = Generator[Job | Call | Wait, Any, T]
-
-
-class _AsyncDriver(Protocol):
-    def __call__(self, flow: Flow[T], /) -> Coroutine[Any, Any, T]: ...
-
-
-@cache
-def async_driver() -> _AsyncDriver:
-    """`awaiting.drive`, for modules that must not load asyncio in a program that does not."""
-    from lameduck.flows.awaiting import drive
-
-    return drive
+Flow = Generator[Job | CallFunction | Wait, Any, T]
 
 
 def transact(

@@ -15,7 +15,7 @@ from lameduck.core.receipts import Kind
 from lameduck.core.times import SECOND, span
 from lameduck.core.verdict import Action, Finding, Topic, Verdict
 from lameduck.errors import Refused
-from lameduck.flows.effects import Call, Flow, Result, assign, poll, transact
+from lameduck.flows.effects import CallFunction, Flow, Result, assign, poll, transact
 from lameduck.flows.plan import Portion
 from lameduck.flows.session import Group, Session
 from lameduck.store import leases, receipts
@@ -85,7 +85,7 @@ def _ask(
     for under, calls in want.calls.items():
         old, asked = held.get(under), session.access.clock.now()
         args = (dict(calls), (want.length + SECOND) / SECOND, old.id if old else None)
-        answer: Result = yield Call(session.access.lessors[under].lease, args, {})
+        answer: Result = yield CallFunction(session.access.lessors[under].lease, args, {})
         lease, error = answer.value, answer.error
         if error is not None and not isinstance(error, Exception):
             raise error
@@ -144,7 +144,7 @@ def release(session: Session, groups: Collection[str]) -> Flow[None]:
             if (
                 lessor := session.access.lessors.get(under)
             ) and session.access.clock.now() < one.until:
-                answer: Result = yield Call(lessor.release, (one.id,), {})
+                answer: Result = yield CallFunction(lessor.release, (one.id,), {})
                 if answer.error is not None and not isinstance(answer.error, Exception):
                     raise answer.error
         if held:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from types import MappingProxyType
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from lameduck import telemetry
 from lameduck.core.codes import Code
@@ -32,9 +32,9 @@ class Portion(Struct):
     writes: bool = True
     whole: bool = True
     """All that the run has left."""
-    extra: Mapping[str, int] = field(default_factory=lambda: _NONE)
+    extra: Mapping[str, int] = _NONE
     """At least these calls: what a group has left."""
-    undo: Mapping[str, int] = field(default_factory=lambda: _NONE)
+    undo: Mapping[str, int] = _NONE
     admitted: bool = False
     """The work is half done, so it goes before other runs' needs."""
     undoing: bool = False

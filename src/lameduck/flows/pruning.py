@@ -11,7 +11,7 @@ from lameduck.core.codes import Code
 from lameduck.core.receipts import Link, capability_chain, run_chain
 from lameduck.core.run_states import RunState
 from lameduck.errors import Refused
-from lameduck.flows import relay_runs, reporting, states, verifying
+from lameduck.flows import operating, relay_runs, reporting, states, verifying
 from lameduck.store import audit, receipts, relay, reports, runs
 from lameduck.store.database import Mode, Tx
 from lameduck.store.runs import RunRow
@@ -148,7 +148,7 @@ def _obstacle(tx: Tx, row: RunRow, order: Order) -> str | None:
 
 def _plan_named(tx: Tx, ids: list[str], order: Order) -> Plan:
     for run in ids:
-        row = reporting.find(tx, run)
+        row = operating.find(tx, run)
         if row.state != RunState.PRUNED and (why := _obstacle(tx, row, order)):
             raise Refused(Code.RUN_BUSY, f"Run {run!r} {why}, so nothing was pruned.")
     return _plan_runs(tx, sorted(set(ids)), order)
@@ -158,7 +158,7 @@ def _plan_runs(tx: Tx, ids: list[str], order: Order) -> Plan:
     cuts, damaged = [], []
     keep = None if order.keep_receipts else 1
     for run in ids:
-        row, chain = reporting.find(tx, run), run_chain(run)
+        row, chain = operating.find(tx, run), run_chain(run)
         erased = row.state == RunState.PRUNED
         if erased:
             head = receipts.head(tx, chain)
@@ -213,7 +213,7 @@ def _carry_out(tx: Tx, cuts: list[_Cut], order: Order) -> list[_Cut]:
 
 
 def _erase(tx: Tx, cut: _Cut, order: Order) -> bool:
-    row = reporting.find(tx, cut.chain.partition(":")[2])
+    row = operating.find(tx, cut.chain.partition(":")[2])
     if _obstacle(tx, row, order):
         return False
     audit.erase_run(tx, row.id)

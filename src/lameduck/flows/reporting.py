@@ -17,6 +17,7 @@ from lameduck.core.run_states import RunState
 from lameduck.core.steps import UNDO, State, Step
 from lameduck.core.times import moment
 from lameduck.errors import Refused
+from lameduck.flows.operating import find
 from lameduck.store import audit, codec, receipts, reports, runs, steps
 from lameduck.store.database import Tx
 from lameduck.store.runs import RunRow
@@ -97,13 +98,6 @@ class ReceiptView(Struct, frozen=True):
     previous: str | None
     signature: str | None
     facts: dict[str, Any]
-
-
-def find(tx: Tx, run: str) -> RunRow:
-    row = runs.get(tx, run)
-    if row is None:
-        raise Refused(Code.NOT_FOUND, f"There is no run {run!r} in {tx.database.name}.")
-    return row
 
 
 def state_of(row: RunRow, alive: Callable[[str | None], bool]) -> str:

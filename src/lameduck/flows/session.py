@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from lameduck import telemetry
 from lameduck.core import checks
@@ -103,7 +103,7 @@ class EntryState(Struct):
     new: bool = False
     """It made the run."""
     closing: bool = False
-    span: telemetry.Span = field(default_factory=lambda: telemetry.NO_SPAN)
+    span: telemetry.Span = telemetry.NO_SPAN
     probed: set[str] = set()
     noted: set[tuple[object, ...]] = set()
     """The findings that have a receipt."""

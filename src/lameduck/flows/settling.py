@@ -6,7 +6,7 @@ from lameduck.core.times import show_time
 from lameduck.core.verdict import Verdict
 from lameduck.flows import journal, parking
 from lameduck.flows.admission import Admitted
-from lameduck.flows.effects import Call, Flow, Result, count, sleep_until, transact
+from lameduck.flows.effects import CallFunction, Flow, Result, count, sleep_until, transact
 from lameduck.flows.session import Invocation, Session
 from lameduck.store import steps
 from lameduck.store.database import Mode, Tx
@@ -22,7 +22,7 @@ def settle(
     landed = (step.ended or step.started) + tool.lands_within
     while True:
         asked = session.access.clock.now()
-        answer: Result = yield Call(tool.verify, args, kwargs, Admitted(session, step))
+        answer: Result = yield CallFunction(tool.verify, args, kwargs, Admitted(session, step))
         if answer.error is not None:
             if not isinstance(answer.error, Exception):
                 raise answer.error

@@ -21,7 +21,7 @@ from lameduck.core.verdict import Verdict
 from lameduck.errors import Lost, Parked, Refused, StoreError
 from lameduck.flows import admission, calls, findings, journal, leasing, parking, settling, tools
 from lameduck.flows.admission import Admitted, NotYet, Request, Stopped, Used
-from lameduck.flows.effects import Call, Flow, Result, poll, sleep_until, transact
+from lameduck.flows.effects import CallFunction, Flow, Result, poll, sleep_until, transact
 from lameduck.flows.probing import standing_after
 from lameduck.flows.session import Group, Invocation, Session
 from lameduck.flows.tools import Tool
@@ -186,10 +186,10 @@ def _call(
     function = session.access.stand_in(tool) if session.access.stand_in else tool.function
     result: Result
     if call.span is telemetry.NO_SPAN:
-        result = yield Call(function, args, kwargs, call)
+        result = yield CallFunction(function, args, kwargs, call)
     else:
         with call.span:
-            result = yield Call(function, args, kwargs, call)
+            result = yield CallFunction(function, args, kwargs, call)
 
     error, outcome, losses = result.error, journal.outcome_of(result), {}
     if error is None:

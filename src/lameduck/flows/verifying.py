@@ -12,7 +12,7 @@ from lameduck.core import receipts as chains
 from lameduck.core.handoff import statement_of
 from lameduck.core.receipts import Kind, Receipt
 from lameduck.core.run_states import RunState
-from lameduck.flows import reporting
+from lameduck.flows import operating
 from lameduck.flows.replaying import Replay
 from lameduck.store import audit, receipts, runs
 from lameduck.store.database import Mode, Tx
@@ -183,7 +183,7 @@ def _receipts(first: int, last: int) -> str:
 def check_exists(tx: Tx, run: str) -> None:
     """A run whose row alone is gone is damaged, not a typo."""
     if not receipts.page(tx, chains.run_chain(run), 0, 1):
-        reporting.find(tx, run)
+        operating.find(tx, run)
 
 
 def _some(tx: Tx, names: list[str], trust: Collection[str]) -> list[Check]:

@@ -10,7 +10,7 @@ from lameduck.core import checks
 from lameduck.core.responses import Rule
 from lameduck.flows.exchanges.client import Client
 from lameduck.http import for_httpx, for_requests
-from lameduck.http.link import Link
+from lameduck.http.link import Attachment
 
 C = TypeVar("C")
 
@@ -40,7 +40,7 @@ def guarded(
     if link := vars(inner).get(_MARK) if hasattr(inner, "__dict__") else None:
         link.client, link.guard = shared, guard
         return client
-    link = Link(shared, guard)
+    link = Attachment(shared, guard)
     libraries = [sys.modules[name] for name in ("httpx", "httpx2") if name in sys.modules]
     ours = [one for one in libraries if isinstance(inner, one.Client | one.AsyncClient)]
     if ours:

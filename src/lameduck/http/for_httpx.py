@@ -6,18 +6,19 @@ from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
-from lameduck.core.requests import Request
+from lameduck.core.requests import HttpRequest
 from lameduck.flows import blocking
-from lameduck.flows.effects import Flow, async_driver
-from lameduck.flows.exchanges.exchange import Exchange
-from lameduck.http.link import LARGEST_ERROR, Link, admit, conclude
+from lameduck.flows.effects import Flow
+from lameduck.flows.exchanges.exchange import GuardedRequest
+from lameduck.flows.lazy import async_driver
+from lameduck.http.link import LARGEST_ERROR, Attachment, admit, conclude
 
 _EXCHANGE = "lameduck"
 _LARGEST_PACKED_SUCCESS = 2048
 """A refusal inside a success is short, so a longer compressed body is not unpacked twice."""
 
 
-def attach(client: Any, library: ModuleType, link: Link) -> None:
+def attach(client: Any, library: ModuleType, link: Attachment) -> None:
     def before(request: Any) -> Flow[None]:
         describe = partial(_describe, request, library)
         exchange = link.begin(request.method, request.url.netloc.decode(), describe)
@@ -81,12 +82,12 @@ def _watch_connecting(transport: Any, library: ModuleType) -> None:
         transport.handle_async_request = handle_async
 
 
-def _describe(request: Any, library: ModuleType) -> Request:
+def _describe(request: Any, library: ModuleType) -> HttpRequest:
     try:
         body = request.content
     except library.RequestNotRead:
         body = None
-    return Request(request.method, str(request.url), request.headers.multi_items(), body)
+    return HttpRequest(request.method, str(request.url), request.headers.multi_items(), body)
 
 
 @cache
@@ -101,7 +102,7 @@ class _Tap:
     success is looked at as its caller reads it, and only if it is JSON.
     """
 
-    def __init__(self, response: Any, exchange: Exchange, library: ModuleType) -> None:
+    def __init__(self, response: Any, exchange: GuardedRequest, library: ModuleType) -> None:
         self._response, self._exchange, self._library = response, exchange, library
         self._stream, self._pairs = response.stream, response.headers.raw
         self._seen: list[bytes] = []

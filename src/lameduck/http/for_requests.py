@@ -5,18 +5,18 @@ from io import BytesIO
 from typing import Any
 from urllib.parse import urlsplit
 
-from lameduck.core.requests import Request
+from lameduck.core.requests import HttpRequest
 from lameduck.flows.blocking import drive
-from lameduck.http.link import LARGEST_ERROR, Link, admit, conclude
+from lameduck.http.link import LARGEST_ERROR, Attachment, admit, conclude
 
 
-def attach(session: Any, link: Link) -> None:
+def attach(session: Any, link: Attachment) -> None:
     pick = session.get_adapter
     session.get_adapter = lambda url: _Guarded(pick(url), link)
 
 
 class _Guarded:
-    def __init__(self, adapter: Any, link: Link) -> None:
+    def __init__(self, adapter: Any, link: Attachment) -> None:
         vars(self).update(_adapter=adapter, _link=link)
 
     def __getattr__(self, name: str) -> Any:
@@ -57,10 +57,12 @@ def _never_connected(adapter: Any, error: OSError) -> bool:
     return once and isinstance(reason, ConnectTimeoutError | NewConnectionError)
 
 
-def _describe(request: Any) -> Request:
+def _describe(request: Any) -> HttpRequest:
     body = request.body.encode(errors="replace") if isinstance(request.body, str) else request.body
     headers = [(str(name), str(value)) for name, value in request.headers.items()]
-    return Request(request.method, request.url, headers, body if isinstance(body, bytes) else None)
+    return HttpRequest(
+        request.method, request.url, headers, body if isinstance(body, bytes) else None
+    )
 
 
 def _peek(response: Any) -> bytes:

@@ -6,19 +6,19 @@ from collections.abc import Callable, MutableMapping
 from functools import cache, cached_property
 
 from lameduck.api.guard import Guard
-from lameduck.core.requests import Request
+from lameduck.core.requests import HttpRequest
 from lameduck.core.responses.headers import Pairs
 from lameduck.errors import Refused, StoreError
 from lameduck.flows import admission
 from lameduck.flows.effects import Flow
 from lameduck.flows.exchanges.client import Client
-from lameduck.flows.exchanges.exchange import Exchange
+from lameduck.flows.exchanges.exchange import GuardedRequest
 
 LARGEST_ERROR = 64 * 1024
 """The bytes of an error's body that are looked at before the caller has them."""
 
 
-class Link:
+class Attachment:
     """Between one client and its guard."""
 
     def __init__(self, client: Client, guard: Guard | None) -> None:
@@ -28,22 +28,22 @@ class Link:
     def _default(self) -> Guard:
         return Guard()
 
-    def begin(self, method: str, host: str, describe: Callable[[], Request]) -> Exchange:
+    def begin(self, method: str, host: str, describe: Callable[[], HttpRequest]) -> GuardedRequest:
         call = admission.current()
         if call and (self.guard is None or self.guard._access is call.session.access):
             access, policy = call.session.access, call.session.plan.policy
         else:
             guard = self.guard or self._default
             access, policy = guard._access, guard.policy
-        return Exchange(self.client, access, policy, call, method, host, describe)
+        return GuardedRequest(self.client, access, policy, call, method, host, describe)
 
 
-def admit(exchange: Exchange, describe: Callable[[], Request]) -> Flow[None]:
+def admit(exchange: GuardedRequest, describe: Callable[[], HttpRequest]) -> Flow[None]:
     return exchange.admit(lambda: _refusal_for(describe()))
 
 
 def conclude(
-    exchange: Exchange,
+    exchange: GuardedRequest,
     status: int,
     pairs: Pairs,
     headers: MutableMapping[str, str],
@@ -59,7 +59,7 @@ def conclude(
         headers["x-should-retry"] = "false"  # the OpenAI and Anthropic SDKs obey this
 
 
-def _refusal_for(request: Request) -> type[Refused]:
+def _refusal_for(request: HttpRequest) -> type[Refused]:
     """An SDK may take a foreign error for a lost connection and retry, but passes on its own."""
     agent = next((v for name, v in request.headers if name.lower() == "user-agent"), "")
     for sdk in ("Anthropic", "OpenAI"):

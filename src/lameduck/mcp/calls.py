@@ -1,4 +1,4 @@
-"""A tool call on its way through the gate."""
+"""One `tools/call` through the proxy, from the client's request to its answer."""
 
 import asyncio
 import os
@@ -70,16 +70,16 @@ class ToolCall(Exchange):
 
     async def _judge(self) -> float | None:
         """Raises a refusal, or returns the seconds to wait before asking again, if any."""
-        gate, catalogue = self.gate, self.gate.catalogue
+        client, catalogue = self.client, self.client.catalogue
         max_age = self._good_for()
         while True:
-            await gate.refresh(self.link, max_age)
+            await client.refresh(self.link, max_age)
             call = self._describe()
             try:
-                answer = await gate.drive(lambda: relay_calls.begin(gate.run, call))  # noqa: B023
+                answer = await client.drive(lambda: relay_calls.begin(client.run, call))  # noqa: B023
             except StoreError as error:
                 log.error("%s", error)
-                if call.asked.effect == "read" or gate.run.observe:
+                if call.asked.effect == "read" or client.run.observe:
                     return None
                 why = f"This call was not made, as it could not be recorded. {error}"
                 raise Refused("NOT_RECORDED", why) from error
@@ -88,27 +88,27 @@ class ToolCall(Exchange):
                     self._call = call
                     return None
                 case NotYet(until):
-                    return max((until - gate.run.access.clock.now()) / SECOND, _SHORTEST_WAIT)
+                    return max((until - client.run.access.clock.now()) / SECOND, _SHORTEST_WAIT)
                 case Stopped(no) | Objected(no) if max_age == FRESH or catalogue.age <= FRESH:
                     raise self._refusal(call, no)
             max_age = FRESH
 
     def _good_for(self) -> float:
         """How old a listing may be. One that fails may be slow to, so only a write waits for it."""
-        catalogue = self.gate.catalogue
+        catalogue = self.client.catalogue
         if catalogue.known and catalogue.effects.get(self.tool) != "read":
             return FRESH
-        return _UNLISTED if catalogue.failure else max(2 * self.gate.poll, FRESH)
+        return _UNLISTED if catalogue.failure else max(2 * self.client.poll, FRESH)
 
     def _describe(self) -> ProxiedCall:
-        gate, catalogue = self.gate, self.gate.catalogue
+        client, catalogue = self.client, self.client.catalogue
         failure = catalogue.failure if catalogue.known else None
         asked = Asked(
-            capability=gate.capability(self.tool),
+            capability=client.capability(self.tool),
             arguments=self.params.get("arguments") or {},
             effect=catalogue.effects.get(self.tool, "write"),
             definition=catalogue.tools.get(self.tool),
-            contracts=gate.contracts if catalogue.known else None,
+            contracts=client.contracts if catalogue.known else None,
             blind=Blind(str(failure)) if failure else None,
         )
         meta = member(self.params, "_meta")
@@ -117,12 +117,12 @@ class ToolCall(Exchange):
             asked.own_key = given is not None
             asked.key = ascii(given)[:200] if asked.own_key else os.urandom(16).hex()
         if lease := meta.get(extension.LEASE):
-            asked.leased_upstream = bool(gate.lessors)
-            asked.lease = lease if gate.offers_leases else None
-        return ProxiedCall(gate.run, asked)
+            asked.leased_upstream = bool(client.lessors)
+            asked.lease = lease if client.offers_leases else None
+        return ProxiedCall(client.run, asked)
 
     def _refusal(self, call: ProxiedCall, why: Verdict | Objection) -> Refused:
-        guard, name = self.gate.guard, call.asked.capability
+        guard, name = self.client.guard, call.asked.capability
         if isinstance(why, Verdict):
             text = f"This call was not made. {why.directive}"
             if call.planned:
@@ -165,7 +165,7 @@ class ToolCall(Exchange):
             return answer
         result, asked = member(answer.message, "result"), call.asked
         if task := task_begun(result):
-            await self.gate.tasks.expect(task, call.admitted.step, self._ended_as_task)
+            await self.client.tasks.expect(task, call.admitted.step, self._ended_as_task)
             return answer
         outcome = outcome_of(answer.message, asked.definition, asked.arguments)
         error = error_text(answer.message)
@@ -173,44 +173,44 @@ class ToolCall(Exchange):
             await self._finish(Outcome.REFUSED)
             why = f"{asked.capability} {LOSSES[Code.TOOL_WITHDRAWN]}. Do not retry."
             return self._refuse(Refused(Code.TOOL_WITHDRAWN, why))
-        reports = self.gate.reports(asked.capability, answer.reading, answer.message)
+        reports = self.client.reports(asked.capability, answer.reading, answer.message)
         denied = rules.denial_in(error) if error and outcome is Outcome.FAILED else None
         if outcome is Outcome.WORKED and call.plain_read and not (reports or self._finished):
             self._finished = True
-            self.gate.reads.add(call)
+            self.client.reads.add(call)
         else:
             await self._finish(outcome, reports, denied)
         if self.cancelled.is_set() or not isinstance(result.get("content"), list):
             return answer
-        gate, name, standing = self.gate, asked.capability, None
-        if notes := gate.notes.after(name, denied=bool(denied)):
+        client, name, standing = self.client, asked.capability, None
+        if notes := client.notes.after(name, denied=bool(denied)):
             result["content"] += refusals.text_result(" ".join(notes))["content"]
-        if gate.offers_standings and relay_listings.is_limited(gate.run, name):
+        if client.offers_standings and relay_listings.is_limited(client.run, name):
             stated = extension.stated(result) or extension.stated(member(asked.definition))
-            standing = (await gate.read(relay_listings.imposed, {name: stated}, True)).get(name)
+            standing = (await client.read(relay_listings.imposed, {name: stated}, True)).get(name)
             answer.message["result"] = extension.stating(result, standing)
         return Frame.of(answer.message) if notes or standing else answer
 
     async def _vanished(self, error: str, result: Json) -> bool:
         """A read may be judged by a listing that is some seconds old."""
-        catalogue = self.gate.catalogue
+        catalogue = self.client.catalogue
         if REFUSAL in member(result, "_meta"):
             catalogue.doubt()
         elif self.tool in catalogue.tools and NO_SUCH_TOOL.search(error) and not self.link.busy:
-            await self.gate.refresh(self.link, 0)
-            return self.tool not in catalogue.tools and not self.gate.run.observe
+            await self.client.refresh(self.link, 0)
+            return self.tool not in catalogue.tools and not self.client.run.observe
         return False
 
     async def _failed(self, failure: ServerError) -> Frame:
         call = self._call
         if call is None:
             return await super()._failed(failure)
-        reports = self.gate.reports(call.asked.capability, failure.reading, {})
+        reports = self.client.reports(call.asked.capability, failure.reading, {})
         await self._finish(Outcome.LOST if failure.sent else Outcome.REFUSED, reports)
-        if self.gate.run.observe:
+        if self.client.run.observe:
             return await super()._failed(failure)
         if failure.sent and call.asked.effect == "write":
-            advice = refusals.how_to_resolve(self.gate.guard, call.admitted.step.key)
+            advice = refusals.how_to_resolve(self.client.guard, call.admitted.step.key)
             advice = _ASK_AGAIN if call.key else f"Do not repeat it. {advice}"
             why = f"This call may or may not have happened: {failure}. {advice}"
             return self._refuse(Refused(Code.OUTCOME_UNKNOWN, why))
@@ -235,19 +235,19 @@ class ToolCall(Exchange):
         reports: list[tuple[str, Standing]] | None = None,
         denied: str | None = None,
     ) -> None:
-        call, gate = self._call, self.gate
+        call, client = self._call, self.client
         if call is None:
             return
         try:
             if not self._finished:
                 self._finished = True
-                await gate.drive(
-                    lambda: relay_calls.finish(gate.run, call, outcome, reports or (), denied)
+                await client.drive(
+                    lambda: relay_calls.finish(client.run, call, outcome, reports or (), denied)
                 )
             # An error that follows a cancellation may only say that the work was cut short.
             elif state_after(outcome, call.asked.effect, True) != State.UNKNOWN and (
                 outcome is not Outcome.FAILED or not self.cancelled.is_set()
             ):
-                await gate.write(relay_calls.answered_late, call, outcome)
+                await client.write(relay_calls.answered_late, call, outcome)
         except StoreError as error:
             log.error("%s", error)

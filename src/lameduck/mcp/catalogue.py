@@ -26,16 +26,16 @@ class Catalogue:
         self.failure: ServerError | None = None
         """Why the latest listing failed, if it did."""
         self._encoded = b""
-        self._tried = -float("inf")
+        self.tried = -float("inf")
         self.turn = asyncio.Lock()
         """Held while listing, so that those who ask together share one listing."""
 
     @property
     def age(self) -> float:
-        return time.monotonic() - self._tried
+        return time.monotonic() - self.tried
 
     def doubt(self) -> None:
-        self._tried = -float("inf")
+        self.tried = -float("inf")
 
     async def fetch(self, link: Link) -> Listing | None:
         """List the tools, with a few quick tries. None leaves the reason in `failure`."""
@@ -44,12 +44,12 @@ class Catalogue:
         except Rebuffed:
             raise
         except ServerError as error:
-            self.failure, self._tried = error, time.monotonic()
+            self.failure, self.tried = error, time.monotonic()
             return None
 
     def take(self, listing: Listing) -> bool:
         """Take a whole listing as today's, and say whether anything in it is new."""
-        self.known, self.failure, self._tried = True, None, time.monotonic()
+        self.known, self.failure, self.tried = True, None, time.monotonic()
         old, self.tools = self.tools, listing.tools
         before, self._encoded = self._encoded, frames.encode(listing.tools)
         if before == self._encoded:

@@ -7,7 +7,7 @@ import subprocess
 from contextlib import suppress
 from typing import cast
 
-from lameduck.mcp import pipes
+from lameduck.mcp import streams
 from lameduck.mcp.frames import Frame, Lines
 from lameduck.mcp.process_tree import ProcessTree
 from lameduck.mcp.upstream import Command, Listener, ServerError, Upstream
@@ -56,7 +56,7 @@ class Child(Upstream, asyncio.SubprocessProtocol):
         if self._stopping.is_set():
             self._return(frame)
         else:
-            pipes.write_line(self._stdin, frame.data)
+            streams.write_line(self._stdin, frame.data)
 
     def throttle(self, paused: bool) -> None:
         if self._life and not self._stopping.is_set():
@@ -68,8 +68,8 @@ class Child(Upstream, asyncio.SubprocessProtocol):
             await asyncio.shield(self._life)
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
-        if len(data) == pipes.USUAL:
-            pipes.widen(self._stdout.get_extra_info("pipe"))
+        if len(data) == streams.USUAL:
+            streams.widen(self._stdout.get_extra_info("pipe"))
         for line in self._lines.feed(data):
             self._arrived(line)
 

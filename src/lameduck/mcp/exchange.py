@@ -8,7 +8,7 @@ from lameduck.errors import Refused
 from lameduck.mcp import eras, frames, refusals
 from lameduck.mcp.background import logged, report
 from lameduck.mcp.frames import Frame
-from lameduck.mcp.gate import Gate
+from lameduck.mcp.gate import ProxiedClient
 from lameduck.mcp.listing import Link
 from lameduck.mcp.upstream import Rebuffed, ServerError
 
@@ -27,8 +27,8 @@ class Exchange:
     code: str | None = None
     """The code of the refusal that the client is given, if it is given one."""
 
-    def __init__(self, gate: Gate, request: Frame, link: Link) -> None:
-        self.gate, self.request, self.link = gate, request, link
+    def __init__(self, client: ProxiedClient, request: Frame, link: Link) -> None:
+        self.client, self.request, self.link = client, request, link
         self.params = member(request.message, "params")
         self.cancelled = asyncio.Event()
         self._busy = asyncio.Lock()
@@ -71,7 +71,7 @@ class Exchange:
                 await logged(self._cancel(meant))
 
         self.cancelled.set()
-        self.gate.background.start(record())
+        self.client.background.start(record())
 
     async def _admit(self, turn: Turn) -> Frame | None:
         return None

@@ -17,7 +17,7 @@ from lameduck.flows.relay_plans import Outlook
 from lameduck.mcp import refusals
 from lameduck.mcp.exchange import Exchange, Turn
 from lameduck.mcp.frames import Frame
-from lameduck.mcp.gate import FRESH, Gate
+from lameduck.mcp.gate import FRESH, ProxiedClient
 
 _MOST_SHOWN = 10
 _PROPERTIES: Json = {
@@ -39,9 +39,9 @@ _PROPERTIES: Json = {
 }
 
 
-def definition(gate: Gate, *, waiting: bool) -> Json:
+def definition(client: ProxiedClient, *, waiting: bool) -> Json:
     description = (
-        f"Guards work with the {gate.run.server} tools against deadlines, quotas and changes. "
+        f"Guards work with the {client.run.server} tools against deadlines, quotas and changes. "
         "Optional. "
         "plan: before several writes that belong together, check that they can all be finished. "
         "status: the verdict, any handoff and unknown calls. hand_off: leave the rest to another "
@@ -51,12 +51,12 @@ def definition(gate: Gate, *, waiting: bool) -> Json:
     if waiting:
         description += " A handoff of unfinished work is waiting: status shows it."
     return {
-        "name": gate.guard,
+        "name": client.guard,
         "description": description,
         "inputSchema": {"type": "object", "properties": _PROPERTIES, "required": ["action"]},
         "annotations": {"destructiveHint": False, "openWorldHint": False},
         # Leases are for programs, so the schema that a model sees leaves them out.
-        **({"_meta": {extension.OFFERS_LEASES: True}} if gate.offers_leases else {}),
+        **({"_meta": {extension.OFFERS_LEASES: True}} if client.offers_leases else {}),
     }
 
 
@@ -76,8 +76,8 @@ class _Arguments(msgspec.Struct, forbid_unknown_fields=True):
 class GuardCall(Exchange):
     async def _admit(self, turn: Turn) -> Frame | None:
         async with turn:
-            await self.gate.refresh(self.link, FRESH)
-            await self.gate.reads.record()
+            await self.client.refresh(self.link, FRESH)
+            await self.client.reads.record()
             try:
                 given = msgspec.convert(self.params.get("arguments"), _Arguments, strict=False)
                 if given.action in ("lease", "release"):
@@ -89,17 +89,17 @@ class GuardCall(Exchange):
         return self._own(result)
 
     async def _act(self, given: _Arguments) -> str:
-        gate, run = self.gate, self.gate.run
+        client, run = self.client, self.client.run
         match given:
             case _Arguments(action="plan", needs=dict(needs)):
                 return await self._plan(needs, given.seconds_per_call or None)
             case _Arguments(action="status"):
                 return await self._status()
             case _Arguments(action="hand_off"):
-                handoff = await gate.drive(lambda: relay_plans.hand_off(run, given.notes or ""))
+                handoff = await client.drive(lambda: relay_plans.hand_off(run, given.notes or ""))
                 return f"{handoff.account()}\n\n{self._how_to_resume()}"
             case _Arguments(action="resume"):
-                handoff, outlook = await gate.drive(lambda: relay_plans.resume(run, given.run))
+                handoff, outlook = await client.drive(lambda: relay_plans.resume(run, given.run))
                 notes = (
                     f"Its notes: {handoff.state['notes']}\n\n" if handoff.state.get("notes") else ""
                 )
@@ -107,7 +107,7 @@ class GuardCall(Exchange):
                 taken = f"Took over run {handoff.run}. Last done: {done}.\n\n{notes}"
                 return self._verdict(outlook, taken)
             case _Arguments(action="resolve", call=str(key), happened=bool(happened)):
-                await gate.write(relay_plans.resolve, key, happened)
+                await client.write(relay_plans.resolve, key, happened)
                 return "Recorded. " + ("Do not repeat it." if happened else "It can be made again.")
             case _Arguments(action="accept", tool=str(tool)):
                 return await self._accept(self._listed(tool))
@@ -115,24 +115,24 @@ class GuardCall(Exchange):
         raise ValueError(f"The action {given.action} needs {wanted[given.action]}")
 
     async def _lease(self, given: _Arguments) -> Json:
-        gate = self.gate
-        if not gate.offers_leases:
+        client = self.client
+        if not client.offers_leases:
             raise Refused(NOT_OFFERED, "This proxy offers no leases.")
         if given.action == "release":
-            await gate.drive(lambda: relay_plans.release(gate.run, given.lease))
+            await client.drive(lambda: relay_plans.release(client.run, given.lease))
             return refusals.text_result("Released.")
-        names = {tool: gate.capability(tool) for tool in given.needs or {}}
+        names = {tool: client.capability(tool) for tool in given.needs or {}}
         calls = {names[tool]: number for tool, number in (given.needs or {}).items()}
-        await gate.write(relay_listings.reassert, calls, gate.contracts)
+        await client.write(relay_listings.reassert, calls, client.contracts)
         terms = (calls, span(given.seconds), given.lease)
-        lease = await gate.drive(lambda: relay_plans.lease(gate.run, *terms))
+        lease = await client.drive(lambda: relay_plans.lease(client.run, *terms))
         by_tool = replace(lease, calls={tool: lease.calls[name] for tool, name in names.items()})
         promised = refusals.text_result(f"Promised for {lease.seconds:g} seconds.")
         return promised | {"_meta": {extension.LEASE: msgspec.to_builtins(by_tool)}}
 
     def _listed(self, tool: str) -> str:
         """The server's name for a tool, to which clients add prefixes of their own."""
-        catalogue = self.gate.catalogue
+        catalogue = self.client.catalogue
         names = [*catalogue.tools, *catalogue.gone]
         fits = [name for name in names if tool == name or tool.endswith((f"_{name}", f"/{name}"))]
         if not fits:
@@ -140,13 +140,13 @@ class GuardCall(Exchange):
         return max(fits, key=len)
 
     async def _plan(self, needs: dict[str, int], per_call: float | None) -> str:
-        gate, planned = self.gate, dict[str, int]()
+        client, planned = self.client, dict[str, int]()
         for tool, calls in needs.items():
-            name = gate.capability(self._listed(tool))
+            name = client.capability(self._listed(tool))
             planned[name] = planned.get(name, 0) + calls
-        await gate.write(relay_listings.reassert, planned, gate.contracts)
+        await client.write(relay_listings.reassert, planned, client.contracts)
         return self._verdict(
-            await gate.drive(lambda: relay_plans.plan(gate.run, planned, per_call))
+            await client.drive(lambda: relay_plans.plan(client.run, planned, per_call))
         )
 
     def _verdict(self, outlook: Outlook, before: str = "") -> str:
@@ -157,14 +157,14 @@ class GuardCall(Exchange):
         return before + _summary(outlook)
 
     async def _status(self) -> str:
-        gate = self.gate
-        outlook, unknown = await gate.drive(lambda: relay_plans.status(gate.run))
-        parts = [f"Run {gate.run.session.id}. {_summary(outlook)}"]
-        imposed = await gate.read(relay_listings.imposed, dict.fromkeys(gate.contracts), True)
+        client = self.client
+        outlook, unknown = await client.drive(lambda: relay_plans.status(client.run))
+        parts = [f"Run {client.run.session.id}. {_summary(outlook)}"]
+        imposed = await client.read(relay_listings.imposed, dict.fromkeys(client.contracts), True)
         parts += [_imposed(*pair) for pair in list(imposed.items())[:_MOST_SHOWN]]
         parts += [
             f"The call {hold.key}, sent at {show_time(hold.started)}, has an unknown outcome. "
-            + refusals.how_to_resolve(gate.guard, hold.key)
+            + refusals.how_to_resolve(client.guard, hold.key)
             for hold in unknown[:_MOST_SHOWN]
         ]
         if outlook.handoff:
@@ -172,17 +172,19 @@ class GuardCall(Exchange):
         return "\n\n".join(parts)
 
     async def _accept(self, tool: str) -> str:
-        catalogue, name = self.gate.catalogue, self.gate.capability(tool)
+        catalogue, name = self.client.catalogue, self.client.capability(tool)
         if tool not in catalogue.tools:
             raise Refused(Code.TOOL_WITHDRAWN, f"{name} is no longer listed. Do not retry.")
         today = (name, catalogue.contracts[tool], catalogue.tools[tool])
-        if not await self.gate.write(relay_plans.accept, *today):
+        if not await self.client.write(relay_plans.accept, *today):
             why = f"{name} has changed again. Repeat your call to see how."
             raise Refused(Code.CONTRACT_CHANGED, why)
         return f"Calls to {name} are now judged by today's definition."
 
     def _how_to_resume(self) -> str:
-        return f'A session with this server takes it over with {self.gate.guard}, action="resume".'
+        return (
+            f'A session with this server takes it over with {self.client.guard}, action="resume".'
+        )
 
 
 def _summary(outlook: Outlook) -> str:

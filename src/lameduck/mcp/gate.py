@@ -1,6 +1,7 @@
 """The proxy's judgement for one client, whatever carries its frames."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -36,7 +37,13 @@ FRESH = 1.0
 _KEPT_LISTED = HOUR
 
 
-class Gate:
+class _Watcher(asyncio.Event):
+    """One stream on which the client hears that the list has changed. It is set to wake it."""
+
+    changed = False
+
+
+class ProxiedClient:
     def __init__(self, run: RelayRun, guard: str, poll: float) -> None:
         self.run, self.poll = run, poll
         self.catalogue = Catalogue()
@@ -53,8 +60,7 @@ class Gate:
         self._unrecorded = False
         self._server_said = ""
         self._closed: dict[str, str] = {}
-        self._version = 0
-        self._watchers: set[asyncio.Event] = set()
+        self._watchers: set[_Watcher] = set()
 
     @property
     def guard(self) -> str:
@@ -126,7 +132,7 @@ class Gate:
     async def refresh(self, link: Link, max_age: float) -> None:
         """List the tools unless that was done within `max_age`, and record what has changed."""
         catalogue = self.catalogue
-        if catalogue.age <= max_age and not self._unrecorded:
+        if time.monotonic() - catalogue.tried <= max_age and not self._unrecorded:
             return
         async with catalogue.turn:
             if catalogue.age <= max_age:
@@ -223,7 +229,7 @@ class Gate:
 
     async def changes(self, link: Link) -> AsyncIterator[None]:
         """Keep listing, and yield whenever the client should list again."""
-        woken, version = asyncio.Event(), self._version
+        woken = _Watcher()
         self._watchers.add(woken)
         try:
             while True:
@@ -233,8 +239,8 @@ class Gate:
                 woken.clear()
                 if self.catalogue.known:
                     await self.background.surely(logged(self._look(link)))
-                if version != self._version:
-                    version = self._version
+                if woken.changed:
+                    woken.changed = False
                     yield
         finally:
             self._watchers.discard(woken)
@@ -247,7 +253,8 @@ class Gate:
                 self._changed()
 
     def _changed(self) -> None:
-        self._version += 1
+        for watcher in self._watchers:
+            watcher.changed = True
         self._wake()
 
     def _wake(self) -> None:

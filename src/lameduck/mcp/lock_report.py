@@ -13,7 +13,7 @@ from lameduck.core.times import micros, show_time
 from lameduck.mcp.listing import Tools
 
 
-class Difference(Struct, frozen=True):
+class LockDifference(Struct, frozen=True):
     """A `Change` in one tool or, with no ``tool``, in a whole server."""
 
     server: str
@@ -37,24 +37,30 @@ class Sunset(Struct, frozen=True):
     successor: str | None
 
 
-def differences(locked: Mapping[str, Tools], today: Mapping[str, Tools]) -> Iterator[Difference]:
+def differences(
+    locked: Mapping[str, Tools], today: Mapping[str, Tools]
+) -> Iterator[LockDifference]:
     for server in locked.keys() - today.keys():
-        yield Difference(server, None, "breaking", "The server is no longer in the servers file.")
+        yield LockDifference(
+            server, None, "breaking", "The server is no longer in the servers file."
+        )
     for server in today.keys() - locked.keys():
-        yield Difference(server, None, "behaviour-changing", "The server is not in the lock file.")
+        yield LockDifference(
+            server, None, "behaviour-changing", "The server is not in the lock file."
+        )
     for server in locked.keys() & today.keys():
         old, new = locked[server], today[server]
         for tool in old.keys() - new.keys():
-            yield Difference(server, tool, "breaking", "The tool was removed.")
+            yield LockDifference(server, tool, "breaking", "The tool was removed.")
         for tool in new.keys() - old.keys():
-            yield Difference(server, tool, "harmless", "The tool is new.")
+            yield LockDifference(server, tool, "harmless", "The tool is new.")
         for tool in old.keys() & new.keys():
             yield from (
-                Difference(server, tool, **asdict(c)) for c in compare(old[tool], new[tool])
+                LockDifference(server, tool, **asdict(c)) for c in compare(old[tool], new[tool])
             )
 
 
-def in_order(found: Iterable[Difference]) -> list[Difference]:
+def in_order(found: Iterable[LockDifference]) -> list[LockDifference]:
     return sorted(found, key=lambda d: (SEVERITIES.index(d.severity), d.server, d.tool or ""))
 
 

@@ -21,16 +21,16 @@ _AT_ONCE = 4
 Targets = Mapping[str, Callable[[], Command | Address]]
 
 
-class Seen(Struct, frozen=True):
+class Surveyed(Struct, frozen=True):
     """One server today. Its standings are by tool; the one under None is of the whole server."""
 
     tools: Tools
     standings: dict[str | None, Standing]
 
 
-def visit(targets: Targets, timeout: int) -> tuple[dict[str, Seen], dict[str, str]]:
+def visit(targets: Targets, timeout: int) -> tuple[dict[str, Surveyed], dict[str, str]]:
     """What each server showed, and why the others showed nothing."""
-    seen: dict[str, Seen] = {}
+    seen: dict[str, Surveyed] = {}
     failed: dict[str, str] = {}
 
     async def one(name: str, turn: asyncio.Semaphore) -> None:
@@ -42,7 +42,7 @@ def visit(targets: Targets, timeout: int) -> tuple[dict[str, Seen], dict[str, st
                 listing = await survey(target, timeout=timeout / SECOND)
                 stated = _standings(listing)
                 served = {n: t for n, t in listing.tools.items() if not _ended(stated.get(n))}
-                seen[name] = Seen(contracts(served, mask), stated)
+                seen[name] = Surveyed(contracts(served, mask), stated)
             except (ServerError, ValueError) as error:
                 failed[name] = scrubbed(mask(str(error)))
             except RecursionError:

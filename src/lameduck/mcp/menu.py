@@ -14,11 +14,11 @@ from lameduck.mcp.listing import Listing, tools_on
 from lameduck.mcp.upstream import log
 
 
-class Page(Exchange):
+class ToolList(Exchange):
     """The server's own page, with the extra tool on the first and what has gone on the last."""
 
     async def _answered(self, answer: Frame) -> Frame:
-        gate, page = self.gate, member(answer.message, "result")
+        client, page = self.client, member(answer.message, "result")
         if not isinstance(page.get("tools"), list):
             return answer
         first = self.params.get("cursor") is None
@@ -26,39 +26,43 @@ class Page(Exchange):
         tools, closed, waiting = tools_on(page), {}, False
         imposed: dict[str, Standing] = {}
         if first and last:
-            await gate.take(Listing(tools, False, answer.reading), tell=False)
+            await client.take(Listing(tools, False, answer.reading), tell=False)
         elif last:
-            await gate.refresh(self.link, FRESH)
+            await client.refresh(self.link, FRESH)
         try:
-            await gate.write(relay_listings.serve, self._served(tools))
-            closed = await gate.closed_tools()
-            if gate.offers_standings:
-                stated = {gate.capability(name): extension.stated(it) for name, it in tools.items()}
-                imposed = await gate.read(relay_listings.imposed, stated, False)
-            waiting = first and bool(await gate.read(relay_plans.waiting))
+            await client.write(relay_listings.serve, self._served(tools))
+            closed = await client.closed_tools()
+            if client.offers_standings:
+                stated = {
+                    client.capability(name): extension.stated(it) for name, it in tools.items()
+                }
+                imposed = await client.read(relay_listings.imposed, stated, False)
+            waiting = first and bool(await client.read(relay_plans.waiting))
         except StoreError as error:
             log.error("%s", error)
         shown = []
         for tool in page["tools"]:
             name = str(member(tool).get("name"))
-            tool = extension.stating(tool, imposed.get(gate.capability(name))) if imposed else tool
+            tool = (
+                extension.stating(tool, imposed.get(client.capability(name))) if imposed else tool
+            )
             shown.append(_marked(tool, closed[name]) if name in closed else tool)
-        if last and not gate.run.observe:
+        if last and not client.run.observe:
             # Some frameworks end the run when the model calls a tool that is no longer listed.
-            gone = (tool for name, tool in gate.recently_gone().items() if name not in tools)
+            gone = (tool for name, tool in client.recently_gone().items() if name not in tools)
             shown += map(_withdrawn, gone)
         if "cacheScope" in page and (waiting or shown != page["tools"]):
             page["cacheScope"] = "private"
         if first:
-            shown.append(extra_tool.definition(gate, waiting=waiting))
+            shown.append(extra_tool.definition(client, waiting=waiting))
         page["tools"] = shown
         return Frame.of(answer.message)
 
     def _served(self, tools: dict[str, Json]) -> dict[str, tuple[str, Json]]:
-        catalogue = self.gate.catalogue
+        catalogue = self.client.catalogue
         known = catalogue.contracts if catalogue.tools is tools else {}
         return {
-            self.gate.capability(name): (known.get(name) or digest(tool), tool)
+            self.client.capability(name): (known.get(name) or digest(tool), tool)
             for name, tool in tools.items()
         }
 

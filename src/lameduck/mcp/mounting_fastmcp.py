@@ -11,7 +11,7 @@ from fastmcp.tools import Tool, ToolResult
 from mcp.types import CallToolResult, ToolAnnotations
 from pydantic import PrivateAttr
 
-from lameduck.mcp.mounting import Mounted
+from lameduck.mcp.mounted import Mounted
 
 
 class LifecycleTool(Tool):

@@ -6,7 +6,7 @@ from typing import Any
 from mcp.server.auth.middleware.auth_context import get_access_token
 from mcp.types import CallToolResult, Tool
 
-from lameduck.mcp.mounting import Mounted
+from lameduck.mcp.mounted import Mounted
 
 
 def extend(server: Any, mounted: Mounted) -> None:

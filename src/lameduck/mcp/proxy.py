@@ -12,13 +12,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from lameduck.mcp.relay import Relay
+from lameduck.mcp.relay import StdioProxy
 from lameduck.mcp.streams import Streams
 from lameduck.mcp.upstream import Address, Command, ServerError, log
 
 if TYPE_CHECKING:
     from lameduck.api.settings_file import Settings
-    from lameduck.mcp.gate import Gate
+    from lameduck.mcp.gate import ProxiedClient
 
 _LAST_ANSWERS = 5.0
 """Seconds for the answers that are due when the client closes its end."""
@@ -41,16 +41,16 @@ class Proxy:
 async def on_stdio(proxy: Proxy) -> None:
     stop = _stop_signal()
     streams = Streams(lambda paused: relay.server.throttle(paused))
-    relay = Relay(proxy.target, streams.write)
+    relay = StdioProxy(proxy.target, streams.write)
     # First, so that the server starts up while the store is opened.
     await relay.server.open()
     try:
         caller = _digest(proxy.identity, os.getcwd())[:12]
         run = f"{proxy.name}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(3).hex()}"
-        relay.gate = _gates(proxy, shared=False)(caller, run)
+        relay.client = _clients(proxy, shared=False)(caller, run)
         from lameduck.mcp.routing import exchange_for
 
-        relay.route = partial(exchange_for, relay.gate)
+        relay.route = partial(exchange_for, relay.client)
         await streams.open(relay.feed)
         await _first(streams.closed.wait(), stop.wait(), relay.failed.wait(), relay.tell_changes())
         await _first(relay.drained(), stop.wait(), asyncio.sleep(_LAST_ANSWERS))
@@ -67,31 +67,31 @@ async def on_port(
     proxy: Proxy, host: str, port: int, hosts: Collection[str], origins: Collection[str]
 ) -> None:
     from lameduck.mcp.http.bridge import Bridge
-    from lameduck.mcp.http.door import Door
+    from lameduck.mcp.http.door import OriginCheck
     from lameduck.mcp.http.endpoint import Endpoint
     from lameduck.mcp.http.listen import listening
 
-    def gate_for(credential: str) -> "Gate":
+    def client_for(credential: str) -> "ProxiedClient":
         caller = _digest(proxy.identity, credential)[:24]
-        return gates(caller, f"{proxy.name}-{caller}")
+        return clients(caller, f"{proxy.name}-{caller}")
 
-    stop, gates = _stop_signal(), _gates(proxy, shared=True)
+    stop, clients = _stop_signal(), _clients(proxy, shared=True)
     backend = Bridge(proxy.target) if isinstance(proxy.target, Command) else Endpoint(proxy.target)
     if isinstance(backend, Bridge):
         await backend.open()
-    async with listening(host, port, Door(host, hosts, origins), backend, gate_for) as url:
+    async with listening(host, port, OriginCheck(host, hosts, origins), backend, client_for) as url:
         log.info("listening on %s", url)
         await stop.wait()
 
 
-def _gates(proxy: Proxy, *, shared: bool) -> Callable[[str, str], "Gate"]:
+def _clients(proxy: Proxy, *, shared: bool) -> Callable[[str, str], "ProxiedClient"]:
     """Open the store and read the settings, so that a fault in either shows at the start."""
     from lameduck.api.stores import open_store
     from lameduck.flows.access import Access
     from lameduck.flows.effects import Clock
     from lameduck.flows.probing import Watch
     from lameduck.flows.relay_runs import RelayRun
-    from lameduck.mcp.gate import Gate
+    from lameduck.mcp.gate import ProxiedClient
 
     def mine(entries: Collection[Any]) -> list[tuple[str, Any]]:
         every = f"{proxy.name}/*"
@@ -109,17 +109,17 @@ def _gates(proxy: Proxy, *, shared: bool) -> Callable[[str, str], "Gate"]:
     if not proxy.named or len(proxy.name) > 24:
         guard += f"_{_digest(proxy.identity, proxy.name)[:4]}"
 
-    def gate(caller: str, run: str) -> Gate:
+    def client(caller: str, run: str) -> ProxiedClient:
         access = Access(store, f"{proxy.name}@{caller}", Clock())
         for name, limit in limits:
             access.limit(name, limit.calls, limit.per)
         for watch in probes:
             access.probes.add(Watch(*watch))
         relayed = RelayRun(access, proxy.name, run, shared=shared, observe=proxy.observe)
-        return Gate(relayed, guard, proxy.poll)
+        return ProxiedClient(relayed, guard, proxy.poll)
 
-    gate("settings", "settings")
-    return gate
+    client("settings", "settings")
+    return client
 
 
 def _digest(*parts: str) -> str:

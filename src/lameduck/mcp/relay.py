@@ -17,7 +17,7 @@ from lameduck.mcp.upstream import Address, Command, Listener, ServerError, log
 
 if TYPE_CHECKING:
     from lameduck.mcp.exchange import Exchange
-    from lameduck.mcp.gate import Gate
+    from lameduck.mcp.gate import ProxiedClient
 
 # How many cancelled calls are watched for a late answer.
 _MAX_CANCELLED = 1000
@@ -45,12 +45,20 @@ class _Request:
         return self.frame.message
 
 
-class Relay(Listener):
+@dataclass
+class _ServerLife:
+    spoke: bool = False
+    probed: bool = False
+    """The last request was the modern era's probe."""
+    ended: float = -math.inf
+
+
+class StdioProxy(Listener):
     """Passes on what it does not judge as it came, and leaves no request without an answer."""
 
-    gate: "Gate"
-    route: "Callable[[Frame, Relay], Exchange | None]"
-    """Like the gate, it is set once the server is starting."""
+    client: "ProxiedClient"
+    route: "Callable[[Frame, StdioProxy], Exchange | None]"
+    """Like `client`, it is set once the server is starting."""
 
     def __init__(self, target: Command | Address, write: Callable[[bytes], None]) -> None:
         self.server = Supervisor(target, self)
@@ -67,8 +75,7 @@ class Relay(Listener):
         # Where the client hears of changes: None for the legacy era, else a subscription's id.
         self._ears: set[RequestId | None] = set()
         self._last_judged: Json = {}
-        self._spoke = self._probed = False
-        self._ended = -math.inf
+        self._life = _ServerLife()
 
     @property
     def busy(self) -> bool:
@@ -87,13 +94,13 @@ class Relay(Listener):
                 request.exchange.cancel()
         await self.server.close()
         await self._tasks.finish()
-        await self.gate.close()
+        await self.client.close()
 
     async def list_tools(self) -> Listing:
         return await list_tools(self.server.ask, eras.envelope(self._last_judged))
 
     async def tell_changes(self) -> None:
-        async for _ in self.gate.changes(self):
+        async for _ in self.client.changes(self):
             for subscription in self._ears:
                 self._write(eras.tools_changed(subscription).data)
 
@@ -114,7 +121,7 @@ class Relay(Listener):
                 self._count(batch)
 
     def received(self, frame: Frame) -> None:
-        self._spoke = True
+        self._life.spoke = True
         message = frame.message
         if "method" in message:
             self._pass_on(frame)
@@ -146,19 +153,21 @@ class Relay(Listener):
 
         async def judge_again() -> None:
             await first.failed(unsent)
-            self.gate.catalogue.doubt()
+            self.client.catalogue.doubt()
             await self._admit(request, again)
 
         self._tasks.spawn(judge_again())
 
     def ended(self, why: str) -> None:
         # Old servers crash on the modern era's probe, and work when the client falls back.
-        if self._spoke or self._probed:
-            self._probed = False
+        if self._life.spoke or self._life.probed:
+            self._life.probed = False
             log.warning("%s; it will be started again", why)
             # A server that dies again at once waits for the next request or poll.
-            self.gate.server_ended(list_now=time.monotonic() > self._ended + self.gate.poll)
-            self._ended = time.monotonic()
+            self.client.server_ended(
+                list_now=time.monotonic() > self._life.ended + self.client.poll
+            )
+            self._life.ended = time.monotonic()
         else:
             self.failure = f"{why} before it answered"
             self.failed.set()
@@ -181,7 +190,7 @@ class Relay(Listener):
             return
         self._cancelled.pop(message["id"], None)
         self._requests[message["id"]] = request
-        self._probed = method == "server/discover"
+        self._life.probed = method == "server/discover"
         request.exchange = self.route(frame, self)
         if request.exchange:
             self._last_judged = message
@@ -232,7 +241,7 @@ class Relay(Listener):
                 self._ears.add(subscription)
                 frame = eras.acknowledging_changes(listen.message["id"], frame)
         else:
-            self.gate.overhear(frame.message)
+            self.client.overhear(frame.message)
         self._write(frame.data)
 
     def _plain_answer(self, request: _Request, frame: Frame) -> None:

@@ -6,20 +6,20 @@ from lameduck.mcp.calls import ToolCall
 from lameduck.mcp.exchange import Exchange
 from lameduck.mcp.extra_tool import GuardCall
 from lameduck.mcp.frames import Frame
-from lameduck.mcp.gate import Gate
+from lameduck.mcp.gate import ProxiedClient
 from lameduck.mcp.listing import Link
-from lameduck.mcp.menu import Page
+from lameduck.mcp.menu import ToolList
 from lameduck.mcp.task_queries import TaskQuery
 
 
-def exchange_for(gate: Gate, request: Frame, link: Link) -> Exchange | None:
+def exchange_for(client: ProxiedClient, request: Frame, link: Link) -> Exchange | None:
     """None for a request that is passed on as it came."""
     method = request.message["method"]
     if method == "tools/call":
         name = member(request.message, "params").get("name")
-        if name in gate.lessors:
+        if name in client.lessors:
             return None  # Asking for a lease, or giving one back, is no work.
-        return (GuardCall if name == gate.guard else ToolCall)(gate, request, link)
+        return (GuardCall if name == client.guard else ToolCall)(client, request, link)
     if method == "tools/list":
-        return Page(gate, request, link)
-    return TaskQuery(gate, request, link) if method in tasks.METHODS else None
+        return ToolList(client, request, link)
+    return TaskQuery(client, request, link) if method in tasks.METHODS else None

@@ -1,14 +1,36 @@
-"""This process's standard streams, as the client's end of the proxy."""
+"""Pipes, and this process's standard streams as the client's end of the proxy."""
 
 import asyncio
 import os
 import stat
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from typing import IO
 
-from lameduck.mcp import pipes
+USUAL = 2**16
+WIDE = 2**18
+"""Bytes that a widened pipe holds. Linux allows one user about 250 of these."""
+
+
+def write_line(pipe: asyncio.WriteTransport, data: bytes) -> None:
+    if len(data) < USUAL:
+        pipe.write(data + b"\n")
+    else:
+        widen(pipe.get_extra_info("pipe"))
+        pipe.write(data)
+        pipe.write(b"\n")
+
+
+def widen(pipe: int | IO[bytes]) -> None:
+    """A large frame wakes both ends once for each pipeful."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError, ValueError):
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, WIDE)
 
 
 class Streams(asyncio.BaseProtocol):
@@ -19,7 +41,7 @@ class Streams(asyncio.BaseProtocol):
         self._throttle = throttle
         self._loop = asyncio.get_running_loop()
         self._pipe: asyncio.WriteTransport | None = None
-        self._most = pipes.USUAL
+        self._most = USUAL
         self._writer = ThreadPoolExecutor(1)
         self._flushed = asyncio.Event()
         # From here on, a stray print cannot reach the client.
@@ -39,7 +61,7 @@ class Streams(asyncio.BaseProtocol):
         if self._pipe is None:
             self._writer.submit(self._write_through, data + b"\n")
         elif not self._pipe.is_closing():
-            pipes.write_line(self._pipe, data)
+            write_line(self._pipe, data)
 
     async def flush(self) -> None:
         if self._pipe is None:
@@ -77,9 +99,9 @@ class Streams(asyncio.BaseProtocol):
             chunk = os.read(0, self._most)
         except OSError:
             return b""
-        if len(chunk) == pipes.USUAL:
-            self._most = pipes.WIDE
-            pipes.widen(0)
+        if len(chunk) == USUAL:
+            self._most = WIDE
+            widen(0)
         return chunk
 
     def _write_through(self, data: bytes) -> None:

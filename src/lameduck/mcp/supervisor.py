@@ -5,9 +5,19 @@ import asyncio
 from lameduck.core.mcp.answers import Json, member
 from lameduck.mcp import eras, frames
 from lameduck.mcp.frames import Frame, RequestId, is_id
-from lameduck.mcp.upstream import Address, Command, Listener, ServerError, Upstream, connect, log
+from lameduck.mcp.upstream import Address, Command, Listener, ServerError, Upstream, log
 
 _START_TIMEOUT = 120
+
+
+def connect(target: Command | Address, listener: Listener) -> Upstream:
+    if isinstance(target, Command):
+        from lameduck.mcp.child import Child
+
+        return Child(target, listener)
+    from lameduck.mcp.http.remote import Remote
+
+    return Remote(target, listener)
 
 
 class Supervisor(Listener):

@@ -8,7 +8,8 @@ from lameduck.core.mcp.answers import Json, member
 from lameduck.mcp import eras, frames
 from lameduck.mcp.frames import Frame
 from lameduck.mcp.listing import Listing, list_tools
-from lameduck.mcp.upstream import Address, Command, Listener, ServerError, Upstream, connect
+from lameduck.mcp.supervisor import connect
+from lameduck.mcp.upstream import Address, Command, Listener, ServerError, Upstream
 
 _CLIENT = {"name": "lameduck", "version": "1"}
 _MODERN = {"_meta": {eras.VERSION: eras.MODERN, eras.CAPABILITIES: {}, eras.CLIENT: _CLIENT}}

@@ -12,9 +12,9 @@ class TaskQuery(Exchange):
         if "result" not in answer.message:
             return answer
         if method == "tasks/result":
-            await self.gate.tasks.ended(task, outcome_of(answer.message))
+            await self.client.tasks.ended(task, outcome_of(answer.message))
         elif method == "tasks/cancel":
-            await self.gate.tasks.ended(task, Outcome.CANCELLED)
+            await self.client.tasks.ended(task, Outcome.CANCELLED)
         else:
-            await self.gate.tasks.saw(member(answer.message, "result"))
+            await self.client.tasks.saw(member(answer.message, "result"))
         return answer

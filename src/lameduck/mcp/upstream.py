@@ -143,16 +143,6 @@ class Upstream(ABC):
         return isinstance(request_id, str) and request_id.startswith(self._prefix)
 
 
-def connect(target: Command | Address, listener: Listener) -> Upstream:
-    if isinstance(target, Command):
-        from lameduck.mcp.child import Child
-
-        return Child(target, listener)
-    from lameduck.mcp.http.remote import Remote
-
-    return Remote(target, listener)
-
-
 def _noise(data: bytes) -> None:
     log.warning(
         "the server wrote something other than MCP: %r", data[:200].decode(errors="replace")

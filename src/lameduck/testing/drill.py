@@ -23,7 +23,7 @@ from lameduck.flows import learning
 from lameduck.store import reports
 from lameduck.store.database import Mode, Tx
 from lameduck.testing.clock import ManualClock
-from lameduck.testing.faults import Cut, Fault, Loss, LostAnswer, Retirement
+from lameduck.testing.faults import Cut, Fault, Loss, LostAnswer, Sunsetting
 from lameduck.testing.service import Call, Service
 
 
@@ -79,7 +79,7 @@ class Drill:
     ) -> None:
         """It ends ``after`` so long."""
         about = _about(capability, at_call, announced)
-        self._service.add(Retirement(after=span(after, "after"), successor=successor, **about))
+        self._service.add(Sunsetting(after=span(after, "after"), successor=successor, **about))
 
     def revoke(self, capability: str, *, at_call: int = 1, announced: bool = False) -> None:
         about = _about(capability, at_call, announced)

@@ -39,7 +39,7 @@ class Loss(Fault):
 
 
 @dataclass(kw_only=True, eq=False)
-class Retirement(Fault):
+class Sunsetting(Fault):
     after: int
     successor: str | None
 

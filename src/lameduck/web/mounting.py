@@ -13,9 +13,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from lameduck.api.toolset import (
-    Call,
     Owner,
     Reply,
+    ToolRequest,
     Toolset,
     owner_of,
 )
@@ -99,7 +99,7 @@ class _Routes:
         if isinstance(arguments, Response):
             return arguments
         contract, key, lease = map(headers.get, _CARRIED)
-        call = Call(name, owner, arguments, contract, key and key.strip('"'), lease)
+        call = ToolRequest(name, owner, arguments, contract, key and key.strip('"'), lease)
         reply = await self._toolset.call(call)
         if reply is None:
             return _problem(404, Code.NOT_FOUND, f"There is no tool {name!r:.80}.")

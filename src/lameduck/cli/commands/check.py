@@ -12,8 +12,8 @@ from lameduck.cli.common import ServerCommand, now, print_json, say, store_optio
 from lameduck.core.evidence import scopes
 from lameduck.core.standing import EVERY, Standing
 from lameduck.mcp.lock_file import UNNAMED, read_lock
-from lameduck.mcp.lock_report import Difference, Sunset, differences, in_order, sunset
-from lameduck.mcp.lock_survey import Seen, visit
+from lameduck.mcp.lock_report import LockDifference, Sunset, differences, in_order, sunset
+from lameduck.mcp.lock_survey import Surveyed, visit
 
 
 @click.command(cls=ServerCommand)
@@ -95,7 +95,7 @@ def _recorded(location: str | None) -> dict[str, Standing]:
 
 
 def _applying(
-    recorded: Mapping[str, Standing], seen: Mapping[str, Seen]
+    recorded: Mapping[str, Standing], seen: Mapping[str, Surveyed]
 ) -> Iterator[tuple[str, str | None, Standing]]:
     for server, one in seen.items():
         for scope in scopes(f"{server}/{EVERY}"):
@@ -106,7 +106,7 @@ def _applying(
                 yield server, tool, standing
 
 
-def _show(found: list[Difference], sunsets: list[Sunset], size: str) -> None:
+def _show(found: list[LockDifference], sunsets: list[Sunset], size: str) -> None:
     locking.show_differences(found)
     for due, heading in (True, "Ending soon"), (False, "Ending"):
         if listed := [one for one in sunsets if one.due is due]:

@@ -19,14 +19,14 @@ def command(keep: bool, console: bool) -> None:
     """
     from lameduck.cli.serving import check_extra, serve
     from lameduck.demo.stage import staged
-    from lameduck.demo.story import SCENES, Story
+    from lameduck.demo.story import SCENES, BillsStory
 
     if console:
         check_extra()
     folder = Path(mkdtemp(prefix="lameduck-demo-"))
     try:
         with staged(folder) as stage:
-            Story(stage).tell()
+            BillsStory(stage).tell()
         if console:
             say("\nAdding a few made-up hours of other work, for the console to show.\n")
             stage.add_a_day()

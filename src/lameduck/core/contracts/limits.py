@@ -53,7 +53,7 @@ _FORMATS = (
 )
 
 
-class Limit:
+class Constraint:
     """One keyword, as a schema of its own with no reference in it."""
 
     def __init__(self, keyword: str, schema: dict[str, Any], types: tuple[str, ...] = _ANY) -> None:
@@ -67,7 +67,7 @@ class Limit:
         """What it limits: `minimum` and `exclusiveMinimum` have the same subject."""
         return _BOUNDS.get(self.keyword, (self.keyword,))[:2]
 
-    def implies(self, other: "Limit", whole_numbers: bool) -> bool:
+    def implies(self, other: "Constraint", whole_numbers: bool) -> bool:
         """Whether every value that meets this limit is sure to meet the other."""
         if self.subject != other.subject:
             return False
@@ -99,7 +99,7 @@ class Limit:
             return lambda value: True  # Only the server knows what a broken keyword means.
 
 
-def limits_in(node: dict[str, Any], inline: Callable[[Any], Any]) -> Iterator[Limit]:
+def limits_in(node: dict[str, Any], inline: Callable[[Any], Any]) -> Iterator[Constraint]:
     """The limits that one schema object sets. `inline` replaces references by their targets."""
     for keyword, value in node.items():
         if keyword not in _KEYWORDS or {keyword: value} in _SAYS_NOTHING:
@@ -114,7 +114,7 @@ def limits_in(node: dict[str, Any], inline: Callable[[Any], Any]) -> Iterator[Li
         schema = {keyword: value, **{name: node[name] for name in companions if name in node}}
         if "additionalProperties" in schema and isinstance(node.get("properties"), dict):
             schema["properties"] = dict.fromkeys(node["properties"], True)
-        yield Limit(keyword, inline(schema), types)
+        yield Constraint(keyword, inline(schema), types)
 
 
 def _is_finite(value: Any) -> bool:

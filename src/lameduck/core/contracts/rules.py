@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from lameduck.core.contracts.canonical import fingerprint
 from lameduck.core.contracts.change import Change, Severity, change, show
-from lameduck.core.contracts.limits import Limit
+from lameduck.core.contracts.limits import Constraint
 from lameduck.core.contracts.matching import Matcher
 from lameduck.core.contracts.prose import plain, stated_default
 from lameduck.core.contracts.shapes import MISSING, Form, Shape, includes
@@ -160,10 +160,10 @@ def _limits(old: Form, new: Form, place: Place) -> Iterator[Change]:
             yield place.says("harmless", before, after, f"{what}.")
 
 
-def _unmet(given: Form, wanted: Form) -> dict[object, list[Limit]]:
+def _unmet(given: Form, wanted: Form) -> dict[object, list[Constraint]]:
     """The limits of `wanted` that those of `given` do not make sure of, by subject."""
     given.schema.spend(len(given.limits) * len(wanted.limits) // 16)
-    unmet: dict[object, list[Limit]] = {}
+    unmet: dict[object, list[Constraint]] = {}
     for limit in wanted.limits:
         if not any(own.implies(limit, given.type == "integer") for own in given.limits):
             unmet.setdefault(limit.subject, []).append(limit)

@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from lameduck.core.contracts.canonical import PRESENTATION, Role, fingerprint, role_below
-from lameduck.core.contracts.limits import Limit, limits_in
+from lameduck.core.contracts.limits import Constraint, limits_in
 
 MAX_STEPS = 200_000
 MAX_DEPTH = 64
@@ -33,7 +33,7 @@ class Schema:
     def __init__(self, root: Any) -> None:
         self.root = root
         self._shapes: dict[tuple[int, ...], Shape] = {}
-        self._limits: dict[int, list[Limit]] = {}
+        self._limits: dict[int, list[Constraint]] = {}
         self._steps = 0
 
     def spend(self, steps: int = 1, depth: int = 0) -> None:
@@ -48,11 +48,11 @@ class Schema:
             self._shapes[key] = Shape(self, list(unique.values()))
         return self._shapes[key]
 
-    def limits(self, node: Node) -> list[Limit]:
+    def limits(self, node: Node) -> list[Constraint]:
         if id(node) not in self._limits:
             found = self._limits[id(node)] = list(limits_in(node, self.inline))
             if self._overlap(part(node, "oneOf", list) or []):
-                found.append(Limit("oneOf", self.inline({"oneOf": node["oneOf"]})))
+                found.append(Constraint("oneOf", self.inline({"oneOf": node["oneOf"]})))
         return self._limits[id(node)]
 
     def _overlap(self, options: list[Any]) -> bool:
@@ -212,7 +212,7 @@ class Form:
         return {keyword: found[0] for keyword in keywords if (found := self._parts(keyword, str))}
 
     @cached_property
-    def limits(self) -> list[Limit]:
+    def limits(self) -> list[Constraint]:
         found = (limit for node in self.nodes for limit in self.schema.limits(node))
         return [limit for limit in found if self.type in limit.types]
 

@@ -32,7 +32,7 @@ LONGEST_WAIT = 90.0
 """Seconds for which a request waits for a completion that is under way."""
 
 
-class Request(Struct):
+class DraftRequest(Struct):
     contract: Served
     act: Act
     owner: str
@@ -46,7 +46,7 @@ class Request(Struct):
     started: int | None = None
 
 
-class Admitted(Struct):
+class AdmittedRequest(Struct):
     terms: Terms
     held: Held | None
     """None for new work."""
@@ -71,9 +71,9 @@ def request(
     payload: object,
     key: str | None,
     lease: object,
-) -> Request:
+) -> DraftRequest:
     """Check what a caller passed. The contract's own validators run here, outside any lock."""
-    asked = Request(contract, act, checks.name(owner, "owner"), lease=lease)
+    asked = DraftRequest(contract, act, checks.name(owner, "owner"), lease=lease)
     if act is not Act.OPEN:
         asked.draft = draft_id(draft)
     if payload is not None or act in (Act.OPEN, Act.UPDATE):
@@ -119,7 +119,7 @@ def gate(tx: Tx, now: int, name: str, act: Act, owner: str, lease: object) -> Pa
     return allowed if isinstance(allowed, Refused) else Passed(terms, allowed)
 
 
-def admit(tx: Tx, now: int, asked: Request) -> Admitted | Refused | _Busy:
+def admit(tx: Tx, now: int, asked: DraftRequest) -> AdmittedRequest | Refused | _Busy:
     """In this order: owner, already completed, contract, deadline, input."""
     name, held, status = asked.contract.name, None, Status.OPEN
     if asked.key and (first := drafts.asked(tx, asked.key[0])):
@@ -128,7 +128,9 @@ def admit(tx: Tx, now: int, asked: Request) -> Admitted | Refused | _Busy:
             return Refused(states.KEY_REUSED, message)
         held = drafts.locked(tx, first[1])
         if held and (asked.act is not Act.COMPLETE or held.status == Status.COMPLETED):
-            return Admitted(locked_terms(tx, held.contract, shared=True), held, repeated=True)
+            return AdmittedRequest(
+                locked_terms(tx, held.contract, shared=True), held, repeated=True
+            )
     if asked.act is not Act.OPEN:
         held = drafts.locked(tx, asked.draft)
         if held is None or held.owner != asked.owner:
@@ -148,16 +150,18 @@ def admit(tx: Tx, now: int, asked: Request) -> Admitted | Refused | _Busy:
     if asked.fault:
         return refused(states.invalid(name, asked.fault))
     passed.allowed.charge()
-    return Admitted(passed.terms, held)
+    return AdmittedRequest(passed.terms, held)
 
 
-def serve(asked: Request, then: Callable[[Tx, int, Request, Admitted], T | Refused]) -> Flow[T]:
+def serve(
+    asked: DraftRequest, then: Callable[[Tx, int, DraftRequest, AdmittedRequest], T | Refused]
+) -> Flow[T]:
     """Admit a request and act on it in one transaction, once no completion stands in its way."""
 
     def body(tx: Tx, now: int) -> T | Refused | _Busy:
         asked.started = now if asked.started is None else asked.started
         admitted = admit(tx, asked.started, asked)
-        return then(tx, now, asked, admitted) if isinstance(admitted, Admitted) else admitted
+        return then(tx, now, asked, admitted) if isinstance(admitted, AdmittedRequest) else admitted
 
     mode = Mode.WRITE if asked.act is Act.RESUME else Mode.SYNCED
     give_up, pause = time.monotonic() + LONGEST_WAIT, 0.002
@@ -172,6 +176,6 @@ def serve(asked: Request, then: Callable[[Tx, int, Request, Admitted], T | Refus
         pause = min(2 * pause, 0.1)
 
 
-def remember(tx: Tx, asked: Request, held: Held) -> None:
+def remember(tx: Tx, asked: DraftRequest, held: Held) -> None:
     if asked.key:
         drafts.remember(tx, *asked.key, held.id)

@@ -15,9 +15,9 @@ from lameduck.core.steps import UNSETTLED, State, Step
 from lameduck.errors import Refused, StoreError
 from lameduck.flows import journal
 from lameduck.flows.drafts import records
-from lameduck.flows.drafts.admitting import Admitted, Request, remember, request, serve
+from lameduck.flows.drafts.admitting import AdmittedRequest, DraftRequest, remember, request, serve
 from lameduck.flows.drafts.provider import Served, refused
-from lameduck.flows.effects import Call, Flow, Result
+from lameduck.flows.effects import CallFunction, Flow, Result
 from lameduck.store import drafts, receipts, steps, tallies
 from lameduck.store.database import Mode, Tx
 
@@ -47,7 +47,7 @@ def complete(
         except Exception as error:
             result = Result(None, error, False)
         else:
-            result = yield Call(contract._handler, (replace(begun.draft, value=value),), {})
+            result = yield CallFunction(contract._handler, (replace(begun.draft, value=value),), {})
         step = begun.step
         step.state = state_after(journal.outcome_of(result), step.effect).value
         if result.error is None:
@@ -64,7 +64,9 @@ def complete(
         provider._store.drop_owner(me)
 
 
-def _begin(me: str, tx: Tx, now: int, asked: Request, admitted: Admitted) -> _Begun | Result:
+def _begin(
+    me: str, tx: Tx, now: int, asked: DraftRequest, admitted: AdmittedRequest
+) -> _Begun | Result:
     held = admitted.held
     assert held is not None
     if admitted.repeated:

@@ -19,7 +19,7 @@ from lameduck.store import contracts, leases
 from lameduck.store.database import Mode, Tx
 
 
-class Catalogue(Struct):
+class Offer(Struct):
     """The contracts whose drafts Lameduck keeps, newest version first, at one moment."""
 
     terms: dict[str, Terms]
@@ -69,13 +69,13 @@ class Catalogue(Struct):
         return replace(standing, **{field: getattr(own, field) for field in quota})
 
 
-def catalogue(provider: Provider, owner: str | None, tool: Name | None = None) -> Flow[Catalogue]:
+def catalogue(provider: Provider, owner: str | None, tool: Name | None = None) -> Flow[Offer]:
     """As ``owner`` sees it: for a listing, or for a call to one ``tool``."""
 
-    def read(tx: Tx, now: int) -> Catalogue:
+    def read(tx: Tx, now: int) -> Offer:
         kept = (terms for terms in contracts.every(tx) if terms.revision)
         newest = sorted(kept, key=lambda terms: (-(version_of(terms.name) or 0), terms.name))
-        known = Catalogue({terms.name: terms for terms in newest}, now)
+        known = Offer({terms.name: terms for terms in newest}, now)
         for terms in filter(None, [known.named(tool)] if tool else newest):
             if owner and (imposed := _imposed(tx, now, owner, terms.name, counted=bool(tool))):
                 known.imposed[terms.name] = imposed

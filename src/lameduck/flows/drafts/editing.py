@@ -11,7 +11,14 @@ from lameduck.core.drafts.states import Act
 from lameduck.core.receipts import START
 from lameduck.errors import Refused
 from lameduck.flows.drafts import records
-from lameduck.flows.drafts.admitting import Admitted, Request, draft_id, remember, request, serve
+from lameduck.flows.drafts.admitting import (
+    AdmittedRequest,
+    DraftRequest,
+    draft_id,
+    remember,
+    request,
+    serve,
+)
 from lameduck.flows.drafts.provider import Provider, Served, locked_terms, refused
 from lameduck.flows.effects import Flow
 from lameduck.store import contracts, drafts, tallies
@@ -87,7 +94,7 @@ def mark_exported(tx: Tx, held: Held, now: int) -> int:
     return 1
 
 
-def _open(tx: Tx, now: int, asked: Request, admitted: Admitted) -> Draft:
+def _open(tx: Tx, now: int, asked: DraftRequest, admitted: AdmittedRequest) -> Draft:
     held, terms = admitted.held, admitted.terms
     if held is None:
         assert asked.payload is not None
@@ -107,7 +114,7 @@ def _new_id() -> str:
     return f"d{time.time_ns() // 1000:013x}{os.urandom(9).hex()}"
 
 
-def _carry_on(tx: Tx, now: int, asked: Request, admitted: Admitted) -> Draft | Refused:
+def _carry_on(tx: Tx, now: int, asked: DraftRequest, admitted: AdmittedRequest) -> Draft | Refused:
     held = admitted.held
     assert held is not None
     if admitted.repeated:

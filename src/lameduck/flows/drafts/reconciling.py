@@ -11,7 +11,7 @@ from lameduck.core.masks import scrubbed
 from lameduck.core.times import show_time
 from lameduck.flows import providing
 from lameduck.flows.drafts.provider import Provider, locked_terms
-from lameduck.flows.effects import Call, Flow, Result
+from lameduck.flows.effects import CallFunction, Flow, Result
 from lameduck.store import contracts, drafts, tallies
 from lameduck.store.database import Mode, Tx
 
@@ -74,9 +74,9 @@ def _ask_application(
     """This comes after the look at the gate, so no draft can be made behind the answer's back."""
     why = "Give the gate open_drafts=, and ask where it is registered: reconcile --app MODULE:NAME."
     if lister := provider._listers.get(terms.name):
-        listed: Result = yield Call(lister, (), {})
+        listed: Result = yield CallFunction(lister, (), {})
         if listed.error is None:
-            listed = yield Call(_count, (listed.value,), {})
+            listed = yield CallFunction(_count, (listed.value,), {})
         if listed.error is None:
             return _with_drafts(found, terms, listed.value)
         if not isinstance(listed.error, Exception):

@@ -13,7 +13,7 @@ from lameduck.core.masks import scrubbed
 from lameduck.core.standing import EVERY
 from lameduck.core.times import micros, moment, show_time
 from lameduck.errors import Refused
-from lameduck.flows import operating, providing
+from lameduck.flows import imposing, providing
 from lameduck.flows.drafts import records
 from lameduck.flows.drafts.provider import Provider, locked_terms
 from lameduck.flows.effects import Flow
@@ -118,7 +118,7 @@ def revoke(
                 tx, now, whole, replace(whole, closed=whole.closed or now, reason=why), "closed"
             )
         else:
-            operating.revoke(tx, name, caller, reason, now)
+            imposing.revoke(tx, name, caller, reason, now)
         if whole or unsafe:
             providing.cancel(tx, name, caller, now)
 
@@ -130,7 +130,7 @@ def restore(provider: Provider, name: str, *, caller: str | None = None) -> Flow
 
     def body(tx: Tx, now: int) -> bool:
         if (old := _whole_contract(tx, name, caller)) is None:
-            return bool(operating.restore(tx, name, caller, now))
+            return bool(imposing.restore(tx, name, caller, now))
         if old.closed is not None:
             return _change(tx, now, old, replace(old, closed=None, reason=None), "restored")
         release = (old.name, old.noun, old.revision, old.handler, old.lifetime, old.registered)

@@ -27,7 +27,7 @@ from lameduck.flows.admission import Admitted
 from lameduck.flows.effects import Flow, sleep_until, transact
 from lameduck.flows.exchanges.client import Client, gates
 from lameduck.flows.exchanges.holds import Key
-from lameduck.flows.exchanges.witness import Refusal, Witness
+from lameduck.flows.exchanges.witness import RefusedRequest, StepRequests
 from lameduck.flows.gate import Gate
 from lameduck.store import standings
 from lameduck.store.database import Mode, Tx
@@ -40,7 +40,7 @@ _PLAIN = Reading(Kind.OK)
 Reports = list[tuple[str, Standing]]
 
 
-class Exchange:
+class GuardedRequest:
     """``describe`` is called only once something is lost: an ordinary request needs no name."""
 
     def __init__(
@@ -51,14 +51,14 @@ class Exchange:
         call: Admitted | None,
         method: str,
         host: str,
-        describe: Callable[[], requests.Request],
+        describe: Callable[[], requests.HttpRequest],
     ) -> None:
         self._client, self._access, self._policy, self._describe = client, access, policy, describe
         self._writes = method not in requests.SAFE_METHODS
-        self._witness = Witness.of(call) if call else None
+        self._requests = StepRequests.of(call) if call else None
         # A client of another guard speaks for another caller, whose losses are not this run's.
         self._call = call if call and call.session.access is access else None
-        self._step = self._witness if self._call else None
+        self._step = self._requests if self._call else None
         self._name = client.capability or (self._step.capability if self._step else host)
         self._tried: list[Evidence] = []
 
@@ -97,8 +97,8 @@ class Exchange:
             yield from sleep_until(access.clock, micros(verdict.retry_at))
         if not judged:
             yield from self._note_use()
-        if self._witness:
-            self._witness.sending(self._writes)
+        if self._requests:
+            self._requests.sending(self._writes)
 
     def _look(self) -> Flow[None]:
         """A write goes by the standings as they are, and a read as they were a second ago."""
@@ -170,26 +170,28 @@ class Exchange:
                 retry_at=why.retry_at,
                 source=Source.ANSWER,
             )
-        if self._witness:
-            self._witness.sending(self._writes)
-            self._witness.refused(self._refusal(refused, scope, loss), self._writes)
+        if self._requests:
+            self._requests.sending(self._writes)
+            self._requests.refused(self._refusal(refused, scope, loss), self._writes)
         return refused
 
-    def _refusal(self, proof: object, scope: Scope, loss: Standing | None) -> Refusal:
+    def _refusal(self, proof: object, scope: Scope, loss: Standing | None) -> RefusedRequest:
         """A step is one operation. One record's loss is not its capability's, nor the run's."""
         if self._step is None or scope is Scope.URL:
-            return Refusal(proof, self._name, None)
-        return Refusal(proof, self._name if scope is Scope.SERVICE else self._step.capability, loss)
+            return RefusedRequest(proof, self._name, None)
+        return RefusedRequest(
+            proof, self._name if scope is Scope.SERVICE else self._step.capability, loss
+        )
 
     def unsent(self, error: Exception) -> None:
         """No connection was made, so the service has not seen it."""
-        if self._witness:
-            self._witness.refused(Refusal(error, self._name, None), self._writes)
+        if self._requests:
+            self._requests.refused(RefusedRequest(error, self._name, None), self._writes)
 
     def repeated(self) -> None:
         """It was sent more than once, and the response speaks for the last time only."""
-        if self._witness:
-            self._witness.sending(self._writes)
+        if self._requests:
+            self._requests.sending(self._writes)
 
     def conclude(self, proof: object, status: int, headers: Pairs, body: bytes) -> Flow[bool]:
         """Learn from the response. Returns whether sending the request again soon is in vain."""
@@ -241,8 +243,8 @@ class Exchange:
                 reports.append((self._name, part))
             elif named or self._has_room():
                 reports.append((ending, part))
-        if self._witness and reading.refused:
-            self._witness.refused(self._refusal(proof, scope, loss), self._writes)
+        if self._requests and reading.refused:
+            self._requests.refused(self._refusal(proof, scope, loss), self._writes)
         return reports
 
     def _hold(self, loss: Standing, scope: Scope, now: int) -> Reports:

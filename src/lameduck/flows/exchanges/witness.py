@@ -16,7 +16,7 @@ _DEEPEST_CAUSE = 16
 _making = threading.Lock()
 
 
-class Refusal(NamedTuple):
+class RefusedRequest(NamedTuple):
     proof: object
     """The response's headers, which an SDK's copy of it shares, or the error raised instead."""
     capability: str
@@ -24,7 +24,7 @@ class Refusal(NamedTuple):
     """What stops the run if the step fails for it."""
 
 
-class Witness:
+class StepRequests:
     def __init__(self, call: Admitted) -> None:
         self.capability, self._reads = call.step.capability, call.step.effect == "read"
         tool = call.session.active.tools.get((call.step.capability, call.step.tool))
@@ -35,14 +35,14 @@ class Witness:
         self._lock = threading.Lock()
         self._effects = 0
         """Requests that may have had an effect: every write that was not seen to be refused."""
-        self._refusals: deque[Refusal] = deque(maxlen=_MOST_REFUSALS)
-        self._last: Refusal | None = None
+        self._refusals: deque[RefusedRequest] = deque(maxlen=_MOST_REFUSALS)
+        self._last: RefusedRequest | None = None
 
     @staticmethod
-    def of(call: Admitted) -> "Witness":
+    def of(call: Admitted) -> "StepRequests":
         with _making:
-            if not isinstance(call.had_no_effect, Witness):
-                call.had_no_effect = Witness(call)
+            if not isinstance(call.had_no_effect, StepRequests):
+                call.had_no_effect = StepRequests(call)
             return call.had_no_effect
 
     def sending(self, writes: bool) -> None:
@@ -50,7 +50,7 @@ class Witness:
             self._effects += writes
             self._last = None
 
-    def refused(self, refusal: Refusal, writes: bool) -> None:
+    def refused(self, refusal: RefusedRequest, writes: bool) -> None:
         with self._lock:
             self._effects -= writes
             self._refusals.append(refusal)
@@ -80,7 +80,7 @@ class Witness:
             self.report(refusal.capability, refusal.loss)
         return refusal is not None and (self._reads or not self._effects)
 
-    def _behind(self, error: BaseException) -> Refusal | None:
+    def _behind(self, error: BaseException) -> RefusedRequest | None:
         """The refusal that caused an error. One that was handled says nothing of what came next."""
         if isinstance(error, BaseExceptionGroup):
             causes = [self._behind(one) for one in error.exceptions]
@@ -92,7 +92,7 @@ class Witness:
             return self._last
         return None
 
-    def _carried_by(self, error: BaseException) -> Refusal | None:
+    def _carried_by(self, error: BaseException) -> RefusedRequest | None:
         for _ in range(_DEEPEST_CAUSE):
             shown = getattr(getattr(error, "response", None), "headers", None)
             for refusal in tuple(self._refusals):

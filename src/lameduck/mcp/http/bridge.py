@@ -40,7 +40,7 @@ class _Stream:
             raise item
         return item
 
-    async def events(self, first: Frame | None = None) -> AsyncIterator[events.Event]:
+    async def events(self, first: Frame | None = None) -> AsyncIterator[events.StreamEvent]:
         frame = first or await self.next()
         while frame:
             yield events.event(frame)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from lameduck.mcp.background import Background
 from lameduck.mcp.exchange import Exchange
 from lameduck.mcp.frames import RequestId
-from lameduck.mcp.gate import Gate
+from lameduck.mcp.gate import ProxiedClient
 from lameduck.mcp.http.endpoint import Answer
 
 MAX_IDLE_CALLERS = 1000
@@ -16,8 +16,8 @@ _MAX_CALLS = 1000
 
 
 class Caller:
-    def __init__(self, gate: Gate) -> None:
-        self.gate = gate
+    def __init__(self, client: ProxiedClient) -> None:
+        self.client = client
         self.visits = 0
         # The server's last demand for another credential, by tool.
         self.challenges: dict[str | None, Answer] = {}
@@ -33,16 +33,16 @@ class Caller:
 class Callers:
     """Forgetting an idle caller loses nothing: what must last is in the store."""
 
-    def __init__(self, gate_for: Callable[[str], Gate]) -> None:
+    def __init__(self, client_for: Callable[[str], ProxiedClient]) -> None:
         self.background = Background()
-        self._gate_for = gate_for
+        self._client_for = client_for
         self._known: dict[str, Caller] = {}
         self._idle_since: dict[str, float] = {}
 
     @contextmanager
     def visiting(self, credential: str) -> Iterator[Caller]:
         if credential not in self._known:
-            self._known[credential] = Caller(self._gate_for(credential))
+            self._known[credential] = Caller(self._client_for(credential))
         caller = self._known[credential]
         self._idle_since.pop(credential, None)
         caller.visits += 1
@@ -57,10 +57,10 @@ class Callers:
     async def close(self) -> None:
         await self.background.finish()
         for caller in self._known.values():
-            await caller.gate.close()
+            await caller.client.close()
 
     def _forget_idle(self) -> None:
         credential, since = next(iter(self._idle_since.items()))
         if len(self._idle_since) > MAX_IDLE_CALLERS or time.monotonic() - since > _IDLE:
             del self._idle_since[credential]
-            self.background.spawn(self._known.pop(credential).gate.close())
+            self.background.spawn(self._known.pop(credential).client.close())

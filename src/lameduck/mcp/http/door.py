@@ -20,7 +20,7 @@ _NOT_PASSED = frozenset(
 )
 
 
-class Door:
+class OriginCheck:
     """Keeps out web pages, which can reach a loopback address through a name of their own."""
 
     def __init__(self, host: str, hosts: Collection[str], origins: Collection[str]) -> None:

@@ -31,7 +31,7 @@ class Answer:
         status: int,
         headers: CIMultiDict[str] | CIMultiDictProxy[str],
         body: bytes = b"",
-        stream: AsyncIterator[events.Event] | None = None,
+        stream: AsyncIterator[events.StreamEvent] | None = None,
         rules: Sequence[Rule] = (),
     ) -> None:
         self._rules = rules
@@ -49,7 +49,7 @@ class Answer:
         return cls.of(frames.error(None, code, why), status)
 
     @classmethod
-    def streaming(cls, stream: AsyncIterator[events.Event]) -> "Answer":
+    def streaming(cls, stream: AsyncIterator[events.StreamEvent]) -> "Answer":
         headers = CIMultiDict({"Content-Type": events.MEDIA_TYPE, "Cache-Control": "no-cache"})
         return cls(200, headers, stream=stream)
 

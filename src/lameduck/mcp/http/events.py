@@ -14,30 +14,30 @@ BROKEN = ClientError
 _BLANK_LINE = re.compile(rb"\n\r?\n|\r\r")
 
 
-class Event(NamedTuple):
+class StreamEvent(NamedTuple):
     raw: bytes
 
     def field(self, name: bytes) -> bytes:
         lines = (line.partition(b":") for line in self.raw.splitlines())
         return b"\n".join(value.removeprefix(b" ") for key, _, value in lines if key == name)
 
-    def carrying(self, frame: Frame) -> "Event":
+    def carrying(self, frame: Frame) -> "StreamEvent":
         """This event, with its id, around another message."""
         kept = [line for line in self.raw.splitlines() if line and not line.startswith(b"data")]
-        return Event(b"\n".join([*kept, b"data: " + one_line(frame.data), b"\n"]))
+        return StreamEvent(b"\n".join([*kept, b"data: " + one_line(frame.data), b"\n"]))
 
 
-def event(frame: Frame) -> Event:
-    return Event(b"event: message").carrying(frame)
+def event(frame: Frame) -> StreamEvent:
+    return StreamEvent(b"event: message").carrying(frame)
 
 
-async def events(stream: StreamReader) -> AsyncIterator[Event]:
+async def events(stream: StreamReader) -> AsyncIterator[StreamEvent]:
     buffer = bytearray()
     async for chunk in stream.iter_any():
         start, searched = 0, max(0, len(buffer) - 2)
         buffer += chunk
         while blank := _BLANK_LINE.search(buffer, searched):
-            yield Event(bytes(buffer[start : blank.end()]))
+            yield StreamEvent(bytes(buffer[start : blank.end()]))
             start = searched = blank.end()
         del buffer[:start]
         _check(buffer)

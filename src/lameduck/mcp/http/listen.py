@@ -10,10 +10,10 @@ from yarl import URL
 
 from lameduck.mcp import eras, frames
 from lameduck.mcp.frames import Frame, RequestId, Unreadable, is_id
-from lameduck.mcp.gate import Gate
+from lameduck.mcp.gate import ProxiedClient
 from lameduck.mcp.http import events
 from lameduck.mcp.http.callers import Caller, Callers
-from lameduck.mcp.http.door import Door, credential, passed_on
+from lameduck.mcp.http.door import OriginCheck, credential, passed_on
 from lameduck.mcp.http.endpoint import Answer, answers
 from lameduck.mcp.http.visit import Backend, Visit
 from lameduck.mcp.upstream import ServerError
@@ -21,10 +21,14 @@ from lameduck.mcp.upstream import ServerError
 
 @asynccontextmanager
 async def listening(
-    host: str, port: int, door: Door, backend: Backend, gate_for: Callable[[str], Gate]
+    host: str,
+    port: int,
+    door: OriginCheck,
+    backend: Backend,
+    client_for: Callable[[str], ProxiedClient],
 ) -> AsyncIterator[str]:
     """Serve until the block ends. Gives the URL for clients."""
-    callers = Callers(gate_for)
+    callers = Callers(client_for)
     server = web.Server(
         _Handler(door, backend, callers).handle,
         handler_cancellation=True,
@@ -46,7 +50,7 @@ async def listening(
 
 
 class _Handler:
-    def __init__(self, door: Door, backend: Backend, callers: Callers) -> None:
+    def __init__(self, door: OriginCheck, backend: Backend, callers: Callers) -> None:
         self._door, self._backend, self._callers = door, backend, callers
         self._paths = {"", "/mcp", backend.path.rstrip("/")}
 
@@ -90,7 +94,7 @@ async def _single(
 ) -> web.StreamResponse:
     async def tell(subscription: RequestId | None, response: web.StreamResponse) -> None:
         with suppress(ConnectionError):
-            async for _ in caller.gate.changes(visit):
+            async for _ in caller.client.changes(visit):
                 await response.write(events.event(eras.tools_changed(subscription)).raw)
 
     async with visit.answer(request.method) as answer:
@@ -121,7 +125,7 @@ async def _batch(
                 if is_id(asked):
                     yield frames.error(asked, frames.INTERNAL_ERROR, str(answer.failure()))
 
-    async def streamed(rest: AsyncIterator[Frame]) -> AsyncIterator[events.Event]:
+    async def streamed(rest: AsyncIterator[Frame]) -> AsyncIterator[events.StreamEvent]:
         for frame in held:
             yield events.event(frame)
         async for frame in rest:

@@ -23,7 +23,7 @@ class _Position:
         self.headers: dict[str, str] = {}
         self.wait = _RECONNECT
 
-    def note(self, event: events.Event) -> None:
+    def note(self, event: events.StreamEvent) -> None:
         if (event_id := event.field(b"id").decode(errors="replace")) and event_id.isprintable():
             self.headers = {"Last-Event-ID": event_id}
         if (retry := event.field(b"retry")).isdigit() and len(retry) < 10:

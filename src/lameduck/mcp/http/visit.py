@@ -92,7 +92,7 @@ class Visit:
                 cancelled.cancel()
         elif method == "tools/call" and not is_id(self._id):
             return Answer.error(400, frames.NEEDS_ID)
-        exchange = exchange_for(self._caller.gate, self._frame, self) if is_id(self._id) else None
+        exchange = exchange_for(self._caller.client, self._frame, self) if is_id(self._id) else None
         if exchange is None:
             return None
         self._exchange = exchange
@@ -126,7 +126,7 @@ class Visit:
             return await self._failed(answer.failure(), answer)
         return answer
 
-    async def _watched(self, answer: Answer) -> AsyncIterator[events.Event]:
+    async def _watched(self, answer: Answer) -> AsyncIterator[events.StreamEvent]:
         assert answer.stream is not None
         resumable, failure = False, answer.failure()
         try:
@@ -154,7 +154,7 @@ class Visit:
         if message.get("method") == eras.ACKNOWLEDGED and eras.wants_tool_changes(self._message):
             return eras.acknowledging_changes(self._message.get("id", ""), frame)
         if "method" in message:
-            self._caller.gate.overhear(message)
+            self._caller.client.overhear(message)
             return frame
         exchange = None
         if answers(frame, self._id):

@@ -17,12 +17,12 @@ from lameduck.core.times import parse_time
 from lameduck.errors import Refused
 from lameduck.flows.reporting import UNFINISHED
 from lameduck.web.console.rendering import now
-from lameduck.web.console.visit import ROWS, Done, View, Visit, link
+from lameduck.web.console.visit import ROWS, Done, PageRequest, Rendering, link
 
 _LINES_AT_ONCE = 200
 
 
-def resolve(visit: Visit) -> Done:
+def resolve(visit: PageRequest) -> Done:
     run, key = visit.name("run"), visit.name("key")
     if _resolve(visit, run, key):
         said = f"Recorded that {key} happened. Entering the run again replays its result."
@@ -31,12 +31,12 @@ def resolve(visit: Visit) -> Done:
     return Done(link("run", id=run), [said])
 
 
-def resolve_draft(visit: Visit) -> Done:
+def resolve_draft(visit: PageRequest) -> Done:
     outcome = "happened" if _resolve(visit, visit.name("id"), COMPLETE) else "did not happen"
     return Done(link("draft", id=visit.name("id")), [f"Recorded that the completion {outcome}."])
 
 
-def _resolve(visit: Visit, run: str, key: str) -> bool:
+def _resolve(visit: PageRequest, run: str, key: str) -> bool:
     if (outcome := visit.exact("outcome")) not in ("happened", "did-not-happen"):
         raise ValueError("Say whether it happened.")
     happened, result = outcome == "happened", visit.typed("result")
@@ -51,13 +51,13 @@ def _resolve(visit: Visit, run: str, key: str) -> bool:
     return happened
 
 
-def retire_form(visit: Visit) -> View:
+def retire_form(visit: PageRequest) -> Rendering:
     name, operator = visit.exact("name"), visit.operator
     contract = operator.contract(name) if name and operator.is_contract(name) else None
-    return View("retire", name=name, contract=contract)
+    return Rendering("retire", name=name, contract=contract)
 
 
-def preview(visit: Visit) -> View:
+def preview(visit: PageRequest) -> Rendering:
     planned = _retire(visit, dry_run=True)
     # What is confirmed is the time that was shown, however long the operator reads.
     exact = {"name": planned.name, "deadline": planned.deadline.isoformat()}
@@ -67,15 +67,15 @@ def preview(visit: Visit) -> View:
         del exact["deadline"]
     waiting = [Status.OPEN, Status.REVIEW_REQUIRED]
     drafts = planned.window and visit.operator.drafts(planned.name, status=waiting, limit=10)
-    return View("preview", planned=planned, drafts=drafts, confirmed={**visit.fields, **exact})
+    return Rendering("preview", planned=planned, drafts=drafts, confirmed={**visit.fields, **exact})
 
 
-def retire(visit: Visit) -> Done:
+def retire(visit: PageRequest) -> Done:
     done = _retire(visit, dry_run=False)
     return Done(_page_of(visit, done.name), [f"Set the end of {done.name}.", *done.warnings])
 
 
-def _retire(visit: Visit, *, dry_run: bool) -> Retirement:
+def _retire(visit: PageRequest, *, dry_run: bool) -> Retirement:
     name, operator = visit.exact("name") or visit.typed("other") or "", visit.operator
     contract = operator.is_contract(name)
     at = operator.now() if contract else now()
@@ -94,11 +94,11 @@ def _retire(visit: Visit, *, dry_run: bool) -> Retirement:
     )
 
 
-def revoke_form(visit: Visit) -> View:
+def revoke_form(visit: PageRequest) -> Rendering:
     return _about(visit, "revoke")
 
 
-def revoke(visit: Visit) -> Done:
+def revoke(visit: PageRequest) -> Done:
     done = visit.operator.revoke(
         visit.name("name"),
         caller=visit.typed("caller"),
@@ -114,11 +114,11 @@ def revoke(visit: Visit) -> Done:
     return Done(_page_of(visit, done.name), said)
 
 
-def restore_form(visit: Visit) -> View:
+def restore_form(visit: PageRequest) -> Rendering:
     return _about(visit, "restore")
 
 
-def restore(visit: Visit) -> Done:
+def restore(visit: PageRequest) -> Done:
     done = visit.operator.restore(visit.name("name"), caller=visit.typed("caller"))
     said = [f"Restored {done.name}." if done.changed else "There was nothing to lift."]
     if still := sorted({one.capability for one in done.still}):
@@ -126,10 +126,10 @@ def restore(visit: Visit) -> Done:
     return Done(_page_of(visit, done.name), said)
 
 
-def _about(visit: Visit, template: str) -> View:
+def _about(visit: PageRequest, template: str) -> Rendering:
     name, operator = visit.name("name"), visit.operator
     contract = operator.contract(name) if operator.is_contract(name) else None
-    return View(
+    return Rendering(
         template,
         name=name,
         contract=contract,
@@ -139,16 +139,16 @@ def _about(visit: Visit, template: str) -> View:
     )
 
 
-def _page_of(visit: Visit, name: str) -> str:
+def _page_of(visit: PageRequest, name: str) -> str:
     return link("contract" if visit.operator.is_contract(name) else "capability", name=name)
 
 
-def hand_off(visit: Visit) -> Done:
+def hand_off(visit: PageRequest) -> Done:
     handoff = visit.operator.handoff(visit.name("id"))
     return Done(link("run", id=handoff.run), ["The run is parked, and its handoff is signed."])
 
 
-def download_handoff(visit: Visit) -> Response:
+def download_handoff(visit: PageRequest) -> Response:
     run = visit.operator.run(visit.name("id"))
     if run.handoff is None:
         raise Refused(Code.NOT_FOUND, f"Run {run.id!r} has no handoff.")
@@ -158,7 +158,7 @@ def download_handoff(visit: Visit) -> Response:
     return Response(run.handoff.to_json(), 200, _saved(run.id, "handoff.json"), "application/json")
 
 
-def export(visit: Visit) -> Response:
+def export(visit: PageRequest) -> Response:
     name = visit.operator.contract(visit.name("name")).name
     drafts = visit.operator.export(name, unmasked=bool(visit.exact("unmasked")))
 

@@ -1,4 +1,4 @@
-"""The console as an ASGI application: each request becomes a `Visit`, and each answer a page."""
+"""The console as an ASGI application: it turns each request into a page."""
 
 import os
 import secrets
@@ -14,15 +14,15 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from lameduck.api.operator_history import HistoryOperator
+from lameduck.api.operator import Operator
 from lameduck.core.codes import Code
 from lameduck.errors import LameduckError, Refused, StoreError
 from lameduck.web.console import actions, pages
 from lameduck.web.console.door import Door
 from lameduck.web.console.rendering import render
-from lameduck.web.console.visit import Done, View, Visit
+from lameduck.web.console.visit import Done, PageRequest, Rendering
 
-Handler = Callable[[Visit], View | Done | Response]
+Handler = Callable[[PageRequest], Rendering | Done | Response]
 
 _GET: dict[str, Handler] = {
     "": pages.overview,
@@ -54,7 +54,7 @@ _POST: dict[str, Handler] = {
     "restore": actions.restore,
     "export": actions.export,
 }
-_FORM_OF: dict[Handler, Callable[[Visit], View]] = {
+_FORM_OF: dict[Handler, Callable[[PageRequest], Rendering]] = {
     actions.resolve: pages.step,
     actions.resolve_draft: pages.draft,
     actions.preview: actions.retire_form,
@@ -71,7 +71,7 @@ _MOST_MESSAGES = 100
 class Console:
     """``app`` serves it to whoever opens ``/?token=`` with ``token``, on loopback or ``host``."""
 
-    def __init__(self, operator: HistoryOperator, host: str = "localhost") -> None:
+    def __init__(self, operator: Operator, host: str = "localhost") -> None:
         self._operator = operator
         self._messages = OrderedDict[str, list[str]]()
         """Kept here, so that a link cannot make the console say anything."""
@@ -88,7 +88,7 @@ class Console:
         if request.method == "POST":
             fields |= await _form(request)
         said = self._messages.pop(fields.get("done", ""), [])
-        page, visit = request.path_params["page"], Visit(self._operator, fields)
+        page, visit = request.path_params["page"], PageRequest(self._operator, fields)
         handler = (_POST if request.method == "POST" else _GET).get(page, pages.missing)
         answer = await run_in_threadpool(self._answer, handler, visit, said)
         if isinstance(answer, Response):
@@ -100,23 +100,23 @@ class Console:
             self._messages.popitem(last=False)
         return RedirectResponse(f"{answer.to}&done={key}", 303)
 
-    def _answer(self, handler: Handler, visit: Visit, said: list[str]) -> Done | Response:
+    def _answer(self, handler: Handler, visit: PageRequest, said: list[str]) -> Done | Response:
         status, problem = 200, None
         try:
             if any("\0" in value for value in visit.fields.values()):
-                visit = Visit(visit.operator, {})
+                visit = PageRequest(visit.operator, {})
                 raise ValueError("A field holds a NUL character.")
             answer = handler(visit)
         except (LameduckError, ValueError) as error:
             status, problem = _status(error), getattr(error, "message", str(error))
-            answer = _form_again(handler, visit) or View("error", status=status)
-        if not isinstance(answer, View):
+            answer = _form_again(handler, visit) or Rendering("error", status=status)
+        if not isinstance(answer, Rendering):
             return answer
         frame = {"store": self._operator.store, "fields": visit.fields, "said": said}
         return render(answer.template, frame | {"problem": problem} | answer.values, status)
 
 
-def _form_again(action: Handler, visit: Visit) -> View | None:
+def _form_again(action: Handler, visit: PageRequest) -> Rendering | None:
     try:
         return _FORM_OF[action](visit) if action in _FORM_OF else None
     except (LameduckError, ValueError):

@@ -21,7 +21,7 @@ _LABELS = {"roomy": 11, "tight": 32}
 """The percent of the axis that a label takes, on a wide screen and on a narrow one."""
 
 
-class Mark(NamedTuple):
+class ChartMark(NamedTuple):
     name: str
     x: float
     lane: int
@@ -43,7 +43,7 @@ class Chart:
     bar: int
     """The time that one bar covers."""
     strips: list[Strip]
-    marks: dict[str, list[Mark]]
+    marks: dict[str, list[ChartMark]]
     window: tuple[float, float] | None
     breaks: list[Break]
 
@@ -106,11 +106,11 @@ def _strip(
     return Strip(name, most, path)
 
 
-def _marks(places: dict[str, float], label: int) -> list[Mark]:
-    marks: list[Mark] = []
+def _marks(places: dict[str, float], label: int) -> list[ChartMark]:
+    marks: list[ChartMark] = []
     for name, x in sorted(places.items(), key=lambda place: place[1]):
         taken = {mark.lane for mark in marks if x - mark.x < label}
-        marks.append(Mark(name, x, min({0, 1, 2} - taken)))
+        marks.append(ChartMark(name, x, min({0, 1, 2} - taken)))
     return marks
 
 

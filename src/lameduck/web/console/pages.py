@@ -17,7 +17,7 @@ from lameduck.flows.reporting import STATES, UNFINISHED, RunDetail
 from lameduck.web.console import chart, diff
 from lameduck.web.console.rendering import now
 from lameduck.web.console.timeline import timeline
-from lameduck.web.console.visit import ROWS, Done, View, Visit, link
+from lameduck.web.console.visit import ROWS, Done, PageRequest, Rendering, link
 
 _FEW = 8
 _NEAR = 14 * DAY
@@ -27,7 +27,7 @@ _VERIFIED_UNASKED = 2000
 """The steps up to which a run's receipts are verified at each refresh."""
 
 
-def overview(visit: Visit) -> View:
+def overview(visit: PageRequest) -> Rendering:
     limit = 1000 if visit.exact("all") else _FEW
     status, at = visit.operator.status(limit=limit), now()
     limits = visit.operator.limits() if "capabilities" in status.more else status.capabilities
@@ -38,7 +38,7 @@ def overview(visit: Visit) -> View:
     ]
     ends.sort(key=lambda one: micros(one.deadline) if one.deadline else 2**62)
     completions = (one.run for one in status.unknown if one.key == COMPLETE)
-    return View(
+    return Rendering(
         "overview",
         status=status,
         drafts=set(filter(visit.operator.is_draft, completions)),
@@ -55,13 +55,15 @@ def overview(visit: Visit) -> View:
     )
 
 
-def runs(visit: Visit) -> View:
+def runs(visit: PageRequest) -> Rendering:
     state, needing, after = map(visit.exact, ("state", "needing", "after"))
     states = UNFINISHED if needing or state == "unfinished" else [state] if state else STATES
-    return View("runs", page=visit.operator.runs(states, needing=needing, limit=ROWS, after=after))
+    return Rendering(
+        "runs", page=visit.operator.runs(states, needing=needing, limit=ROWS, after=after)
+    )
 
 
-def run(visit: Visit) -> View:
+def run(visit: PageRequest) -> Rendering:
     operator, after = visit.operator, visit.exact("after")
     found = operator.run(visit.name("id"))
     steps, story = operator.steps(found.id, limit=_STEPS, after=after), operator.story(found.id)
@@ -73,7 +75,7 @@ def run(visit: Visit) -> View:
         if one.deadline and one.capability and one.capability not in current
     ]
     small = sum(found.counts.values()) <= _VERIFIED_UNASKED
-    return View(
+    return Rendering(
         "run",
         run=found,
         story=story,
@@ -89,7 +91,7 @@ def run(visit: Visit) -> View:
     )
 
 
-def _deadlines(visit: Visit, found: RunDetail) -> Iterator[tuple[datetime, str]]:
+def _deadlines(visit: PageRequest, found: RunDetail) -> Iterator[tuple[datetime, str]]:
     """Today's, which may be newer than the run's last verdict."""
     for name in list(found.needs)[:_MOST_NEEDS]:
         for one in visit.operator.standings(name):
@@ -97,27 +99,27 @@ def _deadlines(visit: Visit, found: RunDetail) -> Iterator[tuple[datetime, str]]
                 yield one.deadline, name
 
 
-def step(visit: Visit) -> View:
-    return View("step", step=visit.operator.step(visit.name("run"), visit.name("key")))
+def step(visit: PageRequest) -> Rendering:
+    return Rendering("step", step=visit.operator.step(visit.name("run"), visit.name("key")))
 
 
-def receipts(visit: Visit) -> View:
+def receipts(visit: PageRequest) -> Rendering:
     chain, after = visit.name("chain"), visit.exact("after")
     page = visit.operator.receipts(chain, limit=_STEPS, after=after)
     checked = visit.operator.verify_chain(chain) if page.items else None
-    return View("receipts", chain=chain, page=page, verification=checked, own_key=own_key())
+    return Rendering("receipts", chain=chain, page=page, verification=checked, own_key=own_key())
 
 
-def capabilities(visit: Visit) -> View:
+def capabilities(visit: PageRequest) -> Rendering:
     page = visit.operator.capabilities(limit=ROWS, after=visit.exact("after"))
-    return View("capabilities", page=page, changes=visit.operator.changes())
+    return Rendering("capabilities", page=page, changes=visit.operator.changes())
 
 
-def capability(visit: Visit) -> View | Done:
+def capability(visit: PageRequest) -> Rendering | Done:
     operator, name = visit.operator, visit.name("name")
     if operator.is_contract(name):
         return Done(link("contract", name=name), [])
-    return View(
+    return Rendering(
         "capability",
         capability=operator.capability(name),
         affected=operator.runs(UNFINISHED, needing=name, limit=_FEW),
@@ -126,16 +128,16 @@ def capability(visit: Visit) -> View | Done:
     )
 
 
-def change(visit: Visit) -> View:
+def change(visit: PageRequest) -> Rendering:
     found = visit.operator.change(visit.name("name"), visit.name("old"), visit.name("new"))
-    return View("change", change=found, lines=diff.lines(found.before, found.after))
+    return Rendering("change", change=found, lines=diff.lines(found.before, found.after))
 
 
-def contracts(visit: Visit) -> View:
-    return View("contracts", contracts=visit.operator.contracts())
+def contracts(visit: PageRequest) -> Rendering:
+    return Rendering("contracts", contracts=visit.operator.contracts())
 
 
-def contract(visit: Visit) -> View:
+def contract(visit: PageRequest) -> Rendering:
     operator, at = visit.operator, visit.operator.now()
     found = operator.contract(visit.name("name"))
     history = operator.history(found.name)
@@ -145,7 +147,7 @@ def contract(visit: Visit) -> View:
     points = operator.timeline(found.name, since=since)
     if since and not points:
         points = operator.timeline(found.name)
-    return View(
+    return Rendering(
         "contract",
         contract=found,
         succeeded=found.successor and operator.is_contract(found.successor),
@@ -157,28 +159,30 @@ def contract(visit: Visit) -> View:
     )
 
 
-def versions(visit: Visit) -> View:
+def versions(visit: PageRequest) -> Rendering:
     found = visit.operator.versions(name := visit.name("name"))
-    return View(
+    return Rendering(
         "versions", name=name, diffs=[(it, diff.lines(it.before, it.after)) for it in found]
     )
 
 
-def drafts(visit: Visit) -> View:
+def drafts(visit: PageRequest) -> Rendering:
     name, status = visit.name("name"), visit.exact("status")
     page = visit.operator.drafts(
         name, status=[status] if status else [], limit=ROWS, after=visit.exact("after")
     )
-    return View("drafts", contract=visit.operator.contract(name), page=page, statuses=list(Status))
+    return Rendering(
+        "drafts", contract=visit.operator.contract(name), page=page, statuses=list(Status)
+    )
 
 
-def draft(visit: Visit) -> View:
+def draft(visit: PageRequest) -> Rendering:
     found = visit.operator.draft(visit.name("id"))
     checked = visit.operator.verify_chain(draft_chain(found.id))
-    return View("draft", draft=found, verification=checked, own_key=own_key())
+    return Rendering("draft", draft=found, verification=checked, own_key=own_key())
 
 
-def find(visit: Visit) -> Done:
+def find(visit: PageRequest) -> Done:
     """The page of whatever has this id or name."""
     operator, text = visit.operator, visit.name("name")
     for name in dict.fromkeys(filter(None, [text, text.strip()])):
@@ -193,5 +197,5 @@ def find(visit: Visit) -> Done:
     raise Refused(Code.NOT_FOUND, f"No run, draft, capability or contract is called {text!r}.")
 
 
-def missing(visit: Visit) -> View:
+def missing(visit: PageRequest) -> Rendering:
     raise Refused(Code.NOT_FOUND, "The console has no such page.")

@@ -17,7 +17,7 @@ _OPENINGS = ("started", "resumed")
 
 
 @dataclass
-class Row:
+class TimelineRow:
     kind: str
     """step, turn, now or deadline."""
     label: str
@@ -35,7 +35,7 @@ class Row:
 
 @dataclass
 class Timeline:
-    rows: list[Row]
+    rows: list[TimelineRow]
     breaks: list[Break]
     deadlines: list[float]
 
@@ -55,7 +55,9 @@ def timeline(
     for step in reversed(steps):
         flying = step.state == State.STARTED
         end = now if flying else micros(step.ended or step.started)
-        rows.append(Row("step", step.key, step.started, max(end, micros(step.started)), step=step))
+        rows.append(
+            TimelineRow("step", step.key, step.started, max(end, micros(step.started)), step=step)
+        )
     shown = [
         turn
         for turn in turns
@@ -78,5 +80,5 @@ def timeline(
     return Timeline(rows, scale.breaks, [row.x for row in rows if row.kind == "deadline"])
 
 
-def _mark(kind: str, label: str, at: datetime, detail: str | None = None) -> Row:
-    return Row(kind, label, at, micros(at), detail)
+def _mark(kind: str, label: str, at: datetime, detail: str | None = None) -> TimelineRow:
+    return TimelineRow(kind, label, at, micros(at), detail)

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlencode
 
-from lameduck.api.operator_history import HistoryOperator
+from lameduck.api.operator import Operator
 
 ROWS = 25
 
 
 @dataclass(frozen=True)
-class Visit:
-    operator: HistoryOperator
+class PageRequest:
+    operator: Operator
     fields: Mapping[str, str]
     """The query, and over it the form. Names go in the query, where `..` and `/` are only text."""
 
@@ -29,7 +29,7 @@ class Visit:
         return self.fields.get(field, "").strip() or None
 
 
-class View:
+class Rendering:
     """A template and its values."""
 
     def __init__(self, template: str, /, **values: Any) -> None:
