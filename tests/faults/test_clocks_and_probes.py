@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import lameduck
+from lameduck.flows import admission
 
 YEAR = timedelta(days=365)
 
@@ -39,7 +40,7 @@ def test_what_was_met_under_a_clock_set_far_ahead_does_not_last_until_then(
         if loss == "quota":
             spent = lameduck.Standing(remaining=0, source="answer")
             report = lameduck.tool("crm")(
-                lambda _: lameduck.current_step().reports.append(("crm", spent))
+                lambda _: admission.current().reports.append(("crm", spent))
             )
         service.faults["a0"] = lameduck.Lost("DENIED" if loss == "quota" else loss)
         with pytest.raises(lameduck.Parked):
