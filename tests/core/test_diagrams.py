@@ -1,6 +1,8 @@
 """The architecture page is drawn from the code's own tables. Run this file to print them."""
 
 from lameduck.core.drafts.states import GATE
+from lameduck.core import run_states
+from lameduck.core.outcomes import TABLE
 from lameduck.core.steps import TRANSITIONS
 from tests.support import ROOT
 
@@ -22,11 +24,28 @@ def gate():
     return "\n".join(["| State | New work | The owner's draft |", "|---|---|---|", *rows])
 
 
+def outcomes():
+    rows = (
+        f"| {outcome} | {row.write} | {row.read} | {row.model_reads or ''} |"
+        for outcome, row in TABLE.items()
+    )
+    head = "| The call | A write is | A read is | Where a model reads the error |"
+    return "\n".join([head, "|---|---|---|---|", *rows])
+
+
+def runs():
+    rows = (
+        f"| {state} | {', '.join(source for source in move.sources if source != state)} |"
+        for state, move in run_states.TRANSITIONS.items()
+    )
+    return "\n".join(["| State | Comes from |", "|---|---|", *rows])
+
+
 def test_the_architecture_page_shows_the_tables_as_they_are():
     page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
-    assert steps() in page
-    assert gate() in page
+    for table in (outcomes, steps, runs, gate):
+        assert table() in page
 
 
 if __name__ == "__main__":
-    print(steps(), gate(), sep="\n\n")
+    print(outcomes(), steps(), runs(), gate(), sep="\n\n")
