@@ -19,7 +19,7 @@ from lameduck.core.steps import State, Step
 from lameduck.core.times import SECOND, micros
 from lameduck.core.verdict import Action, Verdict
 from lameduck.errors import Refused, StoreError
-from lameduck.store import census, standings
+from lameduck.store import runs, standings
 from lameduck.store.database import Mode, Row, Tx
 from lameduck.store.store import Store
 
@@ -52,7 +52,7 @@ class _Instruments:
         self.parkings = count("lameduck.parkings", "{run}", "Times that a run was parked")
         self.steps = timer("lameduck.step.duration", "s", "From a call's verdict to its outcome")
         self.blind = timer("lameduck.loss.detection_time", "s", "Since the last good evidence")
-        parked = partial(_observe, census.parked, ("code",))
+        parked = partial(_observe, runs.count_parked, ("code",))
         gauge("lameduck.runs.parked", [parked], "{run}", "Runs that are parked now")
         drafts = partial(_observe, partial(_counts, _STATES), ("contract", "state"))
         gauge("lameduck.drafts", [drafts], "{draft}", "Drafts in each state now")

@@ -1,7 +1,7 @@
 """The architecture page is drawn from the code's own tables. Run this file to print them."""
 
-from lameduck.core.drafts.states import GATE
 from lameduck.core import run_states
+from lameduck.core.drafts.states import GATE
 from lameduck.core.outcomes import TABLE
 from lameduck.core.steps import TRANSITIONS
 from tests.support import ROOT

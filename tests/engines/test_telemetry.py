@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 import lameduck
-from lameduck.store import census
+from lameduck.store import runs
 from lameduck.store.database import Mode
 from tests.support import ROOT
 
@@ -125,7 +125,7 @@ def test_a_log_handler_may_use_the_store_and_may_fail(store_url, monkeypatch):
     class Handler(logging.Handler):
         def emit(self, record):
             if getattr(record, "lameduck.event") == "parked":
-                seen.append(guard._access.store.transact(Mode.READ, census.parked))
+                seen.append(guard._access.store.transact(Mode.READ, runs.count_parked))
             raise OSError
 
     monkeypatch.setattr(logging.getLogger("lameduck"), "handlers", [Handler()])

@@ -15,7 +15,7 @@ from lameduck.flows import imposing, learning, monitor, parking
 from lameduck.flows.plan import Plan, Portion
 from lameduck.store import steps
 from lameduck.store.database import Mode
-from lameduck.store.ledger import Ledger
+from lameduck.store.ledger import StepIndex
 
 
 @pytest.fixture(autouse=True)
@@ -149,7 +149,7 @@ async def test_shortcuts_agree_with_reading_everything(
 
     def checked_describe(tx, run, caller, verdict, now, ledger):
         handoff = describe(tx, run, caller, verdict, now, ledger)
-        assert handoff == describe(tx, run, caller, verdict, now, Ledger(f"run:{run}"))
+        assert handoff == describe(tx, run, caller, verdict, now, StepIndex(f"run:{run}"))
         assert handoff.counts == steps.tally(tx, f"run:{run}")[0]
         return handoff
 

@@ -71,7 +71,7 @@ class Downgrade(msgspec.Struct, frozen=True, omit_defaults=True):
             raise ValueError(f"A notice to {self.action} takes effect at once, so it has no time")
 
 
-class Change(NamedTuple):
+class Amendment(NamedTuple):
     """One matter settled for one capability and caller. A later change to it replaces this one."""
 
     capability: str
@@ -87,7 +87,7 @@ class Change(NamedTuple):
         return 2 * self.at + (self.standing is not None)
 
 
-def changes(claims: Mapping[str, Any], issuer: Issuer, audience: str, now: int) -> list[Change]:
+def changes(claims: Mapping[str, Any], issuer: Issuer, audience: str, now: int) -> list[Amendment]:
     """Everything that a verified notice changes. An event of no concern here changes nothing."""
     named = claims.get("aud")
     if audience not in (named if isinstance(named, list) else [named]):
@@ -100,7 +100,7 @@ def changes(claims: Mapping[str, Any], issuer: Issuer, audience: str, now: int) 
         if not (isinstance(events, dict) and events):
             raise ValueError("It has no events")
         issued = _time(claims.get("iat"), "iat", now)
-        found: list[Change] = []
+        found: list[Amendment] = []
         for kind, event in events.items():
             if not isinstance(event, dict):
                 raise ValueError("An event is not an object")
@@ -110,7 +110,7 @@ def changes(claims: Mapping[str, Any], issuer: Issuer, audience: str, now: int) 
                 subject = claims.get("sub_id", event.get("subject"))
                 callers = _callers(subject, issuer, may_be_everyone=kind == DOWNGRADE)
                 found += [
-                    Change(capability, caller, _source(issuer, topic), at, standing)
+                    Amendment(capability, caller, _source(issuer, topic), at, standing)
                     for caller in callers
                     for capability, topic, standing in effects
                 ]

@@ -1,12 +1,9 @@
 """Receipts: the entries of the journal, each chained to the one before it."""
 
 from enum import StrEnum
-from hashlib import sha256
 from typing import Any
 
 from msgspec import DecodeError, Struct, json
-
-from lameduck.core.verdict import RULE_VERSION
 
 
 class Kind(StrEnum):
@@ -49,12 +46,6 @@ def run_chain(run: str) -> str:
 
 def capability_chain(capability: str) -> str:
     return f"capability:{capability}"
-
-
-def write(chain: str, last: Link, kind: str, at: int, facts: dict[str, Any]) -> tuple[bytes, Link]:
-    """The bytes of the receipt that follows ``last``, and its own link."""
-    body = _encode(Receipt(chain, last[0] + 1, kind, at, RULE_VERSION, last[1], facts))
-    return body, (last[0] + 1, sha256(body).hexdigest())
 
 
 def read(body: bytes) -> Receipt | None:

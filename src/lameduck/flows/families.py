@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from lameduck.flows.access import Access
 from lameduck.flows.effects import Flow, transact
-from lameduck.store import census, runs
+from lameduck.store import runs
 from lameduck.store.database import Mode, Tx
 
 
@@ -18,7 +18,7 @@ class Past(NamedTuple):
 
 def past(access: Access, family: str, run: str, capabilities: Iterable[str]) -> Flow[Past]:
     def read(tx: Tx) -> Past:
-        depends = {name for name in capabilities if census.depends(tx, family, name)}
+        depends = {name for name in capabilities if runs.family_depends(tx, family, name)}
         return Past(depends, tx.database.serial and runs.get(tx, run) is None)
 
     return transact(access.store, Mode.READ, read)

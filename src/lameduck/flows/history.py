@@ -12,8 +12,9 @@ from lameduck.core.receipts import Kind, Receipt, run_chain
 from lameduck.core.times import moment
 from lameduck.core.verdict import Action, Finding
 from lameduck.flows.reporting import without_quoted_secrets
-from lameduck.store import history, relay
-from lameduck.store.changes import Seen
+from lameduck.store import receipts as chains
+from lameduck.store import relay
+from lameduck.store.changes import ContractChange
 from lameduck.store.database import Tx
 
 _MOST_TURNS = 200
@@ -65,7 +66,7 @@ class Difference(Struct, frozen=True):
 
 def story(tx: Tx, run: str) -> Story:
     told = Story()
-    for body in history.turns(tx, run_chain(run), _MOST_TURNS):
+    for body in chains.turns(tx, run_chain(run), _MOST_TURNS):
         if receipt := receipts.read(body):
             with suppress(ValidationError):  # It was edited, which `verify` reports.
                 _take(told, receipt, convert(receipt.facts, _Said))
@@ -91,7 +92,7 @@ def _take(told: Story, receipt: Receipt, said: _Said) -> None:
     (told.deprecation if kind == Kind.SCHEDULE else told.downgrade).update(said.verdicts)
 
 
-def of_listing(tx: Tx, seen: Seen) -> Difference:
+def of_listing(tx: Tx, seen: ContractChange) -> Difference:
     before, after = _definition(tx, seen.previous), _definition(tx, seen.contract)
     changes = compare(before, after) if before and after else []
     return Difference(

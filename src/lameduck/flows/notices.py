@@ -2,18 +2,18 @@
 
 from typing import Any
 
-from lameduck.core.notices import Change
+from lameduck.core.notices import Amendment
 from lameduck.core.receipts import Kind, capability_chain
 from lameduck.flows import learning
 from lameduck.store import notices, receipts, standings
 from lameduck.store.database import Tx
 
 
-def accept(tx: Tx, digest: str, changes: list[Change], proof: dict[str, Any], now: int) -> int:
+def accept(tx: Tx, digest: str, changes: list[Amendment], proof: dict[str, Any], now: int) -> int:
     """Returns how many changes took effect: none of a replay, or of what a later notice settled."""
     if not notices.first_sight(tx, digest):
         return 0
-    by_capability: dict[str, list[Change]] = {}
+    by_capability: dict[str, list[Amendment]] = {}
     for change in changes:
         by_capability.setdefault(change.capability, []).append(change)
     applied = 0

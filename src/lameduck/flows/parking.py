@@ -22,7 +22,7 @@ from lameduck.flows.session import Session
 from lameduck.store import codec, receipts, runs, steps
 from lameduck.store.database import Mode, Tx
 from lameduck.store.keys import signer
-from lameduck.store.ledger import Ledger
+from lameduck.store.ledger import StepIndex
 
 _SHORTEST_HANDLE = 3
 
@@ -57,7 +57,7 @@ def park_in(tx: Tx, session: Session, verdict: Verdict) -> Handoff:
     ):
         return held
     caller, now = session.access.caller, session.access.clock.now()
-    handoff = hand_off(tx, session.id, caller, verdict, now, session.stop.ledger)
+    handoff = hand_off(tx, session.id, caller, verdict, now, session.stop.index)
     assign(tx, session, state=RunState.PARKED)
     assign(tx, session.stop, handoff=handoff, changes_handed_off=session.stop.changes)
     return handoff
@@ -84,13 +84,13 @@ def is_own(error: BaseException | None, session: Session) -> TypeGuard[Parked]:
 
 
 def hand_off(
-    tx: Tx, run: str, caller: str, verdict: Verdict, now: int, ledger: Ledger | None = None
+    tx: Tx, run: str, caller: str, verdict: Verdict, now: int, index: StepIndex | None = None
 ) -> Handoff:
     """Park a run and write its handoff, from what the store holds."""
     chain = run_chain(run)
-    ledger = ledger or Ledger(chain)
-    handoff = _describe(tx, run, caller, verdict, now, ledger)
-    flying = ledger.latest(tx, State.STARTED, MOST_STEPS)
+    index = index or StepIndex(chain)
+    handoff = _describe(tx, run, caller, verdict, now, index)
+    flying = index.latest(tx, State.STARTED, MOST_STEPS)
     manifest = journal.manifest(flying, "kept when it arrives, else unknown")
     receipts.append(tx, chain, Kind.IN_FLIGHT, now, manifest)
     footprint = {"left": handoff.left, "dependent_state": handoff.stale_state}
@@ -122,16 +122,18 @@ def hand_off(
     return handoff
 
 
-def _describe(tx: Tx, run: str, caller: str, verdict: Verdict, now: int, ledger: Ledger) -> Handoff:
+def _describe(
+    tx: Tx, run: str, caller: str, verdict: Verdict, now: int, index: StepIndex
+) -> Handoff:
     """A run's signed handoff. Nothing is written."""
-    ledger.catch_up(tx)
-    counts = ledger.counts()
+    index.catch_up(tx)
+    counts = index.counts()
     done, flying, unknown, undone = (
-        ledger.latest(tx, state, MOST_STEPS)
+        index.latest(tx, state, MOST_STEPS)
         for state in (State.DONE, State.STARTED, State.UNKNOWN, State.UNDONE)
     )
     totals = {need.capability: need.total for need in runs.needs(tx, run) if need.total is not None}
-    left = {name: n for name, total in totals.items() if (n := total - ledger.spent(name)) > 0}
+    left = {name: n for name, total in totals.items() if (n := total - index.spent(name)) > 0}
     saved = runs.saved(tx, run)
     state = {name: MASK if secrecy(name) else codec.shown(value) for name, _, value in saved}
     lost = {finding.capability for finding in verdict.reasons}

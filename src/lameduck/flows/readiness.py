@@ -19,7 +19,7 @@ from lameduck.flows import operating
 from lameduck.flows.access import Access
 from lameduck.flows.effects import Clock, Flow, sleep_until, transact
 from lameduck.flows.plan import Plan, Portion
-from lameduck.store import readiness, runs, steps
+from lameduck.store import receipts, runs, steps
 from lameduck.store.database import Mode, Tx
 from lameduck.store.runs import RunRow
 from lameduck.store.store import Store
@@ -39,7 +39,7 @@ class _Onlooker(Access):
 
 def on_record(tx: Tx, store: Store, clock: Clock) -> list[str]:
     """Every caller's runs that can go on, by what is stored. The longest stopped comes first."""
-    rows = readiness.stopped(tx, None)
+    rows = runs.stopped(tx, None)
     accesses = {caller: _Onlooker(store, caller, clock) for caller in {row.caller for row in rows}}
     return [row.id for row in rows if _fits(tx, accesses[row.caller], row)]
 
@@ -48,7 +48,7 @@ def ready(access: Access, loop: "AbstractEventLoop | None" = None) -> Flow[list[
     """One caller's runs that can go on, once its probes have looked."""
 
     def judge(tx: Tx) -> list[str]:
-        return [row.id for row in readiness.stopped(tx, access.caller) if _fits(tx, access, row)]
+        return [row.id for row in runs.stopped(tx, access.caller) if _fits(tx, access, row)]
 
     yield from _look(access, None, loop, first=True)
     return (yield from transact(access.store, Mode.READ, judge))
@@ -82,7 +82,7 @@ def _look(
     access: Access, run: str | None, loop: "AbstractEventLoop | None", *, first: bool
 ) -> Flow[None]:
     def needed(tx: Tx) -> set[str]:
-        ids = [run] if run else [row.id for row in readiness.stopped(tx, access.caller)]
+        ids = [run] if run else [row.id for row in runs.stopped(tx, access.caller)]
         names = {need.capability for one in ids for need in runs.needs(tx, one)}
         return names.union(*(_refused(tx, one) for one in ids))
 
@@ -122,7 +122,7 @@ def _refused(tx: Tx, run: str) -> dict[str, int]:
 
 def _policy(tx: Tx, chain: str) -> Policy:
     """The one that the run was last judged by."""
-    for body in readiness.latest(tx, chain, Kind.FOOTPRINT):
+    for body in receipts.latest(tx, chain, Kind.FOOTPRINT):
         if held := json.decode(body)["facts"].get("policy"):
             bounds = {name: bound / SECOND for name, bound in held.pop("per_step").items()}
             spans = {

@@ -24,7 +24,7 @@ from lameduck.flows.plan import Plan
 from lameduck.flows.tools import Tool
 from lameduck.store import runs
 from lameduck.store.database import Tx
-from lameduck.store.ledger import Ledger
+from lameduck.store.ledger import StepIndex
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -86,7 +86,7 @@ class Active(Struct):
 class Stop(Struct):
     """Why the run stopped, and how far its handoff is out of date."""
 
-    ledger: Ledger
+    index: StepIndex
     verdict: Verdict | None = None
     """What stopped the last step, if none has been admitted since."""
     handoff: Handoff | None = None
@@ -132,7 +132,7 @@ class Session:
         self.saved: dict[str, bytes] = {}
         self.plan = Plan(access, run, policy)
         self.active = Active()
-        self.stop = Stop(Ledger(self.chain))
+        self.stop = Stop(StepIndex(self.chain))
         self.entry = EntryState(needs)
 
     @property

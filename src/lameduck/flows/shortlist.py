@@ -51,7 +51,7 @@ class Shortlist:
         """A heap, which loses a need once no calls to it are left."""
         self._ending: set[str] = set()
         self._changes = Changes()
-        self._mark: demand.Mark | None = None
+        self._mark: demand.ChangeCursor | None = None
         self._rationed = False
 
     def holds(self, view: View, now: int) -> bool:

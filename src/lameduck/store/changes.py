@@ -12,15 +12,17 @@ KEPT = 50
 """Per capability. Some servers put the date into a description."""
 
 
-class Seen(NamedTuple):
+class ContractChange(NamedTuple):
     capability: str
     previous: str
     contract: str
     seen: int
 
 
-_SELECT = select("contract_changes", Seen._fields)
-_PUT = upsert("contract_changes", Seen._fields, key=["capability", "previous", "contract"])
+_SELECT = select("contract_changes", ContractChange._fields)
+_PUT = upsert(
+    "contract_changes", ContractChange._fields, key=["capability", "previous", "contract"]
+)
 
 
 def note(
@@ -43,14 +45,14 @@ def note(
         )
 
 
-def latest(tx: Tx, capability: str | None, limit: int) -> list[Seen]:
+def latest(tx: Tx, capability: str | None, limit: int) -> list[ContractChange]:
     """Of one capability or of all, the latest first."""
     test, values = ("AND capability = ?", [capability]) if capability else ("", [])
     sql = f"{_SELECT} WHERE previous <> '' {test} ORDER BY seen DESC LIMIT ?"
-    return [Seen(*row) for row in tx.all(sql, *values, limit)]
+    return [ContractChange(*row) for row in tx.all(sql, *values, limit)]
 
 
-def get(tx: Tx, capability: str, previous: str, contract: str) -> Seen | None:
+def get(tx: Tx, capability: str, previous: str, contract: str) -> ContractChange | None:
     sql = f"{_SELECT} WHERE capability = ? AND previous = ? AND contract = ?"
     row = tx.one(sql, capability, previous, contract)
-    return Seen(*row) if row else None
+    return ContractChange(*row) if row else None

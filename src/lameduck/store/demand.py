@@ -20,7 +20,7 @@ _PUT_RESERVATION = upsert(
 )
 
 
-class Mark(NamedTuple):
+class ChangeCursor(NamedTuple):
     """How far changes have been seen."""
 
     cache: object
@@ -78,7 +78,7 @@ def reserved(tx: Tx, capability: str, run: str, caller: str | None, *, live: boo
     return int(everyones or 0) - int(own or 0)
 
 
-def changed(tx: Tx, caller: str, mark: Mark | None) -> tuple[set[str] | None, Mark]:
+def changed(tx: Tx, caller: str, mark: ChangeCursor | None) -> tuple[set[str] | None, ChangeCursor]:
     """The caller's quotas that were stamped since ``mark``; None if that cannot be told."""
     tx.stamped = None
     mark = mark if mark and mark.cache is tx.cache else None
@@ -89,5 +89,5 @@ def changed(tx: Tx, caller: str, mark: Mark | None) -> tuple[set[str] | None, Ma
             *(caller, mark.horizon if mark else _NEVER),
         )
     )
-    new = Mark(tx.cache, stamps.pop(""), set(stamps.items()))
+    new = ChangeCursor(tx.cache, stamps.pop(""), set(stamps.items()))
     return {name for name, _ in new.beyond - mark.beyond} if mark else None, new

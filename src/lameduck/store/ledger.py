@@ -15,7 +15,7 @@ from lameduck.store.database import Row, Tx
 _PAGE = 200
 
 
-class Ledger:
+class StepIndex:
     """Kept up from the receipts, since a long batch may park at every step."""
 
     def __init__(self, chain: str) -> None:

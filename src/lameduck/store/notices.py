@@ -1,6 +1,6 @@
 """Which notices have been seen, and which is the latest on each matter."""
 
-from lameduck.core.notices import Change
+from lameduck.core.notices import Amendment
 from lameduck.store.database import Tx
 from lameduck.store.sql import upsert
 
@@ -17,7 +17,7 @@ def first_sight(tx: Tx, digest: str) -> bool:
     return True
 
 
-def advance(tx: Tx, change: Change) -> bool:
+def advance(tx: Tx, change: Amendment) -> bool:
     """Make this the latest change to its matter, unless a later one has come already."""
     matter = (change.capability, change.caller, change.source)
     sql = "SELECT place FROM notices WHERE capability = ? AND caller = ? AND source = ?"

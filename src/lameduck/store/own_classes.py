@@ -38,7 +38,7 @@ HOMES = {
     "core.responses.rules:Rule": "lameduck.core.responses.rules:Rule",
     "core.standing:Source": "lameduck.core.standing:Source",
     "core.standing:Standing": "lameduck.core.standing:Standing",
-    "core.steps:RunState": "lameduck.core.steps:RunState",
+    "core.steps:RunState": "lameduck.core.run_states:RunState",
     "core.steps:State": "lameduck.core.steps:State",
     "core.verdict:Action": "lameduck.core.verdict:Action",
     "core.verdict:DeprecationVerdict": "lameduck.core.verdict:DeprecationVerdict",

@@ -1,13 +1,19 @@
 """The chains of receipts. Whoever appends to a chain has locked its name."""
 
+from collections.abc import Iterator
+from hashlib import sha256
 from typing import Any, NamedTuple
 
+from msgspec import json
+
 from lameduck.core import receipts
-from lameduck.core.receipts import START, Link
+from lameduck.core.receipts import START, Kind, Link, Receipt
+from lameduck.core.verdict import RULE_VERSION
 from lameduck.store.database import Tx
 from lameduck.store.keys import signer
 from lameduck.store.sql import insert, select, upsert
 
+_encode = json.Encoder().encode
 _LAST = "SELECT seq, digest FROM receipts WHERE chain = ? ORDER BY seq DESC LIMIT 1"
 
 
@@ -55,8 +61,9 @@ def append(
 
     A ``unique`` one is one that no other process could write, so it can show that a commit landed.
     """
-    body, link = receipts.write(chain, tx.links.get(chain) or last(tx, chain), kind, at, facts)
-    seq, digest = tx.links[chain] = link
+    before, previous = tx.links.get(chain) or last(tx, chain)
+    body = _encode(Receipt(chain, before + 1, kind, at, RULE_VERSION, previous, facts))
+    seq, digest = tx.links[chain] = before + 1, sha256(body).hexdigest()
     signature = signer().seal(receipts.receipt_statement(digest)) if signed else None
     tx.inserting(chain, proof=(chain, seq, digest) if unique else None)
     tx.do(_INSERT, chain, seq, str(kind), digest, signature, body)
@@ -100,3 +107,25 @@ def put_head(tx: Tx, head: Head) -> None:
 def page(tx: Tx, chain: str, after: int = 0, limit: int = 1000) -> list[Stored]:
     sql = f"{_SELECT} WHERE chain = ? AND seq > ? ORDER BY seq LIMIT ?"
     return [Stored(*row) for row in tx.all(sql, chain, after, limit)]
+
+
+def turns(tx: Tx, chain: str, limit: int) -> list[bytes]:
+    """The latest receipts that are not of a step, oldest first."""
+    rows = tx.all(
+        "SELECT body FROM receipts WHERE chain = ? AND kind NOT IN (?, ?)"
+        " ORDER BY seq DESC LIMIT ?",
+        *(chain, Kind.INTENT.value, Kind.OUTCOME.value, limit),
+    )
+    return [body for (body,) in reversed(rows)]
+
+
+def latest(tx: Tx, chain: str, kind: str) -> Iterator[bytes]:
+    """The bodies of a chain's receipts of one kind, from the last one back."""
+    before = 2**62
+    while row := tx.one(
+        "SELECT seq, body FROM receipts WHERE chain = ? AND seq < ? AND kind = ?"
+        " ORDER BY seq DESC LIMIT 1",
+        *(chain, before, str(kind)),
+    ):
+        before, body = row
+        yield body

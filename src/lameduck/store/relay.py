@@ -56,18 +56,6 @@ def about_call(
     return Baseline(*baseline), Denial(tries, until, phrase) if tries else None, bool(held)
 
 
-def unchanged(tx: Tx, run: str, owner: str | None, revision: str, caller: str, call: str) -> bool:
-    """Whether a run's owner and the standings are as they were, and a call has met no denial."""
-    return bool(
-        tx.one(
-            "SELECT 1 FROM meta m, runs r WHERE m.name = 'revision' AND m.value = ? AND r.id = ?"
-            " AND r.owner = ? AND NOT EXISTS"
-            " (SELECT 1 FROM relay_denials WHERE caller = ? AND call = ?)",
-            *(revision, run, owner, caller, call),
-        )
-    )
-
-
 def holds(tx: Tx, caller: str, call: str | None = None) -> list[Hold]:
     """A caller's writes with no known outcome: all, or those identical to one."""
     rows = tx.all(f"{_HOLDS} AND h.call = ?", caller, call) if call else tx.all(_HOLDS, caller)

@@ -6,10 +6,9 @@ from msgspec import Struct, json
 from msgspec.structs import astuple
 
 from lameduck.core.handoff import Handoff
-from lameduck.core.receipts import START, run_chain
+from lameduck.core.receipts import run_chain
 from lameduck.core.run_states import RunState
-from lameduck.errors import StoreError
-from lameduck.store.database import Tx
+from lameduck.store.database import Row, Tx
 from lameduck.store.sql import select, upsert
 
 UNFINISHED = (RunState.RUNNING, RunState.PARKED, RunState.FAILED)
@@ -72,37 +71,9 @@ def release(tx: Tx, run: str) -> None:
     tx.do("UPDATE runs SET owner = NULL WHERE id = ?", run)
 
 
-_OWNER_AND_REVISION = (
-    "SELECT (SELECT owner FROM runs WHERE id = ?), (SELECT value FROM meta WHERE name = 'revision')"
-)
-_STEP = "SELECT 1 FROM steps WHERE chain = ? AND key = ?"
-_POSITION = (
-    f"{_OWNER_AND_REVISION}, ({_STEP}),"
-    " (SELECT seq FROM receipts WHERE chain = ? ORDER BY seq DESC LIMIT 1),"
-    " (SELECT digest FROM receipts WHERE chain = ? ORDER BY seq DESC LIMIT 1)"
-)
-
-
-def position(tx: Tx, run: str, key: str, firm: bool) -> tuple[str | None, str, bool]:
-    """All that a step needs to know, in one query: the owner, the standings' revision, and
-    whether the key was used before. ``firm`` is `Tx.saw_run`'s ``exclusive``."""
-    chain = run_chain(run)
-    if likely := tx.hinted_run(chain):
-        tx.presume(likely, _OWNER_AND_REVISION, run)
-        tx.presume_absent((chain, key), _STEP, chain, key)
-        return *likely, False
-    [(owner, revision, used, seq, digest)] = tx.all(_POSITION, run, chain, key, chain, chain)
-    if revision is None:
-        raise StoreError(f"The store {tx.database.name} was emptied. Restore it from a backup.")
-    tx.links[chain] = START if seq is None else (seq, digest)
-    tx.saw_revision(revision)
-    tx.saw_run(chain, owner, exclusive=firm, replaying=bool(used))
-    return owner, revision, bool(used)
-
-
-def expect(tx: Tx, run: str, owner: str, firm: bool) -> None:
+def expect(tx: Tx, run: str, owner: str, exclusive: bool) -> None:
     """A run has just been made, so where its first step will find it is known."""
-    tx.saw_run(run_chain(run), owner, exclusive=firm, replaying=False)
+    tx.saw_run(run_chain(run), owner, exclusive=exclusive, replaying=False)
 
 
 def loose_ends(tx: Tx, run: str, likely_owner: str | None) -> tuple[str | None, bool]:
@@ -178,3 +149,20 @@ def handoff(tx: Tx, run: str) -> Handoff | None:
 
 def put_handoff(tx: Tx, handoff: Handoff) -> None:
     tx.do(_PUT_HANDOFF, handoff.run, json.encode(handoff))
+
+
+def count_parked(tx: Tx) -> list[Row]:
+    """(code, runs)."""
+    return tx.all("SELECT code, count(*) FROM runs WHERE state = 'parked' GROUP BY code")
+
+
+def family_depends(tx: Tx, family: str, capability: str) -> bool:
+    """Whether any run whose id starts with ``family/`` was admitted to a capability."""
+    sql = "SELECT 1 FROM needs WHERE run > ? AND run < ? AND capability = ? AND depends = 1 LIMIT 1"
+    return bool(tx.one(sql, f"{family}/", f"{family}0", capability))  # "0" follows "/".
+
+
+def stopped(tx: Tx, caller: str | None) -> list[RunRow]:
+    """Those that are parked, and those that are running if their owners live. Oldest first."""
+    rows = tx.all(f"{SELECT} WHERE state IN ('parked', 'running') ORDER BY updated, id")
+    return [run for row in rows if caller in (None, (run := RunRow(*row)).caller)]

@@ -6,7 +6,9 @@ from typing import Literal
 
 from msgspec.structs import astuple
 
+from lameduck.core.receipts import START, run_chain
 from lameduck.core.steps import UNDO, State, Step
+from lameduck.errors import StoreError
 from lameduck.store.database import Tx
 from lameduck.store.sql import insert, select, upsert
 
@@ -25,6 +27,34 @@ _SETTLE = (
 
 Part = Literal["arguments", "result"]
 Tally = tuple[Counter[str], Counter[str]]
+
+
+_OWNER_AND_REVISION = (
+    "SELECT (SELECT owner FROM runs WHERE id = ?), (SELECT value FROM meta WHERE name = 'revision')"
+)
+_STEP = "SELECT 1 FROM steps WHERE chain = ? AND key = ?"
+_POSITION = (
+    f"{_OWNER_AND_REVISION}, ({_STEP}),"
+    " (SELECT seq FROM receipts WHERE chain = ? ORDER BY seq DESC LIMIT 1),"
+    " (SELECT digest FROM receipts WHERE chain = ? ORDER BY seq DESC LIMIT 1)"
+)
+
+
+def position(tx: Tx, run: str, key: str, exclusive: bool) -> tuple[str | None, str, bool]:
+    """All that a step needs to know, in one query: the owner, the standings' revision, and
+    whether the key was used before. An ``exclusive`` owner keeps its run while it lives."""
+    chain = run_chain(run)
+    if likely := tx.hinted_run(chain):
+        tx.presume(likely, _OWNER_AND_REVISION, run)
+        tx.presume_absent((chain, key), _STEP, chain, key)
+        return *likely, False
+    [(owner, revision, used, seq, digest)] = tx.all(_POSITION, run, chain, key, chain, chain)
+    if revision is None:
+        raise StoreError(f"The store {tx.database.name} was emptied. Restore it from a backup.")
+    tx.links[chain] = START if seq is None else (seq, digest)
+    tx.saw_revision(revision)
+    tx.saw_run(chain, owner, exclusive=exclusive, replaying=bool(used))
+    return owner, revision, bool(used)
 
 
 def where(tx: Tx, test: str, *values: object) -> list[Step]:
