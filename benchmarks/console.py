@@ -22,7 +22,7 @@ import lameduck
 from benchmarks import drafts
 from lameduck.core.contracts import digest
 from lameduck.demo.shop import tools
-from lameduck.flows import relay_listings
+from lameduck.runs.proxied import listings
 from lameduck.store.database import Mode
 from tests import cluster
 
@@ -77,7 +77,7 @@ def fill(store, runs, size):
                 run.need({"llm": 5} if number % 25 == 0 else {"search": 1})
         for tool in (*tools("1"), *tools("2")):
             listed = (guard._access, "shop", {"shop/refund": digest(tool)}, {}, {"refund": tool})
-            provider.store.transact(Mode.WRITE, relay_listings.learn, *listed)
+            provider.store.transact(Mode.WRITE, listings.learn, *listed)
     provider.sql("UPDATE runs SET state = 'running', owner = 'dead:1' WHERE id = 'r499'")
     provider.store.transact(Mode.WRITE, copy_runs, range(runs // SEED - 1))
     if isinstance(store, str):

@@ -12,7 +12,7 @@ import psutil
 from benchmarks import drafts
 from benchmarks.wide_parts.bench import Bench, heading, in_turns, ms, row
 from benchmarks.wide_parts.routes import LAMEDUCK
-from lameduck.flows import journal
+from lameduck import journal
 from lameduck.store import steps
 from lameduck.store.database import Mode
 

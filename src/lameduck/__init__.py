@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from lameduck import web as web
     from lameduck.api.guard import Guard
     from lameduck.api.lifecycle import AsyncLifecycle, Lifecycle
-    from lameduck.api.operator import Operator
     from lameduck.api.run import AsyncRun, Run, current_step
+    from lameduck.capabilities.tools import tool
     from lameduck.core.assess import assess
     from lameduck.core.codes import Code
     from lameduck.core.drafts.draft import Draft
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from lameduck.core.standing import Standing
     from lameduck.core.verdict import Action, DeprecationVerdict, DowngradeVerdict, Verdict
     from lameduck.errors import LameduckError, Lost, NothingHappened, Parked, Refused, StoreError
-    from lameduck.flows.tools import tool
+    from lameduck.operator.operator import Operator
 
 __all__ = [
     "Action",
@@ -58,7 +58,7 @@ __all__ = [
 _HOMES = {
     "api.guard": "Guard",
     "api.lifecycle": "AsyncLifecycle Lifecycle",
-    "api.operator": "Operator",
+    "operator.operator": "Operator",
     "api.run": "AsyncRun Run current_step",
     "core.assess": "assess",
     "core.codes": "Code",
@@ -69,7 +69,7 @@ _HOMES = {
     "core.standing": "Standing",
     "core.verdict": "Action DeprecationVerdict DowngradeVerdict Verdict",
     "errors": "LameduckError Lost NothingHappened Parked Refused StoreError",
-    "flows.tools": "tool",
+    "capabilities.tools": "tool",
 }
 
 if not TYPE_CHECKING:

@@ -17,19 +17,19 @@ from temporalio.exceptions import ApplicationError
 
 from lameduck.api.adapters import access_of, entered
 from lameduck.api.guard import Guard
+from lameduck.capabilities.tools import Tool
 from lameduck.core import checks
 from lameduck.core.codes import Code
 from lameduck.core.outcomes import Outcome
 from lameduck.core.steps import Effect
 from lameduck.core.times import SECOND, Span, micros
 from lameduck.core.verdict import Topic, Verdict
+from lameduck.effects.awaiting import drive
+from lameduck.effects.flow import Flow
 from lameduck.errors import Parked, Refused
-from lameduck.flows import calls, families, running, stepping
-from lameduck.flows.admission import Admitted, NotYet, Stopped
-from lameduck.flows.awaiting import drive
-from lameduck.flows.effects import Flow
-from lameduck.flows.session import Invocation, Session
-from lameduck.flows.tools import Tool
+from lameduck.runs import calls, entries, families, stepping
+from lameduck.runs.admission import Admitted, NotYet, Stopped
+from lameduck.runs.session import Invocation, Session
 
 __all__ = ["Interceptor", "need", "tool"]
 
@@ -110,7 +110,7 @@ class _Inbound(worker.ActivityInboundInterceptor):
             raise ApplicationError(str(error), type=kind, non_retryable=True) from None
         past = await drive(families.past(self._access, workflow, own, needs))
         async with entered(self._guard, own, policy, past.depends) as session:
-            await drive(running.need_or_park(session, needs, replace=False))
+            await drive(entries.need_or_park(session, needs, replace=False))
 
     async def _step(self, declared: Tool[..., Any], input: worker.ExecuteActivityInput) -> Any:
         info = activity.info()
@@ -138,7 +138,7 @@ class _Inbound(worker.ActivityInboundInterceptor):
 
 def _record_unseen(session: Session, invocation: Invocation) -> Flow[None]:
     """An earlier attempt that this store has no record of is a write whose answer was lost."""
-    yield from running.save(session, _UNSEEN, True, None)
+    yield from entries.save(session, _UNSEEN, True, None)
     request = stepping.request_for(session, _STEP, invocation)
     match (yield from calls.begin(session, request)):
         case Admitted() as call:
@@ -148,7 +148,7 @@ def _record_unseen(session: Session, invocation: Invocation) -> Flow[None]:
             yield from calls.finish(call, Outcome.LOST)
         case Stopped(verdict) | NotYet(verdict=verdict):
             raise (yield from stepping.refuse(session, request, verdict))
-    yield from running.save(session, _UNSEEN, False, None)
+    yield from entries.save(session, _UNSEEN, False, None)
 
 
 def _declared(function: Any) -> Tool[..., Any] | None:

@@ -1,9 +1,10 @@
 """What Lameduck's functions and methods return, for use in annotations."""
 
-from lameduck.api.gate import ContractGate, Passage
+from lameduck.api.contract_gate import ContractGate, Passage
 from lameduck.api.lifecycle import AsyncContract, Contract
-from lameduck.api.operator import Quota, Restoration, Retirement, Revocation
 from lameduck.api.run import AsyncTogether, CurrentStep, Entry, Together
+from lameduck.capabilities.providing import Leased
+from lameduck.capabilities.tools import Tool
 from lameduck.core.contracts import Change
 from lameduck.core.drafts.draft import Original
 from lameduck.core.drafts.draft import Status as DraftStatus
@@ -21,13 +22,12 @@ from lameduck.core.drafts.terms import Phase
 from lameduck.core.handoff import StepNote
 from lameduck.core.responses.reading import Bucket
 from lameduck.core.verdict import Finding, Topic
-from lameduck.flows.history import Difference, Story, Turn
-from lameduck.flows.overview import CapabilityView, StandingView, Status
-from lameduck.flows.providing import Leased
-from lameduck.flows.pruning import Pruning
-from lameduck.flows.reporting import Page, ReceiptView, RunDetail, RunView, StepView
-from lameduck.flows.tools import Tool
-from lameduck.flows.verifying import Problem, Verification
+from lameduck.operator.operator import Quota, Restoration, Retirement, Revocation
+from lameduck.operator.overview import CapabilityView, StandingView, Status
+from lameduck.operator.pruning import Pruning
+from lameduck.operator.run_views import Page, ReceiptView, RunDetail, RunView, StepView
+from lameduck.operator.stories import Difference, Story, Turn
+from lameduck.operator.verifying import Problem, Verification
 
 __all__ = [
     "AsyncContract",

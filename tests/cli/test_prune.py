@@ -7,7 +7,7 @@ import pytest
 
 import lameduck
 from lameduck import Operator
-from lameduck.flows import pruning
+from lameduck.operator import pruning
 from lameduck.testing import ManualClock
 from tests.cli.shell import create
 from tests.proxy.harness import Shop

@@ -5,7 +5,7 @@ import pytest
 
 import lameduck
 from lameduck import Operator
-from lameduck.flows import overview
+from lameduck.operator import overview
 from tests.cli.shell import create, spawn
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import lameduck
 from lameduck import Operator
-from lameduck.flows import verifying
+from lameduck.operator import verifying
 from lameduck.store import receipts
 from lameduck.store.database import Mode
 from lameduck.testing import Drill

@@ -14,7 +14,7 @@ import uvicorn
 import lameduck
 from lameduck import Operator
 from lameduck.core.contracts import digest
-from lameduck.flows import relay_listings
+from lameduck.runs.proxied import listings
 from lameduck.store.database import Mode
 from lameduck.web.console import Console
 from tests.cli.shell import Shell
@@ -105,4 +105,4 @@ class Served(Shell):
         access, named = self.guard()._access, {tool["name"]: tool for tool in tools}
         contracts = {f"shop/{name}": digest(tool) for name, tool in named.items()}
         listed = (access, "shop", contracts, {}, named)
-        access.store.transact(Mode.WRITE, relay_listings.learn, *listed)
+        access.store.transact(Mode.WRITE, listings.learn, *listed)

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import lameduck
-from lameduck.api.auditing import verify_handoff
+from lameduck.operator.signatures import verify_handoff
 from lameduck.testing import ManualClock
 from tests.cli.shell import create
 from tests.console.served import links, text

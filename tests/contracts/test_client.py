@@ -11,8 +11,8 @@ from mcp import Client, MCPError
 
 import lameduck
 from lameduck import Guard, Parked, Refused
+from lameduck.lock.lock_file import write_lock
 from lameduck.mcp import GuardedClient, ToolError
-from lameduck.mcp.lock_file import write_lock
 from tests.contracts import server
 from tests.contracts.definitions import INTEGER, READ, STRING, record, tool
 from tests.contracts.test_git_history import release

@@ -13,8 +13,8 @@ import pytest
 import uvicorn
 
 from lameduck.api.stores import open_store
-from lameduck.flows import imposing
-from lameduck.mcp.lock_file import read_lock, write_lock
+from lameduck.capabilities import imposing
+from lameduck.lock.lock_file import read_lock, write_lock
 from lameduck.store.database import Mode
 from tests.contracts import server
 from tests.contracts.definitions import STRING, record, taking, tool

@@ -5,8 +5,8 @@ import os
 
 import pytest
 
-from lameduck.mcp.servers_file import ServersFile
-from lameduck.mcp.upstream import Address, Command
+from lameduck.lock.servers_file import ServersFile
+from lameduck.wire.upstream import Address, Command
 
 GIT = {"command": "uvx", "args": ["mcp-server-git"]}
 

@@ -22,7 +22,7 @@ from lameduck.core import quota
 from lameduck.core.evidence import Evidence
 from lameduck.core.masks import scrubbed, secrecy
 from lameduck.core.times import SECOND, micros, parse_time, span
-from lameduck.store import codec
+from lameduck.store.values import codec
 
 NOON = datetime(2030, 6, 30, 12, tzinfo=UTC)
 

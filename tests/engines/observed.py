@@ -18,7 +18,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import lameduck
-from lameduck.flows import imposing
+from lameduck.capabilities import imposing
 from lameduck.store.database import Mode
 from lameduck.testing import ManualClock
 

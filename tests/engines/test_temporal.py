@@ -19,7 +19,7 @@ from temporalio.client import Client
 from temporalio.worker import SharedStateManager
 
 import lameduck
-from lameduck.flows import imposing
+from lameduck.capabilities import imposing
 from lameduck.http import guarded
 from lameduck.store.database import Mode
 from lameduck.temporal import tool

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import lameduck
-from lameduck.flows import admission
+from lameduck.runs import admission
 
 YEAR = timedelta(days=365)
 

@@ -13,16 +13,16 @@ import psutil
 import pytest
 
 import lameduck
-from lameduck.api.auditing import verify_handoff
 from lameduck.api.settings_file import SettingsError, read_settings
 from lameduck.core import masks, times
 from lameduck.core.mcp import answers, extension
 from lameduck.core.responses import standing_of
 from lameduck.http import read_response
-from lameduck.mcp import frames
-from lameduck.mcp.http import events
-from lameduck.mcp.lock_file import read_lock, write_lock
-from lameduck.mcp.servers_file import ServersFile
+from lameduck.lock.lock_file import read_lock, write_lock
+from lameduck.lock.servers_file import ServersFile
+from lameduck.operator.signatures import verify_handoff
+from lameduck.wire import frames
+from lameduck.wire.http import events
 from tests.faults.conftest import LONGER
 from tests.faults.killing import killed_at, needs_fork
 from tests.support import ROOT

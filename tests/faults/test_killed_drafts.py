@@ -6,7 +6,7 @@ import pytest
 
 import lameduck
 from lameduck import Operator
-from lameduck.flows.drafts import sweeping
+from lameduck.drafts import sweeping
 from tests.faults.conftest import assert_intact
 from tests.faults.killing import at_every_boundary, needs_fork
 

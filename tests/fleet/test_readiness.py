@@ -6,7 +6,8 @@ from datetime import timedelta
 import pytest
 
 import lameduck
-from lameduck.flows import imposing, readiness
+from lameduck.capabilities import imposing
+from lameduck.runs import readiness
 from lameduck.store.database import Mode
 
 write = lameduck.tool("crm")(lambda: None)

@@ -6,9 +6,10 @@ import threading
 import pytest
 
 import lameduck
-from lameduck.store import batches, database, receipts, runs, steps
+from lameduck.store import database, receipts, runs, steps
 from lameduck.store.database import Mode
 from lameduck.store.postgres import dialect, presence
+from lameduck.store.transactions import batches
 from tests.store.things import eventually
 
 

@@ -14,7 +14,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 import lameduck
-from lameduck.api.operator import Operator
+from lameduck.operator.operator import Operator
 from lameduck.store.migrations import VERSION
 from lameduck.testing import ManualClock
 from tests import cluster
@@ -82,10 +82,10 @@ def fill(store, elsewhere):
 
 def without_its_place():
     """A handoff's next command names its store, and is signed, so it cannot be edited later."""
-    from lameduck.flows import parking
+    from lameduck.runs import handoffs
 
-    real = parking.next_command
-    parking.next_command = lambda run, unknown, _store: real(run, unknown, None)
+    real = handoffs.next_command
+    handoffs.next_command = lambda run, unknown, _store: real(run, unknown, None)
 
 
 def main():

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import lameduck
-from lameduck.api.operator import Operator
+from lameduck.operator.operator import Operator
 from lameduck.testing import ManualClock
 from tests.formats import stores, work
 from tests.proxy.harness import Shop

@@ -8,7 +8,7 @@ from pkgutil import resolve_name
 import pytest
 
 import lameduck
-from lameduck.store import codec, own_classes
+from lameduck.store.values import codec, own_classes
 from tests.formats import public_values, stores, values
 
 

@@ -18,7 +18,7 @@ import requests
 from urllib3 import Retry
 
 import lameduck
-from lameduck.flows import imposing
+from lameduck.capabilities import imposing
 from lameduck.http import Rule, guarded
 from lameduck.store.database import Mode
 from lameduck.store.store import Store

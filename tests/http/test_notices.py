@@ -10,9 +10,9 @@ from joserfc import jws
 from joserfc.jwk import OctKey, OKPKey, RSAKey, import_key
 
 import lameduck
-from lameduck.api import issuers
+from lameduck.api.notices import issuers
+from lameduck.capabilities import imposing
 from lameduck.errors import SettingsError
-from lameduck.flows import imposing
 from lameduck.notices import Authority, Receiver, Rejected
 from lameduck.store import receipts
 from lameduck.store.database import Mode

@@ -6,7 +6,7 @@ from joserfc import jwt
 from joserfc.jwk import OctKey
 
 import lameduck
-from lameduck.api.probes import from_settings
+from lameduck.api.ready_probes import from_settings
 from lameduck.api.settings import find_settings
 from lameduck.errors import SettingsError
 from lameduck.http import introspection_probe, jwt_probe, url_probe

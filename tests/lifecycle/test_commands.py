@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 
-from lameduck.flows.drafts import sweeping
+from lameduck.drafts import sweeping
 from tests.lifecycle.enquiry import NOTE, Enquiry, lameduck_command, refusal
 
 

@@ -10,7 +10,7 @@ import pytest
 import lameduck
 from examples.enquiry.service import Note
 from lameduck import Operator
-from lameduck.flows.drafts import admitting, completing
+from lameduck.drafts import admitting, completing
 from tests.lifecycle.enquiry import NOTE, REQUEST, refusal
 
 

@@ -11,7 +11,7 @@ from examples.enquiry import replay
 from examples.enquiry.service import TitleAndBody
 from lameduck.core.drafts import states
 from lameduck.core.drafts.terms import Phase, Terms
-from lameduck.flows.drafts import completing
+from lameduck.drafts import completing
 from lameduck.store import tallies
 from tests.support import ROOT
 

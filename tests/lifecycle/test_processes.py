@@ -15,7 +15,7 @@ from mcp import Client, StdioServerParameters
 
 import lameduck
 from examples.enquiry.service import Note
-from lameduck.flows.drafts import editing
+from lameduck.drafts import editing
 from tests.lifecycle.enquiry import NOTE, REQUEST, Enquiry, lameduck_command, refusal
 from tests.support import ROOT
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import lameduck
 from examples.enquiry.service import Note
 from lameduck import Operator
-from lameduck.flows.drafts import sweeping
+from lameduck.drafts import sweeping
 from lameduck.testing import ManualClock
 from tests.lifecycle.enquiry import NOTE, REQUEST, Enquiry, refusal
 

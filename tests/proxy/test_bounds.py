@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from lameduck.core.relay import KEPT_DENIALS, Denial
+from lameduck.core.mcp.proxied import KEPT_DENIALS, Denial
 from lameduck.store import relay
 from lameduck.store.database import Mode
 from lameduck.store.store import Store

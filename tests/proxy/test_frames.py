@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lameduck.core.relay import denial_in
-from lameduck.mcp import frames
-from lameduck.mcp.http import events
-from lameduck.mcp.listing import list_tools
-from lameduck.mcp.upstream import ServerError
+from lameduck.core.mcp.proxied import denial_in
+from lameduck.wire import frames
+from lameduck.wire.http import events
+from lameduck.wire.listing import list_tools
+from lameduck.wire.upstream import ServerError
 
 quick = settings(derandomize=True, max_examples=100, deadline=None)
 values = st.recursive(

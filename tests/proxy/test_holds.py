@@ -2,13 +2,13 @@
 
 import pytest
 
+from lameduck.capabilities.access import Access
+from lameduck.core.mcp.proxied import Denial
 from lameduck.core.outcomes import Outcome
-from lameduck.core.relay import Denial
-from lameduck.flows import relay_calls, relay_runs
-from lameduck.flows.access import Access
-from lameduck.flows.admission import Admitted, Objected
-from lameduck.flows.blocking import drive
-from lameduck.flows.effects import Clock
+from lameduck.effects.blocking import drive
+from lameduck.effects.flow import Clock
+from lameduck.runs.admission import Admitted, Objected
+from lameduck.runs.proxied import lifetime, proxied_calls
 from lameduck.store.relay import Hold
 from lameduck.store.store import Store
 
@@ -17,20 +17,20 @@ from lameduck.store.store import Store
 def attempt(store_url, clock):
     store = Store(store_url)
     access = Access(store, "ada", Clock(clock))
-    run = relay_runs.RelayRun(access, "shop", "window", shared=False, observe=False)
-    drive(relay_runs.enter(run))
+    run = lifetime.RelayRun(access, "shop", "window", shared=False, observe=False)
+    drive(lifetime.enter(run))
 
     def attempt(outcome, denied=None, effect="write", **arguments):
-        call = relay_calls.ProxiedCall(
-            run, relay_calls.Asked(capability="shop/send", arguments=arguments, effect=effect)
+        call = proxied_calls.ProxiedCall(
+            run, proxied_calls.Asked(capability="shop/send", arguments=arguments, effect=effect)
         )
-        answer = drive(relay_calls.begin(run, call))
+        answer = drive(proxied_calls.begin(run, call))
         if isinstance(answer, Admitted):
-            drive(relay_calls.finish(run, call, outcome, denied=denied))
+            drive(proxied_calls.finish(run, call, outcome, denied=denied))
         return type(answer.objection if isinstance(answer, Objected) else answer)
 
     yield attempt
-    drive(relay_runs.leave(run, for_good=True))
+    drive(lifetime.leave(run, for_good=True))
     store.close()
 
 

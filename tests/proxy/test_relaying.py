@@ -212,5 +212,5 @@ def test_the_proxy_loads_no_sdk_and_no_http_library(shop):
         text=True,
     )
     loaded = {line.split("|")[-1].strip() for line in window.stderr}
-    assert "lameduck.mcp.gate" in loaded
+    assert "lameduck.proxy.client" in loaded
     assert not loaded & {"mcp", "aiohttp", "rich", "jsonschema_rs", "psycopg"}

@@ -7,8 +7,8 @@ from contextlib import asynccontextmanager
 import pytest
 
 import lameduck
+from lameduck.capabilities import imposing
 from lameduck.core.receipts import read
-from lameduck.flows import imposing
 from lameduck.store import receipts
 from lameduck.store.database import Mode
 

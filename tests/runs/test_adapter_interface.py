@@ -5,9 +5,9 @@ import pytest
 import lameduck
 from lameduck.api.adapters import entered
 from lameduck.core.outcomes import Outcome
-from lameduck.flows import calls
-from lameduck.flows.admission import Admitted, NotYet, Request, Stopped, Used
-from lameduck.flows.awaiting import drive
+from lameduck.effects.awaiting import drive
+from lameduck.runs import calls
+from lameduck.runs.admission import Admitted, NotYet, Request, Stopped, Used
 
 
 def send(session, key, deliver):

@@ -11,7 +11,7 @@ import pytest
 
 import lameduck
 from lameduck import Parked, Standing
-from lameduck.flows import monitor
+from lameduck.runs import monitor
 from lameduck.store import runs
 from lameduck.store.database import Mode
 from tests.store.things import eventually

@@ -10,12 +10,13 @@ import pytest
 import lameduck
 from benchmarks.wide_parts import growth
 from benchmarks.wide_parts.bench import Bench
+from lameduck.capabilities import imposing, learning
 from lameduck.core.estimate import estimate
-from lameduck.flows import imposing, learning, monitor, parking
-from lameduck.flows.plan import Plan, Portion
+from lameduck.runs import handoffs, monitor
+from lameduck.runs.plan import Plan, Portion
 from lameduck.store import steps
 from lameduck.store.database import Mode
-from lameduck.store.ledger import StepIndex
+from lameduck.store.step_index import StepIndex
 
 
 @pytest.fixture(autouse=True)
@@ -134,7 +135,7 @@ async def test_shortcuts_agree_with_reading_everything(
     store_url, clock, seed, per_step, monkeypatch
 ):
     pick, names = random.Random(seed), [f"c{number}" for number in range(14)]
-    ask, describe, compared = Plan.ask, parking._describe, []
+    ask, describe, compared = Plan.ask, handoffs._describe, []
 
     def checked_ask(plan, gate, portion):
         verdict, needs = ask(plan, gate, portion)
@@ -154,7 +155,7 @@ async def test_shortcuts_agree_with_reading_everything(
         return handoff
 
     monkeypatch.setattr(Plan, "ask", checked_ask)
-    monkeypatch.setattr(parking, "_describe", checked_describe)
+    monkeypatch.setattr(handoffs, "_describe", checked_describe)
 
     def act(error):
         clock.advance(0.05)

@@ -6,7 +6,7 @@ from unittest import mock
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from lameduck.store import codec
+from lameduck.store.values import codec
 
 
 class Name(enum.StrEnum):

@@ -15,9 +15,9 @@ from lameduck.core.receipts import read
 from lameduck.errors import StoreError
 from lameduck.store import receipts
 from lameduck.store.database import Mode
-from lameduck.store.lanes import lane
 from lameduck.store.postgres import dialect
 from lameduck.store.store import Job, Store
+from lameduck.store.transactions.loop_queue import lane
 from tests.store.things import add_one, eventually, held, put
 from tests.store.wire import Wire
 

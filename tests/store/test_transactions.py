@@ -8,8 +8,8 @@ import pytest
 from lameduck.core.steps import State
 from lameduck.errors import StoreError
 from lameduck.store.database import Mode
-from lameduck.store.lanes import lane
 from lameduck.store.store import Job
+from lameduck.store.transactions.loop_queue import lane
 from tests.store.things import add_one, eventually, held, put
 
 

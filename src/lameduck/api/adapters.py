@@ -5,9 +5,9 @@ from contextlib import asynccontextmanager
 
 from lameduck.api.guard import Guard
 from lameduck.api.run import Entry
+from lameduck.capabilities.access import Access
 from lameduck.core.policy import Policy
-from lameduck.flows.access import Access
-from lameduck.flows.session import Session
+from lameduck.runs.session import Session
 
 
 def access_of(guard: Guard) -> Access:

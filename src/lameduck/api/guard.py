@@ -8,19 +8,19 @@ from typing import Self, Unpack
 from lameduck.api.run import Entry
 from lameduck.api.settings import find_settings
 from lameduck.api.stores import Location, open_store
+from lameduck.capabilities.access import Access
+from lameduck.capabilities.probes import Probe, Watch
 from lameduck.core import checks
 from lameduck.core.handoff import Handoff
 from lameduck.core.leases import Lessor
 from lameduck.core.policy import Choices, Policy
 from lameduck.core.times import Span
-from lameduck.flows import operating, readiness, transferring
-from lameduck.flows.access import Access
-from lameduck.flows.blocking import drive
-from lameduck.flows.effects import Clock
-from lameduck.flows.lazy import async_driver
-from lameduck.flows.monitor import Monitor
-from lameduck.flows.probing import Probe, Watch
-from lameduck.flows.session import Session
+from lameduck.effects.blocking import drive
+from lameduck.effects.flow import Clock
+from lameduck.effects.lazy import async_driver
+from lameduck.runs import readiness, recovery, transfers
+from lameduck.runs.monitor import Monitor
+from lameduck.runs.session import Session
 from lameduck.store.database import Mode
 
 
@@ -111,18 +111,18 @@ class Guard:
     def handoff(self, run: str) -> Handoff:
         """The handoff of a run that is parked, or was cut short."""
         access = self._access
-        return access.store.transact(Mode.SYNCED, operating.handoff, run, access.clock.now())
+        return access.store.transact(Mode.SYNCED, recovery.handoff, run, access.clock.now())
 
     def resolve(self, run: str, step: str, *, happened: bool, result: object = None) -> None:
         """Say what became of a step whose outcome is unknown."""
         args = (run, step, checks.flag(happened, "happened"), result, self._access.clock.now())
-        self._access.store.transact(Mode.SYNCED, operating.resolve, *args)
+        self._access.store.transact(Mode.SYNCED, recovery.resolve, *args)
 
     def transfer(self, run: str, to: Location) -> Handoff:
         """Move a run that nobody owns to another store, and close it in this one."""
         target = open_store(to)
         try:
-            return transferring.transfer(self._access.store, target, run, self._access.clock.now())
+            return transfers.transfer(self._access.store, target, run, self._access.clock.now())
         finally:
             target.close()
 

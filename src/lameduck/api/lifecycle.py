@@ -7,15 +7,13 @@ from functools import wraps
 from typing import Any, ClassVar, Generic, ParamSpec, Self, TypeVar
 
 from lameduck import telemetry
-from lameduck.api.gate import ContractGate
+from lameduck.api.contract_gate import ContractGate
 from lameduck.api.stores import Location, open_store
 from lameduck.core.drafts.draft import Draft
 from lameduck.core.drafts.shape import Shape
 from lameduck.core.drafts.terms import Terms, contract_name, word
 from lameduck.core.times import Span, span
-from lameduck.errors import StoreError
-from lameduck.flows import blocking
-from lameduck.flows.drafts import (
+from lameduck.drafts import (
     completing,
     editing,
     promising,
@@ -25,9 +23,11 @@ from lameduck.flows.drafts import (
     retiring,
     sweeping,
 )
-from lameduck.flows.drafts.provider import Lister, Provider, Served
-from lameduck.flows.effects import Flow
-from lameduck.flows.lazy import async_driver
+from lameduck.drafts.provider import Lister, Provider, Served
+from lameduck.effects import blocking
+from lameduck.effects.flow import Flow
+from lameduck.effects.lazy import async_driver
+from lameduck.errors import StoreError
 from lameduck.store.database import Mode
 
 P = ParamSpec("P")

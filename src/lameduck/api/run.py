@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from typing import Any, NoReturn, ParamSpec, TypeVar, overload
 
 from lameduck import telemetry
+from lameduck.capabilities.tools import Tool
 from lameduck.core import checks
 from lameduck.core.verdict import Verdict
-from lameduck.flows import admission, grouping, operating, running, stepping
-from lameduck.flows.blocking import drive
-from lameduck.flows.effects import Flow, transact
-from lameduck.flows.lazy import async_driver
-from lameduck.flows.monitor import Monitor
-from lameduck.flows.session import Group, Session
-from lameduck.flows.tools import Tool
-from lameduck.store import codec
+from lameduck.effects.blocking import drive
+from lameduck.effects.flow import Flow, transact
+from lameduck.effects.lazy import async_driver
+from lameduck.runs import admission, entries, groups, recovery, stepping
+from lameduck.runs.monitor import Monitor
+from lameduck.runs.session import Group, Session
 from lameduck.store.database import Mode
+from lameduck.store.values import codec
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -98,7 +98,7 @@ class _Together:
     def _close(self, error: BaseException | None) -> Flow[None]:
         if self._token:
             _groups.reset(self._token)
-            yield from grouping.close(self._group, error)
+            yield from groups.close(self._group, error)
         elif (outer := self._outer) and error and len(outer.results) > self._done_before:
             # It is half done, even if the program catches the error.
             outer.stop = outer.stop or (error if isinstance(error, Exception) else None)
@@ -160,22 +160,22 @@ class Run(_Run):
 
     def need(self, needs: Mapping[str, int], *, replace: bool = False) -> None:
         """Plan more calls (with ``replace``, all that are left), and park if they do not fit."""
-        drive(running.need_or_park(self._session, checks.calls(needs), replace=replace))
+        drive(entries.need_or_park(self._session, checks.calls(needs), replace=replace))
 
     def save(self, name: str, value: Any, *, depends_on: str | None = None) -> None:
         """Keep what a successor must know. ``depends_on`` is the capability it refers to."""
-        drive(running.save(self._session, name, value, depends_on))
+        drive(entries.save(self._session, name, value, depends_on))
 
     def check(self) -> Verdict:
         """The verdict on all that is left, without parking."""
-        return drive(running.check(self._session, _group_of(self._session)))
+        return drive(entries.check(self._session, _group_of(self._session)))
 
     def rollback(self, *tools: Tool[..., Any], everything: bool = False) -> None:
         """Undo the half-done groups; with ``everything``, or in a run without groups, every write.
 
         Pass ``tools`` whose names alone do not identify them, such as methods.
         """
-        drive(grouping.rollback(self._session, tools, everything))
+        drive(groups.rollback(self._session, tools, everything))
 
 
 class AsyncRun(_Run):
@@ -197,16 +197,16 @@ class AsyncRun(_Run):
         return AsyncTogether(self._session, needs)
 
     async def need(self, needs: Mapping[str, int], *, replace: bool = False) -> None:
-        await _await(running.need_or_park(self._session, checks.calls(needs), replace=replace))
+        await _await(entries.need_or_park(self._session, checks.calls(needs), replace=replace))
 
     async def save(self, name: str, value: Any, *, depends_on: str | None = None) -> None:
-        await _await(running.save(self._session, name, value, depends_on))
+        await _await(entries.save(self._session, name, value, depends_on))
 
     async def check(self) -> Verdict:
-        return await _await(running.check(self._session, _group_of(self._session)))
+        return await _await(entries.check(self._session, _group_of(self._session)))
 
     async def rollback(self, *tools: Tool[..., Any], everything: bool = False) -> None:
-        await _await(grouping.rollback(self._session, tools, everything))
+        await _await(groups.rollback(self._session, tools, everything))
 
 
 class Entry:
@@ -218,7 +218,7 @@ class Entry:
 
     def _enter(self, session: Session) -> Flow[None]:
         session.entry.span = telemetry.entering(session.id)
-        yield from running.enter(session)
+        yield from entries.enter(session)
         self._entered.append(session)
         self._monitor.add(session)
 
@@ -227,7 +227,7 @@ class Entry:
         if session in self._entered:
             self._entered.remove(session)
         try:
-            yield from running.leave(session, error)
+            yield from entries.leave(session, error)
         finally:
             telemetry.left(session.entry.span, session.state, error)
 
@@ -272,11 +272,11 @@ class Entry:
 
 
 def _rollback(session: Session, tools: Sequence[Tool[..., Any]], everything: bool) -> Flow[None]:
-    yield from transact(session.access.store, Mode.READ, operating.find, session.id)
+    yield from transact(session.access.store, Mode.READ, recovery.find, session.id)
     try:
-        yield from running.enter(session, judged=False)
-        yield from grouping.rollback(session, tools, everything)
+        yield from entries.enter(session, judged=False)
+        yield from groups.rollback(session, tools, everything)
     except BaseException as error:
-        yield from running.leave(session, error)
+        yield from entries.leave(session, error)
         raise
-    yield from running.leave(session, None)
+    yield from entries.leave(session, None)

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
+from lameduck.capabilities.providing import Leased
 from lameduck.cli.common import counted, print_table, say
 from lameduck.cli.tables import dated, hint, relative
 from lameduck.core.drafts.reports import ContractStatus, Window
 from lameduck.core.drafts.terms import Phase
 from lameduck.core.times import show_time
-from lameduck.flows.providing import Leased
 
 _COUNTS = ("open", "completed", "expired", "exported", "migrated", "resumed", "rejected")
 

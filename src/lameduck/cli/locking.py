@@ -11,12 +11,12 @@ import click
 
 from lameduck.cli.common import json_option, say
 from lameduck.core.times import span
-from lameduck.mcp.listing import Tools
-from lameduck.mcp.lock_file import UNNAMED
-from lameduck.mcp.lock_report import LockDifference
-from lameduck.mcp.lock_survey import Targets
-from lameduck.mcp.servers_file import ServersFile, expand
-from lameduck.mcp.upstream import Address, Command
+from lameduck.lock.lock_file import UNNAMED
+from lameduck.lock.report import LockDifference
+from lameduck.lock.servers_file import ServersFile, expand
+from lameduck.lock.surveys import Targets
+from lameduck.wire.listing import Tools
+from lameduck.wire.upstream import Address, Command
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -21,9 +21,9 @@ def serve(store: str | None, host: str, port: int, *, trusting: bool | None) -> 
     from starlette.applications import Starlette
     from starlette.routing import Mount
 
-    from lameduck.api.operator import Operator
-    from lameduck.api.receiver import Receiver
+    from lameduck.api.notices.receiver import Receiver
     from lameduck.api.stores import open_store
+    from lameduck.operator.operator import Operator
     from lameduck.web import notices
     from lameduck.web.console import Console
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
-from lameduck.api.operator import Operator
 from lameduck.api.stores import locate
 from lameduck.errors import StoreError
+from lameduck.operator.operator import Operator
 
 new_option = click.option(
     "--new", is_flag=True, help="NAME is right, although the store has never seen it."

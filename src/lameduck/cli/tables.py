@@ -10,8 +10,8 @@ import click
 from lameduck.cli.common import now, print_table, say
 from lameduck.core.masks import printable
 from lameduck.core.times import SECOND, micros, show_span, show_time
-from lameduck.flows.overview import StandingView
-from lameduck.flows.reporting import Page, RunView, StepView
+from lameduck.operator.overview import StandingView
+from lameduck.operator.run_views import Page, RunView, StepView
 
 
 def heading(text: str) -> None:

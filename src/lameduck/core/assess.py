@@ -4,12 +4,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime
 
 from lameduck.core import checks
-from lameduck.core.deprecation import deprecation
-from lameduck.core.downgrade import downgrade
 from lameduck.core.estimate import MOST_SAMPLES, Estimate, Pace, estimate
 from lameduck.core.evidence import Evidence
 from lameduck.core.policy import Policy
-from lameduck.core.rationing import rationing
+from lameduck.core.rules.deprecation import deprecation
+from lameduck.core.rules.downgrade import downgrade
+from lameduck.core.rules.rationing import rationing
 from lameduck.core.standing import EVERY, Standing
 from lameduck.core.times import Span, micros, span
 from lameduck.core.verdict import (

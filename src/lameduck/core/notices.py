@@ -6,9 +6,10 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
-from lameduck.core import checks, tokens
+from lameduck.core import checks
 from lameduck.core.codes import Code
 from lameduck.core.evidence import scopes
+from lameduck.core.responses import tokens
 from lameduck.core.standing import EVERY, Source, Standing
 from lameduck.core.times import MINUTE, micros
 

@@ -14,8 +14,8 @@ from random import Random
 from typing import Any
 
 import lameduck
-from lameduck.api.operator import Operator
-from lameduck.flows.tools import Tool
+from lameduck.capabilities.tools import Tool
+from lameduck.operator.operator import Operator
 
 NOW = datetime.now(UTC)
 

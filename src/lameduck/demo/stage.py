@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lameduck.api.operator import Operator
 from lameduck.demo.bank import request
 from lameduck.errors import LameduckError
+from lameduck.operator.operator import Operator
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from lameduck.api.guard import Guard
 from lameduck.api.settings import find_settings
 from lameduck.core import checks
 from lameduck.core.responses import Rule
-from lameduck.flows.exchanges.client import Client
 from lameduck.http import for_httpx, for_requests
-from lameduck.http.link import Attachment
+from lameduck.http.attachment import Attachment
+from lameduck.runs.http.client import Client
 
 C = TypeVar("C")
 

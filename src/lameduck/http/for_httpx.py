@@ -6,12 +6,12 @@ from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
-from lameduck.core.requests import HttpRequest
-from lameduck.flows import blocking
-from lameduck.flows.effects import Flow
-from lameduck.flows.exchanges.exchange import GuardedRequest
-from lameduck.flows.lazy import async_driver
-from lameduck.http.link import LARGEST_ERROR, Attachment, admit, conclude
+from lameduck.core.responses.requests import HttpRequest
+from lameduck.effects import blocking
+from lameduck.effects.flow import Flow
+from lameduck.effects.lazy import async_driver
+from lameduck.http.attachment import LARGEST_ERROR, Attachment, admit, conclude
+from lameduck.runs.http.request import GuardedRequest
 
 _EXCHANGE = "lameduck"
 _LARGEST_PACKED_SUCCESS = 2048

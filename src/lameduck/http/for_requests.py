@@ -5,9 +5,9 @@ from io import BytesIO
 from typing import Any
 from urllib.parse import urlsplit
 
-from lameduck.core.requests import HttpRequest
-from lameduck.flows.blocking import drive
-from lameduck.http.link import LARGEST_ERROR, Attachment, admit, conclude
+from lameduck.core.responses.requests import HttpRequest
+from lameduck.effects.blocking import drive
+from lameduck.http.attachment import LARGEST_ERROR, Attachment, admit, conclude
 
 
 def attach(session: Any, link: Attachment) -> None:

@@ -1,4 +1,4 @@
-"""The Model Context Protocol: the proxy, and what else speaks to a server."""
+"""For programs that use an MCP SDK: a guarded client, and a lifecycle's tools on a server."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 __all__ = ["GuardedClient", "ToolError", "mount"]
 
-# Each name is imported when it is first used, so that the proxy starts without them.
+# Each name is imported when it is first used.
 _HOMES = {"GuardedClient": "client", "ToolError": "client_answers", "mount": "mounting"}
 
 if not TYPE_CHECKING:

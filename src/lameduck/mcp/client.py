@@ -10,6 +10,7 @@ from weakref import WeakSet
 
 from lameduck.api.adapters import access_of
 from lameduck.api.guard import Guard
+from lameduck.capabilities.tools import Tool
 from lameduck.core import checks
 from lameduck.core.codes import Code
 from lameduck.core.contracts import effect_of
@@ -21,18 +22,17 @@ from lameduck.core.standing import EVERY
 from lameduck.core.steps import Effect
 from lameduck.core.times import Span
 from lameduck.core.verdict import Action, Finding, Topic, Verdict
+from lameduck.effects.awaiting import drive
 from lameduck.errors import Refused
-from lameduck.flows import admission
-from lameduck.flows.admission import Admitted
-from lameduck.flows.awaiting import drive
-from lameduck.flows.listed_server import ListedServer
-from lameduck.flows.tools import Tool
 from lameduck.mcp import client_answers as answers
-from lameduck.mcp import refusals
-from lameduck.mcp.catalogue import Catalogue
 from lameduck.mcp.client_answers import ToolError
 from lameduck.mcp.client_leases import Leases
 from lameduck.mcp.client_sdk import Sdk
+from lameduck.runs import admission
+from lameduck.runs.admission import Admitted
+from lameduck.runs.listed_server import ListedServer
+from lameduck.wire import refusals
+from lameduck.wire.catalogue import Catalogue
 
 _PATIENCE = 600
 """Seconds. A server that is busy with a call may list late. An idle one is given up sooner."""
@@ -232,7 +232,7 @@ def _effect(tool: Json) -> Effect:
 
 
 def _locked(path: str | PathLike[str], server: str) -> dict[str, Json]:
-    from lameduck.mcp.lock_file import UNNAMED, read_lock
+    from lameduck.lock.lock_file import UNNAMED, read_lock
 
     servers = read_lock(Path(path))
     tools = servers.get(server, servers.get(UNNAMED) if len(servers) == 1 else None)

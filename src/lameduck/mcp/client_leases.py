@@ -6,8 +6,8 @@ from lameduck.core.leases import Lease
 from lameduck.core.mcp.answers import Json, member
 from lameduck.core.mcp.extension import LEASE, OFFERS_LEASES
 from lameduck.mcp import client_answers as answers
-from lameduck.mcp.catalogue import Catalogue
 from lameduck.mcp.client_sdk import Sdk
+from lameduck.wire.catalogue import Catalogue
 
 
 class Leases:

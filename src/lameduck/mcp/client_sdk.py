@@ -4,10 +4,10 @@ import inspect
 from typing import Any
 
 from lameduck.core.mcp.answers import Json
-from lameduck.mcp import frames
-from lameduck.mcp.frames import Frame
-from lameduck.mcp.listing import Listing, list_tools
-from lameduck.mcp.upstream import ServerError
+from lameduck.wire import frames
+from lameduck.wire.frames import Frame
+from lameduck.wire.listing import Listing, list_tools
+from lameduck.wire.upstream import ServerError
 
 
 class Sdk:

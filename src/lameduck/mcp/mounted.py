@@ -6,8 +6,6 @@ from typing import Any
 
 from msgspec import to_builtins
 
-from lameduck.api import toolset_leases
-from lameduck.api.toolset import OfferedTool, Owner, Reply, ToolRequest, Toolset, owner_of
 from lameduck.core.mcp.answers import REFUSAL
 from lameduck.core.mcp.extension import (
     CONTRACT,
@@ -17,10 +15,12 @@ from lameduck.core.mcp.extension import (
     STANDING,
     UNLISTED,
 )
+from lameduck.drafts import lease_tool
+from lameduck.drafts.toolset import OfferedTool, Owner, Reply, ToolRequest, Toolset, owner_of
 
 LOCAL = "local"
 """The owner where there is no request to authenticate: the user who started a stdio server."""
-_LEASE_TOOL = toolset_leases.DEFINITION | {"_meta": {OFFERS_LEASES: True}}
+_LEASE_TOOL = lease_tool.DEFINITION | {"_meta": {OFFERS_LEASES: True}}
 
 
 class Mounted:
@@ -36,7 +36,7 @@ class Mounted:
         return [*map(_listed, tools), _LEASE_TOOL | {"_meta": meta}]
 
     async def find(self, name: str) -> dict[str, Any] | None:
-        if name == toolset_leases.NAME:
+        if name == lease_tool.NAME:
             return _LEASE_TOOL
         tool = await self._toolset.find(name)
         return _listed(tool) if tool else None
@@ -44,7 +44,7 @@ class Mounted:
     async def call(
         self, name: str, arguments: Any, meta: Mapping[str, Any] | None, request: Any, token: Any
     ) -> dict[str, Any] | None:
-        leasing = name == toolset_leases.NAME
+        leasing = name == lease_tool.NAME
         if not leasing and not self._toolset.may_have(name):
             return None
         owner = await owner_of(self._owner, request) if self._owner else _bearer(request, token)

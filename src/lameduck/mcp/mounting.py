@@ -3,8 +3,8 @@
 import sys
 from typing import Any
 
-from lameduck.api.toolset import Owner, Toolset
-from lameduck.flows.drafts.provider import Provider
+from lameduck.drafts.provider import Provider
+from lameduck.drafts.toolset import Owner, Toolset
 from lameduck.mcp.mounted import Mounted
 
 

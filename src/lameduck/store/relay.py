@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import astuple
 
-from lameduck.core.relay import DENIAL_FORGOTTEN, KEPT_DENIALS, Baseline, Denial
+from lameduck.core.mcp.proxied import DENIAL_FORGOTTEN, KEPT_DENIALS, Baseline, Denial
 from lameduck.core.steps import Step
 from lameduck.store import runs
 from lameduck.store.database import Tx

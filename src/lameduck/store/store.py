@@ -12,9 +12,9 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from lameduck.errors import StoreError
 from lameduck.store import migrations
-from lameduck.store.batches import Attempts, Batches, Job, explained
 from lameduck.store.database import Database, Mode, Tx
 from lameduck.store.sqlite import Sqlite
+from lameduck.store.transactions.batches import Attempts, Batches, Job, explained
 
 __all__ = ["Job", "Store"]
 

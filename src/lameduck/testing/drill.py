@@ -11,15 +11,15 @@ from typing import Any, Self
 from msgspec.structs import replace
 
 from lameduck.api.guard import Guard
-from lameduck.api.operator import Operator
 from lameduck.api.stores import open_store
+from lameduck.capabilities import learning
 from lameduck.core import checks
 from lameduck.core.codes import Code
 from lameduck.core.evidence import scopes
 from lameduck.core.policy import Policy
 from lameduck.core.standing import EVERY, Source, Standing
 from lameduck.core.times import Span, micros, span
-from lameduck.flows import learning
+from lameduck.operator.operator import Operator
 from lameduck.store import reports
 from lameduck.store.database import Mode, Tx
 from lameduck.testing.clock import ManualClock

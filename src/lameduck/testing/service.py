@@ -11,10 +11,10 @@ from typing import Any, Literal
 from msgspec import structs
 
 from lameduck.api.run import current_step
+from lameduck.capabilities.tools import Tool
 from lameduck.core.evidence import scopes
 from lameduck.core.standing import Standing
 from lameduck.core.times import SECOND, micros
-from lameduck.flows.tools import Tool
 from lameduck.testing.clock import ManualClock
 from lameduck.testing.faults import Fault, LostAnswer
 

@@ -12,17 +12,11 @@ from msgspec import to_builtins
 from starlette.requests import Request
 from starlette.responses import Response
 
-from lameduck.api.toolset import (
-    Owner,
-    Reply,
-    ToolRequest,
-    Toolset,
-    owner_of,
-)
 from lameduck.core.codes import Code
 from lameduck.core.drafts import payload, states, tools
 from lameduck.core.drafts.states import INVALID_REQUEST, NOTHING_HAPPENED
-from lameduck.flows.drafts.provider import Provider
+from lameduck.drafts.provider import Provider
+from lameduck.drafts.toolset import Owner, Reply, ToolRequest, Toolset, owner_of
 
 LARGEST_BODY = 2 * payload.MAX_BYTES
 

@@ -7,7 +7,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from lameduck.api.receiver import Receiver
+from lameduck.api.notices.receiver import Receiver
 from lameduck.core.notices import LARGEST_NOTICE, Rejected
 from lameduck.errors import StoreError
 

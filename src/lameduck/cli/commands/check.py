@@ -11,9 +11,9 @@ from lameduck.cli import locking
 from lameduck.cli.common import ServerCommand, now, print_json, say, store_option
 from lameduck.core.evidence import scopes
 from lameduck.core.standing import EVERY, Standing
-from lameduck.mcp.lock_file import UNNAMED, read_lock
-from lameduck.mcp.lock_report import LockDifference, Sunset, differences, in_order, sunset
-from lameduck.mcp.lock_survey import Surveyed, visit
+from lameduck.lock.lock_file import UNNAMED, read_lock
+from lameduck.lock.report import LockDifference, Sunset, differences, in_order, sunset
+from lameduck.lock.surveys import Surveyed, visit
 
 
 @click.command(cls=ServerCommand)
@@ -84,8 +84,8 @@ def command(
 
 def _recorded(location: str | None) -> dict[str, Standing]:
     """What `lameduck retire` recorded. CI often has no store, and none is made for it."""
-    from lameduck.api.operator import Operator
     from lameduck.api.stores import locate
+    from lameduck.operator.operator import Operator
 
     place = str(locate(location))
     if location is None and "://" not in place and not Path(place).expanduser().exists():

@@ -5,7 +5,7 @@ import click
 from lameduck.cli.common import json_option, print_json, say, store_option
 from lameduck.cli.stores import open_operator
 from lameduck.core.run_states import RunState
-from lameduck.flows.reporting import KILLED
+from lameduck.operator.run_views import KILLED
 
 
 @click.command()

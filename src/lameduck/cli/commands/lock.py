@@ -7,9 +7,9 @@ import click
 
 from lameduck.cli import locking
 from lameduck.cli.common import ServerCommand, print_json, say
-from lameduck.mcp.lock_file import UNNAMED, read_lock, write_lock
-from lameduck.mcp.lock_report import differences, in_order
-from lameduck.mcp.lock_survey import visit
+from lameduck.lock.lock_file import UNNAMED, read_lock, write_lock
+from lameduck.lock.report import differences, in_order
+from lameduck.lock.surveys import visit
 
 
 @click.command(cls=ServerCommand)

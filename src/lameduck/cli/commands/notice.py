@@ -26,7 +26,7 @@ def command() -> None:
 @click.option("--key", type=Path, help="The file to make. Default: ISSUER.key.")
 def keygen(issuer: str, key: Path | None) -> None:
     """Make the key with which ISSUER signs."""
-    from lameduck.api.authority import Authority
+    from lameduck.api.notices.authority import Authority
 
     key = key or Path("".join(c if c.isalnum() or c in "-." else "_" for c in issuer) + ".key")
     try:
@@ -69,7 +69,7 @@ def _describing_a_notice(function: Callable[..., None]) -> Callable[..., None]:
 
 
 def _signed(key: str, action: Any, capabilities: tuple[str, ...], **details: Any) -> str:
-    from lameduck.api.authority import Authority
+    from lameduck.api.notices.authority import Authority
 
     return Authority(key).sign(action, *capabilities, **details)
 
@@ -86,8 +86,8 @@ def sign(**notice: Any) -> None:
 @click.option("--to", "urls", metavar="URL", multiple=True, required=True, help="A receiver.")
 def send(urls: tuple[str, ...], **notice: Any) -> None:
     """Sign a notice and push it to each receiver. Exit 1 unless all of them stored it."""
-    from lameduck.api import authority
     from lameduck.api.fetch import check_url
+    from lameduck.api.notices import authority
     from lameduck.core.notices import Rejected
 
     signed, failed = _signed(**notice), False

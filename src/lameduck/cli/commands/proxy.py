@@ -56,8 +56,8 @@ def command(
     import asyncio
     import logging
 
-    from lameduck.mcp import proxy
-    from lameduck.mcp.upstream import Address, Command, log
+    from lameduck.proxy import start
+    from lameduck.wire.upstream import Address, Command, log
 
     if not server:
         raise ValueError("Name the server: a URL, or -- and its command.")
@@ -68,7 +68,7 @@ def command(
         raise ValueError("A URL takes no arguments, and a command takes no --header.")
     settings = find_settings(wary=True)
     rules = settings.responses if settings else ()
-    chosen = proxy.Proxy(
+    chosen = start.Proxy(
         Address(server[0], dict(map(_header, headers)), rules) if remote else Command(server),
         name or _name_of(server, remote),
         named=name is not None,
@@ -88,9 +88,9 @@ def command(
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     if listen is None:
-        asyncio.run(proxy.on_stdio(chosen))
+        asyncio.run(start.on_stdio(chosen))
     else:
-        asyncio.run(proxy.on_port(chosen, *address(listen), allow_host, allow_origin))
+        asyncio.run(start.on_port(chosen, *address(listen), allow_host, allow_origin))
 
 
 def _header(text: str) -> tuple[str, str]:

@@ -7,7 +7,7 @@ from lameduck.cli.progress import progress_line
 from lameduck.cli.stores import not_made_yet, open_operator
 from lameduck.cli.tables import hint
 from lameduck.core.times import SECOND, span
-from lameduck.flows.pruning import Pruning
+from lameduck.operator.pruning import Pruning
 
 
 @click.command()

@@ -7,9 +7,9 @@ import click
 from lameduck.cli.common import counted, json_option, print_json, say, store_option
 from lameduck.cli.stores import open_operator
 from lameduck.core.drafts.reports import Reconciliation
-from lameduck.flows import blocking
-from lameduck.flows.drafts.provider import Provider
-from lameduck.flows.drafts.reconciling import reconcile
+from lameduck.drafts.provider import Provider
+from lameduck.drafts.reconciling import reconcile
+from lameduck.effects import blocking
 
 
 @click.command()
@@ -47,7 +47,7 @@ def command(name: str, app: str | None, store: str | None, as_json: bool) -> Non
 def _ask(app: str, name: str) -> Reconciliation:
     import asyncio
 
-    from lameduck.flows.awaiting import drive
+    from lameduck.effects.awaiting import drive
 
     sys.path.insert(0, "")
     try:

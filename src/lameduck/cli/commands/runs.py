@@ -5,7 +5,7 @@ import click
 from lameduck.cli.common import json_option, print_json, say, store_option
 from lameduck.cli.stores import not_made_yet, open_operator
 from lameduck.cli.tables import print_runs
-from lameduck.flows.reporting import STATES, UNFINISHED, Page, RunView
+from lameduck.operator.run_views import STATES, UNFINISHED, Page, RunView
 
 
 @click.command()

@@ -7,7 +7,6 @@ import click
 from msgspec import to_builtins
 from msgspec.structs import asdict
 
-from lameduck.api.operator import Operator
 from lameduck.cli.common import json_option, print_json, print_table, say, store_option
 from lameduck.cli.stores import open_operator
 from lameduck.cli.tables import (
@@ -22,7 +21,8 @@ from lameduck.cli.tables import (
 from lameduck.core.drafts.draft import draft_chain
 from lameduck.core.receipts import capability_chain, run_chain
 from lameduck.core.times import show_time
-from lameduck.flows.reporting import KILLED, Page, ReceiptView, RunDetail, StepView
+from lameduck.operator.operator import Operator
+from lameduck.operator.run_views import KILLED, Page, ReceiptView, RunDetail, StepView
 
 T = TypeVar("T")
 

@@ -4,7 +4,7 @@ from lameduck.cli.common import json_option, print_json, say, store_option
 from lameduck.cli.contracts import print_contracts
 from lameduck.cli.stores import not_made_yet, open_operator
 from lameduck.cli.tables import heading, hint, print_runs, print_standings, print_unknown
-from lameduck.flows.overview import Status
+from lameduck.operator.overview import Status
 
 
 @click.command()

@@ -3,11 +3,11 @@ from typing import BinaryIO
 
 import click
 
-from lameduck.api.auditing import own_key, public_key, verify_handoff
 from lameduck.cli.common import counted, json_option, print_json, print_table, say, store_option
 from lameduck.cli.progress import progress_line
 from lameduck.cli.stores import open_operator
-from lameduck.flows.verifying import Verification
+from lameduck.operator.signatures import own_key, public_key, verify_handoff
+from lameduck.operator.verifying import Verification
 
 _LARGEST_HANDOFF = 256 * 2**20
 

@@ -9,13 +9,13 @@ from typing import cast
 import msgspec
 from starlette.responses import Response, StreamingResponse
 
-from lameduck.api.operator import Retirement
 from lameduck.core.codes import Code
 from lameduck.core.drafts.draft import COMPLETE, Status
 from lameduck.core.drafts.terms import Remedy
 from lameduck.core.times import parse_time
 from lameduck.errors import Refused
-from lameduck.flows.reporting import UNFINISHED
+from lameduck.operator.operator import Retirement
+from lameduck.operator.run_views import UNFINISHED
 from lameduck.web.console.rendering import now
 from lameduck.web.console.visit import ROWS, Done, PageRequest, Rendering, link
 

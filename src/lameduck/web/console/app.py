@@ -14,9 +14,9 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from lameduck.api.operator import Operator
 from lameduck.core.codes import Code
 from lameduck.errors import LameduckError, Refused, StoreError
+from lameduck.operator.operator import Operator
 from lameduck.web.console import actions, pages
 from lameduck.web.console.door import Door
 from lameduck.web.console.rendering import render

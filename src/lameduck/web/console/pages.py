@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 
-from lameduck.api.auditing import own_key
 from lameduck.core.codes import Code
 from lameduck.core.drafts.draft import COMPLETE, Status, draft_chain
 from lameduck.core.drafts.reports import ContractStatus
@@ -12,8 +11,9 @@ from lameduck.core.receipts import run_chain
 from lameduck.core.standing import EVERY
 from lameduck.core.times import DAY, micros
 from lameduck.errors import Refused
-from lameduck.flows.overview import StandingView
-from lameduck.flows.reporting import STATES, UNFINISHED, RunDetail
+from lameduck.operator.overview import StandingView
+from lameduck.operator.run_views import STATES, UNFINISHED, RunDetail
+from lameduck.operator.signatures import own_key
 from lameduck.web.console import chart, diff
 from lameduck.web.console.rendering import now
 from lameduck.web.console.timeline import timeline

@@ -7,8 +7,8 @@ from datetime import datetime
 from lameduck.core.run_states import RunState
 from lameduck.core.steps import State
 from lameduck.core.times import micros, moment
-from lameduck.flows.history import Turn
-from lameduck.flows.reporting import UNFINISHED, RunDetail, StepView
+from lameduck.operator.run_views import UNFINISHED, RunDetail, StepView
+from lameduck.operator.stories import Turn
 from lameduck.web.console.scale import Break, Scale
 
 _MOST_TURNS = 20

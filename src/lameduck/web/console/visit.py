@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlencode
 
-from lameduck.api.operator import Operator
+from lameduck.operator.operator import Operator
 
 ROWS = 25
 

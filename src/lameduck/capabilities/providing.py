@@ -1,0 +1,155 @@
+"""A provider's side of quotas and leases. Each function is a part of the caller's transaction."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+
+from msgspec import Struct
+
+from lameduck.capabilities.gate import Gate
+from lameduck.core.estimate import Estimate
+from lameduck.core.evidence import Evidence, scopes
+from lameduck.core.leases import LONGEST, NOT_OFFERED, Lease, length
+from lameduck.core.policy import Policy
+from lameduck.core.receipts import capability_chain
+from lameduck.core.standing import EVERY, Source
+from lameduck.core.times import SECOND, micros, moment, show_span
+from lameduck.core.verdict import Need, Verdict
+from lameduck.errors import Refused
+from lameduck.store import leases
+from lameduck.store.database import Tx
+from lameduck.store.leases import Promise
+
+MOST_OPEN = 1000
+"""Leases that one caller may have open."""
+_STRICT = Policy(margin=0, max_wait=0)
+
+
+class Leased(Struct, frozen=True):
+    """What an operator's change has to wait for."""
+
+    leases: int
+    calls: int
+    until: datetime
+
+
+def gate_for(tx: Tx, caller: str, now: int, *, observed: bool = False) -> Gate:
+    """A provider goes by what was imposed. A proxy also goes by what it has ``observed``."""
+
+    def heeds(evidence: Evidence) -> bool:
+        standing = evidence.standing
+        return standing.kind != Source.LIMIT and (observed or not standing.observed)
+
+    return Gate(tx, caller, now, heeds)
+
+
+def promise(
+    tx: Tx, lease: object, caller: str, capability: str, now: int, part: str = ""
+) -> Promise | None:
+    """The promise that covers a call, if ``lease`` is this caller's and has a call left."""
+    if not (isinstance(lease, str) and lease.isascii() and lease.isalnum() and len(lease) <= 64):
+        return None
+    tx.lock(capability_chain(capability))
+    for one in leases.of(tx, lease, caller, now):
+        if (one.capability, one.part) == (capability, part) and one.calls > 0:
+            return one
+    return None
+
+
+class Allowed(Struct):
+    """The gate has nothing against a call, which is charged once it is sure to be made."""
+
+    gate: Gate
+    need: Need
+    covered: Promise | None
+
+    def charge(self) -> None:
+        self.gate.charge(self.need, self.covered)
+
+
+def allow(tx: Tx, caller: str, name: str, now: int, covered: Promise | None) -> Allowed | Refused:
+    """Judge one call. A provider cannot see whose run it belongs to, so no reservation binds it."""
+    gate = gate_for(tx, caller, now)
+    need = gate.load(name, depends=True, promised=covered is not None)
+    verdict = gate.judge([need], _STRICT, lambda: Estimate(0, "one call"), reservations=False)
+    return _refused(verdict) or Allowed(gate, need, covered)
+
+
+def grant(
+    tx: Tx,
+    caller: str,
+    calls: Mapping[tuple[str, str], int],
+    needed: int,
+    now: int,
+    renews: str | None = None,
+    ends: Iterable[int] = (),
+    observed: bool = False,
+) -> Lease | Refused:
+    """Promise ``calls``, by (capability, part), for at least ``needed``, or say why not.
+
+    ``ends`` are further times that it must not outlast. A refused renewal leaves the old lease.
+    """
+    if needed > LONGEST:
+        message = f"A lease lasts {show_span(LONGEST)} at most, not {show_span(needed)}."
+        return Refused(NOT_OFFERED, message)
+    totals: Counter[str] = Counter()
+    for (capability, _), number in calls.items():
+        totals[capability] += number
+    # With these held, a change by an operator either sees this lease or is seen by it.
+    for name in sorted({name for capability in totals for name in scopes(capability)}):
+        tx.lock(capability_chain(name))
+    mine = {one.id for one in leases.open_at(tx, now) if one.caller == caller}
+    renews = renews if renews in mine else None
+    if not renews and len(mine) >= MOST_OPEN:
+        return Refused(NOT_OFFERED, f"You have {MOST_OPEN} leases open. Release some.")
+    gate, limits = gate_for(tx, caller, now, observed=observed), list(ends)
+    needs = [gate.load(name, n, depends=bool(renews), renews=renews) for name, n in totals.items()]
+    for standing in (one.standing for need in needs for one in need.evidence):
+        limits += [micros(end) for end in (standing.deadline, standing.credential_expires) if end]
+    verdict = gate.judge(needs, _STRICT, lambda: Estimate(needed, "asked for"), reservations=False)
+    if why := _refused(verdict):
+        return why
+    lease, lasts = renews or os.urandom(16).hex(), length(needed, now, limits)
+    release(tx, caller, renews, now)
+    for (capability, part), number in calls.items():
+        leases.sweep(tx, capability, now)
+        leases.put(tx, Promise(lease, capability, part, caller, number, now + lasts))
+    return Lease(lease, dict(totals), lasts / SECOND)
+
+
+def release(tx: Tx, caller: str, lease: str | None, now: int) -> None:
+    for one in leases.of(tx, lease, caller, now) if lease else ():
+        tx.lock(capability_chain(one.capability))
+        leases.delete(tx, one)
+
+
+def open_under(tx: Tx, name: str, caller: str | None, now: int) -> list[Promise]:
+    return [
+        one
+        for one in leases.open_at(tx, now)
+        if name in scopes(one.capability) and caller in (None, EVERY, one.caller) and one.calls
+    ]
+
+
+def awaited(tx: Tx, name: str, caller: str | None, now: int) -> Leased | None:
+    """The leases that hold back a change to ``name``, and when the last of them ends."""
+    if not (found := open_under(tx, name, caller, now)):
+        return None
+    until = moment(max(one.until for one in found))
+    return Leased(len({one.id for one in found}), sum(one.calls for one in found), until)
+
+
+def cancel(tx: Tx, name: str, caller: str | None, now: int) -> None:
+    """Closing as unsafe wins at once."""
+    tx.lock(capability_chain(name))
+    for one in open_under(tx, name, caller, now):
+        tx.lock(capability_chain(one.capability))
+        leases.delete(tx, one)
+
+
+def _refused(verdict: Verdict) -> Refused | None:
+    if verdict.code is None:
+        return None
+    why = " ".join(dict.fromkeys(finding.message for finding in verdict.reasons))
+    return Refused(verdict.code, why, successor=verdict.successor, retry_at=verdict.retry_at)

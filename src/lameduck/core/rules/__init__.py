@@ -1,0 +1,1 @@
+"""The three rules that a verdict is made of."""

@@ -1,0 +1,1 @@
+"""A provider's contracts and drafts: admission, completion, retirement and migration."""

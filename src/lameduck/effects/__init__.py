@@ -1,0 +1,1 @@
+"""A flow is a generator that yields effects. Two drivers carry them out: sync and async."""

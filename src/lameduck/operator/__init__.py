@@ -1,0 +1,1 @@
+"""What an operator reads and does. The command line and the console are built on it."""

@@ -1,0 +1,162 @@
+"""The part of `Operator` for a provider's contracts and their drafts."""
+
+from collections.abc import Collection, Iterator, Mapping
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+from msgspec.structs import replace
+
+from lameduck.core import checks
+from lameduck.core.codes import Code
+from lameduck.core.drafts.draft import COMPLETE, Draft, Status
+from lameduck.core.drafts.payload import as_json
+from lameduck.core.drafts.reports import (
+    ContractStatus,
+    Event,
+    Migration,
+    Point,
+    Reconciliation,
+    Revision,
+)
+from lameduck.core.drafts.terms import version_of
+from lameduck.core.masks import masked
+from lameduck.drafts import completing, reconciling, records, reporting, retiring, sweeping
+from lameduck.drafts.provider import Provider, terms_of
+from lameduck.effects.blocking import drive
+from lameduck.errors import Refused
+from lameduck.operator.for_runs import PAGE, RunOperator, page_size
+from lameduck.operator.run_views import Page, StepView, step_view
+from lameduck.store import contracts, drafts, runs
+from lameduck.store.database import Mode, Tx
+
+
+class ContractOperator(RunOperator):
+    """Only `export` and `migrate` take longer with more drafts stored."""
+
+    @cached_property
+    def _provider(self) -> Provider:
+        return Provider(self._store, self._clock.source)
+
+    def now(self) -> int:
+        """The clock by which contracts are judged."""
+        return drive(self._provider._transact(Mode.READ, lambda tx, now: now))
+
+    def is_contract(self, name: str) -> bool:
+        known = version_of(checks.name(name, "the name"))
+        return bool(known and self._store.transact(Mode.READ, contracts.get, name))
+
+    def is_draft(self, name: str) -> bool:
+        """A run of the same id comes first."""
+        checks.name(name, "the id")
+        return self._store.transact(
+            Mode.READ, lambda tx: not runs.get(tx, name) and bool(drafts.get(tx, name))
+        )
+
+    def contracts(self) -> list[ContractStatus]:
+        return drive(self._provider._transact(Mode.READ, reporting.statuses))
+
+    def contract(self, name: str) -> ContractStatus:
+        return drive(reporting.status(self._provider, name))
+
+    def history(self, name: str) -> list[Event]:
+        return drive(reporting.history(self._provider, name))
+
+    def revisions(self, name: str) -> list[Revision]:
+        """Each JSON Schema that a contract has had, oldest first. The gate alone has none."""
+        return drive(reporting.revisions(self._provider, name))
+
+    def timeline(self, name: str, *, since: datetime | None = None) -> list[Point]:
+        return drive(reporting.timeline(self._provider, name, since))
+
+    def reconcile(self, name: str) -> Reconciliation:
+        """It writes only before a yes, to make sure that the answer lasts."""
+        return drive(reconciling.reconcile(self._provider, name))
+
+    def advertise(self, name: str, listed: bool | None) -> None:
+        drive(retiring.advertise(self._provider, name, listed))
+
+    def draft(self, draft: str) -> Draft:
+        def read(tx: Tx, now: int) -> Draft | Refused:
+            if (held := drafts.get(tx, draft)) is None:
+                return Refused(Code.NOT_FOUND, f"There is no draft {draft!r} in {self.store}.")
+            return records.view(tx, held, terms_of(tx, held.contract), now)
+
+        checks.name(draft, "a draft's id")
+        return _masked(drive(self._provider._transact(Mode.READ, read)))
+
+    def drafts(
+        self,
+        name: str,
+        *,
+        status: Collection[str] = (),
+        limit: int = PAGE,
+        after: str | None = None,
+    ) -> Page[Draft]:
+        """A contract's drafts in any of ``status``, the oldest first."""
+        flow = sweeping.page(self._provider, name, _statuses(status), after or "", page_size(limit))
+        found, more = drive(flow)
+        return Page([_masked(draft) for draft in found], more)
+
+    def export(
+        self, name: str, *, status: Collection[str] = (), unmasked: bool = False
+    ) -> Iterator[Draft]:
+        """A stream of drafts, by default all but the completed. They are counted as exported."""
+        wanted = _statuses(status) or [one for one in Status if one is not Status.COMPLETED]
+        after: str | None = ""
+        while after is not None:
+            found, after = drive(sweeping.page(self._provider, name, wanted, after, sweeping.PAGE))
+            for draft in found:
+                yield replace(draft, result=as_json(draft.result)) if unmasked else _masked(draft)
+            drive(sweeping.exported(self._provider, name, [draft.id for draft in found]))
+
+    def migrate(
+        self,
+        name: str,
+        to: str,
+        *,
+        fields: Mapping[str, str],
+        fill: Mapping[str, Any] | None = None,
+        drop: Collection[str] = (),
+        draft: str | None = None,
+        dry_run: bool = False,
+    ) -> Migration:
+        """As `Lifecycle.migrate`."""
+        return drive(
+            sweeping.migrate(
+                *(self._provider, name, to),
+                fields=fields,
+                fill=fill,
+                drop=drop,
+                draft=draft,
+                dry_run=dry_run,
+            )
+        )
+
+    def resolve(self, run: str, key: str, *, happened: bool, result: object = None) -> StepView:
+        """Say what became of a run's step, or of a draft's: its key is ``complete``."""
+        if not self.is_draft(run):
+            return super().resolve(run, key, happened=happened, result=result)
+        if key != COMPLETE:
+            raise Refused(Code.NOT_FOUND, f"A draft's only step is {COMPLETE!r}, not {key!r:.80}.")
+
+        def settle(tx: Tx, now: int) -> StepView:
+            return step_view(tx, completing.resolve(tx, now, run, happened, result))
+
+        checks.flag(happened, "happened")
+        return drive(self._provider._transact(Mode.SYNCED, settle))
+
+
+def _statuses(status: Collection[str]) -> list[Status]:
+    if isinstance(status, str) or not set(status) <= set(Status):
+        raise ValueError(f"status must be a list of {', '.join(Status)}, not {status!r:.80}")
+    return [Status(one) for one in status]
+
+
+def _masked(draft: Draft) -> Draft:
+    return replace(
+        draft,
+        payload=masked(draft.payload),
+        result=masked(as_json(draft.result)),
+        originals=tuple(replace(one, payload=masked(one.payload)) for one in draft.originals),
+    )

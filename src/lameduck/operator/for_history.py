@@ -1,0 +1,83 @@
+"""The part of `Operator` that reads how runs and contracts came to be as they are."""
+
+from itertools import pairwise
+
+from lameduck.capabilities import providing
+from lameduck.capabilities.providing import Leased
+from lameduck.core import checks
+from lameduck.core.codes import Code
+from lameduck.core.contracts import compare
+from lameduck.errors import Refused
+from lameduck.operator import overview, stories, verifying
+from lameduck.operator.for_contracts import ContractOperator
+from lameduck.operator.for_runs import page_size
+from lameduck.operator.overview import StandingView
+from lameduck.operator.stories import Difference, Story
+from lameduck.operator.verifying import Verification
+from lameduck.store import changes
+from lameduck.store.database import Mode, Tx
+
+
+class HistoryOperator(ContractOperator):
+    def story(self, run: str) -> Story:
+        return self._store.transact(Mode.READ, stories.story, checks.name(run, "a run's id"))
+
+    def verify_chain(self, chain: str) -> Verification:
+        return verifying.verify(self._store, [chain], (), None)
+
+    def leased(self, name: str) -> Leased | None:
+        """The open leases that a change to ``name`` would wait for."""
+        return self._store.transact(Mode.READ, providing.awaited, name, None, self.now())
+
+    def limits(self) -> list[StandingView]:
+        """Every standing that limits something. A status lists only the gravest few."""
+        return self._store.transact(Mode.READ, overview.limits, self._clock.now())
+
+    def standings(self, name: str) -> list[StandingView]:
+        """Also of a contract, which may have quotas and revocations for single callers."""
+        found = self._store.transact(Mode.READ, overview.capability, name, self._clock.now())
+        return found.standings
+
+    def changes(self, capability: str | None = None, *, limit: int = 10) -> list[Difference]:
+        """The changes that were seen in servers' lists of tools, the latest first."""
+
+        def read(tx: Tx) -> list[Difference]:
+            return [stories.of_listing(tx, seen) for seen in changes.latest(tx, capability, size)]
+
+        size = page_size(limit)
+        return self._store.transact(Mode.READ, read)
+
+    def change(self, capability: str, old: str, new: str) -> Difference:
+        def read(tx: Tx) -> Difference:
+            if seen := changes.get(tx, capability, old, new):
+                return stories.of_listing(tx, seen)
+            raise Refused(Code.NOT_FOUND, f"No such change of {capability!r} is on record.")
+
+        return self._store.transact(Mode.READ, read)
+
+    def versions(self, name: str) -> list[Difference]:
+        """From a contract's predecessor to it, between its own revisions, and on to its successor.
+
+        The successor is the one that was named, or else the next version.
+        """
+        known = self.contracts()
+        pairs = [
+            (old.name, new.name)
+            for old, new in pairwise(known)
+            if not old.successor and old.name.partition("@")[0] == new.name.partition("@")[0]
+        ]
+        names = {one.name for one in known}
+        pairs += [(old.name, new) for old in known if (new := old.successor or "") in names]
+        own = self.revisions(name)
+        steps = [(name, name, before, after) for before, after in pairwise(own)]
+        for old, new in pairs:
+            if name in (old, new) and (was := self.revisions(old)) and (now := self.revisions(new)):
+                steps.append((old, new, was[-1], now[-1]))
+        found = [
+            Difference(
+                *(name, after.registered, old, new, before.schema, after.schema),
+                compare({"inputSchema": before.schema}, {"inputSchema": after.schema}),
+            )
+            for old, new, before, after in steps
+        ]
+        return sorted(found, key=lambda one: one.at, reverse=True)

@@ -1,0 +1,173 @@
+"""The half of `Operator` that reads, settles, verifies and prunes runs."""
+
+from collections.abc import Callable, Collection
+from datetime import datetime
+from typing import TYPE_CHECKING, Self
+
+from lameduck.api.stores import Location, open_store
+from lameduck.core import checks
+from lameduck.core.handoff import Handoff
+from lameduck.core.receipts import run_chain
+from lameduck.core.times import Span, span
+from lameduck.effects.flow import Clock
+from lameduck.operator import run_views
+from lameduck.operator.run_views import STATES, Page, ReceiptView, RunDetail, RunView, StepView
+from lameduck.runs import recovery, transfers
+from lameduck.store.database import Mode, Tx
+from lameduck.store.store import Store
+
+if TYPE_CHECKING:
+    from lameduck.operator.pruning import Pruning
+    from lameduck.operator.verifying import Verification
+
+PAGE = 50
+LARGEST_PAGE = 10_000
+
+
+def page_size(limit: int) -> int:
+    return min(checks.count(limit, "limit", least=1), LARGEST_PAGE)
+
+
+class RunOperator:
+    def __init__(
+        self,
+        store: Location | Store | None = None,
+        *,
+        create: bool = False,
+        clock: Callable[[], datetime] | None = None,
+    ) -> None:
+        self._store = open_store(store, create=create)
+        self._clock = Clock(clock)
+
+    @property
+    def store(self) -> str:
+        """Where the store is, without credentials."""
+        return self._store.name
+
+    def runs(
+        self,
+        states: Collection[str] = STATES,
+        *,
+        caller: str | None = None,
+        needing: str | None = None,
+        limit: int = PAGE,
+        after: str | None = None,
+    ) -> Page[RunView]:
+        """The latest first. ``needing`` is a capability, or a wildcard such as ``git/*``."""
+        if isinstance(states, str) or not set(states) <= set(STATES):
+            raise ValueError(f"states must be a list of {', '.join(STATES)}, not {states!r:.80}")
+        args = (states, page_size(limit), after, caller, needing)
+        return self._store.transact(Mode.READ, run_views.page_of_runs, *args)
+
+    def ready(
+        self, *, caller: str | None = None, limit: int = PAGE, after: str | None = None
+    ) -> Page[RunView]:
+        """Stopped runs that can go on, by what the store knows. The longest stopped first."""
+        from lameduck.runs import readiness
+
+        def read(tx: Tx) -> Page[RunView]:
+            ids = readiness.on_record(tx, self._store, self._clock)
+            return run_views.page_among(tx, ids, size, after, caller)
+
+        size = page_size(limit)
+        return self._store.transact(Mode.READ, read)
+
+    def run(self, run: str) -> RunDetail:
+        return self._store.transact(Mode.READ, run_views.run_detail, _id(run))
+
+    def steps(self, run: str, *, limit: int = PAGE, after: str | None = None) -> Page[StepView]:
+        """The latest first."""
+        args = (_id(run), page_size(limit), after)
+        return self._store.transact(Mode.READ, run_views.page_of_steps, *args)
+
+    def step(self, run: str, key: str) -> StepView:
+        """One step, with its arguments and result however large they are."""
+        return self._store.transact(Mode.READ, run_views.one_step, _id(run), _key(key))
+
+    def receipts(
+        self, chain: str, *, limit: int = PAGE, after: str | None = None
+    ) -> Page[ReceiptView]:
+        """The oldest first. A chain is ``run:ID``, ``capability:NAME`` or ``draft:ID``."""
+        args = (chain, page_size(limit), after)
+        return self._store.transact(Mode.READ, run_views.page_of_receipts, *args)
+
+    def handoff(self, run: str) -> Handoff:
+        """A run that was killed, or that failed, is parked first."""
+        return self._store.transact(Mode.SYNCED, recovery.handoff, _id(run), self._clock.now())
+
+    def resolve(self, run: str, key: str, *, happened: bool, result: object = None) -> StepView:
+        """Say what became of a step whose outcome is unknown."""
+        args = (_id(run), _key(key), checks.flag(happened, "happened"), result, self._clock.now())
+        self._store.transact(Mode.SYNCED, recovery.resolve, *args)
+        return self.step(run, key)
+
+    def discard(self, run: str, *, half_done: bool = False) -> None:
+        """Give a stopped run up for good. One with a half-done group needs ``half_done``."""
+        self._store.transact(Mode.SYNCED, recovery.discard, _id(run), half_done, self._clock.now())
+
+    def transfer(self, run: str, to: Location) -> tuple[Handoff, str]:
+        """Move a run that nobody owns. Returns its handoff in the other store, and that store."""
+        self.handoff(run)  # So that no store is made for a run that cannot move.
+        target = open_store(to)
+        try:
+            return transfers.transfer(self._store, target, run, self._clock.now()), target.name
+        finally:
+            target.close()
+
+    def verify(
+        self,
+        runs: Collection[str] | None = None,
+        *,
+        trust: Collection[str] = (),
+        progress: "Callable[[Verification], object] | None" = None,
+    ) -> "Verification":
+        """Check some runs' chains, or every chain. ``trust`` pins the keys that may have signed."""
+        from lameduck.operator import verifying
+        from lameduck.operator.signatures import trusted
+
+        keys, only = trusted(trust), _ids(runs)
+        for run in only or ():
+            self._store.transact(Mode.READ, verifying.check_exists, run)
+        chains = None if only is None else [run_chain(run) for run in only]
+        return verifying.verify(self._store, chains, keys, progress)
+
+    def prune(
+        self,
+        runs: Collection[str] | None = None,
+        *,
+        older_than: Span,
+        keep_receipts: bool = False,
+        transferred: bool = False,
+        dry_run: bool = False,
+        progress: "Callable[[Pruning], object] | None" = None,
+    ) -> "Pruning":
+        """Erase some finished runs, or all and the old receipts of capabilities."""
+        from lameduck.operator import pruning
+
+        now = self._clock.now()
+        before = now - span(older_than, "older_than")
+        order = pruning.Order(now, before, dry_run, keep_receipts, transferred)
+        return pruning.prune(self._store, _ids(runs), order, progress)
+
+    def close(self) -> None:
+        self._store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _id(run: str) -> str:
+    return checks.name(run, "a run's id")
+
+
+def _ids(runs: Collection[str] | None) -> list[str] | None:
+    if isinstance(runs, str):
+        raise TypeError(f"runs must be a list of ids, such as [{runs!r}]")
+    return None if runs is None else [_id(run) for run in runs]
+
+
+def _key(key: str) -> str:
+    return checks.name(key, "a step's key")

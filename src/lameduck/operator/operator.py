@@ -1,0 +1,306 @@
+"""What an operator reads and does. The command line and the console are both built on it."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from lameduck.capabilities import imposing, providing, quotas
+from lameduck.capabilities.providing import Leased
+from lameduck.core import checks
+from lameduck.core.drafts.reports import ContractStatus, Window
+from lameduck.core.drafts.terms import Remedy
+from lameduck.core.evidence import scopes
+from lameduck.core.standing import EVERY, Source, Standing
+from lameduck.core.times import SECOND, Span, span
+from lameduck.drafts import retiring
+from lameduck.effects.blocking import drive
+from lameduck.operator import overview, run_views
+from lameduck.operator.for_history import HistoryOperator
+from lameduck.operator.for_runs import PAGE, page_size
+from lameduck.operator.overview import CapabilityView, StandingView, Status
+from lameduck.operator.run_views import UNFINISHED, Page, RunView
+from lameduck.store import contracts, reports, standings
+from lameduck.store.database import Mode, Tx
+
+_IF_NEW = "If the name is right, add --new."
+
+
+class Retirement(Struct, frozen=True, kw_only=True):
+    store: str
+    name: str
+    cutoff: datetime
+    deadline: datetime
+    successor: str | None
+    dry_run: bool
+    affected: Page[RunView]
+    """The unfinished runs that depend on it."""
+    warnings: list[str]
+    window: Window | None = None
+    """For a contract: its drafts, their promises and the proposed deadline."""
+    leased: Leased | None = None
+    """The open leases, which are honoured to their end."""
+
+
+class Revocation(Struct, frozen=True, kw_only=True):
+    store: str
+    name: str
+    caller: str | None
+    affected: Page[RunView]
+    contract: ContractStatus | None = None
+    leased: Leased | None = None
+
+
+class Quota(Struct, frozen=True, kw_only=True):
+    store: str
+    name: str
+    calls: int | None
+    """None where it was lifted."""
+    per: float | None
+    caller: str | None
+    shared: bool
+    changed: bool
+    leased: Leased | None
+
+
+class Restoration(Struct, frozen=True, kw_only=True):
+    store: str
+    name: str
+    lifted: list[StandingView]
+    still: list[StandingView]
+    """What still limits it: a wildcard, another caller's loss, an end that is yet to come."""
+    contract: ContractStatus | None = None
+    changed: bool = False
+
+
+class Operator(HistoryOperator):
+    """Reads and changes one store. Results are frozen values that encode as JSON, secrets masked.
+
+    A store that does not exist is an error unless ``create`` is set. Reading changes nothing.
+    """
+
+    def status(self, *, limit: int = 10) -> Status:
+        """What needs attention, with up to ``limit`` entries of each sort."""
+        return self._store.transact(Mode.READ, overview.status, page_size(limit), self._clock.now())
+
+    def capabilities(self, *, limit: int = PAGE, after: str | None = None) -> Page[CapabilityView]:
+        """Every capability that the store has seen, by name."""
+        args = (page_size(limit), after, self._clock.now())
+        return self._store.transact(Mode.READ, overview.page_of_capabilities, *args)
+
+    def capability(self, name: str) -> CapabilityView:
+        def read(tx: Tx) -> CapabilityView:
+            overview.check_seen(tx, name)
+            return overview.capability(tx, name, self._clock.now())
+
+        checks.name(name, "the name")
+        return self._store.transact(Mode.READ, read)
+
+    def retire(
+        self,
+        name: str,
+        *,
+        deadline: datetime | None = None,
+        cutoff: datetime | None = None,
+        successor: str | None = None,
+        new: bool = False,
+        dry_run: bool = False,
+        remedy: Remedy | None = None,
+        reopen: bool = False,
+    ) -> Retirement:
+        """Close ``name`` to new work at the cutoff, and to all at the deadline.
+
+        The cutoff of a capability defaults to the deadline. For a contract see `Lifecycle.retire`.
+        """
+        if self.is_contract(name):
+            flow = retiring.retire(
+                *(self._provider, name),
+                cutoff=cutoff,
+                deadline=deadline,
+                successor=successor,
+                remedy=remedy,
+                reopen=reopen,
+                dry_run=dry_run,
+            )
+            window = drive(flow)
+            return Retirement(
+                store=self.store,
+                name=name,
+                cutoff=window.cutoff,
+                deadline=window.deadline,
+                successor=window.successor,
+                dry_run=dry_run,
+                affected=Page([]),
+                warnings=self._store.transact(Mode.READ, _warnings, name, successor),
+                window=window,
+                leased=self._store.transact(Mode.READ, providing.awaited, name, None, self.now()),
+            )
+        if deadline is None or remedy or reopen:
+            self._store.transact(Mode.READ, _check_name, name, new)
+            only = "a remedy and reopening are" if deadline else "a proposed deadline is"
+            raise ValueError(f"{name} is a capability, and {only} only for a contract.")
+
+        def change(tx: Tx) -> Retirement:
+            _check_name(tx, name, new)
+            warnings = _warnings(tx, name, successor)
+            follows = successor or imposing.successor_of(tx, name)
+            if not dry_run:
+                imposing.retire(tx, name, cutoff, deadline, follows, self._clock.now())
+            return Retirement(
+                store=self.store,
+                name=name,
+                cutoff=cutoff or deadline,
+                deadline=deadline,
+                successor=follows,
+                dry_run=dry_run,
+                affected=_affected(tx, name, None),
+                warnings=warnings,
+                leased=providing.awaited(tx, name, None, self._clock.now()),
+            )
+
+        if successor is not None:
+            checks.name(successor, "the successor")
+        imposing.check_window(name, cutoff, deadline, successor)
+        return self._store.transact(Mode.READ if dry_run else Mode.SYNCED, change)
+
+    def revoke(
+        self,
+        name: str,
+        *,
+        caller: str | None = None,
+        reason: str | None = None,
+        new: bool = False,
+        unsafe: bool = False,
+    ) -> Revocation:
+        """Deny ``name`` at once, to one caller or to all. Open leases last unless ``unsafe``.
+
+        A whole contract is always closed as unsafe.
+        """
+        if self._is_whole_contract(name, caller):
+            drive(retiring.revoke(self._provider, name, reason=reason))
+            closed, none = self.contract(name), Page[RunView]([])
+            return Revocation(
+                store=self.store, name=name, caller=None, affected=none, contract=closed
+            )
+
+        def change(tx: Tx) -> Revocation:
+            _check_name(tx, name, new)
+            _check_caller(tx, name, caller, new)
+            now = self._clock.now()
+            imposing.revoke(tx, name, caller, reason, now)
+            if unsafe:
+                providing.cancel(tx, name, caller, now)
+            return Revocation(
+                store=self.store,
+                name=name,
+                caller=caller,
+                affected=_affected(tx, name, caller),
+                leased=providing.awaited(tx, name, caller, now),
+            )
+
+        caller = _caller(caller)
+        return self._store.transact(Mode.SYNCED, change)
+
+    def restore(self, name: str, *, caller: str | None = None) -> Restoration:
+        """Lift a revocation and forget observed losses; if there is none, lift a retirement."""
+        if self._is_whole_contract(name, caller):
+            changed, now = drive(retiring.restore(self._provider, name)), self.contract(name)
+            return Restoration(
+                store=self.store, name=name, lifted=[], still=[], contract=now, changed=changed
+            )
+
+        def change(tx: Tx) -> Restoration:
+            overview.check_seen(tx, checks.name(name, "the name"))
+            now = self._clock.now()
+            lifted = imposing.restore(tx, name, caller, now)
+            still = [
+                view
+                for view in overview.limits(tx, now)
+                if (view.capability in scopes(name) or name in scopes(view.capability))
+                and (caller is None or view.caller in (caller, EVERY))
+                and view.condition != "rationed"
+            ]
+            views = [overview.standing_view(one, now) for one in lifted]
+            return Restoration(
+                store=self.store, name=name, lifted=views, still=still[:PAGE], changed=bool(views)
+            )
+
+        caller = _caller(caller)
+        return self._store.transact(Mode.SYNCED, change)
+
+    def quota(
+        self,
+        name: str,
+        calls: int | None,
+        *,
+        per: Span | None = None,
+        caller: str | None = None,
+        shared: bool = False,
+        new: bool = False,
+    ) -> Quota:
+        """Allow each caller ``calls`` per span, or one ``caller``, or all if ``shared``.
+
+        With ``calls`` None, lift that quota.
+        """
+
+        def change(tx: Tx) -> Quota:
+            _check_name(tx, name, new)
+            _check_caller(tx, name, caller, new)
+            now, changed = self._clock.now(), True
+            if calls is None or period is None:
+                changed = quotas.lift(tx, name, caller, shared, now)
+            else:
+                quotas.impose(tx, name, checks.count(calls, "calls"), period, caller, shared, now)
+            return Quota(
+                store=self.store,
+                name=name,
+                calls=calls,
+                per=period / SECOND if period else None,
+                caller=caller,
+                shared=shared,
+                changed=changed,
+                leased=providing.awaited(tx, name, caller, now),
+            )
+
+        if (calls is None) != (per is None):
+            raise ValueError("A quota needs both calls and per. To lift one, give neither.")
+        if (caller := _caller(caller)) and shared:
+            raise ValueError("A quota is either one caller's or shared.")
+        period = None if per is None else span(per, "per", zero=False)
+        return self._store.transact(Mode.SYNCED, change)
+
+    def _imposed_on_all(self) -> dict[str, Standing]:
+        """What `retire` and `revoke` have recorded for every caller, by capability."""
+        evidence = self._store.transact(Mode.READ, standings.of_caller, EVERY)
+        return {e.capability: e.standing for e in evidence if e.standing.source == Source.OPERATOR}
+
+    def _is_whole_contract(self, name: str, caller: str | None) -> bool:
+        return self.is_contract(name) and not _caller(caller)
+
+
+def _warnings(tx: Tx, name: str, successor: str | None) -> list[str]:
+    if not successor or reports.is_seen(tx, successor) or contracts.get(tx, successor):
+        return []
+    close = overview.suggestion(tx, successor, besides=name)
+    return [f"The store has never seen the successor {successor!r}.{close}"]
+
+
+def _caller(caller: str | None) -> str | None:
+    return None if caller is None or caller == EVERY else checks.name(caller, "the caller")
+
+
+def _check_caller(tx: Tx, name: str, caller: str | None, new: bool) -> None:
+    """The owners of a contract's drafts are not kept in a list, so any name will do there."""
+    if caller and not (new or contracts.get(tx, name) or reports.is_caller(tx, caller)):
+        raise ValueError(f"{tx.database.name} has never seen the caller {caller!r}. {_IF_NEW}")
+
+
+def _check_name(tx: Tx, name: str, new: bool) -> None:
+    checks.name(name, "the name")
+    if EVERY in name and name not in scopes(name.removesuffix(EVERY) + "-"):
+        raise ValueError(f"{name!r} would match nothing: a * stands only for a last part, git/*.")
+    if not new:
+        overview.check_seen(tx, name, _IF_NEW)
+
+
+def _affected(tx: Tx, name: str, caller: str | None) -> Page[RunView]:
+    return run_views.page_of_runs(tx, UNFINISHED, PAGE, None, caller, name)

@@ -1,0 +1,179 @@
+"""Capabilities as an operator sees them, and what in the whole store needs attention."""
+
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime
+from functools import cache
+
+from msgspec import Struct
+
+from lameduck.core import quota
+from lameduck.core.codes import Code
+from lameduck.core.drafts.draft import COMPLETE, draft_chain
+from lameduck.core.drafts.draft import Status as DraftStatus
+from lameduck.core.drafts.reports import ContractStatus
+from lameduck.core.evidence import Evidence, scopes
+from lameduck.core.receipts import run_chain
+from lameduck.core.run_states import RunState
+from lameduck.core.standing import EVERY
+from lameduck.core.steps import Step
+from lameduck.core.times import micros, moment
+from lameduck.drafts.reporting import statuses
+from lameduck.errors import Refused
+from lameduck.operator import run_views
+from lameduck.operator.run_views import KILLED, Page, RunView, StepView
+from lameduck.store import contracts, drafts, reports, standings, steps
+from lameduck.store.database import Tx
+
+MOST_COUNTED = 10_000
+"""Counting runs stops here, so that a status costs the same in a store of any age."""
+_MOST_SUGGESTED_FROM = 5000
+
+CONDITIONS = ("lost", "retired", "closed", "ending", "rationed", "fine")
+"""From the gravest. ``closed`` is to new work, and ``ending`` has an end that is yet to come."""
+
+
+class StandingView(Struct, frozen=True):
+    """What one source says of one capability, for one caller or for ``*``."""
+
+    capability: str
+    caller: str
+    source: str
+    condition: str
+    code: str | None
+    reason: str | None
+    cutoff: datetime | None
+    deadline: datetime | None
+    """The earlier of the capability's own and its credential's."""
+    successor: str | None
+    available: int | None
+    """Calls that the quota allows now."""
+    limit: int | None
+    per: float | None
+    retry_at: datetime | None
+    observed_at: datetime | None
+
+
+class CapabilityView(Struct, frozen=True):
+    name: str
+    standings: list[StandingView]
+    """The gravest first, with those of wildcards that cover it."""
+
+
+class Status(Struct, frozen=True, kw_only=True):
+    store: str
+    runs: dict[str, int] = {}
+    """How many are in each state, counted up to ``counted_up_to``."""
+    counted_up_to: int = MOST_COUNTED
+    unknown: list[StepView] = []
+    """Writes that may or may not have happened. For a completion, ``run`` is the draft's id."""
+    stopped: list[RunView] = []
+    """The latest runs that are killed, parked or failed."""
+    capabilities: list[StandingView] = []
+    """The standings that limit something, the gravest first."""
+    contracts: list[ContractStatus] = []
+    """Every contract, with its counts."""
+    more: list[str] = []
+    """Which of the first three lists were cut short."""
+
+
+def standing_view(evidence: Evidence, now: int) -> StandingView:
+    standing, supply = evidence.standing, quota.supply(evidence, now)
+    deadline = min(filter(None, (standing.deadline, standing.credential_expires)), default=None)
+    code = standing.lost
+    if code == Code.RATE_LIMITED and (evidence.retry or 0) <= now:
+        code = None
+    if code:
+        condition = "lost"
+    elif deadline and micros(deadline) <= now:
+        own = deadline == standing.deadline
+        code = standing.loss or Code.TOOL_RETIRED if own else Code.CREDENTIAL_EXPIRED
+        condition = "retired" if code == Code.TOOL_RETIRED else "lost"
+    elif standing.withdrawing or (standing.cutoff and micros(standing.cutoff) <= now):
+        condition, code = "closed", Code.DEPRECATED
+    else:
+        condition = "ending" if standing.ending else "rationed" if supply else "fine"
+    retry_at = moment(evidence.retry) if evidence.retry else standing.retry_at
+    return StandingView(
+        *(evidence.capability, evidence.caller, str(standing.source), condition, code),
+        *(standing.reason, standing.cutoff, deadline, standing.successor),
+        *(supply.available if supply else None, standing.limit, standing.per),
+        *(retry_at, standing.observed_at),
+    )
+
+
+def _gravity(view: StandingView) -> tuple[int, float, str]:
+    ends = view.deadline.timestamp() if view.deadline else float("inf")
+    return CONDITIONS.index(view.condition), ends, view.capability
+
+
+def capability(tx: Tx, name: str, now: int) -> CapabilityView:
+    found = (one for scope in scopes(name) for one in standings.of_capability(tx, scope))
+    return CapabilityView(name, sorted((standing_view(one, now) for one in found), key=_gravity))
+
+
+def page_of_capabilities(tx: Tx, limit: int, after: str | None, now: int) -> Page[CapabilityView]:
+    names = reports.names(tx, after or "", limit + 1)
+    more = names[limit - 1] if len(names) > limit else None
+    return Page([capability(tx, name, now) for name in names[:limit]], more)
+
+
+def limits(tx: Tx, now: int) -> list[StandingView]:
+    """Every standing that limits something, the gravest first."""
+    views = (standing_view(one, now) for one in reports.evidence(tx) if one.standing.limits)
+    return sorted((view for view in views if view.condition != "fine"), key=_gravity)
+
+
+def status(tx: Tx, limit: int, now: int) -> Status:
+    alive = cache(tx.alive)
+    running = reports.runs_in(tx, RunState.RUNNING, MOST_COUNTED)
+    counts = Counter(run_views.state_of(row, alive) for row in running)
+    for state in RunState:
+        if state != RunState.RUNNING:
+            counts[state.value] = reports.count_runs(tx, state, MOST_COUNTED)
+    stopped = run_views.latest(tx, (KILLED, RunState.PARKED, RunState.FAILED), limit + 1)
+    unknown = reports.unknown_writes(tx, limit + 1)
+    dead = [row for row in running if not alive(row.owner)]
+    for row in dead + [row for row in stopped if row.owner and row.state != RunState.RUNNING]:
+        if len(unknown) <= limit:
+            lost = run_views.abandoned(tx, run_chain(row.id))
+            unknown += [step for step in lost if step.effect == "write"]
+    served = statuses(tx, now)
+    unknown += (step for one in served if one.counts.unknown for step in _completions(tx, one.name))
+    limited = limits(tx, now)
+    sizes = {"unknown": len(unknown), "stopped": len(stopped), "capabilities": len(limited)}
+    return Status(
+        store=tx.database.name,
+        runs={state: counts[state] for state in run_views.STATES if counts[state]},
+        unknown=[run_views.step_view(tx, step) for step in unknown[:limit]],
+        stopped=run_views.run_views(tx, stopped[:limit]),
+        capabilities=limited[:limit],
+        contracts=served,
+        more=[name for name, size in sizes.items() if size > limit],
+    )
+
+
+def _completions(tx: Tx, contract: str) -> Iterator[Step]:
+    for draft, state in drafts.completing(tx, contract).items():
+        if state is DraftStatus.UNKNOWN and (step := steps.get(tx, draft_chain(draft), COMPLETE)):
+            yield step
+
+
+def check_seen(tx: Tx, name: str, advice: str = "") -> None:
+    """Refuse a name that the store has never met, as a likely typo."""
+    if not reports.is_seen(tx, name) and not contracts.get(tx, name):
+        message = f"{tx.database.name} has never seen {name!r}.{suggestion(tx, name)} {advice}"
+        raise Refused(Code.NOT_FOUND, message.strip())
+
+
+def suggestion(tx: Tx, name: str, besides: str = EVERY) -> str:
+    """A sentence that names what was probably meant, or nothing."""
+    from difflib import get_close_matches
+
+    known = reports.names(tx, "", _MOST_SUGGESTED_FROM)
+    known += (terms.name for terms in contracts.every(tx))
+    known = sorted({scope for one in known for scope in scopes(one)} - {EVERY, besides})
+    close = [one for one in known if name in (one.rpartition("/")[2], one.removesuffix("/*"))]
+    folded = {one.casefold(): one for one in known}
+    close = close or [folded[one] for one in get_close_matches(name.casefold(), folded, 1)]
+    return f" Did you mean {close[0]!r}?" if close else ""

@@ -1,0 +1,269 @@
+"""The proxy's judgement for one client, whatever carries its frames."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from msgspec.structs import replace
+
+from lameduck.core.codes import Code
+from lameduck.core.mcp import extension
+from lameduck.core.mcp import proxied as rules
+from lameduck.core.mcp.answers import Json, member, rate_limit
+from lameduck.core.standing import Standing
+from lameduck.core.times import HOUR, moment
+from lameduck.effects.awaiting import drive
+from lameduck.effects.flow import Flow
+from lameduck.errors import Refused
+from lameduck.proxy import tasks
+from lameduck.proxy.notes import Notes
+from lameduck.proxy.reads import Reads
+from lameduck.runs.proxied import lifetime, listings, proxied_calls
+from lameduck.runs.proxied.lifetime import RelayRun
+from lameduck.wire import eras
+from lameduck.wire.background import Background, logged
+from lameduck.wire.catalogue import Catalogue
+from lameduck.wire.listing import Link, Listing, Tools
+from lameduck.wire.upstream import Rebuffed
+
+if TYPE_CHECKING:
+    from lameduck.core.responses import Reading
+
+T = TypeVar("T")
+
+FRESH = 1.0
+"""Seconds for which a listing is good for a write."""
+_KEPT_LISTED = HOUR
+
+
+class _Watcher(asyncio.Event):
+    """One stream on which the client hears that the list has changed. It is set to wake it."""
+
+    changed = False
+
+
+class ProxiedClient:
+    def __init__(self, run: RelayRun, guard: str, poll: float) -> None:
+        self.run, self.poll = run, poll
+        self.catalogue = Catalogue()
+        self.contracts: dict[str, str] = {}
+        """Of what the server lists, by capability."""
+        self.lessors: list[str] = []
+        """The server's own tools for asking for a lease."""
+        self.background = Background()
+        self.tasks = tasks.Tasks(self.write)
+        self.reads = Reads(self._finish_reads, self.background)
+        self.notes = Notes(run, guard)
+        self._guard = guard
+        self._entering = asyncio.Lock()
+        self._unrecorded = False
+        self._server_said = ""
+        self._closed: dict[str, str] = {}
+        self._watchers: set[_Watcher] = set()
+
+    @property
+    def guard(self) -> str:
+        """The extra tool's name, which gives way to a tool of the server's."""
+        name = self._guard
+        while name in self.catalogue.tools:
+            name += "_"
+        return name
+
+    @property
+    def offers_standings(self) -> bool:
+        """A listening proxy is a provider to its callers, who cannot see its store."""
+        return self.run.shared and not self.run.observe
+
+    @property
+    def offers_leases(self) -> bool:
+        return self.offers_standings and not self.lessors
+
+    def capability(self, tool: str) -> str:
+        return rules.capability(self.run.server, tool)
+
+    def overhear(self, notification: Json) -> None:
+        if notification["method"] == eras.TOOLS_CHANGED:
+            self.catalogue.doubt()
+        elif notification["method"] in tasks.NOTIFICATIONS:
+            self.background.spawn(logged(self.tasks.saw(member(notification, "params"))))
+
+    def server_ended(self, *, list_now: bool) -> None:
+        self.catalogue.doubt()
+        self.background.spawn(self.tasks.lose())
+        if list_now:
+            self._wake()
+
+    async def close(self) -> None:
+        await self.reads.record()
+        await self.background.finish()
+        await logged(self._drive(lifetime.leave(self.run, for_good=True)))
+
+    async def drive(self, flow: Callable[[], Flow[T]]) -> T:
+        """Run a flow in the run, which is entered when first needed, and anew if it was taken."""
+        for last in (False, True):
+            if not self.run.entered:
+                async with self._entering:
+                    if not self.run.entered:
+                        await self._drive(lifetime.enter(self.run))
+            session = self.run.session
+            try:
+                return await self._drive(flow())
+            except Refused as refused:
+                if last or refused.code not in (Code.RUN_CLOSED, Code.RUN_BUSY):
+                    raise
+                if self.run.session is session:
+                    await self._drive(lifetime.leave(self.run, for_good=False))
+        raise AssertionError
+
+    async def write(self, body: Callable[..., T], *args: object) -> T:
+        return await self.drive(lambda: self.run.write(body, *args))
+
+    async def read(self, body: Callable[..., T], *args: object) -> T:
+        return await self.drive(lambda: self.run.read(body, *args))
+
+    async def _finish_reads(self, reads: list[proxied_calls.ProxiedCall]) -> None:
+        await self.drive(lambda: proxied_calls.finish_reads(self.run, reads))
+
+    def _drive(self, flow: Flow[T]) -> Coroutine[Any, Any, T]:
+        # With one client there is nobody to share a commit with, or to hold up.
+        return drive(flow, inline=not self.run.shared)
+
+    async def refresh(self, link: Link, max_age: float) -> None:
+        """List the tools unless that was done within `max_age`, and record what has changed."""
+        catalogue = self.catalogue
+        if time.monotonic() - catalogue.tried <= max_age and not self._unrecorded:
+            return
+        async with catalogue.turn:
+            if catalogue.age <= max_age:
+                return
+            try:
+                listing = await catalogue.fetch(link)
+            except Rebuffed as rebuffed:
+                catalogue.doubt()
+                if self.run.entered:  # A credential that never worked leaves nothing in the store.
+                    await logged(self._heard(rebuffed.reading))
+                raise
+            if listing:
+                await self.take(listing, tell=True)
+            elif catalogue.failure:
+                await logged(self._heard(catalogue.failure.reading))
+
+    async def take(self, listing: Listing, *, tell: bool) -> None:
+        catalogue, before = self.catalogue, self.contracts
+        known = catalogue.known
+        if catalogue.take(listing):
+            self._unrecorded = True
+            self.contracts = {self.capability(name): it for name, it in catalogue.contracts.items()}
+            self.lessors = [
+                name
+                for name, tool in listing.tools.items()
+                if member(tool, "_meta").get(extension.OFFERS_LEASES) is True
+            ]
+            if known and tell and self.contracts != before:
+                self._changed()
+        if self.run.entered or self._unrecorded:
+            await logged(self._record(listing))
+
+    async def _record(self, listing: Listing) -> None:
+        if self._unrecorded:
+            stated = extension.stated_in(listing.tools)
+            provided = {self.capability(name): standing for name, standing in stated.items()}
+            listed = (self.run.access, self.run.server, self.contracts, provided, listing.tools)
+            await self.write(lambda tx, _: listings.learn(tx, *listed))
+            self._unrecorded = False
+        self.run.access.listed_at = self.run.access.clock.now()
+        await self._heard(listing.reading)
+
+    async def _heard(self, reading: "Reading | None") -> None:
+        """What the HTTP response to a listing says concerns all of the server's tools."""
+        if reading:
+            seen = _standing_of(reading, self.run.access.clock.now())
+            seen = replace(seen, source=listings.LISTING)
+            if seen.rationed or seen.lost or repr(seen) != self._server_said:
+                await self.write(listings.report, [(f"{self.run.server}/*", seen)])
+                self._server_said = repr(seen)
+
+    def reports(
+        self, capability: str, reading: "Reading | None", answer: Json
+    ) -> list[tuple[str, Standing]]:
+        """What a call's answer shows, each with the capability that it concerns."""
+        if not reading and "error" not in answer and "_meta" not in member(answer, "result"):
+            return []
+        now, found = self.run.access.clock.now(), []
+        if stated := extension.stated(member(answer, "result")):
+            found.append((capability, stated))
+        if limited := rate_limit(answer, now):
+            found.append((capability, limited))
+        elif reading:
+            seen = _standing_of(reading, now)
+            if seen.lost:
+                self.catalogue.doubt()  # The next listing shows if it is more than this tool's.
+            if seen.lost or seen.rationed or seen.ending:
+                # Some servers ask for a credential on one tool only.
+                wide = reading.scope == "service" and seen.lost not in (
+                    None,
+                    Code.CREDENTIAL_EXPIRED,
+                )
+                found.append((f"{self.run.server}/*" if wide else capability, seen))
+        return found
+
+    async def closed_tools(self) -> dict[str, str]:
+        """The listed tools that the run may not use, each with why."""
+        if not self.run.observe:
+            tools = {self.capability(name): name for name in self.catalogue.tools}
+            found = await self.read(listings.unavailable, tools)
+            self._closed = {
+                tools[name]: why.message + (f" Use {why.successor}." if why.successor else "")
+                for name, why in found.items()
+            }
+        return self._closed
+
+    def recently_gone(self) -> Tools:
+        since, histories = self.run.access.clock.now() - _KEPT_LISTED, self.run.access.histories
+        return {
+            name: tool
+            for name, tool in self.catalogue.gone.items()
+            if (used := histories.get(self.capability(name))) and (used.answered or 0) > since
+        }
+
+    async def changes(self, link: Link) -> AsyncIterator[None]:
+        """Keep listing, and yield whenever the client should list again."""
+        woken = _Watcher()
+        self._watchers.add(woken)
+        try:
+            while True:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(self.poll):
+                        await woken.wait()
+                woken.clear()
+                if self.catalogue.known:
+                    await self.background.surely(logged(self._look(link)))
+                if woken.changed:
+                    woken.changed = False
+                    yield
+        finally:
+            self._watchers.discard(woken)
+
+    async def _look(self, link: Link) -> None:
+        closed = self._closed
+        with suppress(Rebuffed):
+            await self.refresh(link, self.poll / 2)
+            if closed != await self.closed_tools():
+                self._changed()
+
+    def _changed(self) -> None:
+        for watcher in self._watchers:
+            watcher.changed = True
+        self._wake()
+
+    def _wake(self) -> None:
+        for watcher in self._watchers:
+            watcher.set()
+
+
+def _standing_of(reading: "Reading", now: int) -> Standing:
+    from lameduck.core.responses import standing_of  # Only a server at a URL needs the reader.
+
+    return standing_of(reading, moment(now))

@@ -1,0 +1,66 @@
+"""The callers of one listening proxy. Each has a gate of its own, and they share nothing."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from lameduck.proxy.client import ProxiedClient
+from lameduck.proxy.exchange import Exchange
+from lameduck.wire.background import Background
+from lameduck.wire.frames import RequestId
+from lameduck.wire.http.endpoint import Answer
+
+MAX_IDLE_CALLERS = 1000
+_IDLE = 3600
+_MAX_CALLS = 1000
+
+
+class Caller:
+    def __init__(self, client: ProxiedClient) -> None:
+        self.client = client
+        self.visits = 0
+        # The server's last demand for another credential, by tool.
+        self.challenges: dict[str | None, Answer] = {}
+        # A legacy call is cancelled by, and may be answered on, another request of its session.
+        self.calls: dict[tuple[str, RequestId], Exchange] = {}
+
+    def expect(self, session: str, request_id: RequestId, exchange: Exchange) -> None:
+        self.calls[session, request_id] = exchange
+        if len(self.calls) > _MAX_CALLS:
+            del self.calls[next(iter(self.calls))]
+
+
+class Callers:
+    """Forgetting an idle caller loses nothing: what must last is in the store."""
+
+    def __init__(self, client_for: Callable[[str], ProxiedClient]) -> None:
+        self.background = Background()
+        self._client_for = client_for
+        self._known: dict[str, Caller] = {}
+        self._idle_since: dict[str, float] = {}
+
+    @contextmanager
+    def visiting(self, credential: str) -> Iterator[Caller]:
+        if credential not in self._known:
+            self._known[credential] = Caller(self._client_for(credential))
+        caller = self._known[credential]
+        self._idle_since.pop(credential, None)
+        caller.visits += 1
+        try:
+            yield caller
+        finally:
+            caller.visits -= 1
+            if not caller.visits:
+                self._idle_since[credential] = time.monotonic()
+                self._forget_idle()
+
+    async def close(self) -> None:
+        await self.background.finish()
+        for caller in self._known.values():
+            await caller.client.close()
+
+    def _forget_idle(self) -> None:
+        credential, since = next(iter(self._idle_since.items()))
+        if len(self._idle_since) > MAX_IDLE_CALLERS or time.monotonic() - since > _IDLE:
+            del self._idle_since[credential]
+            self.background.spawn(self._known.pop(credential).client.close())

@@ -1,0 +1,143 @@
+"""Starting and stopping a proxy, on stdio or on a port."""
+
+import asyncio
+import hashlib
+import os
+import re
+import signal
+import time
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from lameduck.proxy.stdio import StdioProxy
+from lameduck.wire.streams import Streams
+from lameduck.wire.upstream import Address, Command, ServerError, log
+
+if TYPE_CHECKING:
+    from lameduck.api.settings_file import Settings
+    from lameduck.proxy.client import ProxiedClient
+
+_LAST_ANSWERS = 5.0
+"""Seconds for the answers that are due when the client closes its end."""
+
+
+@dataclass(frozen=True)
+class Proxy:
+    target: Command | Address
+    name: str
+    named: bool
+    """The user chose the name. One that was derived may be another proxy's too."""
+    identity: str
+    """Tells this server from others, and holds no secret from the environment."""
+    settings: "Settings | None"
+    store: str | None
+    observe: bool
+    poll: float
+
+
+async def on_stdio(proxy: Proxy) -> None:
+    stop = _stop_signal()
+    streams = Streams(lambda paused: relay.server.throttle(paused))
+    relay = StdioProxy(proxy.target, streams.write)
+    # First, so that the server starts up while the store is opened.
+    await relay.server.open()
+    try:
+        caller = _digest(proxy.identity, os.getcwd())[:12]
+        run = f"{proxy.name}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(3).hex()}"
+        relay.client = _clients(proxy, shared=False)(caller, run)
+        from lameduck.proxy.routing import exchange_for
+
+        relay.route = partial(exchange_for, relay.client)
+        await streams.open(relay.feed)
+        await _first(streams.closed.wait(), stop.wait(), relay.failed.wait(), relay.tell_changes())
+        await _first(relay.drained(), stop.wait(), asyncio.sleep(_LAST_ANSWERS))
+    except BaseException:
+        await relay.server.close()
+        raise
+    await relay.close()
+    await _first(streams.flush(), asyncio.sleep(0.5 if stop.is_set() else _LAST_ANSWERS))
+    if relay.failure:
+        raise ServerError(relay.failure)
+
+
+async def on_port(
+    proxy: Proxy, host: str, port: int, hosts: Collection[str], origins: Collection[str]
+) -> None:
+    from lameduck.proxy.http.listen import listening
+    from lameduck.proxy.http.origins import OriginCheck
+    from lameduck.wire.http.bridge import Bridge
+    from lameduck.wire.http.endpoint import Endpoint
+
+    def client_for(credential: str) -> "ProxiedClient":
+        caller = _digest(proxy.identity, credential)[:24]
+        return clients(caller, f"{proxy.name}-{caller}")
+
+    stop, clients = _stop_signal(), _clients(proxy, shared=True)
+    backend = Bridge(proxy.target) if isinstance(proxy.target, Command) else Endpoint(proxy.target)
+    if isinstance(backend, Bridge):
+        await backend.open()
+    async with listening(host, port, OriginCheck(host, hosts, origins), backend, client_for) as url:
+        log.info("listening on %s", url)
+        await stop.wait()
+
+
+def _clients(proxy: Proxy, *, shared: bool) -> Callable[[str, str], "ProxiedClient"]:
+    """Open the store and read the settings, so that a fault in either shows at the start."""
+    from lameduck.api.stores import open_store
+    from lameduck.capabilities.access import Access
+    from lameduck.capabilities.probes import Watch
+    from lameduck.effects.flow import Clock
+    from lameduck.proxy.client import ProxiedClient
+    from lameduck.runs.proxied.lifetime import RelayRun
+
+    def mine(entries: Collection[Any]) -> list[tuple[str, Any]]:
+        every = f"{proxy.name}/*"
+        named = ((every if it.capability == proxy.name else it.capability, it) for it in entries)
+        return [pair for pair in named if pair[0] == "*" or pair[0].startswith(every[:-1])]
+
+    settings, store = proxy.settings, open_store(proxy.store)
+    limits, probes = mine(settings.limits if settings else ()), []
+    for name, entry in mine(settings.probes if settings else ()):
+        from lameduck.api.ready_probes import from_settings
+
+        probe = from_settings(entry, settings.responses if settings else ())
+        probes.append((name, probe, entry.every or "30s", entry.max_age or "1s", "10s"))
+    guard = "lameduck_" + re.sub(r"\W", "_", proxy.name, flags=re.ASCII)[:24]
+    if not proxy.named or len(proxy.name) > 24:
+        guard += f"_{_digest(proxy.identity, proxy.name)[:4]}"
+
+    def client(caller: str, run: str) -> ProxiedClient:
+        access = Access(store, f"{proxy.name}@{caller}", Clock())
+        for name, limit in limits:
+            access.limit(name, limit.calls, limit.per)
+        for watch in probes:
+            access.probes.add(Watch(*watch))
+        relayed = RelayRun(access, proxy.name, run, shared=shared, observe=proxy.observe)
+        return ProxiedClient(relayed, guard, proxy.poll)
+
+    client("settings", "settings")
+    return client
+
+
+def _digest(*parts: str) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()
+
+
+def _stop_signal() -> asyncio.Event:
+    stop = asyncio.Event()
+    for name in ("SIGTERM", "SIGINT", "SIGHUP"):
+        with suppress(AttributeError, NotImplementedError):  # Windows
+            asyncio.get_running_loop().add_signal_handler(getattr(signal, name), stop.set)
+    return stop
+
+
+async def _first(*waits: Awaitable[object]) -> None:
+    tasks = [asyncio.ensure_future(wait) for wait in waits]
+    done, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    for task in pending:
+        task.cancel()
+    for task in done:
+        task.result()

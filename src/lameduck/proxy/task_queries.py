@@ -1,0 +1,20 @@
+"""A client's question about a task, whose answer may show how a call ended."""
+
+from lameduck.core.mcp.answers import member, outcome_of
+from lameduck.core.outcomes import Outcome
+from lameduck.proxy.exchange import Exchange
+from lameduck.wire.frames import Frame
+
+
+class TaskQuery(Exchange):
+    async def _answered(self, answer: Frame) -> Frame:
+        method, task = self.request.message["method"], str(self.params.get("taskId"))
+        if "result" not in answer.message:
+            return answer
+        if method == "tasks/result":
+            await self.client.tasks.ended(task, outcome_of(answer.message))
+        elif method == "tasks/cancel":
+            await self.client.tasks.ended(task, Outcome.CANCELLED)
+        else:
+            await self.client.tasks.saw(member(answer.message, "result"))
+        return answer

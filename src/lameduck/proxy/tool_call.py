@@ -1,0 +1,253 @@
+"""One `tools/call` through the proxy, from the client's request to its answer."""
+
+import asyncio
+import os
+import shlex
+from contextlib import suppress
+
+from lameduck.core.codes import LOSSES, Code
+from lameduck.core.mcp import extension
+from lameduck.core.mcp import proxied as rules
+from lameduck.core.mcp.answers import (
+    NO_SUCH_TOOL,
+    REFUSAL,
+    Json,
+    error_text,
+    member,
+    outcome_of,
+    task_begun,
+)
+from lameduck.core.mcp.proxied import Denial
+from lameduck.core.outcomes import Outcome, state_after
+from lameduck.core.standing import Standing
+from lameduck.core.steps import State
+from lameduck.core.times import SECOND, moment, show_time
+from lameduck.core.verdict import Verdict
+from lameduck.errors import Refused, StoreError
+from lameduck.proxy.client import FRESH
+from lameduck.proxy.exchange import Exchange, Turn
+from lameduck.runs.admission import Admitted, NotYet, Objected, Stopped
+from lameduck.runs.proxied import listings, proxied_calls
+from lameduck.runs.proxied.holds import Hold
+from lameduck.runs.proxied.proxied_calls import Asked, Blind, Objection, ProxiedCall
+from lameduck.wire import frames, refusals
+from lameduck.wire.frames import Frame
+from lameduck.wire.upstream import ServerError, log
+
+_UNLISTED = 300.0
+_ASK_AGAIN = "Repeat exactly this call to find out: the server will not do it twice."
+_SHORTEST_WAIT = 0.02
+
+
+class ToolCall(Exchange):
+    tool: str
+    _call: ProxiedCall | None = None
+    _finished = False
+
+    async def _admit(self, turn: Turn) -> Frame | None:
+        tool = self.params.get("name")
+        if not isinstance(tool, str) or not isinstance(self.params.get("arguments"), dict | None):
+            why = "A tool call needs a name that is a string, and arguments that are an object."
+            return self._error(frames.INVALID_PARAMS, why)
+        self.tool, waited = tool, 0.0
+        while not self.cancelled.is_set():
+            async with turn:
+                wait = await self._judge()
+            if wait is None:
+                break
+            waited += wait
+            await asyncio.sleep(0)  # The timeout needs a task: see `Background.start`.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.cancelled.wait(), wait)
+        if self.cancelled.is_set():
+            await self._finish(Outcome.REFUSED)
+            return self._error(frames.INTERNAL_ERROR, "The call was cancelled before it was sent.")
+        if self._call:
+            admitted = self._call.admitted
+            admitted.lead = max(admitted.lead - int(waited * SECOND), 0)
+            self._stamp(self._call)
+        return None
+
+    async def _judge(self) -> float | None:
+        """Raises a refusal, or returns the seconds to wait before asking again, if any."""
+        client, catalogue = self.client, self.client.catalogue
+        max_age = self._good_for()
+        while True:
+            await client.refresh(self.link, max_age)
+            call = self._describe()
+            try:
+                answer = await client.drive(lambda: proxied_calls.begin(client.run, call))  # noqa: B023
+            except StoreError as error:
+                log.error("%s", error)
+                if call.asked.effect == "read" or client.run.observe:
+                    return None
+                why = f"This call was not made, as it could not be recorded. {error}"
+                raise Refused("NOT_RECORDED", why) from error
+            match answer:
+                case Admitted():
+                    self._call = call
+                    return None
+                case NotYet(until):
+                    return max((until - client.run.access.clock.now()) / SECOND, _SHORTEST_WAIT)
+                case Stopped(no) | Objected(no) if max_age == FRESH or catalogue.age <= FRESH:
+                    raise self._refusal(call, no)
+            max_age = FRESH
+
+    def _good_for(self) -> float:
+        """How old a listing may be. One that fails may be slow to, so only a write waits for it."""
+        catalogue = self.client.catalogue
+        if catalogue.known and catalogue.effects.get(self.tool) != "read":
+            return FRESH
+        return _UNLISTED if catalogue.failure else max(2 * self.client.poll, FRESH)
+
+    def _describe(self) -> ProxiedCall:
+        client, catalogue = self.client, self.client.catalogue
+        failure = catalogue.failure if catalogue.known else None
+        asked = Asked(
+            capability=client.capability(self.tool),
+            arguments=self.params.get("arguments") or {},
+            effect=catalogue.effects.get(self.tool, "write"),
+            definition=catalogue.tools.get(self.tool),
+            contracts=client.contracts if catalogue.known else None,
+            blind=Blind(str(failure)) if failure else None,
+        )
+        meta = member(self.params, "_meta")
+        if asked.effect != "read" and extension.CONTRACT in member(asked.definition, "_meta"):
+            given = meta.get(extension.IDEMPOTENCY_KEY)
+            asked.own_key = given is not None
+            asked.key = ascii(given)[:200] if asked.own_key else os.urandom(16).hex()
+        if lease := meta.get(extension.LEASE):
+            asked.leased_upstream = bool(client.lessors)
+            asked.lease = lease if client.offers_leases else None
+        return ProxiedCall(client.run, asked)
+
+    def _refusal(self, call: ProxiedCall, why: Verdict | Objection) -> Refused:
+        guard, name = self.client.guard, call.asked.capability
+        if isinstance(why, Verdict):
+            text = f"This call was not made. {why.directive}"
+            if call.planned:
+                text += f' The plan is handed off. {guard} with action="plan" takes a smaller one.'
+            return refusals.stopped(why, text)
+        if isinstance(why, Hold):
+            text = (
+                f"This call was not made: the same call was sent at {show_time(why.started)} and "
+                f"its answer was lost. {refusals.how_to_resolve(guard, why.key)} A person can use: "
+                + shlex.join(["lameduck", "resolve", why.chain.partition(":")[2], why.key])
+                + " --happened (or --did-not-happen)"
+            )
+            return Refused(Code.OUTCOME_UNKNOWN, text, retry_at=moment(why.until))
+        if isinstance(why, Denial):
+            text = (
+                f"This call was not made: {name} has answered the same call with {why.phrase!r} "
+                f"{why.tries} times. Use other arguments, or ask the user for access. It can be "
+                f"tried again at {show_time(why.until + SECOND)}."
+            )
+            return Refused(Code.DENIED, text, retry_at=moment(why.until + SECOND))
+        if isinstance(why, Blind):
+            text = f"This call was not made, as {name} cannot be checked: {why.why}. Try again."
+            return Refused(Code.NO_MONITORING, text)
+        accept = f'{guard} with action="accept" and tool="{self.tool}"'
+        text = f"{refusals.contract_changed(name, why)} If the new meaning is what you want, call"
+        return Refused(Code.CONTRACT_CHANGED, f"{text} {accept}, then repeat this call.")
+
+    def _stamp(self, call: ProxiedCall) -> None:
+        """Tell a server that runs Lameduck which contract the call was judged by, and its key."""
+        if contract := member(call.asked.definition, "_meta").get(extension.CONTRACT):
+            meta = {extension.CONTRACT: contract, **member(self.params, "_meta")}
+            if call.key:
+                meta.setdefault(extension.IDEMPOTENCY_KEY, call.key)
+            params = {**self.params, "_meta": meta}
+            self.request = Frame.of({**self.request.message, "params": params})
+
+    async def _answered(self, answer: Frame) -> Frame:
+        call = self._call
+        if call is None:
+            return answer
+        result, asked = member(answer.message, "result"), call.asked
+        if task := task_begun(result):
+            await self.client.tasks.expect(task, call.admitted.step, self._ended_as_task)
+            return answer
+        outcome = outcome_of(answer.message, asked.definition, asked.arguments)
+        error = error_text(answer.message)
+        if error and await self._vanished(error, result):
+            await self._finish(Outcome.REFUSED)
+            why = f"{asked.capability} {LOSSES[Code.TOOL_WITHDRAWN]}. Do not retry."
+            return self._refuse(Refused(Code.TOOL_WITHDRAWN, why))
+        reports = self.client.reports(asked.capability, answer.reading, answer.message)
+        denied = rules.denial_in(error) if error and outcome is Outcome.FAILED else None
+        if outcome is Outcome.WORKED and call.plain_read and not (reports or self._finished):
+            self._finished = True
+            self.client.reads.add(call)
+        else:
+            await self._finish(outcome, reports, denied)
+        if self.cancelled.is_set() or not isinstance(result.get("content"), list):
+            return answer
+        client, name, standing = self.client, asked.capability, None
+        if notes := client.notes.after(name, denied=bool(denied)):
+            result["content"] += refusals.text_result(" ".join(notes))["content"]
+        if client.offers_standings and listings.is_limited(client.run, name):
+            stated = extension.stated(result) or extension.stated(member(asked.definition))
+            standing = (await client.read(listings.imposed, {name: stated}, True)).get(name)
+            answer.message["result"] = extension.stating(result, standing)
+        return Frame.of(answer.message) if notes or standing else answer
+
+    async def _vanished(self, error: str, result: Json) -> bool:
+        """A read may be judged by a listing that is some seconds old."""
+        catalogue = self.client.catalogue
+        if REFUSAL in member(result, "_meta"):
+            catalogue.doubt()
+        elif self.tool in catalogue.tools and NO_SUCH_TOOL.search(error) and not self.link.busy:
+            await self.client.refresh(self.link, 0)
+            return self.tool not in catalogue.tools and not self.client.run.observe
+        return False
+
+    async def _failed(self, failure: ServerError) -> Frame:
+        call = self._call
+        if call is None:
+            return await super()._failed(failure)
+        reports = self.client.reports(call.asked.capability, failure.reading, {})
+        await self._finish(Outcome.LOST if failure.sent else Outcome.REFUSED, reports)
+        if self.client.run.observe:
+            return await super()._failed(failure)
+        if failure.sent and call.asked.effect == "write":
+            advice = refusals.how_to_resolve(self.client.guard, call.admitted.step.key)
+            advice = _ASK_AGAIN if call.key else f"Do not repeat it. {advice}"
+            why = f"This call may or may not have happened: {failure}. {advice}"
+            return self._refuse(Refused(Code.OUTCOME_UNKNOWN, why))
+        for _, seen in reports:
+            if seen.lost:
+                why = f"{call.asked.capability} {LOSSES[seen.lost]}: {failure}."
+                why += f" Try again at {show_time(seen.retry_at)}." if seen.retry_at else ""
+                return self._refuse(Refused(seen.lost, why, retry_at=seen.retry_at))
+        why = f"{call.asked.capability} gave no result: {failure}. It is safe to call it again."
+        return self._own({**refusals.text_result(why), "isError": True})
+
+    async def _cancel(self, meant: bool) -> None:
+        await self._finish(Outcome.CANCELLED if meant else Outcome.LOST)
+
+    async def _ended_as_task(self, outcome: Outcome) -> None:
+        async with self._busy:
+            await self._finish(outcome)
+
+    async def _finish(
+        self,
+        outcome: Outcome,
+        reports: list[tuple[str, Standing]] | None = None,
+        denied: str | None = None,
+    ) -> None:
+        call, client = self._call, self.client
+        if call is None:
+            return
+        try:
+            if not self._finished:
+                self._finished = True
+                await client.drive(
+                    lambda: proxied_calls.finish(client.run, call, outcome, reports or (), denied)
+                )
+            # An error that follows a cancellation may only say that the work was cut short.
+            elif state_after(outcome, call.asked.effect, True) != State.UNKNOWN and (
+                outcome is not Outcome.FAILED or not self.cancelled.is_set()
+            ):
+                await client.write(proxied_calls.answered_late, call, outcome)
+        except StoreError as error:
+            log.error("%s", error)

@@ -1,0 +1,1 @@
+"""A run: its plan, steps, groups and handoffs. `calls` is the interface for adapters."""

@@ -1,0 +1,111 @@
+"""What an adapter asks of `calls.begin`, and the answers that it can get."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Generic, TypeVar
+
+from msgspec import Struct
+
+from lameduck import telemetry
+from lameduck.core.evidence import Evidence
+from lameduck.core.leases import HeldLease
+from lameduck.core.outcomes import Outcome
+from lameduck.core.standing import Standing
+from lameduck.core.steps import Next, Step, idempotency_key
+from lameduck.core.verdict import Verdict
+from lameduck.effects.flow import context
+from lameduck.runs.session import Group, Session
+from lameduck.store.database import Tx
+
+T = TypeVar("T")
+
+
+class Request(Struct):
+    """A call that wants to be made."""
+
+    key: str
+    capability: str
+    tool: str
+    effect: str
+    digest: str
+    arguments: bytes | None
+    group: Group | None = None
+    undoes: Step | None = None
+    also: Mapping[str, int] = {}
+    """Calls to other capabilities that have to fit too."""
+    unplanned: bool = False
+    """It is judged alone, and neither parks the run's plan nor resumes it."""
+    check: Callable[[Tx], object] | None = None
+    """Runs in the intent's transaction once the verdict has passed. It may return an objection."""
+    lease: object = None
+    """In a proxy, the lease that the call claims to have from this store."""
+    leased_upstream: bool = False
+    """In a proxy, the call has a lease from the server, which will judge it."""
+
+
+class Admitted(Struct, eq=False):
+    """A call that may be made. Whoever holds it must `calls.finish` it.
+
+    It is also what an adapter beneath a step's function finds in `current`, to say what it saw.
+    """
+
+    session: Session
+    step: Step
+    tested: Sequence[Evidence] = ()
+    """The observed losses that it was let through to test."""
+    lead: int = 0
+    """The time since the step before it, without any wait for quota."""
+    repeated: bool = False
+    """An earlier try of it may have had an effect."""
+    lease: HeldLease | None = None
+    span: telemetry.Span = telemetry.NO_SPAN
+    reports: list[tuple[str, Standing]] = []
+    """(capability, standing): what its answers said. Recorded with its outcome."""
+    outcome: Outcome | None = None
+    """Set by an adapter that made the call, and so knows better than the function's end shows."""
+    model_reads: bool = False
+    """If it fails, a model is given the error and chooses whether to call again."""
+    had_no_effect: Callable[[BaseException], bool] | None = None
+    """Set by an adapter that watched its requests. It is asked about the function's error."""
+    stop: Verdict | None = None
+    """Why an adapter did not make this one call. The run parks, and no loss is remembered."""
+
+    def __repr__(self) -> str:
+        return f"<step {self.step.key!r} of run {self.session.id!r}>"  # Not its arguments.
+
+    @property
+    def idempotency_key(self) -> str:
+        return idempotency_key(self.session.nonce, self.step)
+
+
+class NotYet(Struct):
+    """The call may be made after a wait. Ask again at ``until``, or once ``testing`` has ended."""
+
+    until: int
+    verdict: Verdict
+    testing: frozenset[str] = frozenset()
+    """Lost capabilities to which a sibling's call was let through, to see if the loss holds."""
+
+
+class Stopped(Struct):
+    """The work does not fit. Nothing has been parked: that is up to the adapter."""
+
+    verdict: Verdict
+
+
+class Used(Struct):
+    """The key has been used, and is not simply called again."""
+
+    next: Next
+    step: Step
+
+
+class Objected(Struct, Generic[T]):
+    """The request's own check turned it away."""
+
+    objection: T
+
+
+def current() -> Admitted | None:
+    """The call whose function is running in this task or thread."""
+    call = context.get()
+    return call if isinstance(call, Admitted) else None

@@ -1,0 +1,306 @@
+"""Entering a run, planning in it, and leaving it."""
+
+import os
+from collections import Counter
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from lameduck import journal
+from lameduck.core import checks
+from lameduck.core.codes import Code
+from lameduck.core.evidence import gist
+from lameduck.core.receipts import START, Kind
+from lameduck.core.run_states import CLOSED, RunState
+from lameduck.core.steps import State
+from lameduck.core.times import SECOND
+from lameduck.core.verdict import Verdict
+from lameduck.effects.flow import Flow, assign, poll, transact
+from lameduck.errors import Refused
+from lameduck.runs import due_probes, findings, group_leases, handoffs, recovery
+from lameduck.runs.plan import Portion, Timing
+from lameduck.runs.session import Group, Ownership, Session
+from lameduck.runs.shortlist import FEW
+from lameduck.store import demand, leases, receipts, runs, standings, steps
+from lameduck.store.database import Mode, Tx
+from lameduck.store.keys import signer
+from lameduck.store.runs import NeedRow, RunRow
+from lameduck.store.values import codec
+
+
+def enter(session: Session, *, judged: bool = True) -> Flow[None]:
+    """Become the run's owner, and park at once if its needs do not fit. `leave` must follow."""
+    signer()  # A key that cannot be made has to show before the first effect.
+    if session.access.unstored_limits:
+        yield from session.access.store_limits()
+    owner = session.access.store.new_owner()
+    judge_now = judged and not session.access.probes.watches
+    try:
+        verdict = yield from transact(
+            session.access.store, Mode.WRITE, _claim, session, owner, judge_now
+        )
+    finally:
+        if session.owner != owner:
+            session.access.store.drop_owner(owner)
+    if judged and not judge_now:
+        yield from due_probes.for_needs(session, everything=True)
+        verdict = yield from transact(session.access.store, Mode.WRITE, _start, session)
+    if verdict and verdict.stops:
+        session.stop.verdict = verdict
+        raise (yield from handoffs.park(session, verdict))
+
+
+def _claim(tx: Tx, session: Session, owner: str, judge_now: bool) -> Verdict | None:
+    tx.lock(session.chain)
+    run, caller, now = session.id, session.access.caller, session.access.clock.now()
+    row = runs.get(tx, run)
+    needs: list[NeedRow] = []
+    spent: Counter[str] = Counter()
+    saved: dict[str, bytes] = {}
+    assign(tx, session.entry, new=row is None)
+    if row is None:
+        tx.links[session.chain] = START
+        nonce = os.urandom(16).hex()
+        row = RunRow(run, caller, RunState.RUNNING.value, None, nonce, None, None, None, now, now)
+    elif row.state in CLOSED:
+        raise Refused(Code.RUN_CLOSED, f"Run {run!r} {CLOSED[RunState(row.state)]}.")
+    elif tx.alive(row.owner) and not session.shared:
+        raise Refused(Code.RUN_BUSY, f"Run {run!r} has a live owner. Wait until it is left.")
+    else:
+        states, spent = steps.tally(tx, session.chain)
+        if row.owner or states[State.STARTED]:
+            journal.abandon(tx, session.chain, now, dead_only=session.shared)
+            demand.unreserve(tx, run)
+        needs = runs.needs(tx, run)
+        assign(tx, session.active, leases=leases.held(tx, run))
+        saved = {name: value for name, _, value in runs.saved(tx, run)}
+    row.owner, row.caller = owner, caller
+    runs.put(tx, row)
+    declared = session.entry.declared
+    if declared is None:
+        declared = {need.capability: need.declared for need in needs if need.declared is not None}
+    depends = session.plan.depends | {need.capability for need in needs if need.depends}
+    assign(tx, session, owner=owner, nonce=row.nonce, state=row.state, saved=saved)
+    assign(tx, session.entry, declared=declared)
+    assign(tx, session.plan, spent=spent, depends=depends, timing=Timing(now, now, now))
+    if session.shared or row.state == RunState.FINISHED:
+        totals = {need.capability: need.total for need in needs if need.total is not None}
+        assign(tx, session.plan, totals=totals if session.shared else declared)
+    else:
+        _plan(tx, session, declared, {need.capability: need.total for need in needs})
+    verdict = _start(tx, session) if judge_now else None
+    if session.entry.new:
+        runs.expect(tx, run, owner, session.ownership is Ownership.EXCLUSIVE)
+    return verdict
+
+
+def _start(tx: Tx, session: Session) -> Verdict | None:
+    """The verdict before a run starts. None where it only has to be given before a new step."""
+    if session.state == RunState.FINISHED:
+        return None
+    tx.lock(session.chain)
+    now = session.access.clock.now()
+    if seen := {
+        n: gist(w.saw)
+        for n, w in session.access.probes.watches.items()
+        if n in session.entry.probed
+    }:
+        receipts.append(tx, session.chain, Kind.MONITORING, now, {"saw": seen})
+    verdict = _judge(tx, session)
+    # A half-done group has to be reached, to be finished or undone.
+    if verdict.stops and (_lenient(session) or runs.open_groups(tx, session.id)):
+        return None
+    if not verdict.stops and session.state != RunState.RUNNING:
+        session.move(tx, RunState.RUNNING, {"from": session.state, "saved": sorted(session.saved)})
+    return verdict
+
+
+def _lenient(session: Session) -> bool:
+    return session.plan.policy.partial or session.observe
+
+
+def _judge(tx: Tx, session: Session, added: Collection[str] = ()) -> Verdict:
+    now, plan = session.access.clock.now(), session.plan
+    portion = Portion(writes=False, added=added, handed_off=session.state == RunState.PARKED)
+    revision = standings.revision(tx, recent=session.entry.new and not session.plan.passed)
+    verdict, needs = plan.ask(plan.gate(tx, now, revision), portion)
+    footprint = {
+        "caller": session.access.caller,
+        "left": {name: session.plan.left(name) for name in added or session.plan.totals} or None,
+        "policy": session.plan.policy.record(),
+        "action": verdict.action,
+        "deprecation": verdict.deprecation,
+        "downgrade": verdict.downgrade,
+    }
+    receipts.append(tx, session.chain, Kind.FOOTPRINT, now, footprint)
+    findings.record(tx, session, verdict, now)
+    plan.book(tx, verdict, needs, session.owner, observe=session.observe)
+    return verdict
+
+
+def _plan(
+    tx: Tx, session: Session, totals: dict[str, int], before: Mapping[str, int | None]
+) -> None:
+    changed = dict(totals.items() ^ before.items()) if session.plan.totals else {**before, **totals}
+    for name in changed:
+        declared = (session.entry.declared or {}).get(name)
+        need = NeedRow(name, declared, totals.get(name), int(name in session.plan.depends))
+        runs.put_need(tx, session.id, need)
+        if name not in before:
+            standings.mention(tx, name, session.access.caller)
+    assign(tx, session.plan, totals=totals)
+
+
+def need(session: Session, calls: dict[str, int], *, replace: bool) -> Flow[Verdict | None]:
+    """Add to the run's needs, or with ``replace`` say all that is left. Nothing is parked."""
+
+    def plan(tx: Tx) -> None:
+        session.fence(tx)
+        totals = {} if replace else dict(session.plan.totals)
+        # Counted from where the program is, which on a resume is behind where the run has been.
+        reached = session.plan.spent if session.shared else session.plan.passed
+        for name, number in calls.items():
+            totals[name] = max(totals.get(name, 0), reached[name]) + number
+        if replace:
+            session.plan.unreserve(tx)
+        _plan(tx, session, totals, session.plan.totals)
+        session.stop.changes += 1
+
+    def judge(tx: Tx) -> Verdict | None:
+        tx.lock(session.chain)
+        return None if session.state == RunState.FINISHED else _judge(tx, session, added)
+
+    added = () if replace or len(session.plan.totals) <= FEW else calls
+    yield from transact(session.access.store, Mode.WRITE, plan)
+    yield from due_probes.for_needs(session, added)
+    return (yield from transact(session.access.store, Mode.WRITE, judge))
+
+
+def need_or_park(session: Session, calls: dict[str, int], *, replace: bool) -> Flow[None]:
+    verdict = yield from need(session, calls, replace=replace)
+    if verdict is None or _lenient(session):
+        return
+    if not verdict.stops:
+        session.stop.verdict = None
+    elif not (yield from transact(session.access.store, Mode.READ, runs.open_groups, session.id)):
+        session.stop.verdict = verdict
+        raise (yield from handoffs.park(session, verdict))
+
+
+def check(session: Session, group: Group | None = None, *, probe: bool = True) -> Flow[Verdict]:
+    """The verdict on all that is left. Nothing is recorded."""
+
+    def ask(tx: Tx) -> Verdict:
+        now, portion = session.access.clock.now(), Portion()
+        if group:
+            leased = group_leases.covering(session, group.id, now)
+            portion = Portion(
+                extra=group.left(), admitted=group.admitted, leased=leased, grouped=True
+            )
+        portion.handed_off = session.state == RunState.PARKED
+        return session.plan.ask(session.plan.gate(tx, now), portion)[0]
+
+    if session.access.unstored_limits:
+        yield from session.access.store_limits()
+    if probe:
+        yield from due_probes.for_needs(session)
+    return (yield from transact(session.access.store, Mode.READ, ask))
+
+
+def save(session: Session, name: str, value: Any, depends_on: str | None) -> Flow[None]:
+    def write(tx: Tx) -> None:
+        session.fence(tx)
+        runs.save(tx, session.id, name, depends_on, body)
+
+    checks.name(name, "the name of saved state")
+    if depends_on is not None:
+        checks.name(depends_on, "depends_on")
+    try:
+        body = codec.dump(value)
+    except codec.Unstorable as why:
+        raise TypeError(f"{name!r} cannot be saved: {why}.") from None
+    yield from transact(session.access.store, Mode.WRITE, write)
+    session.saved[name] = body
+    session.stop.changes += 1
+
+
+def leave(session: Session, error: BaseException | None) -> Flow[None]:
+    """Record how the run ended, and give it up. Does nothing if it was never entered."""
+    owner = session.owner
+    if owner is None:
+        return
+    session.entry.closing, left = True, False
+    parks = [one for one in handoffs.errors_in(error) if handoffs.is_own(one, session)]
+    try:
+        if error is None or isinstance(error, Exception):
+            # Siblings of the task that failed get to finish their steps and groups.
+            def quiet() -> bool:
+                return not session.active.keys and not any(
+                    g.admitted for g in list(session.active.groups)
+                )
+
+            yield from poll(quiet, session.plan.policy.spans.max_wait / SECOND)
+    finally:
+        if (
+            parks and session.stop.verdict is None
+        ):  # A sibling, or tidying up, has made a step since.
+            session.stop.verdict = Verdict.of(list(parks[0].handoff.findings))
+        try:
+            yield from transact(
+                session.access.store, Mode.SYNCED, _leave, session, error is not None
+            )
+            left = True
+        finally:
+            session.owner = None
+            session.access.store.drop_owner(owner)
+            if not left:
+                session.access.store.eventually(_give_up, session)
+    for parked in parks:
+        parked.revise(session.stop.handoff or parked.handoff)
+
+
+def _give_up(tx: Tx, session: Session) -> None:
+    """Other processes take the run for owned while this one lives, until the store says not."""
+    recovery.recover(tx, recovery.find(tx, session.id), session.access.clock.now())
+
+
+def _leave(tx: Tx, session: Session, failed: bool) -> None:
+    tx.lock(session.chain)
+    now, in_flight = session.access.clock.now(), any(session.plan.in_flight.values())
+    smooth = session.entry.new and not (
+        failed or in_flight or session.stop.handoff or session.shared
+    )
+    owner, loose_ends = runs.loose_ends(tx, session.id, session.owner if smooth else None)
+    if owner != session.owner and not (session.shared and runs.get(tx, session.id)):
+        return
+    if in_flight and not session.shared:
+        session.stop.changes += len(journal.abandon(tx, session.chain, now))
+    if (loose_ends or in_flight or session.stop.verdict) and (verdict := _unfinished(tx, session)):
+        handoffs.park_in(tx, session, verdict)
+    elif session.state not in (RunState.FINISHED, RunState.ROLLED_BACK):
+        session.move(tx, RunState.FAILED if failed else RunState.FINISHED)
+    receipts.seal(tx, session.chain, likely_new=smooth and not loose_ends)
+    runs.release(tx, session.id)
+    if session.plan.reserved:
+        demand.unreserve(tx, session.id)
+    for name in sorted(session.plan.depends.intersection(session.access.histories)):
+        session.access.histories[name].store(tx, name, session.access.caller)
+
+
+def _unfinished(tx: Tx, session: Session) -> Verdict | None:
+    refusal = session.stop.verdict
+    if refusal and refusal.code not in (Code.OUTCOME_UNKNOWN, Code.GROUP_INCOMPLETE):
+        return refusal
+    if steps.any_unknown(tx, session.chain):
+        if (
+            refusal is None
+            and session.stop.handoff
+            and session.stop.changes == session.stop.changes_handed_off
+        ):
+            refusal = Verdict.of(list(session.stop.handoff.findings))
+        first = steps.in_state(tx, session.chain, State.UNKNOWN, 1)[0]
+        return refusal or handoffs.unknown_outcome(first.key)
+    if groups := runs.open_groups(tx, session.id):
+        message = f"The group that starts at step {groups[0]!r} is half done."
+        advice = "Resume the run to finish it, or call rollback() to undo it."
+        return refusal or handoffs.stop(Code.GROUP_INCOMPLETE, f"{message} {advice}")
+    return refusal if refusal and refusal.code == Code.GROUP_INCOMPLETE else None

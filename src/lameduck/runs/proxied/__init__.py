@@ -1,0 +1,1 @@
+"""A proxy's run, whose calls have no keys."""

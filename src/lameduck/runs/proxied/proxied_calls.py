@@ -1,0 +1,293 @@
+"""A proxied call as a step. It has no key, so it is known again only by its tool and arguments."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from hashlib import sha256
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from lameduck.capabilities import baselines
+from lameduck.core.codes import Code
+from lameduck.core.contracts import Change
+from lameduck.core.mcp import proxied as rules
+from lameduck.core.mcp.proxied import Baseline, Denial
+from lameduck.core.outcomes import TABLE, Outcome, state_after
+from lameduck.core.receipts import Kind
+from lameduck.core.standing import Standing
+from lameduck.core.steps import State
+from lameduck.core.times import MINUTE
+from lameduck.effects.flow import Flow, include, transact
+from lameduck.errors import Refused
+from lameduck.runs import calls, handoffs
+from lameduck.runs.admission import Admitted, NotYet, Objected, Request, Stopped
+from lameduck.runs.proxied import holds, lifetime, listings
+from lameduck.runs.proxied.lifetime import RelayRun
+from lameduck.store import receipts, relay
+from lameduck.store.database import Mode, Tx
+from lameduck.store.relay import Hold
+from lameduck.store.values import codec
+
+LARGEST_KEPT = 64_000
+"""Bytes of a write's arguments that the journal keeps."""
+_TRIM_EVERY = 250
+_ASKED = "It only asked, by its key, what became of an earlier call."
+
+_sorted = msgspec.json.Encoder(order="deterministic").encode
+
+
+class Blind(Struct):
+    """The server no longer lists its tools, so nothing shows what a write would mean."""
+
+    why: str
+
+
+Objection = list[Change] | Hold | Denial | Blind
+
+
+class Asked(Struct, kw_only=True):
+    """A client's call, with what the server's latest listing says of it."""
+
+    capability: str
+    arguments: Mapping[str, Any]
+    effect: str
+    definition: Mapping[str, Any] | None = None
+    contracts: Mapping[str, str] | None = None
+    """All that the server lists, unless that is not known."""
+    blind: Blind | None = None
+    key: str | None = None
+    """Its idempotency key, if the server honours one."""
+    own_key: bool = False
+    """The client chose the key, and so knows a new call from a repeated one."""
+    lease: object = None
+    leased_upstream: bool = False
+
+
+class ProxiedCall:
+    """One call, and what is found out about it on its way."""
+
+    admitted: Admitted
+
+    def __init__(self, run: RelayRun, asked: Asked) -> None:
+        self.asked, self.key = asked, asked.key
+        self.contract = (asked.contracts or {}).get(asked.capability)
+        self.planned = False
+        self.baseline = Baseline()
+        self.denial: Denial | None = None
+        self.earlier: list[Hold] = []
+        """Identical calls with an unknown outcome."""
+        self.counted = self.noted = False
+        try:
+            body = _sorted(asked.arguments)
+        except UnicodeEncodeError:
+            body = b"".join(codec.dump_arguments(asked.arguments, reads=True))
+        self.exact = self.digest = _digest(run, asked.capability, body)
+        self.kept: bytes | None = None
+        if asked.effect != "read" and len(body) <= LARGEST_KEPT:
+            # A write is the same write after a credential among its arguments was renewed.
+            self.kept, secrets = codec.dump_arguments(asked.arguments, reads=False)
+            self.digest = _digest(run, asked.capability, self.kept + secrets)
+
+    @property
+    def asks_about(self) -> list[Hold]:
+        """The unknown calls that it repeats under their key, and so settles."""
+        return [hold for hold in self.earlier if self.key and hold.sent_key == self.key]
+
+    @property
+    def plain_read(self) -> bool:
+        """If it works, no later verdict depends on its record."""
+        eventful = self.denial or self.admitted.tested or self.moves_baseline
+        return self.asked.effect == "read" and not eventful
+
+    @property
+    def moves_baseline(self) -> bool:
+        baseline = self.baseline
+        return self.contract is not None and not baseline.began == baseline.called == self.contract
+
+
+def _digest(run: RelayRun, capability: str, body: bytes) -> str:
+    digest = sha256(f"{run.caller}\0{capability}\0".encode())
+    digest.update(body)
+    return digest.hexdigest()[:32]
+
+
+def begin(
+    run: RelayRun, call: ProxiedCall
+) -> Flow[Admitted | NotYet | Stopped | Objected[Objection]]:
+    """Judge a call and commit a write's intent. After `NotYet`, list again and ask again."""
+    if run.shared:
+        yield from lifetime.catch_up(run)
+    session, asked, contracts = run.session, call.asked, call.asked.contracts
+    leased = asked.lease or asked.leased_upstream
+    call.planned = session.plan.left(asked.capability) > 0 and not leased
+    needed = {asked.capability, *(session.plan.totals if call.planned else ())}
+    if contracts is not None and (gone := needed.difference(contracts)):
+        yield from run.write(listings.reassert, gone, contracts)
+    reasserted = False
+    while True:
+        match (yield from calls.begin(session, _request(run, call))):
+            case Admitted() as admitted:
+                admitted.model_reads, call.admitted = True, admitted
+                if not call.planned:  # An editor idles for hours, whatever the pace of a plan.
+                    admitted.lead = min(admitted.lead, MINUTE)
+                return admitted
+            case NotYet() as wait:
+                return wait
+            case Objected(objection):
+                stands = yield from run.write(_record_objection, call, objection)
+                if stands and not run.observe:
+                    return Objected(stands)
+                call.counted, call.noted = True, bool(stands)
+            case Stopped(verdict) as stopped:
+                withdrawn = {f.capability for f in verdict.reasons if f.code == Code.TOOL_WITHDRAWN}
+                if contracts and not reasserted and (listed := contracts.keys() & withdrawn):
+                    reasserted = True
+                    yield from run.write(listings.reassert, listed, contracts)
+                    continue
+                if call.planned:
+                    yield from handoffs.park(session, verdict)
+                return stopped
+
+
+def _request(run: RelayRun, call: ProxiedCall) -> Request:
+    asked, tool = call.asked, call.asked.capability.partition("/")[2]
+    key = f"{tool[:100]}-{run.prefix}-{next(run.numbers)}"
+    return Request(
+        key=key,
+        capability=asked.capability,
+        tool=tool,
+        effect=asked.effect,
+        digest=call.digest,
+        arguments=call.kept,
+        unplanned=not call.planned,
+        check=partial(_check, run=run, call=call, key=key),
+        lease=asked.lease,
+        leased_upstream=asked.leased_upstream,
+    )
+
+
+def _about(tx: Tx, run: RelayRun, call: ProxiedCall) -> tuple[Baseline, Denial | None, bool]:
+    name = call.asked.capability
+    return relay.about_call(tx, run.caller, run.holder, name, call.digest, call.exact)
+
+
+def _check(tx: Tx, run: RelayRun, call: ProxiedCall, key: str) -> Objection | None:
+    """The checks that only a call without a key needs. A write that passes them gets its hold."""
+    now = run.access.clock.now()
+    call.baseline, call.denial, repeated = _about(tx, run, call)
+    call.earlier = holds.unknown(tx, run, call.digest) if repeated else []
+    if call.key and not call.asked.own_key:
+        keys = (hold.sent_key for hold in call.earlier if hold.sent_key and now < hold.until)
+        call.key = next(keys, call.key)
+    if not call.noted and (objection := _objection(tx, call, now)):
+        return objection
+    if call.asked.effect != "read":
+        until = now + TABLE[Outcome.LOST].held_for
+        relay.hold(tx, run.caller, call.digest, run.session.chain, key, until, call.key)
+    return None
+
+
+def _objection(tx: Tx, call: ProxiedCall, now: int) -> Objection | None:
+    asked, baseline = call.asked, call.baseline
+    if asked.effect == "write":
+        for hold in call.earlier:
+            if now < hold.until and not (call.key and hold.sent_key):
+                return hold
+    if asked.blind and asked.effect != "read":
+        return asked.blind
+    changed = not {baseline.served, baseline.began, baseline.called} <= {call.contract, None}
+    today = asked.definition if changed else None
+    if today and (changes := baselines.changes(tx, baseline, today, asked.arguments)):
+        return changes
+    return None if call.counted else call.denial
+
+
+def _record_objection(
+    tx: Tx, run: RelayRun, call: ProxiedCall, objection: Objection
+) -> Objection | None:
+    """Returns the objection if it stands. A denied call gets its few tries."""
+    session, name, now = run.session, call.asked.capability, run.access.clock.now()
+    tx.lock(session.chain)
+    facts: dict[str, Any]
+    if isinstance(objection, Denial):
+        denial = _about(tx, run, call)[1]
+        if denial is None or not denial.holds(now):
+            relay.put_denial(tx, run.caller, call.exact, denial and denial.tried(now))
+            return None
+        facts = {"code": Code.DENIED, "tries": denial.tries, "until": denial.until}
+    elif isinstance(objection, Hold):
+        facts = {"code": Code.OUTCOME_UNKNOWN, "repeats": objection.key}
+    elif isinstance(objection, Blind):
+        facts = {"code": Code.NO_MONITORING}
+    else:
+        baselines.told(tx, run.holder, name, call.contract or "")
+        said = [change.message for change in objection]
+        facts = {"code": Code.CONTRACT_CHANGED, "effective": call.contract, "changes": said}
+    facts |= {"capability": name, "refused": not run.observe}
+    if (once := ("objection", repr(facts))) not in session.entry.noted:
+        include(tx, session.entry.noted, once)
+        receipts.append(tx, session.chain, Kind.DELTA, now, facts, signed=True)
+    return objection
+
+
+def finish(
+    run: RelayRun,
+    call: ProxiedCall,
+    outcome: Outcome,
+    reports: Sequence[tuple[str, Standing]] = (),
+    denied: str | None = None,
+) -> Flow[None]:
+    """Commit a call's outcome. ``denied`` holds the words that made its error look like one."""
+    asked, step, session = call.asked, call.admitted.step, call.admitted.session
+    repeats = call.earlier if asked.effect == "idempotent" else call.asks_about
+    settled = repeats if outcome is Outcome.WORKED else []
+    step.error = holds.WHY.get(outcome)
+    if call.asks_about and asked.effect == "write":
+        outcome, step.error = Outcome.REFUSED, _ASKED
+    run.calls += 1
+    trimming = run.calls % _TRIM_EVERY == 0
+
+    def after(tx: Tx) -> None:
+        now, held_for = step.ended or 0, TABLE[outcome].held_for
+        if asked.effect != "read" and held_for:
+            relay.hold_until(tx, run.caller, step, now + held_for)
+        elif asked.effect != "read":
+            relay.release(tx, run.caller, step)
+        for hold in settled:
+            holds.settle(tx, run, hold.chain, hold.key, Outcome.WORKED, "repeat")
+        if denied:
+            tries = known.tries if (known := _about(tx, run, call)[1]) else 1
+            denial = Denial(tries, now + rules.DENIED_FOR, denied)
+            relay.put_denial(tx, run.caller, call.exact, denial)
+        elif call.denial and outcome in (Outcome.WORKED, Outcome.FAILED):
+            relay.put_denial(tx, run.caller, call.exact, None)
+        if call.contract and asked.definition and call.moves_baseline:
+            baselines.called(tx, run.holder, asked.capability, call.contract, asked.definition)
+        if trimming:
+            with suppress(Refused):
+                lifetime.trim(tx, run.session, now)
+
+    call.admitted.reports += reports
+    if state_after(outcome, asked.effect, True) in (State.NOT_DONE, State.FAILED):
+        session.plan.spent[asked.capability] -= 1
+    yield from calls.finish(call.admitted, outcome, after)
+
+
+def finish_reads(run: RelayRun, reads: Sequence[ProxiedCall]) -> Flow[None]:
+    """`finish` several plain reads that worked, in one commit."""
+    before, run.calls = run.calls, run.calls + len(reads)
+    yield from calls.finish_reads([call.admitted for call in reads])
+    if before // _TRIM_EVERY != run.calls // _TRIM_EVERY:
+        now = run.access.clock.now()
+        with suppress(Refused):
+            yield from transact(run.store, Mode.WRITE, lifetime.trim, run.session, now)
+
+
+def answered_late(tx: Tx, run: RelayRun, call: ProxiedCall, outcome: Outcome) -> None:
+    step = call.admitted.step
+    if not (call.asks_about and call.asked.effect == "write"):
+        holds.settle(tx, run, step.chain, step.key, outcome, "late answer")
+    for hold in call.asks_about if outcome is Outcome.WORKED else ():
+        holds.settle(tx, run, hold.chain, hold.key, outcome, "late answer")

@@ -1,0 +1,132 @@
+"""Which stopped runs can go on again. Each is judged by itself, as entering it now would be."""
+
+import math
+from typing import TYPE_CHECKING
+
+from msgspec import json
+
+from lameduck.capabilities.access import Access
+from lameduck.core import checks
+from lameduck.core.codes import Code
+from lameduck.core.evidence import Evidence
+from lameduck.core.policy import Policy, Spans
+from lameduck.core.receipts import Kind, run_chain
+from lameduck.core.run_states import CLOSED, RunState
+from lameduck.core.steps import UNSETTLED
+from lameduck.core.times import SECOND, Span, span
+from lameduck.core.verdict import Verdict
+from lameduck.effects.flow import Clock, Flow, sleep_until, transact
+from lameduck.errors import Refused
+from lameduck.runs import recovery
+from lameduck.runs.plan import Plan, Portion
+from lameduck.store import receipts, runs, steps
+from lameduck.store.database import Mode, Tx
+from lameduck.store.runs import RunRow
+from lameduck.store.store import Store
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+_FIRST_PAUSE, _LONGEST_PAUSE = SECOND // 20, SECOND
+
+
+class _Onlooker(Access):
+    """A caller's access as an operator sees it: the limits that it once declared still bind."""
+
+    def applies(self, evidence: Evidence) -> bool:
+        return True
+
+
+def on_record(tx: Tx, store: Store, clock: Clock) -> list[str]:
+    """Every caller's runs that can go on, by what is stored. The longest stopped comes first."""
+    rows = runs.stopped(tx, None)
+    accesses = {caller: _Onlooker(store, caller, clock) for caller in {row.caller for row in rows}}
+    return [row.id for row in rows if _fits(tx, accesses[row.caller], row)]
+
+
+def ready(access: Access, loop: "AbstractEventLoop | None" = None) -> Flow[list[str]]:
+    """One caller's runs that can go on, once its probes have looked."""
+
+    def judge(tx: Tx) -> list[str]:
+        return [row.id for row in runs.stopped(tx, access.caller) if _fits(tx, access, row)]
+
+    yield from _look(access, None, loop, first=True)
+    return (yield from transact(access.store, Mode.READ, judge))
+
+
+def wait(
+    access: Access, run: str, timeout: Span | None, loop: "AbstractEventLoop | None" = None
+) -> Flow[bool]:
+    """Until a run can be entered and go on, or ``timeout`` has passed."""
+
+    def judge(tx: Tx) -> bool:
+        row = recovery.find(tx, run)
+        if row.state in CLOSED:
+            raise Refused(Code.RUN_CLOSED, f"Run {run!r} was {row.state}, so it cannot go on here.")
+        return row.state == RunState.FINISHED or _fits(tx, access, row)
+
+    checks.name(run, "a run's id")
+    clock, pause = access.clock, _FIRST_PAUSE
+    give_up = math.inf if timeout is None else clock.now() + span(timeout, "timeout")
+    while True:
+        yield from _look(access, run, loop, first=pause == _FIRST_PAUSE)
+        if (yield from transact(access.store, Mode.READ, judge)):
+            return True
+        if clock.now() >= give_up:
+            return False
+        yield from sleep_until(clock, int(min(clock.now() + pause, give_up)))
+        pause = min(2 * pause, _LONGEST_PAUSE)
+
+
+def _look(
+    access: Access, run: str | None, loop: "AbstractEventLoop | None", *, first: bool
+) -> Flow[None]:
+    def needed(tx: Tx) -> set[str]:
+        ids = [run] if run else [row.id for row in runs.stopped(tx, access.caller)]
+        names = {need.capability for one in ids for need in runs.needs(tx, one)}
+        return names.union(*(_refused(tx, one) for one in ids))
+
+    if access.unstored_limits:
+        yield from access.store_limits()
+    if access.probes.watches:
+        names, now = (yield from transact(access.store, Mode.READ, needed)), access.clock.now()
+        watches = access.probes.among(names)
+        due = [w for w in watches if w.older_than(w.max_age if first else w.every, now)]
+        yield from access.probes.look(due, loop)
+
+
+def _fits(tx: Tx, access: Access, row: RunRow) -> bool:
+    chain, now = run_chain(row.id), access.clock.now()
+    if tx.alive(row.owner):
+        return False
+    unsettled = (step for state in UNSETTLED for step in steps.in_state(tx, chain, state))
+    # A time to retry says that the tool's verify will know by then.
+    verifiable = row.code == Code.OUTCOME_UNKNOWN and (row.retry_at or math.inf) <= now
+    if not verifiable and any(step.effect == "write" for step in unsettled):
+        return False
+    plan, needs = Plan(access, row.id, _policy(tx, chain)), runs.needs(tx, row.id)
+    plan.totals = {need.capability: need.total for need in needs if need.total is not None}
+    plan.depends = {need.capability for need in needs if need.depends}
+    plan.spent, plan.timing.entered = steps.tally(tx, chain)[1], now
+    refused = _refused(tx, row.id) if row.state == RunState.PARKED else {}
+    portion = Portion(whole=not plan.policy.partial, extra=refused)
+    return not plan.ask(plan.gate(tx, now), portion)[0].stops
+
+
+def _refused(tx: Tx, run: str) -> dict[str, int]:
+    """The calls that did not fit. They need not have been among the run's declared needs."""
+    handoff = runs.handoff(tx, run)
+    reasons = Verdict.of(list(handoff.findings)).reasons if handoff else []
+    return {one.capability: one.calls or 1 for one in reasons if one.capability}
+
+
+def _policy(tx: Tx, chain: str) -> Policy:
+    """The one that the run was last judged by."""
+    for body in receipts.latest(tx, chain, Kind.FOOTPRINT):
+        if held := json.decode(body)["facts"].get("policy"):
+            bounds = {name: bound / SECOND for name, bound in held.pop("per_step").items()}
+            spans = {
+                name: held[name] and held[name] / SECOND for name in held.keys() & Spans._fields
+            }
+            return Policy(**held | spans, per_step=bounds.get("*", bounds))
+    return Policy()

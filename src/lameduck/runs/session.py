@@ -1,0 +1,157 @@
+"""A session is one entry into a run, as its owner holds it in memory."""
+
+from collections import Counter
+from collections.abc import Mapping
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from lameduck import telemetry
+from lameduck.capabilities.access import Access
+from lameduck.capabilities.tools import Tool
+from lameduck.core import checks
+from lameduck.core.codes import Code
+from lameduck.core.handoff import Handoff
+from lameduck.core.leases import HeldLease
+from lameduck.core.policy import Policy
+from lameduck.core.receipts import run_chain
+from lameduck.core.run_states import RunState
+from lameduck.core.verdict import Verdict
+from lameduck.effects.flow import assign
+from lameduck.errors import Refused
+from lameduck.runs import states
+from lameduck.runs.plan import Plan
+from lameduck.store import runs
+from lameduck.store.database import Tx
+from lameduck.store.step_index import StepIndex
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+Invocation = tuple[Tool[..., Any], tuple[Any, ...], dict[str, Any]]
+
+
+class Ownership(Enum):
+    EXCLUSIVE = auto()
+    """The owner keeps the run for as long as it lives."""
+    YIELDING = auto()
+    """Another process may take the run over, as one editor's window does from another."""
+    SHARED = auto()
+    """The run is open in several replicas of a proxy at once."""
+
+
+class Group:
+    """One ``with run.together()``."""
+
+    def __init__(self, session: "Session", needs: dict[str, int] | None) -> None:
+        self.session = session
+        self.needs = needs
+        self.id: str | None = None
+        """The key of its first step."""
+        self.ids: set[str] = set()
+        """With those that its steps were stored under, if they came in another order then."""
+        self.passed: Counter[str] = Counter()
+        self.undo: dict[str, int] = {}
+        """The calls that undoing all of it would take."""
+        self.undo_met: Counter[str] = Counter()
+        """Those for the steps that it has come to, which may be more than it planned."""
+        self.calls: dict[str, Invocation] = {}
+        self.results: dict[str, Any] = {}
+        self.passed_as: dict[str, dict[str, bytes]] = {}
+        """By key, the arguments that an undo asks for, in case the program reuses them."""
+        self.admitted = False
+        self.closed = False
+        self.busy: set[str] = set()
+        self.unknown: set[str] = set()
+        self.stop: BaseException | None = None
+        """Why one of its steps was not made, even if the program caught that."""
+
+    def left(self) -> dict[str, int]:
+        return {name: max(n - self.passed[name], 0) for name, n in (self.needs or {}).items()}
+
+
+class Active(Struct):
+    """The steps and groups that are under way."""
+
+    keys: dict[str, object] = {}
+    """Those that a task or thread is in."""
+    groups: set[Group] = set()
+    leases: dict[str, dict[str, HeldLease]] = {}
+    """By group, then by provider."""
+    tools: dict[tuple[str, str], Tool[..., Any]] = {}
+    """Those that steps were made with, by capability and name."""
+
+
+class Stop(Struct):
+    """Why the run stopped, and how far its handoff is out of date."""
+
+    index: StepIndex
+    verdict: Verdict | None = None
+    """What stopped the last step, if none has been admitted since."""
+    handoff: Handoff | None = None
+    changes: int = 0
+    changes_handed_off: int = -1
+
+
+class EntryState(Struct):
+    """What holds for this one entry, from entering the run to leaving it."""
+
+    declared: dict[str, int] | None
+    """The needs that it was entered with."""
+    loop: "AbstractEventLoop | None" = None
+    new: bool = False
+    """It made the run."""
+    closing: bool = False
+    span: telemetry.Span = telemetry.NO_SPAN
+    probed: set[str] = set()
+    noted: set[tuple[object, ...]] = set()
+    """The findings that have a receipt."""
+
+
+class Session:
+    """One entry into a run. With ``observe`` it records its verdicts, and they stop nothing."""
+
+    def __init__(
+        self,
+        access: Access,
+        run: str,
+        policy: Policy,
+        needs: dict[str, int] | None = None,
+        *,
+        ownership: Ownership = Ownership.EXCLUSIVE,
+        observe: bool = False,
+    ) -> None:
+        self.access = access
+        self.id = checks.name(run, "a run's id")
+        self.chain = run_chain(run)
+        self.ownership, self.observe = ownership, observe
+        self.owner: str | None = None
+        self.nonce = ""
+        self.state: str = RunState.RUNNING
+        self.saved: dict[str, bytes] = {}
+        self.plan = Plan(access, run, policy)
+        self.active = Active()
+        self.stop = Stop(StepIndex(self.chain))
+        self.entry = EntryState(needs)
+
+    @property
+    def shared(self) -> bool:
+        return self.ownership is Ownership.SHARED
+
+    def move(self, tx: Tx, state: RunState, facts: Mapping[str, object] | None = None) -> None:
+        states.move(tx, self.id, self.state, state, self.access.clock.now(), facts)
+        assign(tx, self, state=state)
+
+    def fence(self, tx: Tx) -> None:
+        """Lock the run, and make sure that it is still this session's."""
+        tx.lock(self.chain)
+        row = runs.get(tx, self.id)
+        self.check_owner(row.owner if row else None)
+
+    def check_owner(self, stored: str | None) -> None:
+        if self.owner is None:
+            raise Refused(Code.RUN_CLOSED, f"Run {self.id!r} has been left. Enter it again.")
+        if stored != self.owner and not self.shared:
+            message = f"Run {self.id!r} has another owner now. Leave it to them."
+            raise Refused(Code.RUN_BUSY, message)

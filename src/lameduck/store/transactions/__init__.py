@@ -1,0 +1,1 @@
+"""Getting transactions committed, from threads and from event loops."""

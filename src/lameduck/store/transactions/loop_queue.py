@@ -1,0 +1,161 @@
+"""Transactions from an event loop. Those that come together share a commit."""
+
+import asyncio
+import os
+from _thread import start_new_thread
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from lameduck.store.transactions.batches import Attempts, Job, JobRunner
+
+_MOST = 256
+"""Jobs in one commit."""
+_FEW = 4
+"""More jobs than this are worth a thread, which keeps the server busy while their bodies run."""
+_CAN_WATCH = os.name != "nt"
+"""The default loop on Windows cannot watch a socket."""
+
+
+class LoopQueue:
+    """The jobs that one event loop has for one store. Those that wait share a commit."""
+
+    def __init__(self) -> None:
+        self._waiting: list[Job] = []
+        self._wake: dict[Job, asyncio.Future[None]] = {}
+        self._busy = False
+        self._current: list[Job] = []
+        self._timer: asyncio.TimerHandle | None = None
+
+    async def run(self, job: Job) -> asyncio.CancelledError | None:
+        """Wait until the job is done, whatever happens. Returns a cancellation that came."""
+        loop, cancelled = asyncio.get_running_loop(), None
+        self._waiting.append(job)
+        if not self._busy:
+            self._busy = True
+            loop.call_soon(self._flush, loop)
+        elif self._current and not self._timer and job.store.patience:
+            self._timer = loop.call_later(job.store.patience, self._flush, loop)
+        while True:
+            self._wake[job] = loop.create_future()
+            try:
+                await self._wake[job]
+            except asyncio.CancelledError as error:
+                cancelled = error
+            if job not in self._wake:
+                return cancelled
+
+    def _flush(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._timer = None
+        jobs, self._waiting = self._waiting[:_MOST], self._waiting[_MOST:]
+        self._busy, self._current = bool(jobs), jobs
+        if not jobs:
+            return
+        store, brief = jobs[0].store, all(job.brief for job in jobs)
+        try:
+            if brief and store.run_at_once(jobs):
+                self.finish(loop, jobs)
+            elif brief and _loop_can_commit(jobs):
+                _LoopCommit(self, loop, jobs).launch()
+            else:
+                self.in_thread(loop, jobs, store.run_all, [job for job in jobs if not job.done])
+        except BaseException:
+            self.finish(loop, jobs)
+            raise
+
+    def in_thread(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        jobs: list[Job],
+        work: Callable[..., None],
+        *args: Any,
+    ) -> None:
+        # Not the loop's own executor, which users' slow functions could fill.
+        ran = loop.run_in_executor(_threads(os.getpid()), work, *args)
+        ran.add_done_callback(lambda _: self.finish(loop, jobs))
+
+    def finish(self, loop: asyncio.AbstractEventLoop, jobs: list[Job]) -> None:
+        for job in jobs:
+            job.interrupt()
+            woken = self._wake.pop(job)
+            if not woken.done():
+                woken.set_result(None)
+        if jobs is self._current:  # Else it was overtaken.
+            self._current = []
+            if self._timer:
+                self._timer.cancel()
+                self._timer = None
+            # After the tasks just woken have run, so that their next jobs share a commit too.
+            loop.call_soon(self._flush, loop)
+
+
+def _loop_can_commit(jobs: list[Job]) -> bool:
+    """Among writers a read could write too, which nothing would then sync."""
+    alike = len({not job.mode for job in jobs}) == 1
+    return alike and len(jobs) <= _FEW and _CAN_WATCH and not jobs[0].store.database.serial
+
+
+class _LoopCommit:
+    """A commit whose answer the loop itself waits for. All else that may wait goes to a thread."""
+
+    def __init__(self, queue: LoopQueue, loop: asyncio.AbstractEventLoop, jobs: list[Job]) -> None:
+        self._queue, self._loop, self._jobs = queue, loop, jobs
+        self._attempts = Attempts(jobs[0].store.database, jobs)
+        self._process, self._handed_over = os.getpid(), False
+
+    def launch(self) -> None:
+        socket = self._attempts.launch()
+        if socket is not None:
+            self._loop.add_reader(socket, self._look, socket)
+        elif self._attempts.launched:
+            self._land(at_once=False)
+        else:
+            self._queue.in_thread(self._loop, self._jobs, self._jobs[0].store.run_all, self._jobs)
+
+    def _look(self, socket: int) -> None:
+        answer: bool | None = False
+        try:
+            self._loop.remove_reader(socket)  # Before a lost connection closes it.
+            if (answer := self._attempts.answered()) is None:
+                self._loop.add_reader(socket, self._look, socket)
+        finally:
+            if answer is not None:
+                self._land(at_once=answer)
+
+    def _land(self, *, at_once: bool) -> None:
+        try:
+            if at_once:
+                self._attempts.finish()
+            else:
+                self._queue.in_thread(self._loop, self._jobs, self._attempts.finish)
+                self._handed_over = True
+        finally:
+            if not self._handed_over:
+                self._queue.finish(self._loop, self._jobs)
+
+    def __del__(self) -> None:
+        """Its loop was closed, and the connection has to go back. This may run inside any lock."""
+        if self._attempts.launched and not self._handed_over and self._process == os.getpid():
+            with suppress(RuntimeError):  # Python is exiting.
+                start_new_thread(self._attempts.finish, ())
+
+
+_queues: "WeakKeyDictionary[asyncio.AbstractEventLoop, WeakKeyDictionary[JobRunner, LoopQueue]]"
+_queues = WeakKeyDictionary()
+
+
+def lane(store: JobRunner) -> LoopQueue:
+    """The running loop's queue for a store."""
+    loop = asyncio.get_running_loop()
+    try:
+        return _queues[loop][store]
+    except KeyError:
+        return _queues.setdefault(loop, WeakKeyDictionary()).setdefault(store, LoopQueue())
+
+
+@cache
+def _threads(process: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(16, thread_name_prefix="lameduck-store")

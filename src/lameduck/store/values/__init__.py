@@ -1,0 +1,1 @@
+"""Arguments, results and saved state, as they are stored."""

@@ -1,0 +1,377 @@
+"""Arguments, results and saved state as JSON that keeps their types. Nothing is pickled.
+
+A value that JSON cannot hold becomes ``{"$": type, "v": content}``. Reading never imports a
+module that the store names, and makes only data classes, named tuples, enums and models.
+"""
+
+import math
+import re
+import sys
+from base64 import b64decode, b64encode
+from collections import Counter, OrderedDict, deque
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from hashlib import sha256
+from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
+from types import FunctionType
+from typing import Any, cast
+from uuid import UUID
+from weakref import WeakValueDictionary
+
+from msgspec import json
+
+from lameduck.core.masks import MASK, Secrecy, masked, printable, secrecy
+from lameduck.store.values import own_classes, records
+
+MAX_BYTES = 128 * 2**20
+MAX_DEPTH = 100
+
+_Form = tuple[type, Callable[[Any], Any], Callable[[Any], Any]]
+_SCALARS: dict[str, _Form] = {
+    "float": (float, repr, float),
+    "bytes": (bytes, lambda value: b64encode(value).decode(), b64decode),
+    "bytearray": (bytearray, lambda v: b64encode(v).decode(), lambda v: bytearray(b64decode(v))),
+    "datetime": (datetime, lambda value: _write_datetime(value), lambda text: _read_datetime(text)),
+    "date": (date, date.isoformat, date.fromisoformat),
+    "time": (time, time.isoformat, time.fromisoformat),
+    "timedelta": (
+        timedelta,
+        lambda v: [v.days, v.seconds, v.microseconds],
+        lambda v: timedelta(*v),
+    ),
+    "decimal": (Decimal, str, Decimal),
+    "complex": (complex, str, complex),
+    "uuid": (UUID, str, UUID),
+    "path": (type(Path()), str, Path),
+    "posix_path": (PurePosixPath, str, PurePosixPath),
+    "windows_path": (PureWindowsPath, str, PureWindowsPath),
+}
+_SCALAR_TAGS = {kind: tag for tag, (kind, _, _) in _SCALARS.items()}
+_SEQUENCES: dict[str, type] = {kind.__name__: kind for kind in (tuple, set, frozenset, deque)}
+_MAPPINGS: dict[str, type] = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
+_BASES: tuple[type, ...] = (int, float, bytes, list, tuple)
+_URL_PASSWORD = re.compile(r"[\w+.-]{1,40}://[^/\s:@]{0,200}:([^/\s@]{1,500})@")
+_MODULE = re.compile(rb'("\$":"(?:record|enum)","class":")[^":]*')
+_met: "WeakValueDictionary[str, type]" = WeakValueDictionary()
+
+
+class Unstorable(ValueError):
+    """A value cannot be stored, or cannot be made again from what was stored."""
+
+
+class _Writer:
+    """Writes a value exactly, or raises `Unstorable`."""
+
+    def write(self, value: Any, depth: int = 0) -> Any:
+        kind = type(value)
+        if kind is str:
+            return value if value.isascii() else _write_text(value)
+        if value is None or kind is bool or (kind is int and -(2**63) <= value < 2**63):
+            return value
+        if kind is float and math.isfinite(value):
+            return value
+        if depth > MAX_DEPTH:
+            return self.opaque(value, f"it is nested over {MAX_DEPTH} deep, or holds itself")
+        depth += 1
+        if kind is list:
+            return [self.write(item, depth) for item in value]
+        if kind is dict and all(type(key) is str and key.isascii() and key != "$" for key in value):
+            return self.fields(value, depth)
+        if isinstance(value, dict):
+            tag = kind.__name__ if _MAPPINGS.get(kind.__name__) is kind else "dict"
+            pairs = [[self.write(k, depth), self.field(k, v, depth)] for k, v in value.items()]
+            return {"$": tag, "v": self.unordered(pairs) if tag == "dict" else pairs}
+        if kind is int:
+            return {"$": "int", "v": hex(value)}
+        if tag := _SCALAR_TAGS.get(kind, ""):
+            text = _SCALARS[tag][1](value)
+            return {"$": tag, "v": _write_text(text) if isinstance(value, PurePath) else text}
+        if kind in _SEQUENCES.values():
+            items = [self.write(item, depth) for item in value]
+            return {
+                "$": kind.__name__,
+                "v": self.unordered(items) if "set" in kind.__name__ else items,
+            }
+        name = own_classes.stored_name(kind)
+        if isinstance(value, Enum):
+            _met[name] = kind
+            return {"$": "enum", "class": name, "v": self.write(value.value, depth)}
+        if (fields := records.fields(value)) is not None:
+            _met[name] = kind
+            record = {"$": "record", "class": name, **self.besides(value, depth)}
+            return record | {"v": self.write(fields, depth - 1)}
+        return self.other(value, depth)
+
+    def besides(self, record: Any, depth: int) -> dict[str, Any]:
+        kept = {}
+        for name, item in records.worked_out(record).items():
+            with suppress(Unstorable):
+                kept[name] = _FLAT.write(item, depth)
+        return {"also": kept} if kept else {}
+
+    def fields(self, value: Mapping[str, Any], depth: int) -> dict[str, Any]:
+        return {key: self.write(item, depth) for key, item in value.items()}
+
+    def field(self, key: Any, value: Any, depth: int) -> Any:
+        return self.write(value, depth)
+
+    def unordered(self, items: list[Any]) -> list[Any]:
+        return items
+
+    def other(self, value: Any, depth: int) -> Any:
+        return self.opaque(value, f"it holds a {type(value).__qualname__}")
+
+    def opaque(self, value: Any, why: str) -> Any:
+        raise Unstorable(why)
+
+
+class _FlatWriter(_Writer):
+    """Writes no record, since one that stands besides the fields is often a link back."""
+
+    def besides(self, record: Any, depth: int) -> dict[str, Any]:
+        raise Unstorable("it holds a record")
+
+
+class _ArgumentWriter(_Writer):
+    """Writes equal arguments alike, without their secrets, and never fails."""
+
+    def __init__(self, telling: tuple[Secrecy, ...]) -> None:
+        self.telling = telling
+        self.secrets: list[Any] = []
+        self.inside: set[int] = set()
+
+    def write(self, value: Any, depth: int = 0) -> Any:
+        if type(value) is str:
+            if "@" in value and (found := _URL_PASSWORD.match(value)):
+                if Secrecy.CREDENTIAL in self.telling:
+                    self.secrets.append(super().write(found[1]))
+                rest = value[: found.start(1)] + MASK + value[found.end(1) :]
+                return {"$": "masked", "v": super().write(rest)}
+            if value.isascii():
+                return value
+        if id(value) in self.inside:
+            return self.opaque(value, "it holds itself")
+        self.inside.add(id(value))
+        written = super().write(value, depth)
+        self.inside.discard(id(value))
+        return written
+
+    def fields(self, value: Mapping[str, Any], depth: int) -> dict[str, Any]:
+        return {key: self.field(key, value[key], depth) for key in sorted(value)}
+
+    def field(self, key: Any, value: Any, depth: int) -> Any:
+        if isinstance(key, str) and (level := secrecy(key)):
+            if level in self.telling:
+                self.secrets.append(self.write(value, depth))
+            return {"$": "masked", "v": MASK}
+        return self.write(value, depth)
+
+    def besides(self, record: Any, depth: int) -> dict[str, Any]:
+        return {}
+
+    def unordered(self, items: list[Any]) -> list[Any]:
+        return sorted(items, key=json.encode)
+
+    def other(self, value: Any, depth: int) -> Any:
+        if isinstance(value, str):
+            return self.write("".join(value), depth)
+        for base in _BASES:
+            if isinstance(value, base):
+                return self.write(base(value), depth)
+        if isinstance(value, Mapping):
+            return self.write(dict(value), depth)
+        return super().other(value, depth) | _likeness(value)
+
+    def opaque(self, value: Any, why: str) -> Any:
+        """A client or a connection: only its type is known. Its repr could hold a credential."""
+        return {"$": "opaque", "v": f"<{type(value).__qualname__}>"}
+
+
+def _likeness(value: Any) -> dict[str, str]:
+    """What tells a class, a function, or a value that compares by its content from another."""
+    text = ""
+    with suppress(Exception):
+        if isinstance(value, type | FunctionType):
+            text = value.__qualname__
+        elif cast(object, type(value).__eq__) is not object.__eq__:
+            text = repr(value)
+    if not text or " at 0x" in text or str(id(value)) in text:
+        return {}
+    return {"like": sha256(text.encode(errors="replace")).hexdigest()[:16]}
+
+
+_WRITER, _FLAT = _Writer(), _FlatWriter()
+_encode, _encode_sorted = json.Encoder().encode, json.Encoder(order="deterministic").encode
+
+
+def _is_plain(items: Iterable[Any], keys: set[str], depth: int = 0) -> bool:
+    """Whether the writers would only copy these, their ``keys`` apart, which are gathered."""
+    for item in items:
+        kind = type(item)
+        if kind is str:
+            if ("@" in item and _URL_PASSWORD.match(item)) or not (
+                item.isascii() or _write_text(item) is item
+            ):
+                return False
+        elif kind is dict or kind is list:
+            if kind is dict:
+                for key in item:
+                    if type(key) is not str:
+                        return False
+                keys.update(item)
+                item = item.values()
+            if depth >= MAX_DEPTH or not _is_plain(item, keys, depth + 1):
+                return False
+        elif kind is int:
+            if not -(2**63) <= item < 2**63:
+                return False
+        elif not (item is None or kind is bool or (kind is float and math.isfinite(item))):
+            return False
+    return True
+
+
+def _plain_keys(value: Any) -> set[str] | None:
+    """All the keys in a value that is JSON as it stands, as most large ones are. Else None."""
+    keys: set[str] = set()
+    plain = _is_plain((value,), keys) and "$" not in keys and all(map(str.isascii, keys))
+    return keys if plain else None
+
+
+def dump(value: Any) -> bytes:
+    nested = type(value) is dict or type(value) is list
+    body = _encode(value if nested and _plain_keys(value) is not None else _WRITER.write(value))
+    if len(body) > MAX_BYTES:
+        raise Unstorable(f"it is larger than {MAX_BYTES // 2**20} MiB")
+    return body
+
+
+def dump_arguments(arguments: Mapping[str, Any], *, reads: bool) -> tuple[bytes, bytes]:
+    """What is stored of a call's arguments, and the secrets that tell it from another call.
+
+    A write is the same call after its credential was renewed. A read is not: it may see more.
+    """
+    keys = _plain_keys(arguments)
+    if keys is not None and not any(map(secrecy, keys)):
+        return _encode_sorted(arguments), b""
+    writer = _ArgumentWriter((Secrecy.SECRET, Secrecy.CREDENTIAL) if reads else (Secrecy.SECRET,))
+    body = _encode(writer.write(arguments))
+    return body, _encode(writer.secrets) if writer.secrets else b""
+
+
+def without_modules(arguments: bytes) -> bytes:
+    """A call is the same in a script, whose classes are in __main__, and where it is imported."""
+    return _MODULE.sub(rb"\1", arguments) if b'"class"' in arguments else arguments
+
+
+def secrets_in(arguments: Mapping[str, Any]) -> list[str]:
+    writer = _ArgumentWriter((Secrecy.SECRET, Secrecy.CREDENTIAL))
+    writer.write(arguments)
+    return [secret for secret in writer.secrets if isinstance(secret, str)]
+
+
+def as_it_was(value: Any, body: bytes | None, near: Mapping[str, Any]) -> Any:
+    """``value`` itself, unless it has been changed since it was written as ``body``."""
+    with suppress(Unstorable):
+        if body is not None and dump(value) != body:
+            return load(body, near)
+    return value
+
+
+def load(body: bytes, near: Mapping[str, Any] | None = None, *, only: str | None = None) -> Any:
+    """The value again, or one field of it. ``near`` holds names to look a class up in."""
+    value = json.decode(body)
+    if only is not None:
+        value = (dict(value["v"]) if "$" in value else value)[only]
+    try:
+        return _read(value, near or {}) if b'"$"' in body else value
+    except Unstorable:
+        raise
+    except Exception as error:
+        raise Unstorable(f"its type has changed ({type(error).__name__})") from error
+
+
+def _read(value: Any, near: Mapping[str, Any]) -> Any:
+    if type(value) is list:
+        return [_read(item, near) for item in value]
+    if type(value) is not dict:
+        return value
+    if "$" not in value:
+        return {key: _read(item, near) for key, item in value.items()}
+    tag, content = value["$"], _read(value["v"], near)
+    if tag in _SCALARS:
+        return _SCALARS[tag][2](content)
+    if tag in _SEQUENCES:
+        return _SEQUENCES[tag](content)
+    if tag in _MAPPINGS:
+        return _MAPPINGS[tag](dict(content))
+    if tag == "int":
+        return int(content, 16)
+    if tag == "text":
+        return b64decode(content).decode(errors="surrogatepass")
+    if tag in ("masked", "opaque"):
+        raise Unstorable("secrets are not stored" if tag == "masked" else f"it held a {content}")
+    kind = _find(value["class"], near)
+    if tag == "enum" and issubclass(kind, Enum):
+        return kind(content)
+    made = records.make(kind, content)
+    for name, item in value.get("also", {}).items():
+        vars(made).setdefault(name, _read(item, near))
+    return made
+
+
+def _find(name: str, near: Mapping[str, Any]) -> type:
+    if own := own_classes.find(name):
+        return own
+    module, _, qualified = name.partition(":")
+    first, *inner = qualified.split(".")
+    # A script's classes are in __main__ in one process and in a named module in another.
+    for space in (getattr(sys.modules.get(module), "__dict__", {}), near):
+        found = space.get(first)
+        for part in inner:
+            found = getattr(found, part, None)
+        if isinstance(found, type):
+            return found
+    if name not in _met:
+        raise Unstorable(f"its class {name} is not imported")
+    return _met[name]
+
+
+def shown(body: bytes) -> Any:
+    """What was stored, as plain JSON with its secrets masked."""
+    return masked(_plain(json.decode(body)))
+
+
+def _plain(value: Any) -> Any:
+    if type(value) is list:
+        return [_plain(item) for item in value]
+    if type(value) is not dict:
+        return value
+    if "$" not in value:
+        return {key: _plain(item) for key, item in value.items()}
+    if value["$"] in _MAPPINGS:
+        return {str(_plain(key)): _plain(item) for key, item in value["v"]}
+    return printable(_read(value, {})) if value["$"] == "text" else _plain(value["v"])
+
+
+def _write_text(text: str) -> Any:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return {"$": "text", "v": b64encode(text.encode(errors="surrogatepass")).decode()}
+    return text
+
+
+def _write_datetime(value: datetime) -> str:
+    zone = getattr(value.tzinfo, "key", None)
+    return f"{value.isoformat()}[{zone}]" if zone else value.isoformat()
+
+
+def _read_datetime(text: str) -> datetime:
+    from zoneinfo import ZoneInfo
+
+    iso, _, zone = text.rstrip("]").partition("[")
+    value = datetime.fromisoformat(iso)
+    return value.astimezone(ZoneInfo(zone)) if zone else value

@@ -1,0 +1,1 @@
+"""MCP's frames, eras and transports, with no judgement."""

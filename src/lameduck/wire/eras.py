@@ -1,0 +1,75 @@
+"""What differs between MCP up to 2025-11-25 (legacy) and from 2026-07-28 (modern)."""
+
+from lameduck.core.mcp.answers import Json, member
+from lameduck.wire import frames
+from lameduck.wire.frames import Frame, RequestId
+
+LEGACY = "2025-11-25"
+MODERN = "2026-07-28"
+
+VERSION = "io.modelcontextprotocol/protocolVersion"
+CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
+CLIENT = "io.modelcontextprotocol/clientInfo"
+SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
+
+GREETINGS = ("initialize", "server/discover")
+LISTEN = "subscriptions/listen"
+ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
+CANCELLED = "notifications/cancelled"
+TOOLS_CHANGED = "notifications/tools/list_changed"
+
+
+def envelope(message: Json) -> Json:
+    """The params that let the proxy ask as the sender of `message` would. Legacy has none."""
+    meta = member(message, "params", "_meta")
+    if VERSION not in meta:
+        return {}
+    return {"_meta": {key: meta[key] for key in (VERSION, CAPABILITIES, CLIENT) if key in meta}}
+
+
+def answer(request: Json, result: Json) -> Frame:
+    """A result of the proxy's own, in the era of the request."""
+    if envelope(request):
+        result = {**result, "resultType": "complete"}
+    return frames.result(request["id"], result)
+
+
+def tools_changed(subscription: RequestId | None) -> Frame:
+    params = None if subscription is None else {"_meta": {SUBSCRIPTION: subscription}}
+    return frames.notification(TOOLS_CHANGED, params)
+
+
+def promising_changes(greeting: Frame) -> Frame:
+    """The proxy sees the list change, so it can promise to say so where the server does not."""
+    capabilities = member(greeting.message, "result", "capabilities")
+    tools = capabilities.get("tools")
+    if not isinstance(tools, dict) or tools.get("listChanged"):
+        return greeting
+    tools["listChanged"] = True
+    return Frame.of(greeting.message)
+
+
+def wants_tool_changes(listen: Json) -> bool:
+    return member(listen, "params", "notifications").get("toolsListChanged") is True
+
+
+def acknowledging_changes(subscription: RequestId, by_server: Frame | None = None) -> Frame:
+    """A subscription's acknowledgement, with tool changes among what it will deliver."""
+    params = member(by_server.message, "params") if by_server else {}
+    agreed = member(params, "notifications")
+    if by_server and agreed.get("toolsListChanged"):
+        return by_server
+    return frames.notification(
+        ACKNOWLEDGED,
+        {
+            "_meta": {SUBSCRIPTION: subscription},
+            **params,
+            "notifications": {**agreed, "toolsListChanged": True},
+        },
+    )
+
+
+def must_listen_alone(listen: Json, answer: Json) -> bool:
+    """Whether the server takes no subscriptions, so that the proxy has to keep its promise."""
+    unknown = member(answer, "error").get("code") == frames.METHOD_NOT_FOUND
+    return unknown and wants_tool_changes(listen)
