@@ -17,7 +17,7 @@ from lameduck.store.store import Store
 def attempt(store_url, clock):
     store = Store(store_url)
     access = Access(store, "ada", Clock(clock))
-    run = lifetime.RelayRun(access, "shop", "window", shared=False, observe=False)
+    run = lifetime.ProxiedRun(access, "shop", "window", shared=False, observe=False)
     drive(lifetime.enter(run))
 
     def attempt(outcome, denied=None, effect="write", **arguments):

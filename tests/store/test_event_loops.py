@@ -22,7 +22,7 @@ def test_a_loop_that_is_closed_during_a_commit_keeps_no_connection(postgres_url,
     store, loop = open_store(postgres_url), asyncio.new_event_loop()
 
     async def start():
-        waiting = loop_queue.lane(store).run(Job(store, Mode.SYNCED, put, ("a",), brief=True))
+        waiting = loop_queue.queue_for(store).run(Job(store, Mode.SYNCED, put, ("a",), brief=True))
         waiting.send(None)
         loop.call_soon(loop.stop)
         return waiting
@@ -47,7 +47,7 @@ def test_an_interrupt_while_an_answer_is_read_leaves_no_task_waiting(
         raise KeyboardInterrupt
 
     async def commit():
-        await loop_queue.lane(store).run(job)
+        await loop_queue.queue_for(store).run(job)
 
     task = loop.create_task(commit())
     monkeypatch.setattr(Pipeline, "_take_in", interrupt)
@@ -63,7 +63,7 @@ def test_a_read_is_not_run_in_a_writers_transaction(postgres_url, open_store):
     jobs = [Job(store, mode, lambda tx: tx.mode, (), brief=True) for mode in Mode]
 
     async def main():
-        await asyncio.gather(*map(loop_queue.lane(store).run, jobs))
+        await asyncio.gather(*map(loop_queue.queue_for(store).run, jobs))
 
     asyncio.run(main())
     assert jobs[0].result is Mode.READ

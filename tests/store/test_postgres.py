@@ -17,7 +17,7 @@ from lameduck.store import receipts
 from lameduck.store.database import Mode
 from lameduck.store.postgres import dialect
 from lameduck.store.store import Job, Store
-from lameduck.store.transactions.loop_queue import lane
+from lameduck.store.transactions.loop_queue import queue_for
 from tests.store.things import add_one, eventually, held, put
 from tests.store.wire import Wire
 
@@ -122,7 +122,7 @@ def test_a_transaction_that_waits_for_a_lock_holds_up_no_other(postgres_url, ope
 
     async def run(body):
         job = Job(ours, Mode.WRITE, body, ())
-        await (lane(ours).run(job) if driver == "tasks" else asyncio.to_thread(ours.run, job))
+        await (queue_for(ours).run(job) if driver == "tasks" else asyncio.to_thread(ours.run, job))
 
     async def main():
         await run(free)

@@ -9,7 +9,7 @@ from lameduck.core.steps import State
 from lameduck.errors import StoreError
 from lameduck.store.database import Mode
 from lameduck.store.store import Job
-from lameduck.store.transactions.loop_queue import lane
+from lameduck.store.transactions.loop_queue import queue_for
 from tests.store.things import add_one, eventually, held, put
 
 
@@ -109,7 +109,7 @@ def test_tasks_share_a_commit_and_a_cancelled_one_sees_it_through(store):
     jobs = [Job(store, Mode.SYNCED, lambda tx, n: (seen.add(tx), put(tx, n)), (n,)) for n in "abc"]
 
     async def main():
-        tasks = [asyncio.create_task(lane(store).run(job)) for job in jobs]
+        tasks = [asyncio.create_task(queue_for(store).run(job)) for job in jobs]
         await asyncio.sleep(0)
         tasks[0].cancel()
         return await asyncio.gather(*tasks)

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from lameduck.effects.blocking import call
 from lameduck.effects.flow import CallFunction, Flow, Result, Wait, context
 from lameduck.store.store import Job
-from lameduck.store.transactions.loop_queue import lane
+from lameduck.store.transactions.loop_queue import queue_for
 
 T = TypeVar("T")
 
@@ -41,7 +41,7 @@ async def drive(flow: Flow[T], *, inline: bool = False) -> T:
                     answer = effect.store.run(effect)
                     continue
                 if effect.store is not store:
-                    store, commit = effect.store, lane(effect.store).run
+                    store, commit = effect.store, queue_for(effect.store).run
                 cancelled = await commit(effect) or cancelled
                 answer = effect.outcome()
             elif isinstance(effect, CallFunction):

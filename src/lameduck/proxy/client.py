@@ -21,7 +21,7 @@ from lameduck.proxy import tasks
 from lameduck.proxy.notes import Notes
 from lameduck.proxy.reads import Reads
 from lameduck.runs.proxied import lifetime, listings, proxied_calls
-from lameduck.runs.proxied.lifetime import RelayRun
+from lameduck.runs.proxied.lifetime import ProxiedRun
 from lameduck.wire import eras
 from lameduck.wire.background import Background, logged
 from lameduck.wire.catalogue import Catalogue
@@ -45,7 +45,7 @@ class _Watcher(asyncio.Event):
 
 
 class ProxiedClient:
-    def __init__(self, run: RelayRun, guard: str, poll: float) -> None:
+    def __init__(self, run: ProxiedRun, guard: str, poll: float) -> None:
         self.run, self.poll = run, poll
         self.catalogue = Catalogue()
         self.contracts: dict[str, str] = {}

@@ -7,11 +7,11 @@ from lameduck.capabilities.access import View
 from lameduck.core.evidence import scopes
 from lameduck.core.mcp.proxied import LONG_STREAK, NEAR
 from lameduck.core.times import micros, show_span, show_time
-from lameduck.runs.proxied.lifetime import RelayRun
+from lameduck.runs.proxied.lifetime import ProxiedRun
 
 
 class Notes:
-    def __init__(self, run: RelayRun, guard: str) -> None:
+    def __init__(self, run: ProxiedRun, guard: str) -> None:
         self._run, self._guard = run, guard
         self._streaks: Counter[str] = Counter()
         self._told: set[tuple[str, datetime]] = set()

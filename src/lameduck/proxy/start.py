@@ -91,7 +91,7 @@ def _clients(proxy: Proxy, *, shared: bool) -> Callable[[str, str], "ProxiedClie
     from lameduck.capabilities.probes import Watch
     from lameduck.effects.flow import Clock
     from lameduck.proxy.client import ProxiedClient
-    from lameduck.runs.proxied.lifetime import RelayRun
+    from lameduck.runs.proxied.lifetime import ProxiedRun
 
     def mine(entries: Collection[Any]) -> list[tuple[str, Any]]:
         every = f"{proxy.name}/*"
@@ -115,7 +115,7 @@ def _clients(proxy: Proxy, *, shared: bool) -> Callable[[str, str], "ProxiedClie
             access.limit(name, limit.calls, limit.per)
         for watch in probes:
             access.probes.add(Watch(*watch))
-        relayed = RelayRun(access, proxy.name, run, shared=shared, observe=proxy.observe)
+        relayed = ProxiedRun(access, proxy.name, run, shared=shared, observe=proxy.observe)
         return ProxiedClient(relayed, guard, proxy.poll)
 
     client("settings", "settings")

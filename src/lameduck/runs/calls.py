@@ -119,7 +119,7 @@ def _admit(
     name, plan, writes = request.capability, session.plan, request.effect != "read"
     tx.lock(session.chain)
     exclusive = session.ownership is Ownership.EXCLUSIVE
-    owner, revision, used = steps.position(tx, session.id, request.key, exclusive)
+    owner, revision, used = steps.position(tx, session.id, session.chain, request.key, exclusive)
     if owner is None or owner != session.owner:
         session.check_owner(owner)
     old = steps.get(tx, session.chain, request.key) if used else None
@@ -314,7 +314,7 @@ def _conclude(tx: Tx, call: Admitted, after: After | None) -> None:
     if step.effect == "read":
         tx.lock(session.chain)
         exclusive = session.ownership is Ownership.EXCLUSIVE
-        owner, _, used = steps.position(tx, session.id, step.key, exclusive)
+        owner, _, used = steps.position(tx, session.id, session.chain, step.key, exclusive)
         if owner == step.owner or shared:
             journal.conclude_read(tx, step, now, used=used)
     elif journal.conclude(tx, step, now) != step.seq + 1:  # Whoever takes a run adds to its chain.

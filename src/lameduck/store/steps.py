@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec.structs import astuple
 
-from lameduck.core.receipts import START, run_chain
+from lameduck.core.receipts import START
 from lameduck.core.steps import UNDO, State, Step
 from lameduck.errors import StoreError
 from lameduck.store.database import Tx
@@ -40,10 +40,11 @@ _POSITION = (
 )
 
 
-def position(tx: Tx, run: str, key: str, exclusive: bool) -> tuple[str | None, str, bool]:
+def position(
+    tx: Tx, run: str, chain: str, key: str, exclusive: bool
+) -> tuple[str | None, str, bool]:
     """All that a step needs to know, in one query: the owner, the standings' revision, and
     whether the key was used before. An ``exclusive`` owner keeps its run while it lives."""
-    chain = run_chain(run)
     if likely := tx.hinted_run(chain):
         tx.presume(likely, _OWNER_AND_REVISION, run)
         tx.presume_absent((chain, key), _STEP, chain, key)

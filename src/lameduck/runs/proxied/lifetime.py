@@ -26,7 +26,7 @@ from lameduck.store.keys import signer
 T = TypeVar("T")
 
 
-class RelayRun:
+class ProxiedRun:
     """The run behind one client. A ``shared`` one is open in several replicas at once."""
 
     session: Session
@@ -63,7 +63,7 @@ class RelayRun:
             self.monitor.add(session)
 
 
-def enter(run: RelayRun) -> Flow[None]:
+def enter(run: ProxiedRun) -> Flow[None]:
     run_id = yield from transact(run.store, Mode.WRITE, _prepare, run)
     session = run.new_session(run_id)
     yield from entries.enter(session, judged=False)
@@ -73,7 +73,7 @@ def enter(run: RelayRun) -> Flow[None]:
     run.adopt(session)
 
 
-def leave(run: RelayRun, *, for_good: bool) -> Flow[None]:
+def leave(run: ProxiedRun, *, for_good: bool) -> Flow[None]:
     if not run.entered:
         return
     session, run.entered = run.session, False
@@ -90,7 +90,7 @@ def leave(run: RelayRun, *, for_good: bool) -> Flow[None]:
         session.owner = None
 
 
-def catch_up(run: RelayRun, *, counting: bool = False) -> Flow[None]:
+def catch_up(run: ProxiedRun, *, counting: bool = False) -> Flow[None]:
     """Take the plan from the store, where other replicas change it too, or leave the run."""
     if not (yield from transact(run.store, Mode.READ, recount, run.session, counting)):
         yield from transact(run.store, Mode.WRITE, _wake, run.session)
@@ -156,7 +156,7 @@ def tidy(tx: Tx, run_id: str, now: int) -> None:
     demand.unreserve(tx, run_id)
 
 
-def _prepare(tx: Tx, run: RelayRun) -> str:
+def _prepare(tx: Tx, run: ProxiedRun) -> str:
     now = run.access.clock.now()
     relay.forget_lapsed(tx, run.caller, now)
     if not run.shared:

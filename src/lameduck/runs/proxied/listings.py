@@ -15,7 +15,7 @@ from lameduck.core.standing import Source, Standing
 from lameduck.core.times import SECOND, micros
 from lameduck.core.verdict import Finding
 from lameduck.runs.plan import Portion
-from lameduck.runs.proxied.lifetime import RelayRun
+from lameduck.runs.proxied.lifetime import ProxiedRun
 from lameduck.store import changes, standings
 from lameduck.store.database import Tx
 
@@ -75,7 +75,7 @@ def absence(tx: Tx, caller: str, name: str, now: int) -> Standing:
     return Standing(source=LISTING) if ended else WITHDRAWN
 
 
-def reassert(tx: Tx, run: RelayRun, names: Iterable[str], contracts: Mapping[str, str]) -> None:
+def reassert(tx: Tx, run: ProxiedRun, names: Iterable[str], contracts: Mapping[str, str]) -> None:
     """Two windows may run two versions of a server, so each goes by the list that it sees."""
     for name in sorted(names):
         if standings.get(tx, run.caller, name, LISTING):
@@ -83,18 +83,18 @@ def reassert(tx: Tx, run: RelayRun, names: Iterable[str], contracts: Mapping[str
             learning.record(tx, run.caller, name, seen, run.access.clock.now())
 
 
-def report(tx: Tx, run: RelayRun, reports: Iterable[tuple[str, Standing]]) -> None:
+def report(tx: Tx, run: ProxiedRun, reports: Iterable[tuple[str, Standing]]) -> None:
     for name, standing in reports:
         learning.record(tx, run.caller, name, standing, run.access.clock.now())
 
 
-def serve(tx: Tx, run: RelayRun, served: Mapping[str, tuple[str, Mapping[str, Any]]]) -> None:
+def serve(tx: Tx, run: ProxiedRun, served: Mapping[str, tuple[str, Mapping[str, Any]]]) -> None:
     """Note the contract and definition that the client is given for each capability."""
     tx.lock(run.session.chain)
     baselines.serve(tx, run.holder, served)
 
 
-def unavailable(tx: Tx, run: RelayRun, names: Collection[str]) -> dict[str, Finding]:
+def unavailable(tx: Tx, run: ProxiedRun, names: Collection[str]) -> dict[str, Finding]:
     """The capabilities that are closed to this run until someone opens them again."""
     plan = run.session.plan
     gate = plan.gate(tx, run.access.clock.now())
@@ -107,14 +107,14 @@ def unavailable(tx: Tx, run: RelayRun, names: Collection[str]) -> dict[str, Find
     }
 
 
-def is_limited(run: RelayRun, name: str) -> bool:
+def is_limited(run: ProxiedRun, name: str) -> bool:
     """Whether an operator had set anything on a capability when the run last looked."""
     evidence = run.access.last_view.of(name).evidence
     return any(one.standing.kind == Source.OPERATOR for one in evidence)
 
 
 def imposed(
-    tx: Tx, run: RelayRun, stated: Mapping[str, Standing | None], counted: bool
+    tx: Tx, run: ProxiedRun, stated: Mapping[str, Standing | None], counted: bool
 ) -> dict[str, Standing]:
     """What the server ``stated``, narrowed by this store's operator, where that has set anything.
 

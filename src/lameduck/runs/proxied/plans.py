@@ -17,7 +17,7 @@ from lameduck.effects.flow import Flow, transact
 from lameduck.errors import Refused
 from lameduck.runs import entries, handoffs, recovery
 from lameduck.runs.proxied import holds, lifetime
-from lameduck.runs.proxied.lifetime import RelayRun
+from lameduck.runs.proxied.lifetime import ProxiedRun
 from lameduck.runs.session import Session
 from lameduck.store import audit, receipts, relay, runs
 from lameduck.store.database import Mode, Tx
@@ -31,7 +31,7 @@ class Outlook(NamedTuple):
     handoff: Handoff | None
 
 
-def plan(run: RelayRun, needs: dict[str, int], per_call: float | None) -> Flow[Outlook]:
+def plan(run: ProxiedRun, needs: dict[str, int], per_call: float | None) -> Flow[Outlook]:
     """Say all that is left. A plan that does not fit is parked at once."""
     session = run.session
     yield from lifetime.catch_up(run, counting=True)
@@ -42,7 +42,7 @@ def plan(run: RelayRun, needs: dict[str, int], per_call: float | None) -> Flow[O
     return (yield from _act_on(run, verdict))
 
 
-def _act_on(run: RelayRun, verdict: Verdict | None) -> Flow[Outlook]:
+def _act_on(run: ProxiedRun, verdict: Verdict | None) -> Flow[Outlook]:
     session = run.session
     if verdict and verdict.stops and not run.observe:
         return _outlook(session, verdict, (yield from handoffs.park(session, verdict)).handoff)
@@ -58,7 +58,7 @@ def _outlook(session: Session, verdict: Verdict | None, handoff: Handoff | None)
     return Outlook(verdict if session.plan.totals else None, left, handoff)
 
 
-def status(run: RelayRun) -> Flow[tuple[Outlook, list[Hold]]]:
+def status(run: ProxiedRun) -> Flow[tuple[Outlook, list[Hold]]]:
     def look(tx: Tx) -> tuple[Handoff | None, list[Hold]]:
         held = holds.unknown(tx, run)
         return waiting(tx, run), sorted(held, key=lambda one: -one.started)
@@ -68,7 +68,7 @@ def status(run: RelayRun) -> Flow[tuple[Outlook, list[Hold]]]:
     return _outlook(run.session, (yield from entries.check(run.session)), handoff), unknown
 
 
-def waiting(tx: Tx, run: RelayRun) -> Handoff | None:
+def waiting(tx: Tx, run: ProxiedRun) -> Handoff | None:
     """The caller's latest handoff that has work in it."""
     for row in relay.unfinished(tx, run.caller):
         if row.state == RunState.PARKED and lifetime.has_work_left(tx, row.id):
@@ -76,7 +76,7 @@ def waiting(tx: Tx, run: RelayRun) -> Handoff | None:
     return None
 
 
-def hand_off(run: RelayRun, notes: str) -> Flow[Handoff]:
+def hand_off(run: ProxiedRun, notes: str) -> Flow[Handoff]:
     session = run.session
     yield from lifetime.catch_up(run)
     kept = "\n".join(scrubbed(line, len(notes) + 500) for line in notes.splitlines())
@@ -87,7 +87,7 @@ def hand_off(run: RelayRun, notes: str) -> Flow[Handoff]:
     return (yield from handoffs.park(session, verdict)).handoff
 
 
-def resume(run: RelayRun, run_id: str | None) -> Flow[tuple[Handoff, Outlook]]:
+def resume(run: ProxiedRun, run_id: str | None) -> Flow[tuple[Handoff, Outlook]]:
     """Take a parked run over, even from a window that is still open, and judge what it has left."""
     handoff, totals = yield from transact(run.store, Mode.WRITE, _take, run, run_id)
     if handoff.run != run.session.id:
@@ -100,7 +100,7 @@ def resume(run: RelayRun, run_id: str | None) -> Flow[tuple[Handoff, Outlook]]:
     return handoff, (yield from _act_on(run, verdict))
 
 
-def _take(tx: Tx, run: RelayRun, run_id: str | None) -> tuple[Handoff, dict[str, int]]:
+def _take(tx: Tx, run: ProxiedRun, run_id: str | None) -> tuple[Handoff, dict[str, int]]:
     for row in relay.unfinished(tx, run.caller):
         lifetime.tidy(tx, row.id, run.access.clock.now())
     handoff = runs.handoff(tx, run_id) if run_id else waiting(tx, run)
@@ -119,7 +119,7 @@ def _take(tx: Tx, run: RelayRun, run_id: str | None) -> tuple[Handoff, dict[str,
     return handoff, {need.capability: need.total for need in needs if need.total is not None}
 
 
-def lease(run: RelayRun, calls: dict[str, int], needed: int, renews: str | None) -> Flow[Lease]:
+def lease(run: ProxiedRun, calls: dict[str, int], needed: int, renews: str | None) -> Flow[Lease]:
     def grant(tx: Tx) -> Lease | Refused:
         parts = {(name, ""): number for name, number in calls.items()}
         now = run.access.clock.now()
@@ -131,12 +131,12 @@ def lease(run: RelayRun, calls: dict[str, int], needed: int, renews: str | None)
     return granted
 
 
-def release(run: RelayRun, lease: str | None) -> Flow[None]:
+def release(run: ProxiedRun, lease: str | None) -> Flow[None]:
     now = run.access.clock.now()
     yield from transact(run.store, Mode.WRITE, providing.release, run.caller, lease, now)
 
 
-def resolve(tx: Tx, run: RelayRun, key: str, happened: bool) -> None:
+def resolve(tx: Tx, run: ProxiedRun, key: str, happened: bool) -> None:
     for hold in holds.unknown(tx, run):
         if hold.key == key:
             outcome = Outcome.WORKED if happened else Outcome.REFUSED
@@ -147,7 +147,7 @@ def resolve(tx: Tx, run: RelayRun, key: str, happened: bool) -> None:
 
 
 def accept(
-    tx: Tx, run: RelayRun, capability: str, contract: str, definition: Mapping[str, Any]
+    tx: Tx, run: ProxiedRun, capability: str, contract: str, definition: Mapping[str, Any]
 ) -> bool:
     """Accept today's contract, unless it changed again since it was explained."""
     tx.lock(run.session.chain)

@@ -24,7 +24,7 @@ from lameduck.errors import Refused
 from lameduck.runs import calls, handoffs
 from lameduck.runs.admission import Admitted, NotYet, Objected, Request, Stopped
 from lameduck.runs.proxied import holds, lifetime, listings
-from lameduck.runs.proxied.lifetime import RelayRun
+from lameduck.runs.proxied.lifetime import ProxiedRun
 from lameduck.store import receipts, relay
 from lameduck.store.database import Mode, Tx
 from lameduck.store.relay import Hold
@@ -70,7 +70,7 @@ class ProxiedCall:
 
     admitted: Admitted
 
-    def __init__(self, run: RelayRun, asked: Asked) -> None:
+    def __init__(self, run: ProxiedRun, asked: Asked) -> None:
         self.asked, self.key = asked, asked.key
         self.contract = (asked.contracts or {}).get(asked.capability)
         self.planned = False
@@ -107,14 +107,14 @@ class ProxiedCall:
         return self.contract is not None and not baseline.began == baseline.called == self.contract
 
 
-def _digest(run: RelayRun, capability: str, body: bytes) -> str:
+def _digest(run: ProxiedRun, capability: str, body: bytes) -> str:
     digest = sha256(f"{run.caller}\0{capability}\0".encode())
     digest.update(body)
     return digest.hexdigest()[:32]
 
 
 def begin(
-    run: RelayRun, call: ProxiedCall
+    run: ProxiedRun, call: ProxiedCall
 ) -> Flow[Admitted | NotYet | Stopped | Objected[Objection]]:
     """Judge a call and commit a write's intent. After `NotYet`, list again and ask again."""
     if run.shared:
@@ -151,7 +151,7 @@ def begin(
                 return stopped
 
 
-def _request(run: RelayRun, call: ProxiedCall) -> Request:
+def _request(run: ProxiedRun, call: ProxiedCall) -> Request:
     asked, tool = call.asked, call.asked.capability.partition("/")[2]
     key = f"{tool[:100]}-{run.prefix}-{next(run.numbers)}"
     return Request(
@@ -168,12 +168,12 @@ def _request(run: RelayRun, call: ProxiedCall) -> Request:
     )
 
 
-def _about(tx: Tx, run: RelayRun, call: ProxiedCall) -> tuple[Baseline, Denial | None, bool]:
+def _about(tx: Tx, run: ProxiedRun, call: ProxiedCall) -> tuple[Baseline, Denial | None, bool]:
     name = call.asked.capability
     return relay.about_call(tx, run.caller, run.holder, name, call.digest, call.exact)
 
 
-def _check(tx: Tx, run: RelayRun, call: ProxiedCall, key: str) -> Objection | None:
+def _check(tx: Tx, run: ProxiedRun, call: ProxiedCall, key: str) -> Objection | None:
     """The checks that only a call without a key needs. A write that passes them gets its hold."""
     now = run.access.clock.now()
     call.baseline, call.denial, repeated = _about(tx, run, call)
@@ -205,7 +205,7 @@ def _objection(tx: Tx, call: ProxiedCall, now: int) -> Objection | None:
 
 
 def _record_objection(
-    tx: Tx, run: RelayRun, call: ProxiedCall, objection: Objection
+    tx: Tx, run: ProxiedRun, call: ProxiedCall, objection: Objection
 ) -> Objection | None:
     """Returns the objection if it stands. A denied call gets its few tries."""
     session, name, now = run.session, call.asked.capability, run.access.clock.now()
@@ -233,7 +233,7 @@ def _record_objection(
 
 
 def finish(
-    run: RelayRun,
+    run: ProxiedRun,
     call: ProxiedCall,
     outcome: Outcome,
     reports: Sequence[tuple[str, Standing]] = (),
@@ -275,7 +275,7 @@ def finish(
     yield from calls.finish(call.admitted, outcome, after)
 
 
-def finish_reads(run: RelayRun, reads: Sequence[ProxiedCall]) -> Flow[None]:
+def finish_reads(run: ProxiedRun, reads: Sequence[ProxiedCall]) -> Flow[None]:
     """`finish` several plain reads that worked, in one commit."""
     before, run.calls = run.calls, run.calls + len(reads)
     yield from calls.finish_reads([call.admitted for call in reads])
@@ -285,7 +285,7 @@ def finish_reads(run: RelayRun, reads: Sequence[ProxiedCall]) -> Flow[None]:
             yield from transact(run.store, Mode.WRITE, lifetime.trim, run.session, now)
 
 
-def answered_late(tx: Tx, run: RelayRun, call: ProxiedCall, outcome: Outcome) -> None:
+def answered_late(tx: Tx, run: ProxiedRun, call: ProxiedCall, outcome: Outcome) -> None:
     step = call.admitted.step
     if not (call.asks_about and call.asked.effect == "write"):
         holds.settle(tx, run, step.chain, step.key, outcome, "late answer")

@@ -147,7 +147,7 @@ _queues: "WeakKeyDictionary[asyncio.AbstractEventLoop, WeakKeyDictionary[JobRunn
 _queues = WeakKeyDictionary()
 
 
-def lane(store: JobRunner) -> LoopQueue:
+def queue_for(store: JobRunner) -> LoopQueue:
     """The running loop's queue for a store."""
     loop = asyncio.get_running_loop()
     try:
