@@ -24,7 +24,7 @@ from weakref import WeakValueDictionary
 from msgspec import json
 
 from lameduck.core.masks import MASK, Secrecy, masked, printable, secrecy
-from lameduck.store.values import own_classes, records
+from lameduck.store.values import first_fields, own_classes, records
 
 MAX_BYTES = 128 * 2**20
 MAX_DEPTH = 100
@@ -101,6 +101,8 @@ class _Writer:
             return {"$": "enum", "class": name, "v": self.write(value.value, depth)}
         if (fields := records.fields(value)) is not None:
             _met[name] = kind
+            if name.startswith("lameduck."):
+                fields = first_fields.written(name, kind, fields)
             record = {"$": "record", "class": name, **self.besides(value, depth)}
             return record | {"v": self.write(fields, depth - 1)}
         return self.other(value, depth)
@@ -318,7 +320,8 @@ def _read(value: Any, near: Mapping[str, Any]) -> Any:
         return kind(content)
     made = records.make(kind, content)
     for name, item in value.get("also", {}).items():
-        vars(made).setdefault(name, _read(item, near))
+        if name not in vars(made):
+            vars(made)[name] = _read(item, near)
     return made
 
 

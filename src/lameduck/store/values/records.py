@@ -1,7 +1,10 @@
 """Taking apart and making again the classes that only hold data."""
 
+from functools import cache
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
+
+from msgspec import NODEFAULT, structs
 
 
 def _names(kind: Any) -> list[str] | None:
@@ -34,6 +37,25 @@ def fields(value: Any) -> dict[str, Any] | None:
     if names is None:
         return None
     return {name: getattr(value, name) for name in names if hasattr(value, name)}
+
+
+@cache
+def defaults(kind: Any) -> dict[str, Any]:
+    """The default of each field that has one, in a data class, Struct or named tuple."""
+    declared: Any
+    if hasattr(kind, "__dataclass_fields__"):
+        import dataclasses
+
+        declared, missing = dataclasses.fields(kind), cast(object, dataclasses.MISSING)
+    elif hasattr(kind, "__struct_fields__"):
+        declared, missing = structs.fields(kind), NODEFAULT
+    else:
+        return dict(getattr(kind, "_field_defaults", {}))
+    return {
+        field.name: field.default if field.default is not missing else field.default_factory()
+        for field in declared
+        if field.default is not missing or field.default_factory is not missing
+    }
 
 
 def worked_out(value: Any) -> dict[str, Any]:
