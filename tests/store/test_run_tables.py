@@ -52,8 +52,8 @@ def test_a_run_takes_its_rows_along_and_erasing_leaves_only_its_journal(store, s
             run.step("send", lameduck.tool("crm")(send), "long" * 100)
         first = guard._access.store
         first.transact(Mode.WRITE, fill)
-        guard.transfer("r", store_url)
         sent = first.transact(Mode.READ, run_tables.read, "r")
+        guard.transfer("r", store_url)
     arrived = store.transact(Mode.READ, run_tables.read, "r")
     for table in run_tables.TABLES.keys() - {"receipts", "heads", "handoffs"}:
         assert arrived[table] == sent[table]
