@@ -1,7 +1,7 @@
 """A run as a program holds it. Each method hands one flow to a driver."""
 
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from contextvars import ContextVar, Token
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NoReturn, ParamSpec, TypeVar, overload
 
@@ -9,6 +9,7 @@ from lameduck import telemetry
 from lameduck.capabilities.tools import Tool
 from lameduck.core import checks
 from lameduck.core.verdict import Verdict
+from lameduck.effects import blocks
 from lameduck.effects.blocking import drive
 from lameduck.effects.flow import Flow, transact
 from lameduck.effects.lazy import async_driver
@@ -82,7 +83,6 @@ class _Saved(Mapping[str, Any]):
 class _Together:
     def __init__(self, session: Session, needs: Mapping[str, int] | None) -> None:
         self._group = Group(session, None if needs is None else checks.calls(needs))
-        self._token: Token[tuple[Group, ...]] | None = None
         self._outer: Group | None = None
         self._done_before = 0
 
@@ -93,13 +93,14 @@ class _Together:
             self._done_before = len(self._outer.results)
         else:
             self._group.session.active.groups.add(self._group)
-            self._token = _groups.set((*_groups.get(), self._group))
+            _groups.set((*_groups.get(), self._group))
 
     def _close(self, error: BaseException | None) -> Flow[None]:
-        if self._token:
-            _groups.reset(self._token)
+        if self._outer is None:
+            # Not by a token, which another task than the one that entered could not reset.
+            _groups.set(tuple(group for group in _groups.get() if group is not self._group))
             yield from groups.close(self._group, error)
-        elif (outer := self._outer) and error and len(outer.results) > self._done_before:
+        elif error and len((outer := self._outer).results) > self._done_before:
             # It is half done, even if the program catches the error.
             outer.stop = outer.stop or (error if isinstance(error, Exception) else None)
 
@@ -214,21 +215,23 @@ class Entry:
 
     def __init__(self, new_session: Callable[[], Session], monitor: Monitor) -> None:
         self._new_session, self._monitor = new_session, monitor
-        self._entered: list[Session] = []
+        self._entered: list[blocks.Block] = []
 
     def _enter(self, session: Session) -> Flow[None]:
         session.entry.span = telemetry.entering(session.id)
         yield from entries.enter(session)
-        self._entered.append(session)
+        self._entered.append(blocks.enter(session.id, session))
         self._monitor.add(session)
 
     def _leave(self, session: Session, error: BaseException | None) -> Flow[None]:
         self._monitor.discard(session)
-        if session in self._entered:
-            self._entered.remove(session)
+        own = [block for block in self._entered if block.session is session]
+        self._entered = [block for block in self._entered if block not in own]
         try:
             yield from entries.leave(session, error)
         finally:
+            for block in own:
+                block.session = None
             telemetry.left(session.entry.span, session.state, error)
 
     def __enter__(self) -> Run:
@@ -241,7 +244,7 @@ class Entry:
         return Run(session)
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        drive(self._leave(self._entered[-1], error))
+        drive(self._leave(self._entered[-1].session, error))
 
     async def __aenter__(self) -> AsyncRun:
         import asyncio
@@ -256,7 +259,7 @@ class Entry:
         return AsyncRun(session)
 
     async def __aexit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
-        await _await(self._leave(self._entered[-1], error))
+        await _await(self._leave(self._entered[-1].session, error))
 
     def rollback(self, *tools: Tool[..., Any], everything: bool = False) -> None:
         """`Run.rollback`, for a run that may no longer fit and so could not be entered."""

@@ -1,12 +1,14 @@
 """Probes. Each runs in a thread of its own, so that one which never returns holds nothing up."""
 
 import inspect
+import os
 import threading
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from concurrent.futures import Future
 from contextvars import copy_context
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 from msgspec.structs import replace
 
@@ -15,7 +17,7 @@ from lameduck.core.evidence import scopes
 from lameduck.core.masks import scrubbed
 from lameduck.core.standing import Source, Standing
 from lameduck.core.times import SECOND, Span, moment, show_span, span
-from lameduck.effects.flow import Clock, Flow, Wait
+from lameduck.effects.flow import NO_STEP, Clock, Flow, Wait, context
 from lameduck.errors import Lost
 from lameduck.store.database import Mode
 from lameduck.store.store import Store
@@ -43,6 +45,10 @@ class Watch:
         self.at: int | None = None
         """When it last ended, well or badly."""
         self.saw: Standing | None = None
+        self.forget_looks()
+        _watches.add(self)
+
+    def forget_looks(self) -> None:
         self._lock = threading.Lock()
         self._flight: Future[None] | None = None
         self._give_up = 0.0
@@ -76,6 +82,7 @@ class Watch:
     def _look(
         self, probes: "Probes", loop: "AbstractEventLoop | None", flight: Future[None]
     ) -> None:
+        context.set(NO_STEP)
         try:
             standing = self._try(probes, loop)
             # An answer that comes after its time says nothing about now.
@@ -110,6 +117,19 @@ class Watch:
         if not isinstance(answer, Standing):
             raise TypeError(f"it returned a {type(answer).__name__}, not a Standing or a bool")
         return replace(answer, source=Source.PROBE)
+
+
+_watches: WeakSet[Watch] = WeakSet()
+
+
+def _after_fork() -> None:
+    """The threads of the looks that were under way are not in the child, so none would end."""
+    for watch in _watches:
+        watch.forget_looks()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def standing_after(loss: Lost, now: int) -> Standing:

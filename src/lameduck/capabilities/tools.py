@@ -9,8 +9,11 @@ from typing import Any, Generic, ParamSpec, TypeVar, get_args
 from weakref import WeakSet
 
 from lameduck.core import checks
+from lameduck.core.codes import Code
 from lameduck.core.steps import Effect
 from lameduck.core.times import Span, span
+from lameduck.effects import blocks
+from lameduck.errors import Refused
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -21,7 +24,7 @@ _declared: "dict[str, WeakSet[Tool[..., Any]]]" = {}
 
 
 class Tool(Generic[P, T_co]):
-    """Made by `tool`. Calling it calls the function, unguarded."""
+    """Made by `tool`. Outside a run, and inside a step, calling it calls the function."""
 
     def __init__(
         self,
@@ -76,6 +79,13 @@ class Tool(Generic[P, T_co]):
         self.namespace: Mapping[str, Any] = getattr(self.function, "__globals__", {})
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T_co:
+        if block := blocks.directly_inside():
+            raise Refused(
+                Code.NOT_A_STEP,
+                f"{self.name} was called directly inside run {block.run!r}, where it would be "
+                "neither checked nor recorded, and would be called again on each resume. "
+                f"Write run.step(key, {self.name}, ...).",
+            )
         return self.function(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., T_co]":

@@ -19,7 +19,9 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 context: ContextVar[Any] = ContextVar("lameduck.step", default=None)
-"""Holds `Call.context` while the user's function runs."""
+"""Holds `CallFunction.context` while the user's function runs."""
+NO_STEP = object()
+"""The `context` of a function that is called for Lameduck's own ends, such as a probe."""
 
 
 class Clock:
@@ -50,7 +52,7 @@ class CallFunction(Struct):
     function: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
-    context: Any = None
+    context: Any = NO_STEP
 
 
 class Result(Struct):

@@ -1,10 +1,12 @@
 """Keeps looking while runs are idle, so that a handoff is committed before a capability goes."""
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from weakref import WeakSet
 
 from lameduck.capabilities.access import Access
 from lameduck.core.codes import Code
@@ -30,6 +32,10 @@ class Monitor:
 
     def __init__(self, access: Access) -> None:
         self._access = access
+        self.start_afresh()
+        _monitors.add(self)
+
+    def start_afresh(self) -> None:
         self._sessions: set[Session] = set()
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
@@ -75,6 +81,20 @@ class Monitor:
         for session in (yield from transact(store, Mode.READ, _doomed_runs, idle)) if idle else ():
             with _logged():
                 yield from transact(store, Mode.SYNCED, _hand_off, session)
+
+
+_monitors: WeakSet[Monitor] = WeakSet()
+
+
+def _after_fork() -> None:
+    """The open runs, the lock and the calls under way are the parent's."""
+    for monitor in _monitors:
+        monitor.start_afresh()
+        monitor._access.testing.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 @contextmanager
