@@ -28,6 +28,7 @@ NOT_OF_A_RUN = {
     "request_keys",
     "revisions",
     "standings",
+    "streaks",
     "tallies",
 }
 

@@ -1,7 +1,7 @@
 """One caller's access to a store: what its runs share within a process."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 from lameduck import telemetry
@@ -15,7 +15,7 @@ from lameduck.core.leases import Lessor
 from lameduck.core.standing import EVERY, Source, Standing
 from lameduck.core.times import SECOND, Span, micros, span
 from lameduck.effects.flow import Clock, Flow, assign, transact
-from lameduck.store import standings
+from lameduck.store import standings, streaks
 from lameduck.store.database import Mode, Tx
 from lameduck.store.store import Store
 
@@ -35,8 +35,12 @@ class Known(NamedTuple):
 class View:
     """The caller's standings at one revision. Counts and retry times in it may be out of date."""
 
-    def __init__(self, revision: str, evidence: list[Evidence]) -> None:
+    def __init__(
+        self, revision: str, evidence: list[Evidence], streaks: Collection[str] = ()
+    ) -> None:
         self.revision = revision
+        self.streaks = frozenset(streaks)
+        """The subjects whose latest calls were refused."""
         self.by_name: dict[str, list[Evidence]] = {}
         for one in evidence:
             self.by_name.setdefault(one.capability, []).append(one)
@@ -136,8 +140,8 @@ class Access:
         """The standings as they are now. Pass their ``revision`` if it has been read already."""
         view, revision = self.last_view, revision or standings.revision(tx)
         if view.revision != revision:
-            found = standings.of_caller(tx, self.caller)
-            view = self.last_view = View(revision, [one for one in found if self.applies(one)])
+            found = [one for one in standings.of_caller(tx, self.caller) if self.applies(one)]
+            view = self.last_view = View(revision, found, streaks.subjects(tx, self.caller))
         return view
 
     def applies(self, evidence: Evidence) -> bool:

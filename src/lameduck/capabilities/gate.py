@@ -16,7 +16,7 @@ from lameduck.core.codes import Code
 from lameduck.core.estimate import Estimate
 from lameduck.core.evidence import MOST_SKEW, Evidence, back_off, scopes
 from lameduck.core.policy import Policy
-from lameduck.core.standing import EVERY, Source
+from lameduck.core.standing import EVERY, WRITES_ONLY, Source
 from lameduck.core.verdict import Need, Verdict
 from lameduck.store import demand, leases, standings
 from lameduck.store.database import Tx
@@ -33,7 +33,7 @@ class Gate:
     ``monitored`` is the access whose probes and answers show whether anyone is looking.
     """
 
-    __slots__ = ("caller", "heeds", "monitored", "now", "tx", "view")
+    __slots__ = ("caller", "heeds", "monitored", "now", "only_reads", "tx", "view")
 
     def __init__(
         self,
@@ -46,6 +46,8 @@ class Gate:
     ) -> None:
         self.tx, self.caller, self.now = tx, caller, now
         self.heeds, self.view, self.monitored = heeds, view, monitored
+        self.only_reads = False
+        """The call that is asked about is a read, so a denial of writes does not concern it."""
 
     def standings(self, capability: str) -> list[Evidence]:
         """What binds the caller, with counts as they are now, and locked if they may be changed."""
@@ -86,6 +88,8 @@ class Gate:
         found = self.standings(capability) if evidence is None else evidence
         held_by_leases = 0
         if found:
+            if self.only_reads:
+                found = [one for one in found if one.standing.source != WRITES_ONLY]
             if promised:
                 found = [one for one in found if one.standing.kind != Source.OPERATOR]
             if leased:

@@ -46,7 +46,7 @@ def overturn(tx: Tx, losses: Iterable[Evidence], now: int) -> None:
         held = standings.get(tx, loss.caller, loss.capability, loss.standing.source)
         if held is None or held.standing.granted or held.tries > loss.tries:
             continue
-        if held.standing.source == Source.ANSWER:
+        if held.standing.kind == Source.ANSWER:
             forget(tx, held, now, Source.ANSWER)
         else:
             mended = replace(held.standing, granted=True, loss=None, reason=None, retry_at=None)

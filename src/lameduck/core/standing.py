@@ -26,6 +26,9 @@ class Source(StrEnum):
     LIMIT = "limit"
 
 
+WRITES_ONLY = f"{Source.ANSWER}:writes"
+"""The source of a denial that only writes have met, as with a read-only token. Reads go on."""
+
 _OBSERVED = (Source.PROBE, Source.ANSWER, Source.PROVIDER)
 _TIMES = ("resets_at", "cutoff", "deadline", "credential_expires", "retry_at", "observed_at")
 

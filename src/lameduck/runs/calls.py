@@ -127,6 +127,7 @@ def _admit(
         old.result = steps.payload(tx, old, "result") if then is Next.REPLAY else None
         return Used(then, old)
     gate = plan.gate(tx, session.access.clock.now(), revision)
+    gate.only_reads = not writes
     passed = _judge(gate, session, request, writes and insist_on_probes, seek_lease)
     if not isinstance(passed, _Passed):
         return passed
