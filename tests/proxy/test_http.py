@@ -159,7 +159,7 @@ def test_stdio_to_a_url_sends_headers_from_the_environment(shop, site, era):
     else:
         assert sent["mcp-session-id"] == "session-1"
         site.sessions.clear()
-        assert words(window.call("look")) == "done"
+        assert words(window.call("look")).startswith("done\nNote")
 
     asked = window.begin("send", do={"first": [PROGRESS], "silent": True, "linger": True})
     window.hear("notifications/progress")

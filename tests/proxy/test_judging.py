@@ -65,7 +65,7 @@ def test_a_call_that_meets_a_dying_server_is_judged_by_the_next_one(shop):
     until(lambda: not server.is_running())
     time.sleep(0.1)
     assert code(window.call("pay", amount=500)) == "CONTRACT_CHANGED"
-    assert words(window.call("pay", amount=500, unit="cents")) == "done"
+    assert words(window.call("pay", amount=500, unit="cents")).startswith("done\nNote")
     assert len(shop.calls("pay")) == 1
 
 
@@ -152,6 +152,7 @@ def test_a_cancelled_write_is_held_until_its_late_answer(shop):
     )
     shop.release("go")
     until(lambda: "unknown outcome" not in words(window.guard("status")))
+    assert code(window.call("send", **HANGS)) == "ALREADY_COMPLETED"
     assert words(window.call("send", **HANGS)) == "done"
 
 
@@ -216,7 +217,8 @@ def test_two_windows_share_a_store_even_on_two_versions_of_the_server(shop):
     new = shop.proxy("--poll", "1h")
     shop.change(tools=TOOLS)
     assert words(old.call("send")) == "done"
-    asked = [(window, window.begin("pay", amount=1)) for _ in range(20) for window in (old, new)]
+    windows = enumerate([old, new] * 20)
+    asked = [(window, window.begin("pay", amount=number)) for number, window in windows]
     assert {words(window.answer(number)["result"]) for window, number in asked} == {"done"}
     assert old.close() == new.close() == 0
     assert [run["state"] for run in shop.runs()] == ["finished"] * 2

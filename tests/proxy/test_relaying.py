@@ -126,7 +126,7 @@ def test_a_server_that_dies_comes_back_as_the_client_left_it(shop):
         window.ask("resources/subscribe", uri=uri)
     window.ask("resources/unsubscribe", uri="a://dropped")
     assert "exited with code 3" in words(window.call("look", do={"exit": 3}))
-    assert words(window.call("send")) == "done"
+    assert words(window.call("send")).startswith("done\nNote")
 
     first, second = shop.received("initialize")
     assert first["params"] == second["params"]
@@ -141,7 +141,7 @@ def test_a_subscription_outlives_the_server(shop):
     window.write(window.message("subscriptions/listen", notifications={"toolsListChanged": True}))
     window.hear("notifications/subscriptions/acknowledged")
     window.call("look", do={"exit": 1})
-    assert words(window.call("send")) == "done"
+    assert words(window.call("send")).startswith("done\nNote")
     assert len(shop.received("subscriptions/listen")) == 2
     assert window.unclaimed == []
 

@@ -21,6 +21,8 @@ class Outcome(StrEnum):
     """Its caller chose not to wait for the answer."""
     FAILED = "failed"
     """It ended in any other error, which does not prove that nothing happened."""
+    UNSEEN = "worked unseen"
+    """It worked, but its caller had cancelled it or hung up, and may well ask for it again."""
 
 
 class Row(NamedTuple):
@@ -39,6 +41,7 @@ TABLE = {
     Outcome.LOST:      Row(State.UNKNOWN,  State.NOT_DONE, None,          DAY),
     Outcome.CANCELLED: Row(State.UNKNOWN,  State.NOT_DONE, None,          10 * MINUTE),
     Outcome.FAILED:    Row(State.UNKNOWN,  State.NOT_DONE, State.FAILED,  0),
+    Outcome.UNSEEN:    Row(State.DONE,     State.DONE,     None,          30 * DAY),
 }  # fmt: skip
 
 
@@ -48,7 +51,7 @@ def state_after(
 ) -> State:
     """``repeated`` says that an earlier try may have had an effect. Only a success settles that."""
     row = TABLE[outcome]
-    if repeated and effect != "read" and outcome is not Outcome.WORKED:
+    if repeated and effect != "read" and row.write is not State.DONE:
         return State.UNKNOWN
     if model_reads and row.model_reads:
         return row.model_reads

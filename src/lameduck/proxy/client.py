@@ -1,7 +1,6 @@
 """The proxy's judgement for one client, whatever carries its frames."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -18,9 +17,9 @@ from lameduck.effects.awaiting import drive
 from lameduck.effects.flow import Flow
 from lameduck.errors import Refused
 from lameduck.proxy import tasks
-from lameduck.proxy.notes import Notes
+from lameduck.proxy.notes import Notes, Results
 from lameduck.proxy.reads import Reads
-from lameduck.runs.proxied import lifetime, listings, proxied_calls
+from lameduck.runs.proxied import holds, lifetime, listings, proxied_calls
 from lameduck.runs.proxied.lifetime import ProxiedRun
 from lameduck.wire import eras
 from lameduck.wire.background import Background, logged
@@ -45,15 +44,15 @@ class _Watcher(asyncio.Event):
 
 
 class ProxiedClient:
-    def __init__(self, run: ProxiedRun, guard: str, poll: float) -> None:
-        self.run, self.poll = run, poll
-        self.catalogue = Catalogue()
+    def __init__(self, run: ProxiedRun, guard: str, catalogue: Catalogue) -> None:
+        self.run, self.catalogue = run, catalogue
         self.contracts: dict[str, str] = {}
         """Of what the server lists, by capability."""
         self.lessors: list[str] = []
         """The server's own tools for asking for a lease."""
         self.background = Background()
-        self.tasks = tasks.Tasks(self.write)
+        self.tasks = tasks.Tasks(self.write, self.background)
+        self.results = Results()
         self.reads = Reads(self._finish_reads, self.background)
         self.notes = Notes(run, guard)
         self._guard = guard
@@ -91,11 +90,22 @@ class ProxiedClient:
 
     def server_ended(self, *, list_now: bool) -> None:
         self.catalogue.doubt()
+        self.notes.restarted()
         self.background.spawn(self.tasks.lose())
         if list_now:
             self._wake()
 
+    def cancelled_late(self, request_id: object) -> None:
+        """A cancellation may have crossed the answer, which the client has then dropped."""
+        if step := self.results.just_answered(request_id):
+            self.background.start(logged(self.write(holds.unseen, step)))
+
+    def add_note(self, tool: str, result: Json, note: str) -> None:
+        if not self.notes.add(tool, self.catalogue.tools.get(tool), result, note):
+            self._changed()
+
     async def close(self) -> None:
+        self.tasks.close()
         await self.reads.record()
         await self.background.finish()
         await logged(self._drive(lifetime.leave(self.run, for_good=True)))
@@ -133,10 +143,10 @@ class ProxiedClient:
     async def refresh(self, link: Link, max_age: float) -> None:
         """List the tools unless that was done within `max_age`, and record what has changed."""
         catalogue = self.catalogue
-        if time.monotonic() - catalogue.tried <= max_age and not self._unrecorded:
+        if not catalogue.is_due(max_age) and not self._unrecorded:
             return
         async with catalogue.turn:
-            if catalogue.age <= max_age:
+            if not catalogue.is_due(max_age):
                 return
             try:
                 listing = await catalogue.fetch(link)
@@ -235,7 +245,7 @@ class ProxiedClient:
         try:
             while True:
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(self.poll):
+                    async with asyncio.timeout(self.catalogue.polling.every):
                         await woken.wait()
                 woken.clear()
                 if self.catalogue.known:
@@ -249,7 +259,7 @@ class ProxiedClient:
     async def _look(self, link: Link) -> None:
         closed = self._closed
         with suppress(Rebuffed):
-            await self.refresh(link, self.poll / 2)
+            await self.refresh(link, self.catalogue.polling.while_idle())
             if closed != await self.closed_tools():
                 self._changed()
 

@@ -1,7 +1,9 @@
 """One request that the gate has a part in, from the client's frame to the client's answer."""
 
 import asyncio
-from contextlib import AbstractAsyncContextManager, nullcontext
+import time
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 
 from lameduck.core.mcp.answers import Json, member
 from lameduck.errors import Refused
@@ -14,6 +16,7 @@ from lameduck.wire.upstream import Rebuffed, ServerError
 
 Turn = AbstractAsyncContextManager[object]
 _ANY_ORDER = nullcontext()
+_PROGRESS_EVERY = 5.0
 
 
 class Exchange:
@@ -26,6 +29,10 @@ class Exchange:
     tool: str | None = None
     code: str | None = None
     """The code of the refusal that the client is given, if it is given one."""
+    tell: Callable[[Frame], None] | None = None
+    """Set by a transport, to send the client a notification before the answer."""
+    _told = -_PROGRESS_EVERY
+    _progress = 0
 
     def __init__(self, client: ProxiedClient, request: Frame, link: Link) -> None:
         self.client, self.request, self.link = client, request, link
@@ -84,6 +91,19 @@ class Exchange:
 
     async def _cancel(self, meant: bool) -> None:
         pass
+
+    async def _wait(self, seconds: float, why: str) -> None:
+        """Until then, or a cancellation. Progress keeps the client from timing out."""
+        await asyncio.sleep(0)  # The timeout needs a task: see `Background.start`.
+        end, token = time.monotonic() + seconds, member(self.params, "_meta").get("progressToken")
+        while (now := time.monotonic()) < end and not self.cancelled.is_set():
+            if self.tell and token is not None and now >= self._told + _PROGRESS_EVERY:
+                self._told, self._progress = now, self._progress + 1
+                # Progress has to grow, and the server's own is still to come.
+                params = {"progressToken": token, "progress": self._progress / 1e6, "message": why}
+                self.tell(frames.notification("notifications/progress", params))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.cancelled.wait(), min(end - now, _PROGRESS_EVERY))
 
     def _refuse(self, refused: Refused) -> Frame:
         self.code = refused.code

@@ -1,13 +1,29 @@
-"""What is added to a result for the model to read, though nothing was refused."""
+"""What the model has still to hear: notes for its next result, and results that it missed."""
 
+import time
 from collections import Counter
 from datetime import datetime
+from typing import NamedTuple
 
 from lameduck.capabilities.access import View
 from lameduck.core.evidence import scopes
+from lameduck.core.mcp.answers import Json, member
 from lameduck.core.mcp.proxied import LONG_STREAK, NEAR
-from lameduck.core.times import micros, show_span, show_time
+from lameduck.core.steps import Step
+from lameduck.core.times import HOUR, micros, show_span, show_time
 from lameduck.runs.proxied.lifetime import ProxiedRun
+from lameduck.runs.proxied.proxied_calls import ProxiedCall
+from lameduck.wire import frames, refusals
+
+FIELD = "lameduck_note"
+_MAY_FORBID_A_FIELD = {
+    *("additionalProperties", "unevaluatedProperties", "patternProperties", "propertyNames"),
+    *("maxProperties", "$ref", "allOf", "anyOf", "oneOf", "not", "if", "const", "enum"),
+}
+_MOST = 256
+_MOST_BYTES = 2**20
+_CROSSING = 5.0
+"""Seconds within which a cancellation may have been sent before the answer arrived."""
 
 
 class Notes:
@@ -17,9 +33,42 @@ class Notes:
         self._told: set[tuple[str, datetime]] = set()
         self._view: View | None = None
         self._ends: list[tuple[str, datetime, str | None]] = []
+        self._restarted: int | None = None
+        self._pinned: dict[str, tuple[int, str]] = {}
+
+    def restarted(self) -> None:
+        if self._run.calls:  # Else the model has nothing in the server to lose.
+            self._restarted = self._run.access.clock.now()
+
+    def add(self, tool: str, definition: Json | None, result: Json, note: str) -> bool:
+        """Some clients show a model only `structuredContent`, and check it against the schema.
+
+        False if that leaves no room, so that the note goes into the tool's description too.
+        """
+        result["content"] += refusals.text_result(note)["content"]
+        if (structured := result.get("structuredContent")) is None:
+            return True
+        schema = member(definition, "outputSchema")
+        is_open = all(schema[key] is True for key in _MAY_FORBID_A_FIELD & schema.keys())
+        if is_open and isinstance(structured, dict) and FIELD not in structured:
+            structured[FIELD] = note
+            return True
+        self._pinned[tool] = (self._run.access.clock.now() + HOUR, note)
+        return False
+
+    def for_descriptions(self) -> dict[str, str]:
+        now = self._run.access.clock.now()
+        return {tool: note for tool, (until, note) in self._pinned.items() if now < until}
 
     def after(self, capability: str, *, denied: bool) -> list[str]:
         notes = self._deadlines()
+        if self._restarted:
+            notes.append(
+                f"Note from Lameduck: the server {self._run.server} stopped or forgot its session "
+                f"at {show_time(self._restarted)}, and began anew. What it kept only in memory, "
+                "such as open pages, handles or a sign-in, is gone."
+            )
+            self._restarted = None
         if not denied:
             self._streaks.pop(capability, None)
             return notes
@@ -55,3 +104,47 @@ class Notes:
                     f' Before longer work, call {self._guard} with action="plan" to see if it fits.'
                 )
         return notes
+
+
+class _Kept(NamedTuple):
+    step: Step
+    exact: str
+    request_id: object
+    at: float
+    answer: bytes
+
+
+class Results:
+    """The latest answers to writes, in memory only, in case the client did not see them."""
+
+    def __init__(self) -> None:
+        self.hung_up = False
+        """The client has closed its end, so it may not read what is still to come."""
+        self._kept: dict[str, _Kept] = {}
+        self._bytes = 0
+
+    def keep(self, call: ProxiedCall, request_id: object, answer: bytes) -> None:
+        step, answer = call.admitted.step, answer if len(answer) < _MOST_BYTES // 2 else b""
+        kept = _Kept(step, call.exact, request_id, time.monotonic(), answer)
+        self._kept[step.key] = kept
+        self._bytes += _size(kept)
+        while len(self._kept) > _MOST or self._bytes > _MOST_BYTES:
+            self._bytes -= _size(self._kept.pop(next(iter(self._kept))))
+
+    def of(self, key: str, repeat: ProxiedCall) -> Json | None:
+        """Only for the very same arguments. Another token may stand for another card."""
+        kept = self._kept.get(key)
+        if kept is None or not kept.answer or kept.exact != repeat.exact:
+            return None
+        return member(frames.decode(kept.answer), "result")
+
+    def just_answered(self, request_id: object) -> Step | None:
+        since = time.monotonic() - _CROSSING
+        for kept in reversed(self._kept.values()):
+            if kept.request_id == request_id and kept.at > since:
+                return kept.step
+        return None
+
+
+def _size(kept: _Kept) -> int:
+    return len(kept.answer) + len(kept.step.arguments or b"")

@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 import signal
+import threading
 import time
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 _LAST_ANSWERS = 5.0
 """Seconds for the answers that are due when the client closes its end."""
+_TIME_TO_EXIT = 8.0
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,8 @@ class Proxy:
     settings: "Settings | None"
     store: str | None
     observe: bool
-    poll: float
+    poll: float | None
+    """Seconds between listings, if the user has set them."""
 
 
 async def on_stdio(proxy: Proxy) -> None:
@@ -55,8 +58,10 @@ async def on_stdio(proxy: Proxy) -> None:
         await _first(streams.closed.wait(), stop.wait(), relay.failed.wait(), relay.tell_changes())
         await _first(relay.drained(), stop.wait(), asyncio.sleep(_LAST_ANSWERS))
     except BaseException:
+        _exit_soon()
         await relay.server.close()
         raise
+    _exit_soon()
     await relay.close()
     await _first(streams.flush(), asyncio.sleep(0.5 if stop.is_set() else _LAST_ANSWERS))
     if relay.failure:
@@ -82,6 +87,7 @@ async def on_port(
     async with listening(host, port, OriginCheck(host, hosts, origins), backend, client_for) as url:
         log.info("listening on %s", url)
         await stop.wait()
+        _exit_soon()
 
 
 def _clients(proxy: Proxy, *, shared: bool) -> Callable[[str, str], "ProxiedClient"]:
@@ -92,6 +98,7 @@ def _clients(proxy: Proxy, *, shared: bool) -> Callable[[str, str], "ProxiedClie
     from lameduck.effects.flow import Clock
     from lameduck.proxy.client import ProxiedClient
     from lameduck.runs.proxied.lifetime import ProxiedRun
+    from lameduck.wire.catalogue import Catalogue, Polling
 
     def mine(entries: Collection[Any]) -> list[tuple[str, Any]]:
         every = f"{proxy.name}/*"
@@ -105,6 +112,7 @@ def _clients(proxy: Proxy, *, shared: bool) -> Callable[[str, str], "ProxiedClie
 
         probe = from_settings(entry, settings.responses if settings else ())
         probes.append((name, probe, entry.every or "30s", entry.max_age or "1s", "10s"))
+    usual_poll = 5.0 if isinstance(proxy.target, Command) else 60.0
     guard = "lameduck_" + re.sub(r"\W", "_", proxy.name, flags=re.ASCII)[:24]
     if not proxy.named or len(proxy.name) > 24:
         guard += f"_{_digest(proxy.identity, proxy.name)[:4]}"
@@ -116,7 +124,8 @@ def _clients(proxy: Proxy, *, shared: bool) -> Callable[[str, str], "ProxiedClie
         for watch in probes:
             access.probes.add(Watch(*watch))
         relayed = ProxiedRun(access, proxy.name, run, shared=shared, observe=proxy.observe)
-        return ProxiedClient(relayed, guard, proxy.poll)
+        polling = Polling(proxy.poll or usual_poll, fixed=proxy.poll is not None)
+        return ProxiedClient(relayed, guard, Catalogue(polling))
 
     client("settings", "settings")
     return client
@@ -124,6 +133,18 @@ def _clients(proxy: Proxy, *, shared: bool) -> Callable[[str, str], "ProxiedClie
 
 def _digest(*parts: str) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()
+
+
+def _exit_soon() -> None:
+    """Whatever a server, a store or a probe does meanwhile. A kill loses nothing that matters."""
+
+    def give_up() -> None:
+        log.error("could not close in %g seconds, and exits now", _TIME_TO_EXIT)
+        os._exit(1)
+
+    timer = threading.Timer(_TIME_TO_EXIT, give_up)
+    timer.daemon = True
+    timer.start()
 
 
 def _stop_signal() -> asyncio.Event:

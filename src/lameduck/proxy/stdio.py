@@ -83,6 +83,7 @@ class StdioProxy(Listener):
 
     async def drained(self) -> None:
         """Wait until every request that will be answered has been."""
+        self.client.results.hung_up = True
         while self._tasks or any(
             it.message["method"] != eras.LISTEN for it in self._requests.values()
         ):
@@ -164,9 +165,8 @@ class StdioProxy(Listener):
             self._life.probed = False
             log.warning("%s; it will be started again", why)
             # A server that dies again at once waits for the next request or poll.
-            self.client.server_ended(
-                list_now=time.monotonic() > self._life.ended + self.client.poll
-            )
+            poll = self.client.catalogue.polling.every
+            self.client.server_ended(list_now=time.monotonic() > self._life.ended + poll)
             self._life.ended = time.monotonic()
         else:
             self.failure = f"{why} before it answered"
@@ -200,6 +200,7 @@ class StdioProxy(Listener):
             self.server.send(frame)
 
     async def _admit(self, request: _Request, exchange: "Exchange") -> None:
+        exchange.tell = self._tell
         if reply := await exchange.admit(self._turn):
             if not request.cancelled:
                 del self._requests[request.message["id"]]
@@ -208,19 +209,23 @@ class StdioProxy(Listener):
             request.forwarded = True
             self.server.send(exchange.request)
 
+    def _tell(self, notification: Frame) -> None:
+        self._write(notification.data)
+
     def _cancel(self, params: Json) -> bool:
         """Note a cancellation, and say whether the server has to hear of it."""
         if not is_id(params.get("requestId")):
             return True
         self._ears.discard(params["requestId"])
         if not (request := self._requests.pop(params["requestId"], None)):
+            self.client.cancelled_late(params["requestId"])
             return True
         request.cancelled = True
         if request.batch:
             self._count(request.batch)
             request.batch = None
         if request.exchange:
-            request.exchange.cancel()
+            request.exchange.cancel(meant=eras.is_meant(params))
             if request.forwarded:
                 self._cancelled[params["requestId"]] = request
                 if len(self._cancelled) > _MAX_CANCELLED:
@@ -234,7 +239,10 @@ class StdioProxy(Listener):
         return self._cancelled.pop(request_id, None)
 
     def _pass_on(self, frame: Frame) -> None:
-        if frame.message["method"] == eras.ACKNOWLEDGED:
+        if frame.message["method"] == eras.CANCELLED:
+            self._end_subscription(member(frame.message, "params").get("requestId"))
+        elif frame.message["method"] == eras.ACKNOWLEDGED:
+            self.client.catalogue.polling.announced |= eras.wants_tool_changes(frame.message)
             subscription = member(frame.message, "params", "_meta").get(eras.SUBSCRIPTION)
             listen = self._requests.get(subscription) if is_id(subscription) else None
             if listen and eras.wants_tool_changes(listen.message):
@@ -244,9 +252,17 @@ class StdioProxy(Listener):
             self.client.overhear(frame.message)
         self._write(frame.data)
 
+    def _end_subscription(self, subscription: object) -> None:
+        listen = self._requests.get(subscription) if is_id(subscription) else None
+        if listen and listen.message["method"] == eras.LISTEN:
+            self._ears.discard(listen.message["id"])
+            del self._requests[listen.message["id"]]
+            self.client.catalogue.polling.announced = False
+
     def _plain_answer(self, request: _Request, frame: Frame) -> None:
         method, request_id = request.message["method"], request.message["id"]
         if method in eras.GREETINGS:
+            self.client.catalogue.polling.announced |= eras.announces_changes(frame.message)
             frame = eras.promising_changes(frame)
             if method == "initialize" and "result" in frame.message:
                 self._ears.add(None)

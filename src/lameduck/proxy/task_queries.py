@@ -3,6 +3,7 @@
 from lameduck.core.mcp.answers import member, outcome_of
 from lameduck.core.outcomes import Outcome
 from lameduck.proxy.exchange import Exchange
+from lameduck.proxy.tasks import is_gone
 from lameduck.wire.frames import Frame
 
 
@@ -10,8 +11,9 @@ class TaskQuery(Exchange):
     async def _answered(self, answer: Frame) -> Frame:
         method, task = self.request.message["method"], str(self.params.get("taskId"))
         if "result" not in answer.message:
-            return answer
-        if method == "tasks/result":
+            if is_gone(member(answer.message, "error")):
+                await self.client.tasks.ended(task, Outcome.LOST)
+        elif method == "tasks/result":
             await self.client.tasks.ended(task, outcome_of(answer.message))
         elif method == "tasks/cancel":
             await self.client.tasks.ended(task, Outcome.CANCELLED)

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import shlex
-from contextlib import suppress
+import time
 
 from lameduck.core.codes import LOSSES, Code
 from lameduck.core.mcp import extension
@@ -27,8 +27,8 @@ from lameduck.errors import Refused, StoreError
 from lameduck.proxy.client import FRESH
 from lameduck.proxy.exchange import Exchange, Turn
 from lameduck.runs.admission import Admitted, NotYet, Objected, Stopped
-from lameduck.runs.proxied import listings, proxied_calls
-from lameduck.runs.proxied.holds import Hold
+from lameduck.runs.proxied import holds, listings, proxied_calls
+from lameduck.runs.proxied.holds import Hold, UnderWay, WorkedUnseen
 from lameduck.runs.proxied.proxied_calls import Asked, Blind, Objection, ProxiedCall
 from lameduck.wire import frames, refusals
 from lameduck.wire.frames import Frame
@@ -37,12 +37,15 @@ from lameduck.wire.upstream import ServerError, log
 _UNLISTED = 300.0
 _ASK_AGAIN = "Repeat exactly this call to find out: the server will not do it twice."
 _SHORTEST_WAIT = 0.02
+_WAIT_FOR_TWIN = 50.0
+"""Seconds. Many clients give up on a call after a minute."""
 
 
 class ToolCall(Exchange):
     tool: str
     _call: ProxiedCall | None = None
     _finished = False
+    _twin: "Hold | asyncio.Task[Hold | None] | None" = None
 
     async def _admit(self, turn: Turn) -> Frame | None:
         tool = self.params.get("name")
@@ -50,15 +53,18 @@ class ToolCall(Exchange):
             why = "A tool call needs a name that is a string, and arguments that are an object."
             return self._error(frames.INVALID_PARAMS, why)
         self.tool, waited = tool, 0.0
+        catalogue = self.client.catalogue
+        if catalogue.is_due(FRESH) and catalogue.effect(tool) == "write":
+            # A server that does one thing at a time lists only once the twin has ended.
+            self._twin = self.client.background.spawn(self._meet_twin())
         while not self.cancelled.is_set():
             async with turn:
                 wait = await self._judge()
             if wait is None:
                 break
-            waited += wait
-            await asyncio.sleep(0)  # The timeout needs a task: see `Background.start`.
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self.cancelled.wait(), wait)
+            began = time.monotonic()
+            await (self._await_twin(wait.hold) if isinstance(wait, UnderWay) else self._pace(wait))
+            waited += time.monotonic() - began
         if self.cancelled.is_set():
             await self._finish(Outcome.REFUSED)
             return self._error(frames.INTERNAL_ERROR, "The call was cancelled before it was sent.")
@@ -66,12 +72,39 @@ class ToolCall(Exchange):
             admitted = self._call.admitted
             admitted.lead = max(admitted.lead - int(waited * SECOND), 0)
             self._stamp(self._call)
+        catalogue.polling.requested()
         return None
 
-    async def _judge(self) -> float | None:
-        """Raises a refusal, or returns the seconds to wait before asking again, if any."""
+    async def _meet_twin(self) -> Hold | None:
+        call = self._describe()
+        try:
+            if not call.asked.own_key:
+                return await self.client.write(holds.meet_twin, call.digest)
+        except StoreError as error:
+            log.error("%s", error)
+        return None
+
+    async def _await_twin(self, twin: Hold) -> None:
+        """It may be in another process, so only the store can say when it ends."""
+        self._twin, began = twin, time.monotonic()
+        while not self.cancelled.is_set() and await self.client.read(holds.still_under_way, twin):
+            waited = time.monotonic() - began
+            if twin.task or waited > _WAIT_FOR_TWIN:
+                raise refusals.under_way(twin.started, twin.task)
+            pause = min(max(waited / 8, _SHORTEST_WAIT), 0.5)
+            await self._wait(pause, "Lameduck is waiting for the same call, which is under way.")
+
+    async def _pace(self, wait: NotYet) -> None:
+        seconds = (wait.until - self.client.run.access.clock.now()) / SECOND
+        why = f"Lameduck is waiting until {show_time(wait.until)}. {wait.verdict.directive}"
+        await self._wait(max(seconds, _SHORTEST_WAIT), why)
+
+    async def _judge(self) -> NotYet | UnderWay | None:
+        """Raises a refusal, or returns what to wait for before asking again, if anything."""
         client, catalogue = self.client, self.client.catalogue
         max_age = self._good_for()
+        if isinstance(self._twin, asyncio.Task):
+            self._twin = await self._twin
         while True:
             await client.refresh(self.link, max_age)
             call = self._describe()
@@ -87,8 +120,8 @@ class ToolCall(Exchange):
                 case Admitted():
                     self._call = call
                     return None
-                case NotYet(until):
-                    return max((until - client.run.access.clock.now()) / SECOND, _SHORTEST_WAIT)
+                case (NotYet() as wait) | Objected(UnderWay() as wait):
+                    return wait
                 case Stopped(no) | Objected(no) if max_age == FRESH or catalogue.age <= FRESH:
                     raise self._refusal(call, no)
             max_age = FRESH
@@ -96,9 +129,9 @@ class ToolCall(Exchange):
     def _good_for(self) -> float:
         """How old a listing may be. One that fails may be slow to, so only a write waits for it."""
         catalogue = self.client.catalogue
-        if catalogue.known and catalogue.effects.get(self.tool) != "read":
+        if catalogue.known and catalogue.effect(self.tool) != "read":
             return FRESH
-        return _UNLISTED if catalogue.failure else max(2 * self.client.poll, FRESH)
+        return _UNLISTED if catalogue.failure else max(2 * catalogue.polling.every, FRESH)
 
     def _describe(self) -> ProxiedCall:
         client, catalogue = self.client, self.client.catalogue
@@ -106,10 +139,11 @@ class ToolCall(Exchange):
         asked = Asked(
             capability=client.capability(self.tool),
             arguments=self.params.get("arguments") or {},
-            effect=catalogue.effects.get(self.tool, "write"),
+            effect=catalogue.effect(self.tool),
             definition=catalogue.tools.get(self.tool),
             contracts=client.contracts if catalogue.known else None,
             blind=Blind(str(failure)) if failure else None,
+            twin=self._twin if isinstance(self._twin, Hold) else None,
         )
         meta = member(self.params, "_meta")
         if asked.effect != "read" and extension.CONTRACT in member(asked.definition, "_meta"):
@@ -128,6 +162,12 @@ class ToolCall(Exchange):
             if call.planned:
                 text += f' The plan is handed off. {guard} with action="plan" takes a smaller one.'
             return refusals.stopped(why, text)
+        if isinstance(why, WorkedUnseen):
+            return refusals.already_completed(
+                why.hold.started, self.client.results.of(why.hold.key, call)
+            )
+        if isinstance(why, UnderWay):
+            return refusals.under_way(why.hold.started, why.hold.task)
         if isinstance(why, Hold):
             text = (
                 f"This call was not made: the same call was sent at {show_time(why.started)} and "
@@ -165,7 +205,7 @@ class ToolCall(Exchange):
             return answer
         result, asked = member(answer.message, "result"), call.asked
         if task := task_begun(result):
-            await self.client.tasks.expect(task, call.admitted.step, self._ended_as_task)
+            await self.client.tasks.expect(task, call.admitted.step, self._ended_as_task, result)
             return answer
         outcome = outcome_of(answer.message, asked.definition, asked.arguments)
         error = error_text(answer.message)
@@ -179,17 +219,24 @@ class ToolCall(Exchange):
             self._finished = True
             self.client.reads.add(call)
         else:
+            if outcome is Outcome.WORKED and asked.effect == "write":
+                outcome = self._worked(call, answer)
             await self._finish(outcome, reports, denied)
         if self.cancelled.is_set() or not isinstance(result.get("content"), list):
             return answer
         client, name, standing = self.client, asked.capability, None
         if notes := client.notes.after(name, denied=bool(denied)):
-            result["content"] += refusals.text_result(" ".join(notes))["content"]
+            client.add_note(self.tool, result, " ".join(notes))
         if client.offers_standings and listings.is_limited(client.run, name):
             stated = extension.stated(result) or extension.stated(member(asked.definition))
             standing = (await client.read(listings.imposed, {name: stated}, True)).get(name)
             answer.message["result"] = extension.stating(result, standing)
         return Frame.of(answer.message) if notes or standing else answer
+
+    def _worked(self, call: ProxiedCall, answer: Frame) -> Outcome:
+        results = self.client.results
+        results.keep(call, self.request.message["id"], answer.data)
+        return Outcome.UNSEEN if self.cancelled.is_set() or results.hung_up else Outcome.WORKED
 
     async def _vanished(self, error: str, result: Json) -> bool:
         """A read may be judged by a listing that is some seconds old."""
@@ -197,6 +244,7 @@ class ToolCall(Exchange):
         if REFUSAL in member(result, "_meta"):
             catalogue.doubt()
         elif self.tool in catalogue.tools and NO_SUCH_TOOL.search(error) and not self.link.busy:
+            catalogue.doubt()
             await self.client.refresh(self.link, 0)
             return self.tool not in catalogue.tools and not self.client.run.observe
         return False

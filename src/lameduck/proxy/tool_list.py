@@ -26,7 +26,7 @@ class ToolList(Exchange):
         tools, closed, waiting = tools_on(page), {}, False
         imposed: dict[str, Standing] = {}
         if first and last:
-            await client.take(Listing(tools, False, answer.reading), tell=False)
+            await client.take(Listing(tools, 1, answer.reading), tell=False)
         elif last:
             await client.refresh(self.link, FRESH)
         try:
@@ -40,12 +40,13 @@ class ToolList(Exchange):
             waiting = first and bool(await client.read(plans.waiting))
         except StoreError as error:
             log.error("%s", error)
-        shown = []
+        shown, notes = [], client.notes.for_descriptions()
         for tool in page["tools"]:
             name = str(member(tool).get("name"))
             tool = (
                 extension.stating(tool, imposed.get(client.capability(name))) if imposed else tool
             )
+            tool = _noted(tool, notes[name]) if name in notes else tool
             shown.append(_marked(tool, closed[name]) if name in closed else tool)
         if last and not client.run.observe:
             # Some frameworks end the run when the model calls a tool that is no longer listed.
@@ -74,4 +75,8 @@ def _withdrawn(tool: Json) -> Json:
 
 
 def _marked(tool: Json, why: str) -> Json:
-    return {**tool, "description": f"Unavailable. {why}\n\n{tool.get('description') or ''}".strip()}
+    return _noted(tool, f"Unavailable. {why}")
+
+
+def _noted(tool: Json, note: str) -> Json:
+    return {**tool, "description": f"{note}\n\n{tool.get('description') or ''}".strip()}

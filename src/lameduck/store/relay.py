@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import astuple
 
 from lameduck.core.mcp.proxied import DENIAL_FORGOTTEN, KEPT_DENIALS, Baseline, Denial
+from lameduck.core.outcomes import TABLE, Outcome
 from lameduck.core.steps import Step
 from lameduck.store import runs
 from lameduck.store.database import Tx
@@ -26,6 +27,7 @@ class Hold(NamedTuple):
     owner: str
     started: int
     sent_key: str | None
+    task: str | None
 
 
 _BASELINE = ("capability", *Baseline.__struct_fields__)
@@ -34,11 +36,14 @@ _PUT_BASELINE = upsert("relay_baselines", ["run", *_BASELINE], key=["run", "capa
 _DENIAL = ("caller", "call", *Denial.__struct_fields__)
 _PUT_DENIAL = upsert("relay_denials", _DENIAL, key=["caller", "call"])
 _HOLD = insert("relay_holds", ["caller", "call", "chain", "key", "until", "sent_key"])
+_HOLD_AGAIN = upsert(
+    "relay_holds", ["caller", "call", "chain", "key", "until"], key=["caller", "call", "key"]
+)
 _OF_STEP = "WHERE caller = ? AND call = ? AND key = ?"
 _HOLDS = (
-    "SELECT h.chain, h.key, h.until, s.state, s.owner, s.started, h.sent_key FROM relay_holds h"
-    " JOIN steps s ON s.chain = h.chain AND s.key = h.key"
-    " WHERE s.state IN ('started', 'unknown') AND h.caller = ?"
+    "SELECT h.chain, h.key, h.until, s.state, s.owner, s.started, h.sent_key, h.task"
+    " FROM relay_holds h JOIN steps s ON s.chain = h.chain AND s.key = h.key"
+    " WHERE s.state IN ('started', 'unknown', 'done') AND h.caller = ?"
 )
 
 
@@ -57,7 +62,7 @@ def about_call(
 
 
 def holds(tx: Tx, caller: str, call: str | None = None) -> list[Hold]:
-    """A caller's writes with no known outcome: all, or those identical to one."""
+    """A caller's writes whose outcome it does not know: all, or those identical to one."""
     rows = tx.all(f"{_HOLDS} AND h.call = ?", caller, call) if call else tx.all(_HOLDS, caller)
     return [Hold(*row) for row in rows]
 
@@ -74,15 +79,25 @@ def hold(
 
 
 def hold_until(tx: Tx, caller: str, step: Step, until: int) -> None:
-    tx.do(f"UPDATE relay_holds SET until = ? {_OF_STEP}", until, caller, step.digest, step.key)
+    tx.do(_HOLD_AGAIN, caller, step.digest, step.chain, step.key, until)
+
+
+def prolong(tx: Tx, caller: str, call: str, key: str) -> None:
+    """By the least that `release_unless_prolonged` can tell."""
+    tx.do(f"UPDATE relay_holds SET until = until + 1 {_OF_STEP}", caller, call, key)
 
 
 def hold_for_task(tx: Tx, caller: str, step: Step, task: str) -> None:
     tx.do(f"UPDATE relay_holds SET task = ? {_OF_STEP}", task, caller, step.digest, step.key)
 
 
-def release(tx: Tx, caller: str, step: Step) -> None:
-    tx.do(f"DELETE FROM relay_holds {_OF_STEP}", caller, step.digest, step.key)
+def release(tx: Tx, caller: str, call: str, key: str) -> None:
+    tx.do(f"DELETE FROM relay_holds {_OF_STEP}", caller, call, key)
+
+
+def release_unless_prolonged(tx: Tx, caller: str, step: Step, until: int) -> None:
+    sql = f"DELETE FROM relay_holds {_OF_STEP} AND until = ?"
+    tx.do(sql, caller, step.digest, step.key, until)
 
 
 def put_denial(tx: Tx, caller: str, call: str, denial: Denial | None) -> None:
@@ -135,14 +150,17 @@ def unfinished(tx: Tx, caller: str) -> list[runs.RunRow]:
 
 
 def drop_steps(tx: Tx, chain: str, before: int) -> Counter[str]:
-    """Drop old settled steps. Returns how many of them were done, per capability."""
-    old = "FROM steps WHERE chain = ? AND seq < ? AND state IN ('done', 'not_done', 'failed')"
-    counting = f"SELECT capability, count(*) {old} AND state = 'done' GROUP BY capability"
-    done = Counter[str](dict(tx.all(counting, chain, before)))
+    """Drop old steps that have no hold. Returns how many of them were spent, per capability."""
+    old = (
+        "FROM steps WHERE chain = ? AND seq < ? AND state <> 'started'"
+        " AND key NOT IN (SELECT key FROM relay_holds WHERE chain = ?)"
+    )
+    counting = f"SELECT capability, count(*) {old} AND state IN ('done', 'unknown')"
+    spent = Counter[str](dict(tx.all(f"{counting} GROUP BY capability", chain, before, chain)))
     payloads = f"DELETE FROM payloads WHERE chain = ? AND key IN (SELECT key {old})"
-    tx.do(payloads, chain, chain, before)
-    tx.do(f"DELETE {old}", chain, before)
-    return done
+    tx.do(payloads, chain, chain, before, chain)
+    tx.do(f"DELETE {old}", chain, before, chain)
+    return spent
 
 
 def forget_lapsed(tx: Tx, caller: str, now: int) -> None:
@@ -152,8 +170,9 @@ def forget_lapsed(tx: Tx, caller: str, now: int) -> None:
     tx.do(
         "DELETE FROM relay_holds WHERE caller = ? AND NOT EXISTS (SELECT 1 FROM steps s WHERE"
         " s.chain = relay_holds.chain AND s.key = relay_holds.key"
-        " AND s.state IN ('started', 'unknown'))",
+        " AND (s.state = 'started' OR (s.state IN ('unknown', 'done') AND s.started > ?)))",
         caller,
+        now - TABLE[Outcome.UNSEEN].held_for,
     )
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 
 from lameduck.core.contracts import digest, effect_of
 from lameduck.core.mcp.answers import Json
@@ -13,10 +14,54 @@ LIST_TIMEOUT = 20.0
 _PAUSES = (0.05, 0.25)
 """Seconds between the quick tries."""
 _MAX_GONE = 1000
+_RARELY = 600.0
+_OWN_SHARE = 10
+"""Of this many requests to a server that rations them, one may be the proxy's own."""
+_MOST_SAVED = 3
+
+
+class Polling:
+    """How often the proxy may list of its own accord."""
+
+    def __init__(self, every: float, *, fixed: bool) -> None:
+        self.every, self._fixed = every, fixed
+        self.announced = False
+        """The server says when its list changes."""
+        self.rationed = False
+        self._used = time.monotonic()
+        self._credit = 0
+        """Counted in the client's requests."""
+
+    @property
+    def affordable(self) -> bool:
+        return not self.rationed or self._credit >= _OWN_SHARE - 1
+
+    def requested(self) -> None:
+        """The client made a request of its own."""
+        self._used = time.monotonic()
+        if self.rationed:
+            self._credit = min(self._credit + 1, _MOST_SAVED * _OWN_SHARE)
+
+    def spend(self, requests: int) -> None:
+        if self.rationed:
+            self._credit -= requests * (_OWN_SHARE - 1)
+
+    def while_idle(self) -> float:
+        """How old a listing may get. Each gap is about twice the last, until the client is back."""
+        if self._fixed:
+            return self.every / 2
+        idle = time.monotonic() - self._used
+        return _RARELY if self.announced else min(max(self.every, idle) * 0.6, _RARELY)
 
 
 class Catalogue:
-    def __init__(self) -> None:
+    def __init__(
+        self,
+        polling: Polling | None = None,
+        given_effect: Callable[[str], str | None] = lambda _: None,
+    ) -> None:
+        """``given_effect`` overrules what a tool's annotations say."""
+        self.polling, self._given_effect = polling or Polling(_RARELY, fixed=True), given_effect
         self.tools: Tools = {}
         self.contracts: dict[str, str] = {}
         self.effects: dict[str, str] = {}
@@ -29,10 +74,20 @@ class Catalogue:
         self.tried = -float("inf")
         self.turn = asyncio.Lock()
         """Held while listing, so that those who ask together share one listing."""
+        self.before_cursor: dict[str | None, set[str]] = {}
+        """The tools on the pages that led the client to each cursor."""
 
     @property
     def age(self) -> float:
         return time.monotonic() - self.tried
+
+    def is_due(self, max_age: float) -> bool:
+        """A list that is in doubt, or has failed, is worth a request even if they are rationed."""
+        needed = not self.known or self.failure or self.tried == -float("inf")
+        return self.age > max_age and bool(needed or self.polling.affordable)
+
+    def effect(self, tool: str) -> str:
+        return self.effects.get(tool) or self._given_effect(tool) or "write"
 
     def doubt(self) -> None:
         self.tried = -float("inf")
@@ -58,7 +113,9 @@ class Catalogue:
             name: self.contracts[name] if _same(tool, old.get(name)) else digest(tool)
             for name, tool in self.tools.items()
         }
-        self.effects = {name: effect_of(tool) for name, tool in self.tools.items()}
+        self.effects = {
+            name: self._given_effect(name) or effect_of(tool) for name, tool in self.tools.items()
+        }
         gone = [pair for pair in (self.gone | old).items() if pair[0] not in self.tools]
         self.gone = dict(gone[-_MAX_GONE:])
         return True
@@ -74,8 +131,11 @@ class Catalogue:
         return await self._list(link)
 
     async def _list(self, link: Link) -> Listing:
+        self.polling.spend(1)
         listing = await _patiently(link)
-        if listing.paged and not self.tools.keys() <= listing.tools.keys():
+        self.polling.spend(listing.pages - 1)
+        if listing.pages > 1 and not self.tools.keys() <= listing.tools.keys():
+            self.polling.spend(listing.pages)
             return listing.confirmed_by(await _patiently(link))
         return listing
 

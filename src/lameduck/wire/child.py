@@ -66,6 +66,7 @@ class Child(Upstream, asyncio.SubprocessProtocol):
         self._stopping.set()
         if self._life:
             await asyncio.shield(self._life)
+        self._end("the server was not started")
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if len(data) == streams.USUAL:

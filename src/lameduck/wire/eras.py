@@ -1,5 +1,7 @@
 """What differs between MCP up to 2025-11-25 (legacy) and from 2026-07-28 (modern)."""
 
+import re
+
 from lameduck.core.mcp.answers import Json, member
 from lameduck.wire import frames
 from lameduck.wire.frames import Frame, RequestId
@@ -17,6 +19,8 @@ LISTEN = "subscriptions/listen"
 ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
 CANCELLED = "notifications/cancelled"
 TOOLS_CHANGED = "notifications/tools/list_changed"
+
+_GAVE_UP = re.compile(r"time[ds]?[ _-]?out|deadline", re.IGNORECASE)
 
 
 def envelope(message: Json) -> Json:
@@ -37,6 +41,18 @@ def answer(request: Json, result: Json) -> Frame:
 def tools_changed(subscription: RequestId | None) -> Frame:
     params = None if subscription is None else {"_meta": {SUBSCRIPTION: subscription}}
     return frames.notification(TOOLS_CHANGED, params)
+
+
+def is_meant(cancellation: Json) -> bool:
+    """Clients also cancel a call that they still want, when they tire of waiting for it."""
+    return not _GAVE_UP.search(str(cancellation.get("reason"))[:500])
+
+
+def announces_changes(greeting: Json) -> bool:
+    """Unasked, that is. A modern server does so only on a subscription."""
+    result = member(greeting, "result")
+    promised = member(result, "capabilities", "tools").get("listChanged") is True
+    return promised and "protocolVersion" in result
 
 
 def promising_changes(greeting: Frame) -> Frame:

@@ -18,7 +18,7 @@ MAX_PAGES = 10_000
 
 class Listing(NamedTuple):
     tools: Tools
-    paged: bool
+    pages: int
     reading: "Reading | None"
 
     def confirmed_by(self, again: "Listing") -> "Listing":
@@ -49,7 +49,7 @@ async def list_tools(ask: Ask, envelope: Json) -> Listing:
         cursor = page.get("nextCursor")
         # An empty cursor is a cursor, but some servers end every page with one.
         if not isinstance(cursor, str) or (cursor == "" and cursor in cursors):
-            return Listing(tools, bool(cursors), answer.reading)
+            return Listing(tools, len(cursors) + 1, answer.reading)
         if cursor in cursors:
             break
         cursors.add(cursor)

@@ -4,10 +4,12 @@ from collections.abc import Iterable
 
 from lameduck.core.codes import Code
 from lameduck.core.contracts import Change
-from lameduck.core.mcp.answers import REFUSAL, Json
+from lameduck.core.drafts.states import ALREADY_COMPLETED
+from lameduck.core.mcp.answers import REFUSAL, Json, member
 from lameduck.core.times import show_time
 from lameduck.core.verdict import Verdict
 from lameduck.errors import Refused
+from lameduck.wire import frames
 
 _MOST_CHANGES = 10
 
@@ -22,7 +24,37 @@ def refusal_result(refused: Refused) -> Json:
         about["successor"] = refused.successor
     if refused.retry_at:
         about["retry_at"] = show_time(refused.retry_at)
-    return {**text_result(str(refused)), "isError": True, "_meta": {REFUSAL: about}}
+    content = text_result(str(refused))["content"] + _content_of(refused.result)
+    return {"content": content, "isError": True, "_meta": {REFUSAL: about}}
+
+
+def _content_of(result: object) -> list[Json]:
+    """Never as `structuredContent`, which some clients would show in place of the refusal."""
+    content, structured = (member(result).get(key) for key in ("content", "structuredContent"))
+    if structured is not None and not content:
+        content = text_result(frames.encode(structured).decode())["content"]
+    return content if isinstance(content, list) else []
+
+
+def already_completed(sent: int, result: Json | None) -> Refused:
+    text = (
+        f"This call was not made again: the same call was sent at {show_time(sent)}, and it "
+        "worked. Repeat it only if you mean to do it a second time."
+    )
+    if result is None:
+        text += " Its result is not at hand, and a token among its arguments may have differed."
+    elif _content_of(result):
+        text += " Its result follows."
+    return Refused(ALREADY_COMPLETED, text, result=result)
+
+
+def under_way(sent: int, task: str | None) -> Refused:
+    text = (
+        f"This call was not made: the same call was sent at {show_time(sent)}, and is still under "
+        f"way{f' as the task {task!r}' if task else ''}. Do not work round it. Repeat exactly "
+        "this call later to learn how it ended."
+    )
+    return Refused(Code.OUTCOME_UNKNOWN, text)
 
 
 def stopped(verdict: Verdict, text: str) -> Refused:

@@ -55,6 +55,7 @@ class Supervisor(Listener):
         if self._starting:
             self._starting.cancel()
             await asyncio.wait([self._starting])
+            self._starting = None  # A task that is cancelled before it begins never tidies up.
         await self._upstream.close()
         self._give_up("the proxy is stopping")
 
@@ -64,6 +65,8 @@ class Supervisor(Listener):
     async def ask(self, method: str, params: Json) -> Frame:
         if starting := self._restarted():
             await asyncio.wait([starting])
+        if self._closed:
+            raise ServerError("the proxy is stopping", sent=False)
         return await self._upstream.ask(method, params)
 
     def send(self, frame: Frame) -> None:
@@ -96,6 +99,10 @@ class Supervisor(Listener):
                 if subscription in self._acknowledged:
                     return
                 self._acknowledged.add(subscription)
+        elif message.get("method") == eras.CANCELLED:
+            subscription = member(message, "params").get("requestId")
+            if is_id(subscription) and subscription in self._subscriptions:
+                self._forget(subscription)
         elif "method" in message:
             if is_id(request_id):
                 self._asked_of_client.add(message["id"])

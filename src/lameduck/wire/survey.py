@@ -35,13 +35,13 @@ async def survey(target: Command | Address, *, timeout: float = 120) -> Listing:
             envelope, greeting = await _greet(upstream)
             try:
                 listing = await list_tools(upstream.ask, envelope)
-                if listing.paged:
+                if listing.pages > 1:
                     return listing.confirmed_by(await list_tools(upstream.ask, envelope))
                 return listing
             except ServerError:
                 if upstream.ending or "tools" in member(greeting, "capabilities"):
                     raise
-                return Listing({}, paged=False, reading=None)
+                return Listing({}, pages=1, reading=None)
     except TimeoutError:
         raise ServerError(f"the server did not list its tools in {timeout:g} seconds") from None
 

@@ -32,7 +32,7 @@ _LAUNCHER = re.compile(
 )
 @click.option("--allow-host", multiple=True, metavar="HOST", help="Answer to this name too.")
 @click.option("--allow-origin", multiple=True, metavar="ORIGIN", help="Let this web origin in.")
-@click.option("--poll", metavar="SPAN", help="List tools this often. Default: 5s, or 1m for a URL.")
+@click.option("--poll", metavar="SPAN", help="List tools this often, even while idle.")
 @store_option
 @click.argument("server", nargs=-1, metavar="(URL | -- COMMAND...)")
 def command(
@@ -76,7 +76,7 @@ def command(
         settings=settings,
         store=store,
         observe=observe,
-        poll=span(poll or ("1m" if remote else "5s"), "--poll", zero=False) / SECOND,
+        poll=span(poll, "--poll", zero=False) / SECOND if poll else None,
     )
 
     class Printable(logging.Formatter):

@@ -1,5 +1,6 @@
 """One message's way through a listening proxy, from the client to the server and back."""
 
+import asyncio
 import os
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
@@ -89,7 +90,9 @@ class Visit:
         method, params = self._message.get("method"), member(self._message, "params")
         if method == eras.CANCELLED and is_id(params.get("requestId")):
             if cancelled := self._caller.calls.get((self._session, params["requestId"])):
-                cancelled.cancel()
+                cancelled.cancel(meant=eras.is_meant(params))
+            else:
+                self._caller.client.cancelled_late(params["requestId"])
         elif method == "tools/call" and not is_id(self._id):
             return Answer.error(400, frames.NEEDS_ID)
         exchange = exchange_for(self._caller.client, self._frame, self) if is_id(self._id) else None
@@ -167,7 +170,11 @@ class Visit:
             return frame
         self._caller.challenges.pop(exchange.tool, None)
         heard = frame._replace(reading=answer.reading)
-        reply = await self._background.surely(exchange.answered(heard))
+        try:
+            reply = await self._background.surely(exchange.answered(heard))
+        except asyncio.CancelledError:  # The client hung up just now.
+            self._caller.client.cancelled_late(message["id"])
+            raise
         return frame if reply is heard else reply
 
     async def _failed(self, error: ServerError, answer: Answer) -> Answer:

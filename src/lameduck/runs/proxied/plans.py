@@ -60,7 +60,8 @@ def _outlook(session: Session, verdict: Verdict | None, handoff: Handoff | None)
 
 def status(run: ProxiedRun) -> Flow[tuple[Outlook, list[Hold]]]:
     def look(tx: Tx) -> tuple[Handoff | None, list[Hold]]:
-        held = holds.unknown(tx, run)
+        now = run.access.clock.now()
+        held = [hold for hold in holds.unknown(tx, run) if now < hold.until]
         return waiting(tx, run), sorted(held, key=lambda one: -one.started)
 
     yield from lifetime.catch_up(run)
@@ -139,7 +140,7 @@ def release(run: ProxiedRun, lease: str | None) -> Flow[None]:
 def resolve(tx: Tx, run: ProxiedRun, key: str, happened: bool) -> None:
     for hold in holds.unknown(tx, run):
         if hold.key == key:
-            outcome = Outcome.WORKED if happened else Outcome.REFUSED
+            outcome = Outcome.UNSEEN if happened else Outcome.REFUSED
             holds.settle(tx, run, hold.chain, key, outcome, "model")
             lifetime.recount(tx, run.session)
             return

@@ -12,6 +12,7 @@ from msgspec import Struct
 from lameduck.capabilities import baselines
 from lameduck.core.codes import Code
 from lameduck.core.contracts import Change
+from lameduck.core.drafts.states import ALREADY_COMPLETED
 from lameduck.core.mcp import proxied as rules
 from lameduck.core.mcp.proxied import Baseline, Denial
 from lameduck.core.outcomes import TABLE, Outcome, state_after
@@ -24,6 +25,7 @@ from lameduck.errors import Refused
 from lameduck.runs import calls, handoffs
 from lameduck.runs.admission import Admitted, NotYet, Objected, Request, Stopped
 from lameduck.runs.proxied import holds, lifetime, listings
+from lameduck.runs.proxied.holds import UnderWay, WorkedUnseen
 from lameduck.runs.proxied.lifetime import ProxiedRun
 from lameduck.store import receipts, relay
 from lameduck.store.database import Mode, Tx
@@ -33,6 +35,7 @@ from lameduck.store.values import codec
 LARGEST_KEPT = 64_000
 """Bytes of a write's arguments that the journal keeps."""
 _TRIM_EVERY = 250
+_WORKED = (Outcome.WORKED, Outcome.UNSEEN)
 _ASKED = "It only asked, by its key, what became of an earlier call."
 
 _sorted = msgspec.json.Encoder(order="deterministic").encode
@@ -44,7 +47,7 @@ class Blind(Struct):
     why: str
 
 
-Objection = list[Change] | Hold | Denial | Blind
+Objection = list[Change] | Hold | UnderWay | WorkedUnseen | Denial | Blind
 
 
 class Asked(Struct, kw_only=True):
@@ -63,6 +66,8 @@ class Asked(Struct, kw_only=True):
     """The client chose the key, and so knows a new call from a repeated one."""
     lease: object = None
     leased_upstream: bool = False
+    twin: Hold | None = None
+    """The identical write that was under way when it came."""
 
 
 class ProxiedCall:
@@ -78,6 +83,7 @@ class ProxiedCall:
         self.denial: Denial | None = None
         self.earlier: list[Hold] = []
         """Identical calls with an unknown outcome."""
+        self.held_until = 0
         self.counted = self.noted = False
         try:
             body = _sorted(asked.arguments)
@@ -139,7 +145,8 @@ def begin(
                 stands = yield from run.write(_record_objection, call, objection)
                 if stands and not run.observe:
                     return Objected(stands)
-                call.counted, call.noted = True, bool(stands)
+                call.counted |= isinstance(objection, Denial)
+                call.noted = bool(stands)
             case Stopped(verdict) as stopped:
                 withdrawn = {f.capability for f in verdict.reasons if f.code == Code.TOOL_WITHDRAWN}
                 if contracts and not reasserted and (listed := contracts.keys() & withdrawn):
@@ -176,25 +183,42 @@ def _about(tx: Tx, run: ProxiedRun, call: ProxiedCall) -> tuple[Baseline, Denial
 def _check(tx: Tx, run: ProxiedRun, call: ProxiedCall, key: str) -> Objection | None:
     """The checks that only a call without a key needs. A write that passes them gets its hold."""
     now = run.access.clock.now()
+    if call.asked.effect == "write" and not run.shared:  # Another window has another chain.
+        tx.lock(f"write:{call.digest}")
     call.baseline, call.denial, repeated = _about(tx, run, call)
-    call.earlier = holds.unknown(tx, run, call.digest) if repeated else []
+    same = relay.holds(tx, run.caller, call.digest) if repeated else []
+    call.earlier = [hold for hold in same if holds.is_unknown(tx, hold)]
     if call.key and not call.asked.own_key:
         keys = (hold.sent_key for hold in call.earlier if hold.sent_key and now < hold.until)
         call.key = next(keys, call.key)
-    if not call.noted and (objection := _objection(tx, call, now)):
+    if not call.noted and (objection := _repeats(tx, call, same, now) or _objection(tx, call)):
         return objection
     if call.asked.effect != "read":
-        until = now + TABLE[Outcome.LOST].held_for
+        until = call.held_until = now + TABLE[Outcome.LOST].held_for
         relay.hold(tx, run.caller, call.digest, run.session.chain, key, until, call.key)
     return None
 
 
-def _objection(tx: Tx, call: ProxiedCall, now: int) -> Objection | None:
+def _repeats(tx: Tx, call: ProxiedCall, same: list[Hold], now: int) -> Objection | None:
+    """What shows that a write may only repeat one of the ``same``."""
+    asked = call.asked
+    if asked.effect != "write":
+        return None
+    if asked.twin and (twin := holds.latest(tx, asked.twin)).state == State.DONE:
+        return WorkedUnseen(twin)
+    for hold in () if asked.own_key else same:
+        if hold.state == State.DONE:
+            return WorkedUnseen(hold)
+        if now < hold.until and holds.is_under_way(tx, hold):
+            return UnderWay(hold)
+    for hold in call.earlier:
+        if now < hold.until and not (call.key and hold.sent_key):
+            return hold
+    return None
+
+
+def _objection(tx: Tx, call: ProxiedCall) -> Objection | None:
     asked, baseline = call.asked, call.baseline
-    if asked.effect == "write":
-        for hold in call.earlier:
-            if now < hold.until and not (call.key and hold.sent_key):
-                return hold
     if asked.blind and asked.effect != "read":
         return asked.blind
     changed = not {baseline.served, baseline.began, baseline.called} <= {call.contract, None}
@@ -219,6 +243,16 @@ def _record_objection(
         facts = {"code": Code.DENIED, "tries": denial.tries, "until": denial.until}
     elif isinstance(objection, Hold):
         facts = {"code": Code.OUTCOME_UNKNOWN, "repeats": objection.key}
+    elif isinstance(objection, UnderWay):
+        holds.meet_twin(tx, run, call.digest)
+        facts = {"code": Code.OUTCOME_UNKNOWN, "repeats": objection.hold.key}
+        if not run.observe:
+            return objection  # It waits, and is not refused yet.
+    elif isinstance(objection, WorkedUnseen):
+        tx.lock(f"write:{call.digest}")
+        if not holds.tell(tx, run, call.digest) and not call.asked.twin:
+            return None
+        facts = {"code": ALREADY_COMPLETED, "repeats": objection.hold.key}
     elif isinstance(objection, Blind):
         facts = {"code": Code.NO_MONITORING}
     else:
@@ -242,7 +276,8 @@ def finish(
     """Commit a call's outcome. ``denied`` holds the words that made its error look like one."""
     asked, step, session = call.asked, call.admitted.step, call.admitted.session
     repeats = call.earlier if asked.effect == "idempotent" else call.asks_about
-    settled = repeats if outcome is Outcome.WORKED else []
+    settled = repeats if outcome in _WORKED else []
+    settled_as = outcome
     step.error = holds.WHY.get(outcome)
     if call.asks_about and asked.effect == "write":
         outcome, step.error = Outcome.REFUSED, _ASKED
@@ -253,15 +288,17 @@ def finish(
         now, held_for = step.ended or 0, TABLE[outcome].held_for
         if asked.effect != "read" and held_for:
             relay.hold_until(tx, run.caller, step, now + held_for)
+        elif asked.effect != "read" and outcome is Outcome.WORKED:
+            relay.release_unless_prolonged(tx, run.caller, step, call.held_until)
         elif asked.effect != "read":
-            relay.release(tx, run.caller, step)
+            relay.release(tx, run.caller, step.digest, step.key)
         for hold in settled:
-            holds.settle(tx, run, hold.chain, hold.key, Outcome.WORKED, "repeat")
+            holds.settle(tx, run, hold.chain, hold.key, settled_as, "repeat")
         if denied:
             tries = known.tries if (known := _about(tx, run, call)[1]) else 1
             denial = Denial(tries, now + rules.DENIED_FOR, denied)
             relay.put_denial(tx, run.caller, call.exact, denial)
-        elif call.denial and outcome in (Outcome.WORKED, Outcome.FAILED):
+        elif call.denial and outcome in (*_WORKED, Outcome.FAILED):
             relay.put_denial(tx, run.caller, call.exact, None)
         if call.contract and asked.definition and call.moves_baseline:
             baselines.called(tx, run.holder, asked.capability, call.contract, asked.definition)
@@ -289,5 +326,5 @@ def answered_late(tx: Tx, run: ProxiedRun, call: ProxiedCall, outcome: Outcome) 
     step = call.admitted.step
     if not (call.asks_about and call.asked.effect == "write"):
         holds.settle(tx, run, step.chain, step.key, outcome, "late answer")
-    for hold in call.asks_about if outcome is Outcome.WORKED else ():
+    for hold in call.asks_about if outcome in _WORKED else ():
         holds.settle(tx, run, hold.chain, hold.key, outcome, "late answer")
