@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from itertools import islice
 from typing import Any
 
 from lameduck.core.codes import Code
@@ -15,6 +16,20 @@ Json = dict[str, Any]
 REFUSAL = "lameduck/refusal"
 NO_SUCH_TOOL = re.compile(r"unknown tool|tool\b.{0,140}not found|no such tool", re.IGNORECASE)
 _RATE_LIMITED = -32023
+_EDGE = 4000
+_HEAD = 400
+_JSON = re.compile(r"\s{0,9}[\[{]")
+_ERROR_FIELD = re.compile(
+    r'"(?:errors?" ?: ?(?:"[^"]|true|[\[{]\s{0,20}[^\s\]}])|(?:ok|success)" ?: ?false'
+    r'|(?:object|type|status)" ?: ?"(?:error|fail)|status(?:_c|C|)(?:ode)?" ?: ?"?[45]\d\d\b)'
+)
+_ERROR_PREFIX = re.compile(
+    r"[^\w\"']{0,6}(?:(?:[\w.-]{1,30} ){0,3}\w{0,30}(?:[Ee]rror|Exception)(?: \(?\d{3}\)?)?\**:"
+    r"|ERROR:|Error (?:\w{1,20}ing|in|from|during|while|occurred)\b[^\n:]{0,100}:"
+    r"|An (?:\w{1,20} )?error occurred|(?:Failed|Unable) to \w"
+    r"|(?:[\w-]{1,30} ){1,3}failed(?::| with)"
+    r"|(?:Rate limit(?:ed| exceeded)|Unauthorized|Authentication (?:failed|required))[.:!])"
+)
 
 
 def member(value: object, *path: str) -> Json:
@@ -69,11 +84,48 @@ def rate_limit(answer: Json, now: int) -> Standing | None:
 
 
 def error_text(answer: Json) -> str | None:
-    """The start of what an error says, or None if the call worked."""
+    """What an answer that is marked as an error says, up to a bound. None for any other."""
     if "result" not in answer:
-        return str(member(answer, "error").get("message", ""))[:2000]
+        error = member(answer, "error")
+        code = error.get("code")
+        status = f" (status {code})" if isinstance(code, int) and 400 <= code < 600 else ""
+        return f"{_shown(error.get('message'))}{status}\n{_shown(error.get('data'))}".strip()
     result = member(answer, "result")
     if result.get("isError") is not True:
         return None
     blocks = result["content"] if isinstance(result.get("content"), list) else []
-    return " ".join(str(member(block).get("text", ""))[:2000] for block in blocks[:3])
+    text = "\n".join(_shown(member(block).get("text")) for block in blocks[:3]).strip()
+    return text or _shown(result.get("structuredContent"))
+
+
+def _shown(value: object, depth: int = 3) -> str:
+    """The start and the end of a text, and the first few fields of an object."""
+    if isinstance(value, str):
+        return value if len(value) <= 2 * _EDGE else f"{value[:_EDGE]}\n{value[-_EDGE:]}"
+    if isinstance(value, dict) and depth:
+        fields = ((key, _shown(one, depth - 1)) for key, one in islice(value.items(), 10))
+        return _shown("\n".join(f"{_shown(key)}: {one}" for key, one in fields if one))
+    return str(value) if isinstance(value, int | float) and 1 < value < 1e15 else ""
+
+
+def suspect_text(result: Json) -> str | None:
+    """A result's one text, if it begins as an error does. This takes no longer for a large one."""
+    content = result.get("content")
+    text = member(content[0]).get("text") if isinstance(content, list) and len(content) == 1 else 0
+    if not isinstance(text, str):
+        return None
+    if _JSON.match(text, 0, _HEAD):
+        return text if _ERROR_FIELD.search(text, 0, _HEAD) else None
+    return text if _ERROR_PREFIX.match(text, 0, _HEAD) else None
+
+
+def plainly_worked(answer: Json) -> bool:
+    """True of an ordinary success, which needs no further reading."""
+    result = answer.get("result")
+    return (
+        isinstance(result, dict)
+        and result.get("isError") is not True
+        and result.get("resultType") != "input_required"
+        and REFUSAL not in member(result, "_meta")
+        and suspect_text(result) is None
+    )

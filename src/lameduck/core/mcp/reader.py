@@ -1,0 +1,127 @@
+"""What an answer to ``tools/call`` shows, for the proxy and the client alike."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from lameduck.core.codes import Code
+from lameduck.core.contracts import compare_call
+from lameduck.core.mcp.answers import REFUSAL, Json, error_text, member, suspect_text
+from lameduck.core.mcp.plain_errors import is_whole_error
+from lameduck.core.outcomes import Outcome
+from lameduck.core.responses import Kind, Reading, Rule, Scope, times
+from lameduck.core.responses.outcomes import outcome_of
+from lameduck.core.responses.reading import LOSSES
+from lameduck.core.responses.text import arguments as own
+from lameduck.core.responses.text import parts
+from lameduck.core.responses.text.read import UNKNOWN, read_text
+
+_RATE_LIMITED = -32023
+_LOST_FURTHER_ON = (-32000, -32001)
+_WORKED = Reading(Kind.OK)
+_LOST = Reading(Kind.TRANSIENT, reason="the answer was lost")
+_LIMITED = Reading(Kind.RATE_LIMITED, Scope.OPERATION, refused=True, reason="error -32023")
+_OF_REFUSAL = {
+    Code.RATE_LIMITED: Kind.RATE_LIMITED,
+    Code.QUOTA_EXHAUSTED: Kind.QUOTA_EXHAUSTED,
+    Code.CREDENTIAL_EXPIRED: Kind.CREDENTIAL_EXPIRED,
+    Code.DENIED: Kind.DENIED,
+    Code.TOOL_RETIRED: Kind.RETIRED,
+    Code.TOOL_WITHDRAWN: Kind.RETIRED,
+}
+
+
+class ToolAnswer(NamedTuple):
+    reading: Reading
+    plain: bool = False
+    """It is an error by its text only, and so may be content after all."""
+    alone: bool = False
+    """It quotes one of the call's arguments, and so says nothing of other calls."""
+    stated: bool = False
+    """It is the refusal of a server that runs Lameduck, which keeps its own standings."""
+
+    @property
+    def outcome(self) -> Outcome:
+        return outcome_of(self.reading)
+
+
+def read_answer(answer: Json, *, now: datetime, rules: Iterable[Rule] = ()) -> Reading:
+    """Say what a JSON-RPC answer to ``tools/call`` shows about the capability behind it.
+
+    Your `rules` are tried before the built-in ones. Whatever is malformed in it is ignored.
+    """
+    if not isinstance(answer, dict):
+        raise TypeError(f"Pass the JSON-RPC answer as a dict, not {type(answer).__name__}.")
+    if now.utcoffset() is None:
+        raise ValueError("now has no time zone. Pass an aware datetime: datetime.now(UTC).")
+    return read_call(answer, now=now, rules=rules).reading
+
+
+def read_call(
+    answer: Json,
+    *,
+    now: datetime,
+    rules: Iterable[Rule] = (),
+    tool: Mapping[str, Any] | None = None,
+    arguments: Mapping[str, Any] | None = None,
+) -> ToolAnswer:
+    """`read_answer`, knowing what was asked. ``answer`` is empty if none came."""
+    result = member(answer, "result")
+    if not answer:
+        return ToolAnswer(_LOST)
+    if "code" in (refusal := member(result, "_meta", REFUSAL)):
+        return ToolAnswer(_of_refusal(refusal), stated=True)
+    if result.get("resultType") == "input_required":
+        return ToolAnswer(Reading(Kind.CALLER_ERROR, refused=True, reason="it asks the user"))
+    text, plain = error_text(answer), False
+    if text is None:
+        text, plain = suspect_text(result), True
+        if text is None or not is_whole_error(text):
+            return ToolAnswer(_WORKED)
+    text, values = parts.tidy(text), own.values_of(arguments or {})
+    if plain and any(text in value for value in values):
+        return ToolAnswer(_WORKED)
+    reading = _of_error(answer, own.without_echoes(text, values), now, rules)
+    if reading.kind is Kind.CALLER_ERROR and tool and _is_invalid(tool, arguments or {}, text):
+        reading = replace(reading, refused=True)
+    of_a_record = reading.kind in (Kind.DENIED, Kind.RETIRED)
+    alone = reading.kind in LOSSES and own.quotes(text, values, in_urls=of_a_record)
+    return ToolAnswer(reading, plain=plain, alone=alone)
+
+
+def _of_error(answer: Json, text: str, now: datetime, rules: Iterable[Rule]) -> Reading:
+    error = member(answer, "error")
+    reading = read_text(text, now=now, rules=rules)
+    if error.get("code") == _RATE_LIMITED:
+        wait = member(error, "data").get("retryAfterMs")
+        stated = isinstance(wait, int | float) and 0 < wait < 365 * 86400e3
+        retry_at = times.after(now, wait / 1000) if wait and stated else reading.retry_at
+        return replace(_LIMITED, retry_at=retry_at)
+    if reading is UNKNOWN and error.get("code") in _LOST_FURTHER_ON:
+        return _LOST
+    # A server that calls another passes its error on as text.
+    if reading is UNKNOWN and any(f"error {code}" in text for code in _LOST_FURTHER_ON):
+        return _LOST
+    return reading
+
+
+def _of_refusal(refusal: Json) -> Reading:
+    code, retry_at = str(refusal["code"]), refusal.get("retry_at")
+    if code in (Code.OUTCOME_UNKNOWN, "ALREADY_COMPLETED"):
+        return _LOST if code == Code.OUTCOME_UNKNOWN else _WORKED
+    return Reading(
+        next((kind for name, kind in _OF_REFUSAL.items() if name == code), Kind.CALLER_ERROR),
+        refused=True,
+        reason="the provider refused it",
+        retry_at=times.date(retry_at) if isinstance(retry_at, str) else None,
+    )
+
+
+def _is_invalid(tool: Mapping[str, Any], arguments: Mapping[str, Any], text: str) -> bool:
+    """Whether an error says that the arguments are invalid, and the tool's schema agrees."""
+    if "valid" not in text.lower():
+        return False
+    faults = compare_call({**tool, "inputSchema": {}}, tool, arguments)
+    return any(fault.severity == "breaking" for fault in faults)
