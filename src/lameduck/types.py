@@ -22,6 +22,7 @@ from lameduck.core.drafts.terms import Phase
 from lameduck.core.handoff import StepNote
 from lameduck.core.responses.reading import Bucket
 from lameduck.core.verdict import Finding, Topic
+from lameduck.jobs.attention import Alert
 from lameduck.operator.operator import Quota, Restoration, Retirement, Revocation
 from lameduck.operator.overview import CapabilityView, StandingView, Status
 from lameduck.operator.pruning import Pruning
@@ -30,6 +31,7 @@ from lameduck.operator.stories import Difference, Story, Turn
 from lameduck.operator.verifying import Problem, Verification
 
 __all__ = [
+    "Alert",
     "AsyncContract",
     "AsyncTogether",
     "Bucket",

@@ -15,6 +15,7 @@ NOT_OF_A_RUN = {
     "capabilities",
     "contract_changes",
     "contracts",
+    "deliveries",
     "demand",
     "drafts",
     "leases",

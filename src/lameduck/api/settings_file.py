@@ -95,6 +95,12 @@ class Settings(Table, frozen=True):
     probes: tuple[UrlProbe | JwtProbe | IntrospectionProbe, ...] = ()
     responses: tuple[Rule, ...] = ()
     notices: Notices | None = None
+    alerts: Text | tuple[Text, ...] = ()
+
+    def addresses(self) -> list[str]:
+        """Where alerts go. They hold credentials, so each is filled in only when it is needed."""
+        listed = [self.alerts] if isinstance(self.alerts, str) else self.alerts
+        return [expand(address).strip() for address in listed]
 
 
 def read_settings(path: Path, *, named: bool = True, wary: bool = False) -> Settings:

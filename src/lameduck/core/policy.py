@@ -27,6 +27,7 @@ class Choices(TypedDict, total=False):
     margin: Span
     max_wait: Span
     evidence_age: Span
+    retries: bool
     partial: bool
     require_monitoring: bool
     accept_risk: str | None
@@ -44,7 +45,9 @@ class Policy:
     margin: Span = "1m"
     """Work must end this long before a deadline."""
     max_wait: Span = "90s"
-    """A step waits this long for a quota; a longer wait parks the run."""
+    """A step waits this long for a quota or for a fault to pass. A longer wait parks the run."""
+    retries: bool = True
+    """Try a passing fault again where that is safe, instead of raising it."""
     evidence_age: Span = "5m"
     partial: bool = False
     """Go as far as is safe, instead of parking before the first effect."""
@@ -55,6 +58,7 @@ class Policy:
 
     def __post_init__(self) -> None:
         checks.count(self.concurrency, "concurrency", least=1)
+        checks.flag(self.retries, "retries")
         checks.flag(self.partial, "partial")
         checks.flag(self.require_monitoring, "require_monitoring")
         why = self.accept_risk

@@ -4,15 +4,22 @@ from collections.abc import Callable, Collection
 from datetime import datetime
 from typing import TYPE_CHECKING, Self
 
+from lameduck import journal
 from lameduck.api.stores import Location, open_store
 from lameduck.core import checks
 from lameduck.core.handoff import Handoff
 from lameduck.core.receipts import run_chain
+from lameduck.core.steps import State
 from lameduck.core.times import Span, span
+from lameduck.effects.blocking import drive
 from lameduck.effects.flow import Clock
+from lameduck.jobs import attention
+from lameduck.jobs.alerts import Channels
+from lameduck.jobs.attention import Alert
 from lameduck.operator import run_views
 from lameduck.operator.run_views import STATES, Page, ReceiptView, RunDetail, RunView, StepView
 from lameduck.runs import recovery, transfers
+from lameduck.store import steps
 from lameduck.store.database import Mode, Tx
 from lameduck.store.store import Store
 
@@ -101,6 +108,26 @@ class RunOperator:
         self._store.transact(Mode.SYNCED, recovery.resolve, *args)
         return self.step(run, key)
 
+    def resolve_many(
+        self, run: str, keys: Collection[str] | None = None, *, happened: bool
+    ) -> list[str]:
+        """`resolve` these steps, or all that are unknown, in one commit. Returns their keys."""
+        if isinstance(keys, str):
+            raise TypeError(f"keys must be a list, such as [{keys!r}]")
+        named = None if keys is None else list(dict.fromkeys(map(_key, keys)))
+        args = (_id(run), named, checks.flag(happened, "happened"), self._clock.now())
+        return self._store.transact(Mode.SYNCED, _resolve_many, *args)
+
+    def alerts(self, *, caller: str | None = None) -> list[Alert]:
+        """What needs a person now, whether or not it was sent. Up to a hundred of each kind."""
+        return self._store.transact(Mode.READ, attention.needed, caller, self._clock.now()).alerts
+
+    def send_alerts(self, addresses: Collection[str]) -> None:
+        """Send each of `alerts` to those of these Apprise addresses that have not had it."""
+        channels = Channels(self._store, self._clock)
+        channels.add_addresses(addresses)
+        drive(channels.send())
+
     def discard(self, run: str, *, half_done: bool = False) -> None:
         """Give a stopped run up for good. One with a half-done group needs ``half_done``."""
         self._store.transact(Mode.SYNCED, recovery.discard, _id(run), half_done, self._clock.now())
@@ -157,6 +184,18 @@ class RunOperator:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _resolve_many(tx: Tx, run: str, keys: list[str] | None, happened: bool, now: int) -> list[str]:
+    chain = run_chain(run)
+    recovery.recover(tx, recovery.find(tx, run), now)
+    if keys is None:
+        keys = [step.key for step in steps.in_state(tx, chain, State.UNKNOWN)]
+    for key in keys[:-1]:
+        journal.resolve(tx, chain, key, happened, None, now, "operator")
+    for key in keys[-1:]:  # The last brings the handoff up to date.
+        recovery.resolve(tx, run, key, happened, None, now)
+    return keys
 
 
 def _id(run: str) -> str:

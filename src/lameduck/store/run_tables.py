@@ -15,6 +15,7 @@ TABLES: dict[str, Literal["run", "chain"]] = {
     "handoffs": "run",
     "heads": "chain",
     "held_leases": "run",
+    "jobs": "run",
     "needs": "run",
     "open_groups": "run",
     "payloads": "chain",
@@ -22,8 +23,10 @@ TABLES: dict[str, Literal["run", "chain"]] = {
     "relay_baselines": "run",
     "relay_holds": "chain",
     "relayed_runs": "run",
+    "run_errors": "run",
     "saved": "run",
     "steps": "chain",
+    "successions": "run",
 }
 """Each with the column that names the run, by its id or by its chain."""
 

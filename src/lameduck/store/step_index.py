@@ -13,23 +13,35 @@ from lameduck.store import receipts, steps
 from lameduck.store.database import Row, Tx
 
 _PAGE = 200
+_LONG = 10_000
+"""The receipts of a run whose keys are too many to hold in memory without need."""
+_FEW_HANDOFFS = 4
 
 
 class StepIndex:
-    """Kept up from the receipts, since a long batch may park at every step."""
+    """Kept up from the receipts, since a long loop may park at every step.
+
+    A long run's first few handoffs are read from its steps instead, which takes no memory.
+    """
 
     def __init__(self, chain: str) -> None:
         self._chain = chain
+        self._handoffs = 0
         self._forget()
 
     def _forget(self) -> None:
         self._first = self._seen = 0
+        self._direct = False
         self._states: defaultdict[str, dict[str, str]] = defaultdict(dict)
         self._counts: Counter[tuple[str, str]] = Counter()
 
     def catch_up(self, tx: Tx) -> None:
         tx.on_rollback.append(self._forget)
         head, last = receipts.head(tx, self._chain), receipts.last(tx, self._chain)[0]
+        self._handoffs += 1
+        if last > _LONG and self._handoffs <= _FEW_HANDOFFS and not self._first:
+            self._direct, self._counts = True, self._count(tx)
+            return
         first = head.first if head else 1  # It moves when a proxy drops its old steps.
         if first != self._first or last < self._seen:
             self._forget()
@@ -44,6 +56,14 @@ class StepIndex:
             self._drop(keys)
             self._add((one.key, one.state, one.capability) for one in self._steps(tx, keys))
         self._first = first
+
+    def _count(self, tx: Tx) -> Counter[tuple[str, str]]:
+        rows = tx.all(
+            "SELECT capability, state, count(*) FROM steps"
+            f" WHERE chain = ? AND substr(key, 1, {len(UNDO)}) <> ? GROUP BY capability, state",
+            *(self._chain, UNDO),
+        )
+        return Counter({(capability, state): number for capability, state, number in rows})
 
     def _add(self, rows: Iterable[Row]) -> None:
         for key, state, capability in rows:
@@ -66,6 +86,8 @@ class StepIndex:
 
     def latest(self, tx: Tx, state: str, limit: int) -> list[Step]:
         """The last steps to reach a state, oldest first."""
+        if self._direct:
+            return steps.in_state(tx, self._chain, state, limit)
         return self._steps(tx, list(islice(reversed(self._states[state]), limit)))
 
     def counts(self) -> Counter[str]:

@@ -63,6 +63,7 @@ HOMES = {
     "flows.reporting:StepView": "lameduck.operator.run_views:StepView",
     "flows.verifying:Problem": "lameduck.operator.verifying:Problem",
     "flows.verifying:Verification": "lameduck.operator.verifying:Verification",
+    "jobs:Alert": "lameduck.jobs.attention:Alert",
     "testing.service:Call": "lameduck.testing.service:Call",
 }
 _PREFIX = "lameduck."

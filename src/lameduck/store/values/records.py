@@ -82,6 +82,8 @@ def make(kind: Any, values: dict[str, Any]) -> Any:
     names = list(values) if kind is SimpleNamespace else _names(kind)
     if names is None:
         raise TypeError(f"{kind.__name__} is not a class of data")
+    if kind.__module__.startswith("lameduck."):  # Its later fields are left out at their defaults.
+        values = defaults(kind) | values
     if not _is_plain(kind) or set(names) != set(values):
         return kind(**values)
     # The values have been through __init__ once. Again, and a converter would apply twice.
