@@ -139,7 +139,7 @@ def test_a_probe_that_hung_many_times_is_believed_once_it_answers(guard, service
 
 def test_no_write_tests_a_loss_that_a_costly_probe_reported(guard, service, clock):
     guard.watch("crm", lambda: False, every="1h", max_age="1h")
-    with guard.run("run") as run:
+    with pytest.raises(lameduck.Parked, match="DENIED"), guard.run("run") as run:
         for _ in range(3):
             with pytest.raises(lameduck.Parked, match="DENIED"):
                 run.step("a", service.write, "a")

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -60,6 +61,9 @@ def test_its_runs_replay_resume_and_roll_back(old, clock):
 
         guard.run("killed").rollback(work.create)
         assert calls() == ["undo killed a gold"]
+        with pytest.raises(lameduck.Refused, match="OTHER_CALLER"):
+            work.onboard(guard, "parked")
+        guard.run = partial(guard.run, take_over=True)
         for name in ("unknown", "parked", "failed"):
             work.onboard(guard, name)
         assert calls() == ["unknown b", "parked b", "failed a", "failed b"]

@@ -39,9 +39,9 @@ def recorder(capability="a", **options):
 async def test_concurrent_steps_use_up_a_quota_exactly(guard):
     made, tool = recorder()
     guard.limit("a", 100, per="1d")
-    async with guard.run("r", {"a": 100}, concurrency=100) as run:
-        await asyncio.gather(*(run.step(f"k{n}", tool, n) for n in range(100)))
-        with pytest.raises(Parked, match="QUOTA_EXHAUSTED"):
+    with pytest.raises(Parked, match="QUOTA_EXHAUSTED"):
+        async with guard.run("r", {"a": 100}, concurrency=100) as run:
+            await asyncio.gather(*(run.step(f"k{n}", tool, n) for n in range(100)))
             await run.step("more", tool, "more")
     assert sorted(made) == list(range(100))
 

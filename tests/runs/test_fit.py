@@ -217,7 +217,7 @@ async def test_one_callers_loss_is_not_anothers(world):
     await parks(world.batch(tool, 1))
     world.faults.clear()
     world.restart(caller="bob")
-    assert await world.batch(tool, 1)
+    assert await world.batch(tool, 1, take_over=True)
 
 
 async def test_a_short_rate_limit_is_waited_out_and_one_that_persists_parks(world):

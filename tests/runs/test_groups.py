@@ -108,14 +108,15 @@ async def test_an_unknown_step_that_verify_finds_is_undone_with_the_rest(world):
 
 async def test_an_unknown_step_holds_its_group_and_no_other(world):
     tool, world.faults["a1"] = world.tool(undo=True), TimeoutError()
-    async with world.run() as run:
-        with pytest.raises(Parked, match="OUTCOME_UNKNOWN"):
+    with pytest.raises(Parked, match="OUTCOME_UNKNOWN"):
+        async with world.run() as run:
+            with pytest.raises(Parked, match="OUTCOME_UNKNOWN"):
+                async with run.together():
+                    with pytest.raises(TimeoutError):
+                        await run.step("a1", tool, "a1")
+                    await run.step("a2", tool, "a2")
             async with run.together():
-                with pytest.raises(TimeoutError):
-                    await run.step("a1", tool, "a1")
-                await run.step("a2", tool, "a2")
-        async with run.together():
-            await run.step("b1", tool, "b1")
+                await run.step("b1", tool, "b1")
     assert (world.effects, run.state) == (["a1", "b1"], "parked")
 
 

@@ -53,12 +53,13 @@ async def test_a_key_that_read_runs_again_with_other_arguments(world):
 
 async def test_a_write_that_raised_is_unknown_and_holds_only_its_own_key(world):
     tool, world.faults["a"] = world.tool(), TimeoutError("no answer")
-    async with world.run() as run:
-        with pytest.raises(TimeoutError):
-            await run.step("a", tool, "a")
-        with pytest.raises(Parked) as parked:
-            await run.step("a", tool, "a")
-        await run.step("b", tool, "b")
+    with pytest.raises(Parked, match="OUTCOME_UNKNOWN"):
+        async with world.run() as run:
+            with pytest.raises(TimeoutError):
+                await run.step("a", tool, "a")
+            with pytest.raises(Parked) as parked:
+                await run.step("a", tool, "a")
+            await run.step("b", tool, "b")
     assert (parked.value.code, run.state) == ("OUTCOME_UNKNOWN", "parked")
     assert "lameduck resolve run a" in parked.value.handoff.next_command
     assert world.effects == ["a", "b"]

@@ -1,6 +1,6 @@
 """The agent's side: one caller's runs on one store."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from datetime import datetime
 from typing import Self, Unpack
@@ -75,16 +75,32 @@ class Guard:
         self._access.lessors[checks.name(capability, "capability")] = provider
 
     def run(
-        self, run: str, needs: Mapping[str, int] | None = None, **choices: Unpack[Choices]
+        self,
+        run: str,
+        needs: Mapping[str, int] | None = None,
+        *,
+        take_over: bool = False,
+        retry_failed: bool | Collection[str] = False,
+        **choices: Unpack[Choices],
     ) -> Entry:
         """A run, to enter with ``with`` or ``async with``. The same id again resumes it.
 
-        ``needs`` is the whole run's calls per capability. Other keywords are fields of `Policy`.
+        ``needs`` is the whole run's calls per capability. ``take_over`` allows it to be another
+        caller's. ``retry_failed`` (True, or some keys) tries steps again that failed in an earlier
+        entry although the program went on from them. Other keywords are fields of `Policy`.
         """
         policy = replace(self.policy, **choices) if choices else self.policy
         declared = None if needs is None else checks.calls(needs)
         checks.name(run, "a run's id")
-        return Entry(lambda: Session(self._access, run, policy, declared), self._monitor)
+        checks.flag(take_over, "take_over")
+        retried = checks.all_or_some(retry_failed, "retry_failed")
+
+        def new_session() -> Session:
+            session = Session(self._access, run, policy, declared)
+            session.entry.take_over, session.entry.retry_failed = take_over, retried
+            return session
+
+        return Entry(new_session, self._monitor)
 
     def ready(self) -> list[str]:
         """This caller's runs that are parked or lost their owner, and can go on now."""
@@ -111,18 +127,19 @@ class Guard:
     def handoff(self, run: str) -> Handoff:
         """The handoff of a run that is parked, or was cut short."""
         access = self._access
-        return access.store.transact(Mode.SYNCED, recovery.handoff, run, access.clock.now())
+        args = (run, access.clock.now(), access.caller)
+        return access.store.transact(Mode.SYNCED, recovery.handoff, *args)
 
     def resolve(self, run: str, step: str, *, happened: bool, result: object = None) -> None:
         """Say what became of a step whose outcome is unknown."""
         args = (run, step, checks.flag(happened, "happened"), result, self._access.clock.now())
-        self._access.store.transact(Mode.SYNCED, recovery.resolve, *args)
+        self._access.store.transact(Mode.SYNCED, recovery.resolve, *args, self._access.caller)
 
     def transfer(self, run: str, to: Location) -> Handoff:
         """Move a run that nobody owns to another store, and close it in this one."""
-        target = open_store(to)
+        access, target = self._access, open_store(to)
         try:
-            return transfers.transfer(self._access.store, target, run, self._access.clock.now())
+            return transfers.transfer(access.store, target, run, access.clock.now(), access.caller)
         finally:
             target.close()
 

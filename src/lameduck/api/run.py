@@ -13,6 +13,7 @@ from lameduck.effects import blocks
 from lameduck.effects.blocking import drive
 from lameduck.effects.flow import Flow, transact
 from lameduck.effects.lazy import async_driver
+from lameduck.errors import Parked
 from lameduck.runs import admission, entries, groups, recovery, stepping
 from lameduck.runs.monitor import Monitor
 from lameduck.runs.session import Group, Session
@@ -161,7 +162,7 @@ class Run(_Run):
 
     def need(self, needs: Mapping[str, int], *, replace: bool = False) -> None:
         """Plan more calls (with ``replace``, all that are left), and park if they do not fit."""
-        drive(entries.need_or_park(self._session, checks.calls(needs), replace=replace))
+        drive(entries.need_on_path(self._session, checks.calls(needs), replace=replace))
 
     def save(self, name: str, value: Any, *, depends_on: str | None = None) -> None:
         """Keep what a successor must know. ``depends_on`` is the capability it refers to."""
@@ -198,7 +199,7 @@ class AsyncRun(_Run):
         return AsyncTogether(self._session, needs)
 
     async def need(self, needs: Mapping[str, int], *, replace: bool = False) -> None:
-        await _await(entries.need_or_park(self._session, checks.calls(needs), replace=replace))
+        await _await(entries.need_on_path(self._session, checks.calls(needs), replace=replace))
 
     async def save(self, name: str, value: Any, *, depends_on: str | None = None) -> None:
         await _await(entries.save(self._session, name, value, depends_on))
@@ -228,7 +229,10 @@ class Entry:
         own = [block for block in self._entered if block.session is session]
         self._entered = [block for block in self._entered if block not in own]
         try:
-            yield from entries.leave(session, error)
+            handoff = yield from entries.leave(session, error)
+            if handoff and error is None:  # Else the program would take its work for done.
+                error = Parked(handoff)
+                raise error
         finally:
             for block in own:
                 block.session = None

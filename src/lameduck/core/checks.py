@@ -1,7 +1,7 @@
 """Checks on the names and numbers that callers pass in."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 MAX_NAME_BYTES = 512
 MAX_COUNT = 2**53
@@ -38,6 +38,14 @@ def calls(value: Mapping[str, int], what: str = "needs") -> dict[str, int]:
         name(capability, f"a capability in {what}"): count(number, f"{what}[{capability!r}]")
         for capability, number in value.items()
     }
+
+
+def all_or_some(value: bool | Collection[str], what: str) -> bool | frozenset[str]:
+    if isinstance(value, bool):
+        return value
+    if isinstance(value, str) or not isinstance(value, Collection):
+        raise TypeError(f"{what} must be True, False or a list of keys, not {value!r:.80}")
+    return frozenset(name(key, f"a key in {what}") for key in value)
 
 
 def flag(value: bool, what: str) -> bool:

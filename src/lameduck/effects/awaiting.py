@@ -4,8 +4,8 @@ import asyncio
 import inspect
 from typing import Any, TypeVar
 
-from lameduck.effects.blocking import call
-from lameduck.effects.flow import CallFunction, Flow, Result, Wait, context
+from lameduck.effects import loops
+from lameduck.effects.flow import CallFunction, Flow, Lag, ReserveThread, Result, Wait, context
 from lameduck.store.store import Job
 from lameduck.store.transactions.loop_queue import queue_for
 
@@ -48,6 +48,10 @@ async def drive(flow: Flow[T], *, inline: bool = False) -> T:
                 answer = Result(None, cancelled, False) if cancelled else await _call(effect)
             elif cancelled:
                 raise cancelled
+            elif isinstance(effect, ReserveThread):
+                answer = await loops.reserve_thread()
+            elif isinstance(effect, Lag):
+                answer = loops.lag()
             else:
                 await _wait(effect)
         except BaseException as error:
@@ -59,7 +63,7 @@ async def _call(effect: CallFunction) -> Result:
     try:
         if inspect.iscoroutinefunction(effect.function):
             return Result(await effect.function(*effect.args, **effect.kwargs))
-        outcome = await asyncio.to_thread(call, effect)
+        outcome = await loops.call_in_thread(effect)
         return Result(await outcome.value) if inspect.isawaitable(outcome.value) else outcome
     except BaseException as error:
         return Result(error=error)

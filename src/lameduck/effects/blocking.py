@@ -5,7 +5,7 @@ from concurrent.futures import wait
 from types import CoroutineType
 from typing import Any, TypeVar
 
-from lameduck.effects.flow import CallFunction, Flow, Result, context
+from lameduck.effects.flow import CallFunction, Flow, Lag, ReserveThread, Result, context
 from lameduck.store.store import Job
 
 T = TypeVar("T")
@@ -31,6 +31,10 @@ def drive(flow: Flow[T]) -> T:
                     answer.value.close()
                     message = "An async function needs an async run: use `async with` and `await`."
                     answer = Result(error=TypeError(message), started=False)
+            elif isinstance(effect, ReserveThread):
+                answer = None
+            elif isinstance(effect, Lag):
+                answer = 0
             elif effect.until is None:
                 time.sleep(effect.seconds)
             else:

@@ -53,6 +53,8 @@ class CallFunction(Struct):
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
     context: Any = NO_STEP
+    thread_done: Callable[[], None] | None = None
+    """From `ReserveThread`. Called as soon as the function needs its thread no longer."""
 
 
 class Result(Struct):
@@ -62,6 +64,8 @@ class Result(Struct):
     error: BaseException | None = None
     started: bool = True
     """False if the function was never entered."""
+    running: "Future[Result] | None" = None
+    """The wait for it was cancelled, but its thread goes on and will end with this."""
 
     def unwrap(self) -> Any:
         if self.error is not None:
@@ -76,7 +80,15 @@ class Wait(Struct):
     until: "Future[Any] | None" = None
 
 
-Flow = Generator[Job | CallFunction | Wait, Any, T]
+class ReserveThread(Struct):
+    """Wait until a plain function could start at once. The answer gives the thread back."""
+
+
+class Lag(Struct):
+    """Ask how many seconds other tasks have run for since this one was woken."""
+
+
+Flow = Generator[Job | CallFunction | Wait | ReserveThread | Lag, Any, T]
 
 
 def transact(

@@ -40,6 +40,8 @@ class Request(Struct):
     """In a proxy, the lease that the call claims to have from this store."""
     leased_upstream: bool = False
     """In a proxy, the call has a lease from the server, which will judge it."""
+    model_reads: bool | Callable[[Exception], bool] = False
+    """Whether a model is given the error that a step's function raises."""
 
 
 class Admitted(Struct, eq=False):
@@ -66,6 +68,8 @@ class Admitted(Struct, eq=False):
     """If it fails, a model is given the error and chooses whether to call again."""
     had_no_effect: Callable[[BaseException], bool] | None = None
     """Set by an adapter that watched its requests. It is asked about the function's error."""
+    unnoticed: Callable[[object], Exception | None] | None = None
+    """Set by an adapter that watched its requests. Gives the error that a result only passes on."""
     stop: Verdict | None = None
     """Why an adapter did not make this one call. The run parks, and no loss is remembered."""
 

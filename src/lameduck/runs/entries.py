@@ -1,30 +1,42 @@
 """Entering a run, planning in it, and leaving it."""
 
+import math
 import os
 from collections import Counter
 from collections.abc import Collection, Mapping
+from contextlib import suppress
+from hashlib import sha256
+from threading import Thread
 from typing import Any
 
 from lameduck import journal
 from lameduck.core import checks
 from lameduck.core.codes import Code
 from lameduck.core.evidence import gist
+from lameduck.core.handoff import Handoff
+from lameduck.core.raised import is_pause
 from lameduck.core.receipts import START, Kind
 from lameduck.core.run_states import CLOSED, RunState
 from lameduck.core.steps import State
 from lameduck.core.times import SECOND
 from lameduck.core.verdict import Verdict
+from lameduck.effects.blocking import drive
 from lameduck.effects.flow import Flow, assign, poll, transact
-from lameduck.errors import Refused
+from lameduck.errors import Parked, Refused, StoreError
 from lameduck.runs import due_probes, findings, group_leases, handoffs, recovery
+from lameduck.runs.failures import paths
 from lameduck.runs.plan import Portion, Timing
 from lameduck.runs.session import Group, Ownership, Session
 from lameduck.runs.shortlist import FEW
 from lameduck.store import demand, leases, receipts, runs, standings, steps
 from lameduck.store.database import Mode, Tx
+from lameduck.store.failures.step_errors import ErrorKind
 from lameduck.store.keys import signer
 from lameduck.store.runs import NeedRow, RunRow
 from lameduck.store.values import codec
+
+_lingering: set[tuple[int, str, str]] = set()
+"""By process, store and id: runs that were left, and stay owned until their last write ends."""
 
 
 def enter(session: Session, *, judged: bool = True) -> Flow[None]:
@@ -32,6 +44,9 @@ def enter(session: Session, *, judged: bool = True) -> Flow[None]:
     signer()  # A key that cannot be made has to show before the first effect.
     if session.access.unstored_limits:
         yield from session.access.store_limits()
+    if _lingering:
+        patience = session.plan.policy.spans.max_wait / SECOND
+        yield from poll(lambda: _place(session) not in _lingering, patience)
     owner = session.access.store.new_owner()
     judge_now = judged and not session.access.probes.watches
     try:
@@ -57,6 +72,9 @@ def _claim(tx: Tx, session: Session, owner: str, judge_now: bool) -> Verdict | N
     spent: Counter[str] = Counter()
     saved: dict[str, bytes] = {}
     assign(tx, session.entry, new=row is None)
+    exclusive = session.ownership is Ownership.EXCLUSIVE
+    if row and exclusive and not session.entry.take_over:
+        recovery.check_caller(row, caller)
     if row is None:
         tx.links[session.chain] = START
         nonce = os.urandom(16).hex()
@@ -71,6 +89,8 @@ def _claim(tx: Tx, session: Session, owner: str, judge_now: bool) -> Verdict | N
             journal.abandon(tx, session.chain, now, dead_only=session.shared)
             demand.unreserve(tx, run)
         needs = runs.needs(tx, run)
+        if exclusive:
+            paths.load(tx, session, spent)
         assign(tx, session.active, leases=leases.held(tx, run))
         saved = {name: value for name, _, value in runs.saved(tx, run)}
     row.owner, row.caller = owner, caller
@@ -89,7 +109,7 @@ def _claim(tx: Tx, session: Session, owner: str, judge_now: bool) -> Verdict | N
         _plan(tx, session, declared, {need.capability: need.total for need in needs})
     verdict = _start(tx, session) if judge_now else None
     if session.entry.new:
-        runs.expect(tx, run, owner, session.ownership is Ownership.EXCLUSIVE)
+        runs.expect(tx, run, owner, exclusive)
     return verdict
 
 
@@ -186,6 +206,21 @@ def need_or_park(session: Session, calls: dict[str, int], *, replace: bool) -> F
         raise (yield from handoffs.park(session, verdict))
 
 
+def need_on_path(session: Session, calls: dict[str, int], *, replace: bool) -> Flow[None]:
+    """`need_or_park` for a program, which may catch the refusal and turn to other work."""
+    asked = sha256(repr((sorted(calls.items()), replace)).encode()).hexdigest()[:16]
+    session.path.needs[asked] += 1
+    key = f"need/{asked}/{session.path.needs[asked]}"
+    if kept := session.path.ahead.pop(key, None):
+        yield from need(session, calls, replace=replace)
+        (yield from paths.replay(session, kept[0])).unwrap()
+    try:
+        yield from need_or_park(session, calls, replace=replace)
+    except Parked as parked:
+        paths.note(session, key, asked, parked, ErrorKind.REFUSAL)
+        raise
+
+
 def check(session: Session, group: Group | None = None, *, probe: bool = True) -> Flow[Verdict]:
     """The verdict on all that is left. Nothing is recorded."""
 
@@ -223,12 +258,11 @@ def save(session: Session, name: str, value: Any, depends_on: str | None) -> Flo
     session.stop.changes += 1
 
 
-def leave(session: Session, error: BaseException | None) -> Flow[None]:
-    """Record how the run ended, and give it up. Does nothing if it was never entered."""
-    owner = session.owner
-    if owner is None:
-        return
-    session.entry.closing, left = True, False
+def leave(session: Session, error: BaseException | None) -> Flow[Handoff | None]:
+    """Record how the run ended, and give it up. Returns its handoff if it ends parked."""
+    if session.owner is None or session.entry.left:
+        return None
+    session.entry.closing = True
     parks = [one for one in handoffs.errors_in(error) if handoffs.is_own(one, session)]
     try:
         if error is None or isinstance(error, Exception):
@@ -240,22 +274,56 @@ def leave(session: Session, error: BaseException | None) -> Flow[None]:
 
             yield from poll(quiet, session.plan.policy.spans.max_wait / SECOND)
     finally:
-        if (
-            parks and session.stop.verdict is None
-        ):  # A sibling, or tidying up, has made a step since.
-            session.stop.verdict = Verdict.of(list(parks[0].handoff.findings))
-        try:
-            yield from transact(
-                session.access.store, Mode.SYNCED, _leave, session, error is not None
-            )
-            left = True
-        finally:
-            session.owner = None
-            session.access.store.drop_owner(owner)
-            if not left:
-                session.access.store.eventually(_give_up, session)
+        session.entry.left = True
+        if parks:  # A sibling, or tidying up, may have made a step since.
+            session.stop.verdict = session.stop.verdict or Verdict.of([*parks[0].handoff.findings])
+        elif error is not None and is_pause(error):
+            message = "Its framework paused it to ask someone. It goes on when that resumes it."
+            session.stop.verdict = session.stop.verdict or handoffs.stop(Code.PAUSED, message)
+        under_way = sorted(session.active.writes)
+        ending = _linger(session, error, under_way[0]) if under_way else _release(session, error)
+        handoff = yield from ending
     for parked in parks:
         parked.revise(session.stop.handoff or parked.handoff)
+    return handoff
+
+
+def _release(session: Session, error: BaseException | None) -> Flow[Handoff | None]:
+    owner, store, released = session.owner or "", session.access.store, False
+    try:
+        handoff = yield from transact(store, Mode.SYNCED, _leave, session, error)
+        released = True
+    finally:
+        session.owner = None
+        store.drop_owner(owner)
+        if not released:
+            store.eventually(_give_up, session)
+    return handoff
+
+
+def _place(session: Session) -> tuple[int, str, str]:
+    return os.getpid(), session.access.store.name, session.id
+
+
+def _linger(session: Session, error: BaseException | None, key: str) -> Flow[Handoff]:
+    """Park now, but keep the run: whoever had it next could take a running write for lost."""
+
+    def release_later() -> None:
+        try:
+            drive(poll(lambda: not session.active.writes, math.inf))
+            with suppress(StoreError):
+                drive(_release(session, error))
+        finally:
+            _lingering.discard(_place(session))
+
+    message = f"Step {key!r} is still under way. Resume the run once its answer has come."
+    verdict = session.stop.verdict or handoffs.stop(Code.OUTCOME_UNKNOWN, message)
+    _lingering.add(_place(session))
+    session.entry.lingers = True
+    try:
+        return (yield from handoffs.park(session, verdict)).handoff
+    finally:
+        Thread(target=release_later, name="lameduck-late", daemon=True).start()
 
 
 def _give_up(tx: Tx, session: Session) -> None:
@@ -263,19 +331,27 @@ def _give_up(tx: Tx, session: Session) -> None:
     recovery.recover(tx, recovery.find(tx, session.id), session.access.clock.now())
 
 
-def _leave(tx: Tx, session: Session, failed: bool) -> None:
+def _leave(tx: Tx, session: Session, error: BaseException | None) -> Handoff | None:
     tx.lock(session.chain)
+    failed, verdict, handoff = error is not None, None, None
     now, in_flight = session.access.clock.now(), any(session.plan.in_flight.values())
     smooth = session.entry.new and not (
         failed or in_flight or session.stop.handoff or session.shared
     )
     owner, loose_ends = runs.loose_ends(tx, session.id, session.owner if smooth else None)
     if owner != session.owner and not (session.shared and runs.get(tx, session.id)):
-        return
+        return None
     if in_flight and not session.shared:
         session.stop.changes += len(journal.abandon(tx, session.chain, now))
-    if (loose_ends or in_flight or session.stop.verdict) and (verdict := _unfinished(tx, session)):
-        handoffs.park_in(tx, session, verdict)
+    if error is not None:
+        paths.drop_ending(tx, session, error)
+    if loose_ends or in_flight or session.stop.verdict:
+        verdict = _unfinished(tx, session)
+    if verdict is None and session.entry.lingers:
+        message = "A step ended after the run was left. Resume the run to carry it on."
+        verdict = handoffs.stop(Code.INTERRUPTED, message)
+    if verdict:
+        handoff = handoffs.park_in(tx, session, verdict)
     elif session.state not in (RunState.FINISHED, RunState.ROLLED_BACK):
         session.move(tx, RunState.FAILED if failed else RunState.FINISHED)
     receipts.seal(tx, session.chain, likely_new=smooth and not loose_ends)
@@ -284,6 +360,7 @@ def _leave(tx: Tx, session: Session, failed: bool) -> None:
         demand.unreserve(tx, session.id)
     for name in sorted(session.plan.depends.intersection(session.access.histories)):
         session.access.histories[name].store(tx, name, session.access.caller)
+    return handoff
 
 
 def _unfinished(tx: Tx, session: Session) -> Verdict | None:

@@ -9,6 +9,7 @@ from lameduck.capabilities import tools
 from lameduck.capabilities.tools import Tool
 from lameduck.core.codes import Code
 from lameduck.core.masks import scrubbed
+from lameduck.core.raised import is_pause
 from lameduck.core.receipts import Kind
 from lameduck.core.run_states import RunState
 from lameduck.core.steps import UNDO, UNSETTLED, State, Step
@@ -17,6 +18,7 @@ from lameduck.core.verdict import Verdict
 from lameduck.effects.flow import Flow, poll, transact
 from lameduck.errors import LameduckError, Parked, Refused, StoreError
 from lameduck.runs import group_leases, handoffs, settling, stepping
+from lameduck.runs.failures import paths
 from lameduck.runs.plan import Portion
 from lameduck.runs.session import Group, Session
 from lameduck.store import receipts, runs, steps
@@ -32,8 +34,8 @@ def close(group: Group, error: BaseException | None) -> Flow[None]:
     session = group.session
     group.closed = True
     try:
-        if error is not None and not isinstance(error, Exception):
-            return  # An interrupt or a cancellation leaves it as a kill would, to be resumed.
+        if error is not None and (is_pause(error) or not isinstance(error, Exception)):
+            return  # An interrupt, a cancellation or a pause leaves it as a kill would.
         yield from poll(lambda: not group.busy, session.plan.policy.spans.max_wait / SECOND)
         ours = (one for one in handoffs.errors_in(error) if isinstance(one, LameduckError))
         failure = group.stop or next(ours, error)
@@ -45,7 +47,7 @@ def close(group: Group, error: BaseException | None) -> Flow[None]:
             yield from group_leases.release(session, group.ids)
             return
         code = failure.code if isinstance(failure, Refused) else None
-        if isinstance(failure, StoreError) or code in _NO_UNDO or session.owner is None:
+        if isinstance(failure, StoreError) or code in _NO_UNDO or session.entry.left:
             obstacle = None
         elif failure is None:
             obstacle = handoffs.unknown_outcome(min(group.unknown | group.busy))
@@ -55,6 +57,8 @@ def close(group: Group, error: BaseException | None) -> Flow[None]:
             )
             obstacle = yield from _unwind(session, group.ids.intersection(half_done), group, ())
             yield from group_leases.release(session, group.ids.difference(half_done))
+            if obstacle is None:
+                yield from paths.note_undone(group, error or failure)
         yield from _report(session, failure, obstacle, raised=error is not None)
     finally:
         session.active.groups.discard(group)
@@ -65,6 +69,8 @@ def _report(
 ) -> Flow[None]:
     """Bring the handoff up to date with what the undo did, and say if the group is not whole."""
     findings = [*failure.handoff.findings] if handoffs.is_own(failure, session) else []
+    if paths.was_replayed(failure):  # It stopped an earlier entry, and not this one.
+        findings = []
     if obstacle:
         findings += [finding for finding in obstacle.reasons if finding not in findings]
     if findings:
@@ -89,7 +95,11 @@ def rollback(session: Session, given: Sequence[Tool[..., Any]], everything: bool
         whole_run = everything or not steps.any_grouped(tx, session.chain)
         return None if whole_run else runs.open_groups(tx, session.id)
 
-    if session.active.keys or any(group.admitted for group in session.active.groups):
+    if (
+        session.active.keys
+        or session.active.writes
+        or any(group.admitted for group in session.active.groups)
+    ):
         raise Refused(
             Code.RUN_BUSY, "A run cannot roll back from inside one of its steps or groups."
         )

@@ -21,6 +21,7 @@ from lameduck.runs import recovery
 from lameduck.runs.plan import Plan, Portion
 from lameduck.store import receipts, runs, steps
 from lameduck.store.database import Mode, Tx
+from lameduck.store.failures import step_errors
 from lameduck.store.runs import RunRow
 from lameduck.store.store import Store
 
@@ -60,7 +61,7 @@ def wait(
     """Until a run can be entered and go on, or ``timeout`` has passed."""
 
     def judge(tx: Tx) -> bool:
-        row = recovery.find(tx, run)
+        row = recovery.find(tx, run, access.caller)
         if row.state in CLOSED:
             raise Refused(Code.RUN_CLOSED, f"Run {run!r} was {row.state}, so it cannot go on here.")
         return row.state == RunState.FINISHED or _fits(tx, access, row)
@@ -97,12 +98,14 @@ def _look(
 
 def _fits(tx: Tx, access: Access, row: RunRow) -> bool:
     chain, now = run_chain(row.id), access.clock.now()
-    if tx.alive(row.owner):
+    if tx.alive(row.owner) or row.code == Code.PAUSED:
         return False
     unsettled = (step for state in UNSETTLED for step in steps.in_state(tx, chain, state))
     # A time to retry says that the tool's verify will know by then.
     verifiable = row.code == Code.OUTCOME_UNKNOWN and (row.retry_at or math.inf) <= now
-    if not verifiable and any(step.effect == "write" for step in unsettled):
+    # An idempotent step is repeated, unless the program went on from its error.
+    held = (s for s in unsettled if s.effect == "write" or step_errors.of_step(tx, chain, s.key))
+    if not verifiable and any(held):
         return False
     plan, needs = Plan(access, row.id, _policy(tx, chain)), runs.needs(tx, row.id)
     plan.totals = {need.capability: need.total for need in needs if need.total is not None}

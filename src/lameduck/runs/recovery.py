@@ -14,12 +14,25 @@ from lameduck.store.database import Tx
 from lameduck.store.runs import RunRow
 
 
-def find(tx: Tx, run: str) -> RunRow:
+def find(tx: Tx, run: str, caller: str | None = None) -> RunRow:
+    """A ``caller`` finds only its own runs, and an operator any."""
     tx.lock(run_chain(run))
     row = runs.get(tx, run)
     if row is None:
         raise Refused(Code.NOT_FOUND, f"There is no run {run!r} in {tx.database.name}.")
+    if caller is not None:
+        check_caller(row, caller)
     return row
+
+
+def check_caller(row: RunRow, caller: str) -> None:
+    """It does not say whose the run is, since callers may be strangers to each other."""
+    if row.caller != caller:
+        raise Refused(
+            Code.OTHER_CALLER,
+            f"Run {row.id!r} belongs to another caller than {caller!r}. Use another id, or carry "
+            "their work on with guard.run(..., take_over=True).",
+        )
 
 
 def recover(tx: Tx, row: RunRow, now: int) -> None:
@@ -52,8 +65,8 @@ def _why(tx: Tx, run: str, last: Handoff | None, otherwise: str) -> Verdict:
     return handoffs.stop(Code.INTERRUPTED, f"{otherwise} Resume the run to carry it on.")
 
 
-def handoff(tx: Tx, run: str, now: int) -> Handoff:
-    row = find(tx, run)
+def handoff(tx: Tx, run: str, now: int, caller: str | None = None) -> Handoff:
+    row = find(tx, run, caller)
     recover(tx, row, now)
     if row.state == RunState.FAILED and row.owner is None:
         return handoffs.hand_off(
@@ -66,8 +79,10 @@ def handoff(tx: Tx, run: str, now: int) -> Handoff:
     return held
 
 
-def resolve(tx: Tx, run: str, key: str, happened: bool, result: object, now: int) -> Step:
-    row = find(tx, run)
+def resolve(
+    tx: Tx, run: str, key: str, happened: bool, result: object, now: int, caller: str | None = None
+) -> Step:
+    row = find(tx, run, caller)
     if row.state in CLOSED:
         raise Refused(Code.RUN_CLOSED, f"Run {run!r} was {row.state}, so it cannot change here.")
     recover(tx, row, now)

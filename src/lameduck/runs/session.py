@@ -1,11 +1,12 @@
 """A session is one entry into a run, as its owner holds it in memory."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from enum import Enum, auto
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from lameduck import telemetry
 from lameduck.capabilities.access import Access
@@ -24,6 +25,7 @@ from lameduck.runs import states
 from lameduck.runs.plan import Plan
 from lameduck.store import runs
 from lameduck.store.database import Tx
+from lameduck.store.failures.step_errors import KeptError
 from lameduck.store.step_index import StepIndex
 
 if TYPE_CHECKING:
@@ -76,11 +78,29 @@ class Active(Struct):
 
     keys: dict[str, object] = {}
     """Those that a task or thread is in."""
+    writes: set[str] = set()
+    """Those whose function may be acting, even if nobody waits for it any more."""
     groups: set[Group] = set()
     leases: dict[str, dict[str, HeldLease]] = {}
     """By group, then by provider."""
     tools: dict[tuple[str, str], Tool[..., Any]] = {}
     """Those that steps were made with, by capability and name."""
+
+
+class Path(Struct):
+    """The errors that decide which way the program goes. See `failures.paths`."""
+
+    ahead: dict[str, list[KeptError]] = {}
+    """By key, those of earlier entries that this one is to be given."""
+    pending: dict[tuple[str, str], KeptError] = {}
+    """By key and digest, those of this entry that no write has followed yet."""
+    numbers: Iterator[int] = field(default_factory=lambda: count(1))
+    writes: int = 0
+    """How many have been made or replayed while errors were ahead."""
+    given_at: dict[str, int] = {}
+    """By key, ``writes`` when its error was last replayed."""
+    needs: Counter[str] = field(default_factory=Counter)
+    """How often each need has been asked for, since a need has no key."""
 
 
 class Stop(Struct):
@@ -102,7 +122,15 @@ class EntryState(Struct):
     loop: "AbstractEventLoop | None" = None
     new: bool = False
     """It made the run."""
+    take_over: bool = False
+    """The run may be another caller's, and becomes this one's."""
+    retry_failed: bool | frozenset[str] = False
+    """Steps are tried again although the program went on from their errors: all, or these."""
     closing: bool = False
+    left: bool = False
+    """No call starts any more, though the run stays owned while a write is under way."""
+    lingers: bool = False
+    """It was left before one of its writes had ended."""
     span: telemetry.Span = telemetry.NO_SPAN
     probed: set[str] = set()
     noted: set[tuple[object, ...]] = set()
@@ -132,6 +160,7 @@ class Session:
         self.saved: dict[str, bytes] = {}
         self.plan = Plan(access, run, policy)
         self.active = Active()
+        self.path = Path()
         self.stop = Stop(StepIndex(self.chain))
         self.entry = EntryState(needs)
 
@@ -150,7 +179,7 @@ class Session:
         self.check_owner(row.owner if row else None)
 
     def check_owner(self, stored: str | None) -> None:
-        if self.owner is None:
+        if self.owner is None or (stored is None and self.entry.left):
             raise Refused(Code.RUN_CLOSED, f"Run {self.id!r} has been left. Enter it again.")
         if stored != self.owner and not self.shared:
             message = f"Run {self.id!r} has another owner now. Leave it to them."

@@ -2,40 +2,63 @@
 
 import math
 import shlex
-from collections import Counter
-from collections.abc import Mapping
-from contextlib import suppress
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from functools import partial
 from hashlib import sha256
+from inspect import iscoroutine, iscoroutinefunction
+from threading import Thread
 from typing import Any
 
 from msgspec.structs import replace
 
 from lameduck import journal, telemetry
-from lameduck.capabilities import tools
-from lameduck.capabilities.probes import standing_after
 from lameduck.capabilities.tools import Tool
 from lameduck.core import checks
 from lameduck.core.codes import Code
-from lameduck.core.masks import without
 from lameduck.core.outcomes import Outcome
-from lameduck.core.steps import UNDO, Next, State, Step
+from lameduck.core.steps import UNDO, UNSETTLED, Next, State, Step
 from lameduck.core.times import SECOND
 from lameduck.core.verdict import Verdict
-from lameduck.effects.flow import CallFunction, Flow, Result, poll, sleep_until, transact
-from lameduck.errors import Lost, Parked, Refused, StoreError
-from lameduck.runs import admission, calls, findings, group_leases, handoffs, settling
+from lameduck.effects.blocking import drive
+from lameduck.effects.flow import (
+    CallFunction,
+    Flow,
+    ReserveThread,
+    Result,
+    poll,
+    sleep_until,
+    transact,
+)
+from lameduck.errors import Parked, Refused, StoreError
+from lameduck.runs import admission, calls, findings, group_leases, handoffs, joining, settling
 from lameduck.runs.admission import Admitted, NotYet, Request, Stopped, Used
+from lameduck.runs.failures import late_starts, paths, raising
+from lameduck.runs.failures.late_starts import FRESH_FOR, Withdrawn
 from lameduck.runs.session import Group, Invocation, Session
-from lameduck.store import steps
 from lameduck.store.database import Mode, Tx
+from lameduck.store.failures.step_errors import ErrorKind
 from lameduck.store.values import codec
 
 MOST_RATE_LIMITS = 6
 """A step that is rate limited this often in a row parks the run."""
 
 
-def step(session: Session, group: Group | None, key: str, invocation: Invocation) -> Flow[Result]:
-    """The function's own result or error comes back as a value. A refusal is raised."""
+def step(
+    session: Session,
+    group: Group | None,
+    key: str,
+    invocation: Invocation,
+    *,
+    independent: bool = False,
+    model_reads: bool | Callable[[Exception], bool] = False,
+) -> Flow[Result]:
+    """The function's own result or error comes back as a value. A refusal is raised.
+
+    Nothing that the program does next depends on the error of an ``independent`` step, so a later
+    entry always tries it again. ``model_reads`` says which of its errors a model is given.
+    """
     tool = invocation[0]
     if not isinstance(tool, Tool):
         raise TypeError(
@@ -52,31 +75,54 @@ def step(session: Session, group: Group | None, key: str, invocation: Invocation
         group.stop = yield from handoffs.park(session, handoffs.unknown_outcome(min(group.unknown)))
         raise group.stop
     request = request_for(session, key, invocation)
+    request.model_reads, path = model_reads, session.path
+    if path.pending and tool.effect != "read":
+        request.check = partial(paths.keep_noted, session, key, request.digest, next(path.numbers))
     session.active.tools[tool.capability, tool.name] = tool
     mine = object()
     if session.active.keys.setdefault(key, mine) is not mine:
         if (outer := admission.current()) and outer.session is session and outer.step.key == key:
             raise ValueError(f"Step {key!r} calls itself. Give the inner step a key of its own.")
         yield from poll(lambda: session.active.keys.setdefault(key, mine) is mine, math.inf)
+    request.group, asked = group, time.monotonic()
     try:
-        if group is None:
-            return (yield from perform(session, request, invocation))
-        _join(group, request, invocation)
-        before = _for_undo(invocation)
+        if key in path.ahead and (kept := (yield from paths.due(session, request, invocation))):
+            return (yield from paths.replay_step(session, request, invocation, kept))
         try:
-            result = yield from perform(session, request, invocation)
-        except (Parked, StoreError) as stop:
-            group.stop = stop
+            if group is None:
+                result = yield from perform(session, request, invocation)
+            else:
+                result = yield from _perform_in(group, request, invocation)
+        except BaseException as error:
+            if not independent and (isinstance(error, Parked) or not isinstance(error, Refused)):
+                paths.note_step(session, request, invocation, error, ErrorKind.REFUSAL, asked)
             raise
-        finally:
-            group.busy.discard(key)
         if result.error is None:
-            group.results[key] = result.value
-            if before:  # What the tool itself changes is a thing to act on, and not a value.
-                group.passed_as[key] = dict(before.items() & _for_undo(invocation).items())
+            if path.pending or path.ahead:
+                path.pending.pop((key, request.digest), None)
+                path.writes += tool.effect != "read"
+        elif not independent:
+            paths.note_step(session, request, invocation, result.error, ErrorKind.ERROR, asked)
         return result
     finally:
         del session.active.keys[key]
+
+
+def _perform_in(group: Group, request: Request, invocation: Invocation) -> Flow[Result]:
+    joining.join(group, request, invocation)
+    key, before = request.key, joining.for_undo(invocation)
+    try:
+        result = yield from perform(group.session, request, invocation)
+    except (Parked, StoreError) as stop:
+        group.stop = stop
+        raise
+    finally:
+        group.busy.discard(key)
+    if result.error is None:
+        group.results[key] = result.value
+        if before:  # What the tool itself changes is a thing to act on, and not a value.
+            group.passed_as[key] = dict(before.items() & joining.for_undo(invocation).items())
+    return result
 
 
 def request_for(session: Session, key: str, invocation: Invocation) -> Request:
@@ -88,48 +134,31 @@ def request_for(session: Session, key: str, invocation: Invocation) -> Request:
     return Request(key, tool.capability, tool.name, tool.effect, digest.hexdigest()[:32], stored)
 
 
-def _for_undo(invocation: Invocation) -> dict[str, bytes]:
-    (tool, args, kwargs), bodies = invocation, {}
-    for parameter in tool.undo.parameters[1:] if tool.undo else ():
-        with suppress(KeyError, codec.Unstorable):
-            bodies[parameter.name] = codec.dump(tool.named(args, kwargs)[parameter.name])
-    return bodies
-
-
-def _join(group: Group, request: Request, invocation: Invocation) -> None:
-    request.group = group
-    group.id = group.id or request.key
-    group.ids.add(group.id)
-    group.busy.add(request.key)
-    if invocation[0].undo and request.key not in group.calls:
-        group.undo_met[invocation[0].undo.capability] += 1
-    group.calls[request.key] = invocation
-    if group.admitted:
-        return
-    session, tool = group.session, invocation[0]
-    needs = (
-        {n: session.plan.left(n) for n in session.plan.totals}
-        if group.needs is None
-        else group.needs
-    )
-    undo: Counter[str] = Counter()
-    for name, number in {**needs, tool.capability: needs.get(tool.capability) or 1}.items():
-        # Only the first step is known yet; the tools declared for a capability stand for the rest.
-        known = (
-            [tool] if name == tool.capability and tool.effect != "read" else tools.declared(name)
-        )
-        undo.update(dict.fromkeys({one.undo.capability for one in known if one.undo}, number))
-    group.undo = +undo
-
-
 def perform(session: Session, request: Request, invocation: Invocation) -> Flow[Result]:
     """Make a call, waiting where that helps and parking where it does not."""
     limited = waited = 0
+    tool, stand_in, under_way = invocation[0], session.access.stand_in, session.active.writes
+    function = stand_in(tool) if stand_in else tool.function
+    in_thread = session.entry.loop is not None and not iscoroutinefunction(function)
+    if request.key in under_way:  # The thread of a try that was cancelled still runs.
+        yield from poll(lambda: request.key not in under_way, math.inf)
     while True:
-        match (yield from calls.begin(session, request)):
-            case Admitted() as call:
-                call.lead, waited = max(call.lead - waited, 0), 0
-                result, losses = yield from _call(call, request, invocation)
+        thread_done = (yield ReserveThread()) if in_thread else None
+        try:
+            if session.entry.left:
+                session.check_owner(None)
+            begun = yield from calls.begin(session, request)
+            if isinstance(begun, Admitted):
+                begun.lead, waited = max(begun.lead - waited, 0), 0
+                effect = CallFunction(function, *invocation[1:], begun, thread_done)
+                result, losses = yield from _call(begun, request, invocation, effect)
+        finally:
+            if thread_done:
+                thread_done()
+        match begun:
+            case Admitted():
+                if type(result.error) is Withdrawn:
+                    continue
                 if not losses:
                     return result
                 request.also = {**dict.fromkeys(losses, 1), **request.also}
@@ -177,69 +206,97 @@ def _after_loss(tx: Tx, session: Session, request: Request) -> Verdict:
 
 
 def _call(
-    call: Admitted, request: Request, invocation: Invocation
+    call: Admitted, request: Request, invocation: Invocation, effect: CallFunction
 ) -> Flow[tuple[Result, dict[str, Code]]]:
     """Make an admitted call. Also returns what was lost, if that is why nothing happened."""
-    (tool, args, kwargs), session = invocation, call.session
+    session, running = call.session, None
     if not request.undoes:
         session.stop.verdict = None
-    if request.group:
-        request.group.admitted = True
-    function = session.access.stand_in(tool) if session.access.stand_in else tool.function
-    result: Result
-    if call.span is telemetry.NO_SPAN:
-        result = yield CallFunction(function, args, kwargs, call)
-    else:
-        with call.span:
-            result = yield CallFunction(function, args, kwargs, call)
-
-    error, outcome, losses = result.error, journal.outcome_of(result), {}
-    if error is None:
-        journal.keep_result(call.step, result.value)
-    else:
-        if _had_no_effect(call, invocation, error):
-            outcome = Outcome.REFUSED
-        _keep_error(call, invocation, error)
-    outcome = call.outcome or outcome
-    if error and outcome is Outcome.REFUSED:
-        losses = {under: seen.lost for under, seen in call.reports if seen.lost}
-    yield from calls.finish(call, outcome)
-
-    if error and call.step.state == State.UNKNOWN and request.effect == "write":
-        _note_unknown(error, session.id, request.key)
-    if call.lease and losses:
-        group_leases.broken(call.lease, request.capability)
+    if request.effect != "read":
+        session.active.writes.add(request.key)
+    try:
+        result = yield from _start(call, request, effect)
+        running = result.running if request.effect != "read" else None
+        losses = {} if running else (yield from _record(call, request, invocation, result))
+    finally:
+        if not running:
+            session.active.writes.discard(request.key)
+    error = result.error
     stop = call.stop if isinstance(error, Exception) else None
     if not request.undoes:
-        _tally(session, request, call.step, stopped=bool(losses or stop))
+        stopped = bool(losses or stop) or type(error) is Withdrawn
+        _tally(session, request, call.step, stopped=stopped)
+    if running:
+        late = _record_late(call, request, invocation, running)
+        Thread(target=drive, args=(late,), name="lameduck-late", daemon=False).start()
     if stop:
         raise (yield from refuse(session, request, stop))
     return result, losses
 
 
-def _had_no_effect(call: Admitted, invocation: Invocation, error: BaseException) -> bool:
-    tool, args, kwargs = invocation
-    if call.had_no_effect and isinstance(error, Exception) and call.had_no_effect(error):
-        return True
-    return isinstance(error, TypeError) and not tool.accepts(args, kwargs)
+def _start(call: Admitted, request: Request, effect: CallFunction) -> Flow[Result]:
+    session = call.session
+    if session.entry.left or session.access.clock.now() - call.step.started > FRESH_FOR:
+        try:
+            yield from late_starts.confirm(call, request)
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            return Result(error=error, started=False)
+    if effect.thread_done:
+        effect.function = late_starts.confirming(call, request, effect.function)
+    if request.group:
+        request.group.admitted = True
+    if call.span is telemetry.NO_SPAN:
+        result: Result = yield effect
+    else:
+        with call.span:
+            result = yield effect
+    return result
 
 
-def _keep_error(call: Admitted, invocation: Invocation, error: BaseException) -> None:
-    tool, args, kwargs = invocation
-    secrets = codec.secrets_in(tool.named(args, kwargs))
-    if isinstance(error, Lost):
-        error.reason = error.reason and without(error.reason, secrets)
-        loss = standing_after(error, call.session.access.clock.now())
-        call.reports.append((call.step.capability, loss))
-    journal.keep_error(call.step, error, secrets)
+def _record(
+    call: Admitted, request: Request, invocation: Invocation, result: Result
+) -> Flow[dict[str, Code]]:
+    """Commit how the function ended. Returns what was lost, if that is why nothing happened."""
+    if result.error is None and call.unnoticed and (missed := call.unnoticed(result.value)):
+        result.value, result.error = None, missed
+    error = result.error
+    if error is None:
+        journal.keep_result(call.step, result.value)
+        yield from calls.finish(call, call.outcome or Outcome.WORKED)
+        return {}
+    shown = raising.take_in(call, invocation, result)
+    outcome, losses, after = call.outcome or shown, {}, None
+    if outcome is Outcome.REFUSED:
+        losses = {under: seen.lost for under, seen in call.reports if seen.lost}
+    if not (losses or call.stop) and raising.is_read_by_model(request, result):
+        call.model_reads, after = True, partial(paths.keep_read, call, invocation, error)
+    yield from calls.finish(call, outcome, after)
+    if call.step.state == State.UNKNOWN and request.effect == "write":
+        raising.note_unknown(error, call.session.id, request.key)
+    if call.lease and losses:
+        group_leases.broken(call.lease, request.capability)
+    return losses
 
 
-def _note_unknown(error: BaseException, run: str, key: str) -> None:
-    """The tool's own error is all that a traceback would show."""
-    note = f"Step {key!r} of run {run!r} may or may not have happened. See: lameduck status"
-    with suppress(AttributeError, TypeError):  # a frozen error
-        if note not in getattr(error, "__notes__", ()):
-            error.add_note(note)
+def _record_late(
+    call: Admitted, request: Request, invocation: Invocation, running: "Future[Result]"
+) -> Flow[None]:
+    """In a thread of its own, since the task that was cancelled and its loop may be gone."""
+    try:
+        result = running.result()
+        if iscoroutine(result.value):  # Nobody is left to await it.
+            result.value.close()
+            result = Result(error=TimeoutError("It was cancelled."))
+        request.model_reads = False
+        yield from _record(call, request, invocation, result)
+        if call.step.state == State.NOT_DONE and not request.undoes:
+            call.session.plan.skipped.add(request.key)
+    except StoreError:
+        pass  # Its intent stands, and becomes unknown.
+    finally:
+        call.session.active.writes.discard(request.key)
 
 
 def _tally(session: Session, request: Request, done: Step, *, stopped: bool) -> None:
@@ -255,7 +312,7 @@ def _tally(session: Session, request: Request, done: Step, *, stopped: bool) -> 
     if group:
         group.passed[name] -= stopped
         group.unknown.discard(key)
-        if done.state == State.UNKNOWN and not stopped:
+        if done.state in UNSETTLED and not stopped:
             group.unknown.add(key)
 
 
@@ -280,6 +337,9 @@ def _used(
         return None
     if found.next is Next.FINISH_UNDO:
         return (yield from _finish_undo(session, old, invocation))
+    raised = old.state == State.FAILED and old.result is None
+    if raised and (kept := (yield from paths.read_before(session, old.key))):
+        return (yield from paths.replay(session, kept))
     try:
         if old.result is None:
             raise codec.Unstorable(old.error or "it was not kept")
@@ -329,7 +389,7 @@ def undo(
 ) -> Flow[Result]:
     """Undo one step, as a step. Whatever this process no longer holds is read from the store."""
     assert tool.undo is not None
-    body, stored = yield from transact(session.access.store, Mode.READ, _payloads, done)
+    body, stored = yield from transact(session.access.store, Mode.READ, joining.payloads, done)
     try:
         if results and done.key in results:
             value = codec.as_it_was(results[done.key], body, tool.namespace)
@@ -337,7 +397,7 @@ def undo(
             raise codec.Unstorable(done.error or "its result was not kept")
         else:
             value = codec.load(body, tool.namespace)
-        kwargs = _asked_for(tool, arguments, stored)
+        kwargs = joining.asked_for(tool, arguments, stored)
     except codec.Unstorable as why:
         message = f"Step {done.key!r} cannot be undone from what is stored: {why}."
         return Result(error=Refused(Code.RESULT_UNAVAILABLE, message), started=False)
@@ -349,24 +409,3 @@ def undo(
     if result.error is None and done.state == State.DONE:
         session.plan.spent[done.capability] -= 1
     return result
-
-
-def _payloads(tx: Tx, done: Step) -> tuple[bytes | None, bytes | None]:
-    current = steps.get(tx, done.chain, done.key) or done
-    return steps.payload(tx, current, "result"), steps.payload(tx, current, "arguments")
-
-
-def _asked_for(
-    tool: Tool[..., Any], arguments: Mapping[str, Any] | None, stored: bytes | None
-) -> dict[str, Any]:
-    """The step's arguments that its undo names, after the result, as parameters."""
-    assert tool.undo is not None
-    defaults = {p.name: p.default for p in tool.parameters if p.default is not p.empty}
-    wanted = [p.name for p in tool.undo.parameters[1:]]
-    if arguments is None and wanted:
-        if stored is None:
-            raise codec.Unstorable("its arguments were not kept")
-        present = [name for name in wanted if name in codec.shown(stored)]
-        arguments = {name: codec.load(stored, tool.namespace, only=name) for name in present}
-    known = {**defaults, **(arguments or {})}
-    return {name: known[name] for name in wanted if name in known}

@@ -32,9 +32,12 @@ class _MovingRun(Struct, kw_only=True):
     definitions: dict[str, dict[str, Any]]
 
 
-def transfer(source: Store, target: Store, run: str, now: int) -> Handoff:
+def transfer(
+    source: Store, target: Store, run: str, now: int, caller: str | None = None
+) -> Handoff:
+    """A ``caller`` may move only its own runs, and an operator any."""
     target_id, there = target.transact(Mode.READ, _look, run)
-    moving = source.transact(Mode.SYNCED, _close, run, target_id, there, now)
+    moving = source.transact(Mode.SYNCED, _close, run, target_id, there, now, caller)
     return target.transact(Mode.SYNCED, _open, moving, now)
 
 
@@ -48,8 +51,10 @@ def _look(tx: Tx, run: str) -> tuple[str, RunRow | None]:
     return migrations.store_id(tx), runs.get(tx, run)
 
 
-def _close(tx: Tx, run: str, target: str, there: RunRow | None, now: int) -> _MovingRun:
-    row, chain = recovery.find(tx, run), run_chain(run)
+def _close(
+    tx: Tx, run: str, target: str, there: RunRow | None, now: int, caller: str | None
+) -> _MovingRun:
+    row, chain = recovery.find(tx, run, caller), run_chain(run)
     if target == migrations.store_id(tx):
         raise ValueError(f"Run {run!r} is in that store already, or in a copy of its file.")
     if tx.alive(row.owner):

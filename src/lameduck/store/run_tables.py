@@ -25,6 +25,7 @@ TABLES: dict[str, Literal["run", "chain"]] = {
     "relayed_runs": "run",
     "run_errors": "run",
     "saved": "run",
+    "step_errors": "chain",
     "steps": "chain",
     "successions": "run",
 }

@@ -1,0 +1,61 @@
+"""What the error of a step's function makes of the step."""
+
+from contextlib import suppress
+
+from lameduck import journal
+from lameduck.capabilities.probes import standing_after
+from lameduck.core.masks import without
+from lameduck.core.outcomes import Outcome
+from lameduck.core.raised import is_pause, lost_its_answer
+from lameduck.effects.flow import Result
+from lameduck.errors import Lost
+from lameduck.runs.admission import Admitted, Request
+from lameduck.runs.failures.late_starts import Withdrawn
+from lameduck.runs.session import Invocation
+from lameduck.store.values import codec
+
+
+def secrets_of(invocation: Invocation) -> list[str]:
+    tool, args, kwargs = invocation
+    return codec.secrets_in(tool.named(args, kwargs))
+
+
+def take_in(call: Admitted, invocation: Invocation, result: Result) -> Outcome:
+    """Put the error into the step, and say which outcome it shows."""
+    error, outcome = result.error, journal.outcome_of(result)
+    assert error is not None
+    if _had_no_effect(call, invocation, error):
+        outcome = Outcome.REFUSED
+    elif outcome is Outcome.FAILED and lost_its_answer(error):
+        outcome = Outcome.LOST
+    secrets = secrets_of(invocation)
+    if isinstance(error, Lost):
+        error.reason = error.reason and without(error.reason, secrets)
+        loss = standing_after(error, call.session.access.clock.now())
+        call.reports.append((call.step.capability, loss))
+    journal.keep_error(call.step, error, secrets)
+    return outcome
+
+
+def _had_no_effect(call: Admitted, invocation: Invocation, error: BaseException) -> bool:
+    tool, args, kwargs = invocation
+    if call.had_no_effect and isinstance(error, Exception) and call.had_no_effect(error):
+        return True
+    if is_pause(error):  # Unless an adapter saw the function write before it paused.
+        return call.had_no_effect is None
+    return isinstance(error, TypeError) and not tool.accepts(args, kwargs)
+
+
+def is_read_by_model(request: Request, result: Result) -> bool:
+    error, reads = result.error, request.model_reads
+    if not isinstance(error, Exception) or isinstance(error, Withdrawn) or is_pause(error):
+        return False
+    return result.started and (reads(error) if callable(reads) else reads)
+
+
+def note_unknown(error: BaseException, run: str, key: str) -> None:
+    """The tool's own error is all that a traceback would show."""
+    note = f"Step {key!r} of run {run!r} may or may not have happened. See: lameduck status"
+    with suppress(AttributeError, TypeError):  # a frozen error
+        if note not in getattr(error, "__notes__", ()):
+            error.add_note(note)

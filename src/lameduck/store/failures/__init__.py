@@ -1,0 +1,1 @@
+"""The errors that a resumed run is given again."""
