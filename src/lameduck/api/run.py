@@ -162,6 +162,7 @@ class Run(_Run):
 
     def need(self, needs: Mapping[str, int], *, replace: bool = False) -> None:
         """Plan more calls (with ``replace``, all that are left), and park if they do not fit."""
+        checks.flags(replace=replace)
         drive(entries.need_on_path(self._session, checks.calls(needs), replace=replace))
 
     def save(self, name: str, value: Any, *, depends_on: str | None = None) -> None:
@@ -177,6 +178,7 @@ class Run(_Run):
 
         Pass ``tools`` whose names alone do not identify them, such as methods.
         """
+        checks.flags(everything=everything)
         drive(groups.rollback(self._session, tools, everything))
 
 
@@ -199,6 +201,7 @@ class AsyncRun(_Run):
         return AsyncTogether(self._session, needs)
 
     async def need(self, needs: Mapping[str, int], *, replace: bool = False) -> None:
+        checks.flags(replace=replace)
         await _await(entries.need_on_path(self._session, checks.calls(needs), replace=replace))
 
     async def save(self, name: str, value: Any, *, depends_on: str | None = None) -> None:
@@ -208,6 +211,7 @@ class AsyncRun(_Run):
         return await _await(entries.check(self._session, _group_of(self._session)))
 
     async def rollback(self, *tools: Tool[..., Any], everything: bool = False) -> None:
+        checks.flags(everything=everything)
         await _await(groups.rollback(self._session, tools, everything))
 
 
@@ -267,10 +271,12 @@ class Entry:
 
     def rollback(self, *tools: Tool[..., Any], everything: bool = False) -> None:
         """`Run.rollback`, for a run that may no longer fit and so could not be entered."""
+        checks.flags(everything=everything)
         drive(_rollback(self._new_session(), tools, everything))
 
     async def rollback_async(self, *tools: Tool[..., Any], everything: bool = False) -> None:
         """`rollback`, for asyncio."""
+        checks.flags(everything=everything)
         import asyncio
 
         session = self._new_session()

@@ -48,6 +48,12 @@ def all_or_some(value: bool | Collection[str], what: str) -> bool | frozenset[st
     return frozenset(name(key, f"a key in {what}") for key in value)
 
 
+def flags(**values: bool) -> None:
+    """Text such as "false" would be taken for true."""
+    for what, value in values.items():
+        flag(value, what)
+
+
 def flag(value: bool, what: str) -> bool:
     if not isinstance(value, bool):
         raise TypeError(f"{what} must be True or False, not {value!r:.80}")

@@ -39,6 +39,7 @@ def retire(
     ``dry_run`` changes nothing, and proposes a deadline. One that breaks a promised lifetime needs
     a ``remedy``. Retiring again moves the window; putting off an end that came needs ``reopen``.
     """
+    checks.flags(reopen=reopen, dry_run=dry_run)
     start = None if cutoff is None else micros(cutoff, "cutoff")
     end = None if deadline is None else micros(deadline, "deadline")
     if end is None and not dry_run:
@@ -110,6 +111,8 @@ def revoke(
 
     For one ``caller``, or a capability that `admit` guards, open leases last unless ``unsafe``.
     """
+
+    checks.flags(unsafe=unsafe)
 
     def body(tx: Tx, now: int) -> None:
         if whole := _whole_contract(tx, name, caller):

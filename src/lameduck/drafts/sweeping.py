@@ -4,6 +4,7 @@ import json
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
+from lameduck.core import checks
 from lameduck.core.codes import Code
 from lameduck.core.drafts import states
 from lameduck.core.drafts.draft import UNFINISHED, Draft, Held, Status
@@ -80,6 +81,7 @@ def migrate(
     fields that are left behind. The original is kept. A draft that needs a value from ``fill``, or
     does not fit its new contract, is REVIEW_REQUIRED until its owner confirms it.
     """
+    checks.flags(dry_run=dry_run)
     if name == to:
         raise ValueError(f"{name} cannot be migrated to itself.")
     old, new = yield from provider._transact(Mode.READ, _shapes, name, to)

@@ -59,6 +59,7 @@ class GuardedClient:
         every: Span = "30s",
         max_age: Span = "1s",
     ) -> None:
+        checks.flags(raise_on_error=raise_on_error)
         self._guard, self._access, self._sdk = guard, access_of(guard), Sdk(client)
         self._name = checks.name(name, "the server's name")
         self._raises, self._every, self._max_age = raise_on_error, every, max_age

@@ -102,6 +102,7 @@ class ContractOperator(RunOperator):
         self, name: str, *, status: Collection[str] = (), unmasked: bool = False
     ) -> Iterator[Draft]:
         """A stream of drafts, by default all but the completed. They are counted as exported."""
+        checks.flags(unmasked=unmasked)
         wanted = _statuses(status) or [one for one in Status if one is not Status.COMPLETED]
         after: str | None = ""
         while after is not None:
@@ -122,6 +123,7 @@ class ContractOperator(RunOperator):
         dry_run: bool = False,
     ) -> Migration:
         """As `Lifecycle.migrate`."""
+        checks.flags(dry_run=dry_run)
         return drive(
             sweeping.migrate(
                 *(self._provider, name, to),

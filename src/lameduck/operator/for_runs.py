@@ -43,6 +43,7 @@ class RunOperator:
         create: bool = False,
         clock: Callable[[], datetime] | None = None,
     ) -> None:
+        checks.flags(create=create)
         self._store = open_store(store, create=create)
         self._clock = Clock(clock)
 
@@ -130,6 +131,7 @@ class RunOperator:
 
     def discard(self, run: str, *, half_done: bool = False) -> None:
         """Give a stopped run up for good. One with a half-done group needs ``half_done``."""
+        checks.flags(half_done=half_done)
         self._store.transact(Mode.SYNCED, recovery.discard, _id(run), half_done, self._clock.now())
 
     def transfer(self, run: str, to: Location) -> tuple[Handoff, str]:
@@ -169,6 +171,7 @@ class RunOperator:
         progress: "Callable[[Pruning], object] | None" = None,
     ) -> "Pruning":
         """Erase some finished runs, or all and the old receipts of capabilities."""
+        checks.flags(keep_receipts=keep_receipts, transferred=transferred, dry_run=dry_run)
         from lameduck.operator import pruning
 
         now = self._clock.now()

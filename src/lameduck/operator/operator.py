@@ -111,6 +111,7 @@ class Operator(HistoryOperator):
 
         The cutoff of a capability defaults to the deadline. For a contract see `Lifecycle.retire`.
         """
+        checks.flags(new=new, dry_run=dry_run, reopen=reopen)
         if self.is_contract(name):
             flow = retiring.retire(
                 *(self._provider, name),
@@ -175,6 +176,7 @@ class Operator(HistoryOperator):
 
         A whole contract is always closed as unsafe.
         """
+        checks.flags(new=new, unsafe=unsafe)
         if self._is_whole_contract(name, caller):
             drive(retiring.revoke(self._provider, name, reason=reason))
             closed, none = self.contract(name), Page[RunView]([])
@@ -241,6 +243,8 @@ class Operator(HistoryOperator):
 
         With ``calls`` None, lift that quota.
         """
+
+        checks.flags(shared=shared, new=new)
 
         def change(tx: Tx) -> Quota:
             _check_name(tx, name, new)
