@@ -10,6 +10,7 @@ import pytest
 
 import lameduck
 from lameduck.store import sqlite
+from lameduck.store.transactions import batches
 from tests.faults.conftest import assert_intact
 from tests.faults.killing import killed_at, needs_fork
 from tests.faults.service import Service
@@ -132,7 +133,10 @@ def test_a_young_store_that_lost_its_log_is_not_taken_for_a_new_one(path, servic
 
 
 @pytest.mark.parametrize("emptying", ["DROP SCHEMA {0} CASCADE", "TRUNCATE {0}.meta, {0}.runs"])
-def test_a_postgres_store_emptied_in_mid_run_stops_it(postgres, postgres_url, service, emptying):
+def test_a_postgres_store_emptied_in_mid_run_stops_it(
+    postgres, postgres_url, service, emptying, monkeypatch
+):
+    monkeypatch.setattr(batches, "RETRY_FOR", 0.5)
     with lameduck.Guard(postgres_url) as guard, suppress(lameduck.StoreError):
         with guard.run("run") as run:
             run.step("a", service.write, "a")

@@ -1,6 +1,7 @@
 import pytest
 
 import lameduck
+from lameduck.store.store import Store
 from tests import cluster
 from tests.support import require
 
@@ -20,7 +21,7 @@ def new_guard():
     made = []
 
     def make(url, *, limit=None, **options):
-        made.append(lameduck.Guard(url, **options))
+        made.append(lameduck.Guard(Store(url), **options))
         if limit:
             made[-1].limit("crm", limit, per="1h")
         return made[-1]

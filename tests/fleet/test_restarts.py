@@ -128,7 +128,7 @@ def test_the_answer_of_a_fenced_owner_is_kept_and_signed(server, new_guard, monk
     @lameduck.tool("crm")
     def outlast_the_run():
         server.restart()
-        with new_guard(url).run("run"):
+        with pytest.raises(lameduck.Parked), new_guard(url).run("run"):
             pass
         return "late"
 

@@ -134,7 +134,7 @@ def test_a_store_that_cannot_be_written_says_that_it_needs_an_upgrade(old, monke
             connection.execute(f"ALTER DATABASE {name} SET default_transaction_read_only = on")
         else:
             connection.execute("PRAGMA journal_mode = WAL")
-            monkeypatch.setattr(sqlite, "_open", read_only)
+            monkeypatch.setattr(sqlite, "connect", read_only)
     says = "(cannot be written|is read-only).* upgraded from format 1 .* open a copy"
     with pytest.raises(lameduck.StoreError, match=says):
         lameduck.Operator(old)

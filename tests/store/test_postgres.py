@@ -255,7 +255,7 @@ def test_a_receipt_that_another_process_adds_is_built_upon(postgres_url, open_st
         with lameduck.Guard(postgres_url) as guard, guard.run("run") as run:
             run.step(f"{name} 1", lameduck.tool("crm")(int))
             if name == "between steps":
-                interfere()
+                interfere.function()
             run.step(f"{name} 2", interfere)
     chain = other.transact(Mode.READ, receipts.page, "run:run")
     assert [read(one.body).previous for one in chain] == ["", *(one.digest for one in chain[:-1])]

@@ -92,9 +92,9 @@ def test_threads_that_wait_together_share_a_commit(store):
 
     def first(tx):
         entered.set()
-        eventually(lambda: len(store._writes._waiting) == 8)
+        eventually(lambda: len(store._connections._writes._waiting) == 8)
 
-    store._writes._patience = None
+    store._connections._writes._patience = None
     with ThreadPoolExecutor(9) as pool:
         waiting = [pool.submit(store.transact, Mode.SYNCED, first)]
         entered.wait()

@@ -14,7 +14,13 @@ class Wire:
         self.url = f"{self.direct.replace(f':{self._port}/', f':{port}/')}&sslmode=disable"
         self.round_trips = 0
         self.cut = None
-        """(bytes, what): when a client sends these bytes, lose its "request" or the "answer"."""
+        """(bytes, what): when a client sends these bytes, lose its "request" or the "answer".
+
+        The client is hung up on, unless ", silently" follows.
+        """
+        self.passing = threading.Event()
+        """While it is clear, no client is heard."""
+        self.passing.set()
         self.withheld = None
         """The server's socket, still open, and the request that never reached it."""
         self._sockets, self._ended = [self._listener], {}
@@ -31,15 +37,19 @@ class Wire:
                     continue
                 self._sockets += [client, server]
                 self._ended[server] = threading.Event()
-                state = {"asked": False, "deaf": False}
+                state = {"asked": False, "deaf": False, "silent": False}
                 for pump in (self._requests, self._answers):
                     threading.Thread(target=pump, args=(client, server, state), daemon=True).start()
 
     def _requests(self, client, server, state):
         with suppress(OSError):
             while data := client.recv(2**20):
+                self.passing.wait()
                 if (cut := self.cut) and cut[0] in data:
                     what, self.cut = cut[1], None
+                    state["silent"] = what.endswith("silently")
+                    if what == "request, silently":
+                        return
                     if what == "request":
                         self.withheld = (server, data)
                         client.shutdown(socket.SHUT_RDWR)
@@ -56,7 +66,8 @@ class Wire:
                 state["asked"] = False
                 client.sendall(data)
         with suppress(OSError):
-            client.shutdown(socket.SHUT_RDWR)
+            if not state["silent"]:
+                client.shutdown(socket.SHUT_RDWR)
         self._ended[server].set()
 
     def deliver_late(self):
@@ -71,3 +82,4 @@ class Wire:
         for one in self._sockets:
             with suppress(OSError), one:
                 one.shutdown(socket.SHUT_RDWR)
+        self.passing.set()

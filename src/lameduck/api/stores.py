@@ -20,4 +20,6 @@ def locate(store: Location | None = None) -> Location:
 
 
 def open_store(store: Location | Store | None = None, *, create: bool = True) -> Store:
-    return store if isinstance(store, Store) else Store(locate(store), create=create)
+    if isinstance(store, Store):
+        return store
+    return Store(locate(store), create=create, shared=True)

@@ -2,9 +2,11 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from enum import IntEnum
 from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from lameduck.store.transactions import cancelling
 
 Row = tuple[Any, ...]
 P = ParamSpec("P")
@@ -202,6 +204,17 @@ class Database(ABC):
         """For commits that may have been lost. They come before any other transaction."""
 
     @abstractmethod
+    def identity(self) -> Hashable:
+        """Equal for those that may share their connections."""
+
+    def was_removed(self) -> bool:
+        """Whether what is at its address now is another store, in spite of `identity`."""
+        return False
+
+    def reach(self, *, create: bool) -> None:  # noqa: B027
+        """Raise if there is nothing at its address that can be a store."""
+
+    @abstractmethod
     def begin(self, mode: Mode, failed: Tx | None = None) -> Tx:
         """``failed`` is the last try at the same work."""
 
@@ -251,7 +264,7 @@ class Database(ABC):
             try:
                 return action()
             except self.error as error:
-                if not self.passing(error) or time.monotonic() > give_up:
+                if not self.passing(error) or time.monotonic() > give_up or cancelling.overdue():
                     raise
             time.sleep(pause)
             pause = min(2 * pause, 0.25)

@@ -3,11 +3,14 @@
 import os
 import sqlite3
 import time
-from contextlib import closing, suppress
+from collections.abc import Hashable
+from contextlib import suppress
 from pathlib import Path
 
 from lameduck.errors import StoreError
 from lameduck.store.database import Database, Mode, Row, Tx
+from lameduck.store.files.locks import NO_TURN, ConnectionLocks, alone_in
+from lameduck.store.files.owners import OwnerFiles, connect, is_busy
 from lameduck.store.home import make_private_folder
 
 LOCK_WAIT = 30.0
@@ -53,21 +56,25 @@ class SqliteTx(Tx):
         return [name for (name,) in self.all("SELECT name FROM pragma_table_info(?)", table)]
 
     def make_room(self) -> None:
-        if self.database.mark.exists():
+        if self.database.owner_files.mark.exists():
             raise StoreError(
                 f"The store {self.database.name} was emptied, so work that it recorded could be "
                 "repeated. Restore it from a backup, or delete the file to start afresh."
             )
 
     def token_is_held(self, token: str) -> bool:
-        return token.isalnum() and _is_locked(self.database.owners_folder / token)
+        return token.isalnum() and self.database.owner_files.is_held(token)
 
     def commit(self) -> None:
         self.in_doubt = True
         self._cursor.execute("COMMIT")
+        self.database.turn.end()
 
     def rollback(self) -> None:
-        self._cursor.connection.rollback()
+        try:
+            self._cursor.connection.rollback()
+        finally:
+            self.database.turn.end()
 
 
 class Sqlite(Database):
@@ -79,24 +86,42 @@ class Sqlite(Database):
         super().__init__()
         self.path = Path(location).expanduser().resolve()
         self.name = str(self.path)
-        self.owners_folder = Path(f"{self.path}-owners")
-        self.mark = self.owners_folder / "store-was-made"
+        self.owner_files = OwnerFiles(self.path)
+        self.locks = ConnectionLocks(self.path)
+        self.turn = NO_TURN
         self._cursor: sqlite3.Cursor | None = None
         self._level: Mode | None = None
         self._nonblocking = self._is_nonblocking = False
         self._unblocked = 0
-        self._held: sqlite3.Connection | None = None
         if self.path.is_dir():
             raise StoreError(f"The store {self.name} is a folder. Name a file in it.")
         if not self.path.exists():
             if not create:
                 raise StoreError(f"There is no store at {self.name}.")
-            make_private_folder(self.path.parent)
-            self.mark.unlink(missing_ok=True)
-            with suppress(FileExistsError):
-                os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
+            self._create()
         elif not self.path.stat().st_size:
             self.path.chmod(0o600)
+
+    def _create(self) -> None:
+        make_private_folder(self.path.parent)
+        with alone_in(self.path.parent, LOCK_WAIT):
+            if self.path.exists():
+                return
+            # A deleted store's connections may still be using its log.
+            for left in (self.owner_files.mark, f"{self.path}-wal", f"{self.path}-shm"):
+                with suppress(FileNotFoundError, PermissionError):
+                    os.unlink(left)
+            with suppress(FileExistsError):
+                os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
+
+    def identity(self) -> Hashable:
+        file = self.path.stat()
+        return self.path, file.st_dev, file.st_ino
+
+    def was_removed(self) -> bool:
+        # A new file may get the number of a deleted one that nobody has open.
+        token = self.token
+        return token is not None and not (self.owner_files.folder / token).exists()
 
     def begin(self, mode: Mode, failed: Tx | None = None) -> Tx:
         cursor = self._ready()
@@ -104,13 +129,33 @@ class Sqlite(Database):
             self._level = None
             cursor.execute(_LEVELS[mode])
             self._level = mode
-        cursor.execute("BEGIN IMMEDIATE" if mode else "BEGIN")
-        return SqliteTx(self, mode, cursor)
+        try:
+            self._take_turn(writes=mode is not Mode.READ)
+            cursor.execute("BEGIN IMMEDIATE" if mode else "BEGIN")
+            return SqliteTx(self, mode, cursor)
+        except BaseException:
+            cursor.connection.rollback()
+            self.turn.end()
+            raise
+
+    def _take_turn(self, *, writes: bool) -> None:
+        self.turn = self.locks.writing if writes else self.locks.reading
+        try:
+            self.turn.take()
+        except BlockingIOError:
+            if self._nonblocking:
+                raise _locked() from None
+            try:
+                self.turn.take_within(LOCK_WAIT if writes else 1)
+            except BlockingIOError:
+                if writes:  # Beside a frozen checkpoint, reads go on under SQLite's own lock.
+                    raise _locked() from None
 
     def _ready(self) -> sqlite3.Cursor:
         cursor = self._cursor or self._connect()
         if cursor.connection.in_transaction:  # An interrupt came between BEGIN and the body.
             cursor.connection.rollback()
+            self.turn.end()
         if self._nonblocking is not self._is_nonblocking:
             for setting in _NONBLOCKING if self._nonblocking else _BLOCKING:
                 cursor.execute(setting).fetchall()
@@ -118,28 +163,37 @@ class Sqlite(Database):
         return cursor
 
     def _connect(self) -> sqlite3.Cursor:
-        cursor = _open(self.path, LOCK_WAIT).cursor()
+        self._level, self._is_nonblocking = None, False
         try:
-            tables = {name for (name,) in cursor.execute("SELECT name FROM sqlite_master")}
-            if tables and not {"meta", "receipts"} <= tables:
-                raise StoreError(f"{self.name} is another program's database. Name another file.")
-            # Two processes that turn a new file to WAL fail at once instead of waiting.
-            give_up = time.monotonic() + LOCK_WAIT
-            while True:
-                try:
-                    cursor.execute("PRAGMA journal_mode = WAL").fetchall()
-                    break
-                except sqlite3.OperationalError as error:
-                    if not _busy(error) or time.monotonic() > give_up:
-                        raise
-                    time.sleep(0.005)
-            for setting in ("synchronous = NORMAL", "fullfsync = ON", "secure_delete = ON"):
-                cursor.execute(f"PRAGMA {setting}").fetchall()
-        except BaseException:
-            cursor.connection.close()
+            self.locks.before_connecting(LOCK_WAIT)
+            cursor = self._cursor = connect(self.path, LOCK_WAIT).cursor()
+            self._set_up(cursor)
+        except BaseException as error:
+            self.close()
+            if isinstance(error, BlockingIOError):
+                raise _locked() from None
             raise
-        self._cursor, self._level, self._is_nonblocking = cursor, None, False
         return cursor
+
+    def _set_up(self, cursor: sqlite3.Cursor) -> None:
+        tables = {name for (name,) in cursor.execute("SELECT name FROM sqlite_master")}
+        if tables and not {"meta", "receipts"} <= tables:
+            raise StoreError(f"{self.name} is another program's database. Name another file.")
+        # Two processes that turn a new file to WAL fail at once instead of waiting.
+        give_up = time.monotonic() + LOCK_WAIT
+        while True:
+            try:
+                ((journal,),) = cursor.execute("PRAGMA journal_mode = WAL").fetchall()
+                break
+            except sqlite3.OperationalError as error:
+                if not is_busy(error) or time.monotonic() > give_up:
+                    raise
+                time.sleep(0.005)
+        for setting in ("synchronous = NORMAL", "fullfsync = ON", "secure_delete = ON"):
+            cursor.execute(f"PRAGMA {setting}").fetchall()
+        if journal == "wal":
+            cursor.execute("PRAGMA user_version").fetchall()  # The first read makes its files.
+            self.locks.after_connecting(LOCK_WAIT)
 
     def set_nonblocking(self, nonblocking: bool) -> bool:
         # Now and then a transaction has to block, or the log would never be checkpointed.
@@ -148,34 +202,17 @@ class Sqlite(Database):
         return self._nonblocking
 
     def was_locked(self, error: BaseException | None) -> bool:
-        return isinstance(error, sqlite3.OperationalError) and _busy(error)
+        return isinstance(error, sqlite3.OperationalError) and is_busy(error)
 
     def hold(self) -> str:
-        """Lock an empty database: a file lock that works everywhere and ends with the process."""
         if self.token is None:
             token = os.urandom(8).hex()
-            make_private_folder(self.owners_folder)
-            path = self.owners_folder / token
-            path.touch(0o600)
-            self._held = _open(path, LOCK_WAIT)
-            self._held.execute("PRAGMA journal_mode = OFF")
-            self._held.execute("BEGIN EXCLUSIVE")
+            self.owner_files.hold(token, LOCK_WAIT)
             self.token = token
-            self._sweep()
         return self.token
 
     def made(self) -> None:
-        with suppress(OSError):  # A store that cannot be written can still be read.
-            if not self.mark.exists():
-                make_private_folder(self.owners_folder)
-                self.mark.touch(0o600)
-
-    def _sweep(self) -> None:
-        for path in set(self.owners_folder.iterdir()) - {self.mark}:
-            with suppress(OSError):
-                # A new file may not be locked yet.
-                if path.stat().st_mtime < time.time() - 3600 and not _is_locked(path):
-                    path.unlink()
+        self.owner_files.set_mark()
 
     def translate(self, schema: str) -> str:
         return schema
@@ -189,48 +226,34 @@ class Sqlite(Database):
         return f"{cause} ({error})"
 
     def erase(self) -> None:
-        self._ready().execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        cursor = self._ready()
+        try:
+            self._take_turn(writes=True)
+            cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        finally:
+            self.turn.end()
 
     def close(self) -> None:
         cursor, self._cursor = self._cursor, None
-        if cursor:
-            cursor.connection.close()
+        self.turn = NO_TURN
+        with self.locks.closing():
+            if cursor:
+                cursor.close()  # Its last statement would keep the files open.
+                cursor.connection.close()
 
     def let_go(self) -> None:
         token = self.token
         self.forked()
         if token:
             with suppress(OSError):
-                (self.owners_folder / token).unlink()
+                (self.owner_files.folder / token).unlink()
 
     def forked(self) -> None:
-        if self._held:
-            self._held.close()
-        self._held = self.token = None
+        self.owner_files.close()
+        self.token = None
 
 
-def _open(path: Path, wait: float) -> sqlite3.Connection:
-    return sqlite3.connect(
-        f"{path.as_uri()}?mode=rw",
-        timeout=wait,
-        isolation_level=None,
-        check_same_thread=False,
-        cached_statements=256,
-        uri=True,
-    )
-
-
-def _busy(error: sqlite3.Error) -> bool:
-    return error.sqlite_errorname.startswith("SQLITE_BUSY")
-
-
-def _is_locked(path: Path) -> bool:
-    try:
-        with closing(_open(path, 0)) as connection:
-            connection.execute("PRAGMA user_version")
-    except sqlite3.OperationalError as error:
-        if _busy(error):
-            return True
-        if path.exists():
-            raise
-    return False
+def _locked() -> sqlite3.OperationalError:
+    error = sqlite3.OperationalError("database is locked")
+    error.sqlite_errorname = "SQLITE_BUSY"
+    return error

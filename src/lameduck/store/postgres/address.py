@@ -14,7 +14,6 @@ SILENCE = 15
 """Seconds after which each end gives up on a host that has vanished."""
 
 _DEFAULTS: dict[str, str | int] = {
-    "fallback_application_name": "lameduck",
     "connect_timeout": 10,
     "keepalives_idle": SILENCE // 3,
     "keepalives_interval": SILENCE // 3,

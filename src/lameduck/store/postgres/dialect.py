@@ -1,7 +1,9 @@
 """Postgres as a store's database."""
 
+import os
 import re
 import time
+from collections.abc import Hashable
 
 import psycopg
 from psycopg.pq import PGconn, Ping
@@ -39,7 +41,7 @@ class Postgres(Server):
     stamp = "pg_current_xact_id()::text::bigint"
     horizon = "pg_snapshot_xmin(pg_current_snapshot())::text::bigint"
 
-    def __init__(self, url: str, *, create: bool) -> None:
+    def __init__(self, url: str) -> None:
         super().__init__()
         self.address = StoreUrl(url)
         self.name = self.address.name
@@ -47,12 +49,17 @@ class Postgres(Server):
         self._presence: Presence | None = None
         self._absent = False
         self._doubt = self._doubt_until = 0.0
-        try:
-            if not self._first_look() and not create:
+
+    def identity(self) -> Hashable:
+        # libpq takes from these whatever the URL leaves out.
+        variables = frozenset((name, os.environ[name]) for name in os.environ if name[:2] == "PG")
+        return self.address.conninfo, self.address.schema, variables
+
+    def reach(self, *, create: bool) -> None:
+        if not self._first_look():
+            self.pool.drop_hints()  # They may be of a store that was dropped.
+            if not create:
                 raise StoreError(f"There is no store at {self.name}.")
-        except BaseException:
-            self.close()
-            raise
 
     def _first_look(self) -> int:
         """The store's version. A restart is waited out, but a wrong address must fail soon."""

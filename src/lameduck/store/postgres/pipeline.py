@@ -7,6 +7,7 @@ import os
 import re
 import selectors
 import struct
+import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -21,10 +22,15 @@ from psycopg.pq import ExecStatus, TransactionStatus
 from psycopg.pq.abc import PGresult
 
 from lameduck.store.database import Row
+from lameduck.store.postgres import connecting
 from lameduck.store.postgres.address import SILENCE, StoreUrl
+from lameduck.store.transactions import cancelling
 
 _MOST_PREPARED = 500
-_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+QUIET = SILENCE / 5
+"""Seconds without an answer after which the server is asked, on a new connection, why."""
+LONGEST_WAIT = 600.0
+"""Seconds for the answer of a server that says that it is working."""
 _SYNC = int(ExecStatus.PIPELINE_SYNC)
 _FAILED = (int(ExecStatus.FATAL_ERROR), int(ExecStatus.PIPELINE_ABORTED))
 
@@ -57,6 +63,9 @@ _SETTINGS = {
 }
 _SET_UP = (
     "SELECT pg_advisory_lock(?)::text, set_config('search_path', quote_ident(?), false),"
+    # Not when connecting, since a pooler would pass the name on before it is found out.
+    " set_config('application_name',"
+    " coalesce(nullif(current_setting('application_name'), ''), 'lameduck'), false),"
     # The server's own level is kept if it waits for the disk.
     " set_config('synchronous_commit',"
     " coalesce(nullif(current_setting('synchronous_commit'), 'off'), 'on'), false), "
@@ -96,10 +105,11 @@ def _type(kind: type) -> tuple[int, Callable[[Any], bytes | None]]:
 
 class Pipeline:
     def __init__(self, address: StoreUrl) -> None:
-        self._connection = psycopg.connect(address.conninfo, autocommit=True)
+        self._connection = connecting.connect(address)
+        self._address = address
         self._pq = self._connection.pgconn
         self._loader = Transformer(self._connection)
-        self._selector = _Selector()
+        self._selector = connecting.Selector()
         self.socket = self._pq.socket
         self._selector.register(self.socket, selectors.EVENT_READ)
         self._prepared: set[Statement] = set()
@@ -157,8 +167,7 @@ class Pipeline:
         self.sound = False
         self._selector.modify(self.socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
         while not self._broken and self._pq.flush():
-            self._selector.select()
-            self._take_in()
+            self._await_server()
         if not self._broken:
             self._selector.modify(self.socket, selectors.EVENT_READ)
         self.sound, self.unsent = not self._broken, False
@@ -193,8 +202,7 @@ class Pipeline:
             self.flush()
         self.sound = False
         while self._syncs and not self._broken:
-            self._selector.select()
-            self._take_in()
+            self._await_server()
         results, failure = self._results, self.failure
         if not self._broken:
             self._results, self.failure = [], None
@@ -210,6 +218,33 @@ class Pipeline:
         self._take_in()
         self.sound = not self._broken
         return self._broken or not self._syncs
+
+    def _await_server(self) -> None:
+        if self._selector.select(connecting.GLANCE) or self._outwait_silence():
+            self._take_in()
+        else:
+            self.failure, self._broken = connecting.Silent(), True
+
+    def _outwait_silence(self) -> bool:
+        """False if the connection has to count as lost.
+
+        TCP cannot tell, since a relay or a frozen host's kernel may go on acknowledging. Nor can
+        a time limit alone, which would cut short a long statement.
+        """
+        began = heard = asked = time.monotonic()
+        lost = False
+        while not self._selector.select(connecting.GLANCE):
+            now = time.monotonic()
+            if lost or cancelling.overdue() or now > began + LONGEST_WAIT:
+                return False
+            if now > asked + (connecting.GLANCE if cancelling.cancelled_for() else QUIET):
+                try:
+                    lost = not connecting.is_working(self._address, self.key)
+                    heard = time.monotonic()
+                except psycopg.Error:  # It may only have no connection to spare.
+                    lost = time.monotonic() > heard + SILENCE
+                asked = time.monotonic()
+        return True
 
     def _take_in(self) -> None:
         pq, results = self._pq, self._results
@@ -245,9 +280,11 @@ class Pipeline:
             self.send([("ROLLBACK", ())])
 
     def wait(self) -> None:
-        """Until the server sends something. Raises if it has gone."""
-        self._selector.select()
-        self._pq.consume_input()
+        """For a while, or until the server sends something. Raises if it has gone."""
+        if self._selector.select(QUIET):
+            self._pq.consume_input()
+        else:
+            self.ask("SELECT 1")
 
     def close(self) -> None:
         self.sound = False

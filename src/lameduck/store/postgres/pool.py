@@ -13,18 +13,15 @@ import psycopg
 
 from lameduck.store.database import RETRY_FOR, Repair
 from lameduck.store.postgres.address import StoreUrl
+from lameduck.store.postgres.connecting import GLANCE, ending_session
 from lameduck.store.postgres.hints import Hints
 from lameduck.store.postgres.pipeline import Pipeline
+from lameduck.store.transactions import cancelling
 
 SIZE = 8
 """Connections, at most. They are opened as they are needed."""
 MOST_UNSYNCED = 128
 """Repairs that are kept in memory. The commit after them is synced."""
-_AS_LOGGED_IN = "SELECT set_config('role', 'none', true)"
-_END_SESSION = (
-    "SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory' AND granted"
-    " AND objsubid = 1 AND (classid::bigint << 32 | objid::bigint) = ?"
-)
 
 
 class Pool:
@@ -40,10 +37,7 @@ class Pool:
         self.forked()
 
     def take(self) -> Pipeline:
-        try:
-            self._places.get(timeout=RETRY_FOR)
-        except Empty:
-            raise psycopg.OperationalError("all of this process's connections are busy") from None
+        self._await_place()
         try:
             pipeline = self._idle.pop() if self._idle else self._connect()
         except IndexError:
@@ -55,6 +49,16 @@ class Pool:
         if self._lost:
             self._end_lost_sessions(pipeline)
         return pipeline
+
+    def _await_place(self) -> None:
+        give_up = time.monotonic() + RETRY_FOR
+        while True:
+            try:
+                return self._places.get(timeout=GLANCE)
+            except Empty:
+                if time.monotonic() > give_up or cancelling.overdue():
+                    busy = "all of this process's connections are busy"
+                    raise psycopg.OperationalError(busy) from None
 
     def take_idle(self) -> Pipeline | None:
         """`take`, unless that means waiting or connecting."""
@@ -89,7 +93,7 @@ class Pool:
         """Left alone, they keep their locks until the server finds that their client has gone."""
         try:
             for key in list(self._lost):
-                through.send([(_AS_LOGGED_IN, ()), (_END_SESSION, (key,))])
+                through.send([(sql, ()) for sql in ending_session(key)])
                 with suppress(psycopg.errors.InsufficientPrivilege):
                     through.answers()
                 self._lost.discard(key)

@@ -8,7 +8,9 @@ from contextlib import suppress
 
 import psycopg
 
+from lameduck.errors import StoreError
 from lameduck.store.postgres.address import StoreUrl
+from lameduck.store.postgres.connecting import end_session
 from lameduck.store.postgres.pipeline import Pipeline
 
 _PAUSE = 0.1
@@ -24,6 +26,8 @@ class Presence:
     def __init__(self, address: StoreUrl, tell: Callable[[bool], None]) -> None:
         self._address, self._tell = address, tell
         self._pipeline = Pipeline(address)
+        self._holder = 0
+        """The key of the session that took the lock last."""
         self._ended = threading.Event()
         self._changing = threading.RLock()
         try:
@@ -37,7 +41,14 @@ class Presence:
         self._thread.start()
 
     def _take(self) -> None:
-        self._pipeline.ask("SELECT pg_advisory_lock(?)::text", self._address.key(self.token))
+        """A lost session may still hold it. That is ended once this one is next in line."""
+        key = self._address.key(self.token)
+        if not self._pipeline.ask("SELECT pg_try_advisory_lock(?)", key)[0][0]:
+            self._pipeline.send([("SELECT pg_advisory_lock(?)::text", (key,))])
+            with suppress(psycopg.errors.InsufficientPrivilege):
+                end_session(self._address, self._holder)
+            self._pipeline.answers()
+        self._holder = self._pipeline.key
         self._tell(True)
 
     def _keep(self) -> None:
@@ -58,7 +69,7 @@ class Presence:
         try:
             self._pipeline = Pipeline(self._address)
             self._take()
-        except psycopg.Error:
+        except (psycopg.Error, StoreError):
             with self._changing:
                 self._pipeline.close()
             return False

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from lameduck.errors import StoreError
 from lameduck.store.database import RETRY_FOR, Database, Mode, Repair, Tx, WouldWait
+from lameduck.store.transactions import cancelling
 
 _LINGERING = 0.025
 """Seconds after which work that a live owner stood in the way of looks again."""
@@ -42,6 +43,11 @@ class Job(Struct, eq=False):
     result: Any = None
     error: Exception | None = None
     on_commit: Sequence[Callable[[], object]] = ()
+    cancelled_at: float | None = None
+
+    def cancel(self) -> None:
+        """Its caller wants to stop. It is still run, but waits little for a server."""
+        self.cancelled_at = self.cancelled_at or time.monotonic()
 
     def outcome(self) -> Any:
         if self.error:
@@ -148,6 +154,14 @@ class Attempts(Struct):
     def answered(self) -> bool | None:
         return self.tx.answered() if self.tx else False
 
+    def finish_unless_cancelled(self) -> None:
+        """`finish`, whose waits end early once all of the jobs are cancelled."""
+        before = cancelling.served.set(self.jobs)
+        try:
+            self.finish()
+        finally:
+            cancelling.served.reset(before)
+
     def finish(self) -> None:
         try:
             self._attempt()
@@ -178,7 +192,7 @@ class Attempts(Struct):
             if not ours and not looked_twice and self.tx and self.tx.met_owner:
                 looked_twice = True
                 time.sleep(_LINGERING)
-            elif not passing or time.monotonic() > give_up:
+            elif not passing or time.monotonic() > give_up or cancelling.overdue():
                 for job in jobs:
                     job.error, job.done = explained(database, error), True
                 return []

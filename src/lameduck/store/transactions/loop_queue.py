@@ -2,20 +2,24 @@
 
 import asyncio
 import os
+import sys
 from _thread import start_new_thread
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from lameduck.store.database import Database
 from lameduck.store.transactions.batches import Attempts, Job, JobRunner
 
 _MOST = 256
 """Jobs in one commit."""
 _FEW = 4
 """More jobs than this are worth a thread, which keeps the server busy while their bodies run."""
+_SLOW = 0.5
+"""Seconds after which a thread takes over the wait for an answer, to find out why it is late."""
 _CAN_WATCH = os.name != "nt"
 """The default loop on Windows cannot watch a socket."""
 
@@ -33,6 +37,8 @@ class LoopQueue:
     async def run(self, job: Job) -> asyncio.CancelledError | None:
         """Wait until the job is done, whatever happens. Returns a cancellation that came."""
         loop, cancelled = asyncio.get_running_loop(), None
+        if (task := asyncio.current_task(loop)) and task.cancelling():
+            job.cancel()
         self._waiting.append(job)
         if not self._busy:
             self._busy = True
@@ -42,9 +48,14 @@ class LoopQueue:
         while True:
             self._wake[job] = loop.create_future()
             try:
-                await self._wake[job]
+                if cancelled:
+                    with _shield():
+                        await self._wake[job]
+                else:
+                    await self._wake[job]
             except asyncio.CancelledError as error:
                 cancelled = error
+                job.cancel()
             if job not in self._wake:
                 return cancelled
 
@@ -92,6 +103,12 @@ class LoopQueue:
             loop.call_soon(self._flush, loop)
 
 
+def _shield() -> AbstractContextManager[object]:
+    """AnyIO cancels a task again on every turn of the loop, so that a wait would spin."""
+    anyio = sys.modules.get("anyio")
+    return anyio.CancelScope(shield=True) if anyio else nullcontext()
+
+
 def _loop_can_commit(jobs: list[Job]) -> bool:
     """Among writers a read could write too, which nothing would then sync."""
     alike = len({not job.mode for job in jobs}) == 1
@@ -109,28 +126,36 @@ class _LoopCommit:
     def launch(self) -> None:
         socket = self._attempts.launch()
         if socket is not None:
-            self._loop.add_reader(socket, self._look, socket)
+            timer = self._loop.call_later(_SLOW, self._stop_looking, socket)
+            self._loop.add_reader(socket, self._look, socket, timer)
         elif self._attempts.launched:
             self._land(at_once=False)
         else:
             self._queue.in_thread(self._loop, self._jobs, self._jobs[0].store.run_all, self._jobs)
 
-    def _look(self, socket: int) -> None:
+    def _look(self, socket: int, timer: asyncio.TimerHandle) -> None:
         answer: bool | None = False
         try:
             self._loop.remove_reader(socket)  # Before a lost connection closes it.
             if (answer := self._attempts.answered()) is None:
-                self._loop.add_reader(socket, self._look, socket)
+                self._loop.add_reader(socket, self._look, socket, timer)
         finally:
             if answer is not None:
+                timer.cancel()
                 self._land(at_once=answer)
+
+    def _stop_looking(self, socket: int) -> None:
+        self._loop.remove_reader(socket)
+        self._land(at_once=False)
 
     def _land(self, *, at_once: bool) -> None:
         try:
             if at_once:
                 self._attempts.finish()
             else:
-                self._queue.in_thread(self._loop, self._jobs, self._attempts.finish)
+                self._queue.in_thread(
+                    self._loop, self._jobs, self._attempts.finish_unless_cancelled
+                )
                 self._handed_over = True
         finally:
             if not self._handed_over:
@@ -143,7 +168,7 @@ class _LoopCommit:
                 start_new_thread(self._attempts.finish, ())
 
 
-_queues: "WeakKeyDictionary[asyncio.AbstractEventLoop, WeakKeyDictionary[JobRunner, LoopQueue]]"
+_queues: "WeakKeyDictionary[asyncio.AbstractEventLoop, WeakKeyDictionary[Database, LoopQueue]]"
 _queues = WeakKeyDictionary()
 
 
@@ -151,9 +176,9 @@ def queue_for(store: JobRunner) -> LoopQueue:
     """The running loop's queue for a store."""
     loop = asyncio.get_running_loop()
     try:
-        return _queues[loop][store]
+        return _queues[loop][store.database]
     except KeyError:
-        return _queues.setdefault(loop, WeakKeyDictionary()).setdefault(store, LoopQueue())
+        return _queues.setdefault(loop, WeakKeyDictionary()).setdefault(store.database, LoopQueue())
 
 
 @cache

@@ -1,0 +1,1 @@
+"""What lies beside a SQLite store, and the locks on it."""

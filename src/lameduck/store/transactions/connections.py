@@ -1,0 +1,168 @@
+"""A process's connections to one store, which all who open it there share."""
+
+import os
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import count
+from typing import Any
+
+from lameduck.errors import StoreError
+from lameduck.store.database import Database, Mode
+from lameduck.store.files import locks
+from lameduck.store.transactions.batches import Attempts, Batches, Job, explained
+
+PATIENCE = 0.05
+"""Seconds after which a slow batch is overtaken, where the database runs several at once."""
+
+
+class Connections:
+    def __init__(self, database: Database) -> None:
+        self.database, self.name = database, database.name
+        self.patience = None if database.serial else PATIENCE
+        self._lock = threading.Lock()
+        self._users: weakref.WeakSet[object] = weakref.WeakSet()
+        self._entries = count(1)
+        self._start_batches()
+        weakref.finalize(self, _release, database)
+        _all.add(self)
+
+    def _start_batches(self) -> None:
+        self._writes = Batches(self.patience)
+        # Beside other writers, only a transaction that does not write has one snapshot.
+        self._reads = self._writes if self.database.serial else Batches(self.patience)
+
+    def join(self, user: object) -> None:
+        if user not in self._users:
+            with self._lock:
+                self._users.add(user)
+
+    def leave(self, user: object) -> None:
+        """The last to leave closes them."""
+        with self._lock:
+            self._users.discard(user)
+            if not self._users:
+                _release(self.database)
+
+    def run(self, job: Job) -> Any:
+        if not isinstance(sys.exception(), Exception | None):  # It tidies up after Ctrl-C.
+            job.cancel()
+        (self._writes if job.mode else self._reads).run((job,), self._execute)
+        return job.outcome() if job.error or job.on_commit else job.result
+
+    def run_all(self, jobs: Sequence[Job]) -> None:
+        """Run jobs in as few commits as can be. Each keeps its own result or error."""
+        if self._reads is not self._writes and (reads := [job for job in jobs if not job.mode]):
+            self._reads.run(reads, self._execute)
+            jobs = [job for job in jobs if job.mode]
+        if jobs:
+            self._writes.run(jobs, self._execute)
+
+    def run_at_once(self, jobs: Sequence[Job]) -> bool:
+        """Run brief jobs in this thread, unless that means waiting. False if any is not done."""
+        database = self.database
+        if not database.serial or any(job.mode is Mode.SYNCED for job in jobs):
+            return False
+        if not self._lock.acquire(blocking=False):
+            return False
+        try:
+            if not database.set_nonblocking(True):
+                return False
+            Attempts(database, jobs).finish()
+        finally:
+            database.set_nonblocking(False)
+            self._lock.release()
+        for job in jobs:
+            if job.error and database.was_locked(job.error.__cause__):
+                job.done, job.error = False, None
+        return all(job.done for job in jobs)
+
+    def eventually(self, body: Callable[..., object], args: tuple[Any, ...]) -> None:
+        this, token = weakref.ref(self), self.database.token
+
+        def keep_trying() -> None:
+            while (connections := this()) and connections.database.token == token:
+                with suppress(StoreError):
+                    connections.run(Job(connections, Mode.SYNCED, body, args))
+                    return
+                del connections
+                time.sleep(1)
+
+        threading.Thread(target=keep_trying, name="lameduck-retry", daemon=True).start()
+
+    def _execute(self, jobs: Sequence[Job]) -> None:
+        if self.database.serial:
+            with self._lock:
+                Attempts(self.database, jobs).finish()
+        else:
+            Attempts(self.database, jobs).finish_unless_cancelled()
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                yield
+            except (self.database.error, OSError) as error:
+                raise explained(self.database, error) from error
+
+    def new_owner(self) -> str:
+        token = self.database.token
+        if token is None:
+            with self.alone():
+                token = self.database.hold()
+        owner = f"{token}:{next(self._entries)}"
+        self.database.owners.add(owner)
+        return owner
+
+
+_all: "weakref.WeakSet[Connections]" = weakref.WeakSet()
+_shared: "weakref.WeakValueDictionary[Hashable, Connections]" = weakref.WeakValueDictionary()
+
+
+def shared_connections(database: Database) -> Connections:
+    """Those that this process has to the same store already, or else new ones."""
+    identity = database.identity()
+    found = _shared.get(identity)
+    if found is None or found.database.was_removed():
+        found = _shared[identity] = Connections(database)
+    return found
+
+
+def _release(database: Database) -> None:
+    database.close()
+    database.let_go()
+
+
+# No connection may cross a fork: the child would believe that it holds the parent's locks.
+_forking: list[Connections] = []
+
+
+def _before_fork() -> None:
+    for connections in sorted(_all, key=id):
+        connections._lock.acquire()
+        _forking.append(connections)
+        if connections.database.serial:
+            connections.database.close()
+
+
+def _after_fork(*, child: bool) -> None:
+    if child:
+        locks.forked()
+    while _forking:
+        connections = _forking.pop()
+        if child:
+            connections._start_batches()
+            connections.database.owners.clear()
+            connections.database.forked()
+        connections._lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=lambda: _after_fork(child=False),
+        after_in_child=lambda: _after_fork(child=True),
+    )

@@ -1,0 +1,100 @@
+"""Postgres behind a relay that stays up and passes nothing on."""
+
+import asyncio
+
+import pytest
+
+import lameduck
+from lameduck.store import database
+from lameduck.store.database import Mode
+from lameduck.store.postgres import connecting, pipeline, pool
+from lameduck.store.transactions import batches, cancelling, loop_queue
+from tests.store.things import eventually, held, put
+from tests.store.wire import Wire
+
+
+@pytest.fixture
+def wire(postgres, monkeypatch):
+    monkeypatch.setattr(connecting, "GLANCE", 0.02)
+    monkeypatch.setattr(pipeline, "QUIET", 0.1)
+    monkeypatch.setattr(loop_queue, "_SLOW", 0.02)
+    monkeypatch.setattr(cancelling, "LAST_CHANCE", 0.2)
+    made = Wire(postgres)
+    yield made
+    made.close()
+
+
+def states(wire):
+    schema = wire.direct.partition("schema=")[2]
+    return dict(wire.cluster.sql(f"SELECT key, state FROM {schema}.steps"))
+
+
+@pytest.mark.parametrize("driver", ["sync", "async"])
+@pytest.mark.parametrize("lost", ["request", "answer"])
+@pytest.mark.parametrize("half", [b"step_intent_receipt", b"step_outcome_receipt"])
+def test_a_step_goes_on_over_a_new_connection_and_is_made_once(wire, half, lost, driver):
+    calls = []
+    tool = lameduck.tool("crm")(lambda name: calls.append(name))
+
+    def work(guard):
+        with guard.run("run") as run:
+            run.step("a", tool, "a")
+            wire.cut = (half, f"{lost}, silently")
+            run.step("b", tool, "b")
+
+    async def work_async(guard):
+        async with guard.run("run") as run:
+            await run.step("a", tool, "a")
+            wire.cut = (half, f"{lost}, silently")
+            await run.step("b", tool, "b")
+
+    with lameduck.Guard(wire.url) as guard:
+        work(guard) if driver == "sync" else asyncio.run(work_async(guard))
+    assert (wire.cut, calls, states(wire)) == (None, ["a", "b"], {"a": "done", "b": "done"})
+
+
+def test_a_request_too_large_for_the_socket_is_not_stuck(wire, open_store):
+    store = open_store(wire.url)
+    wire.cut = (b"needle", "request, silently")
+    sql = "INSERT INTO things VALUES ('a', length(?))"
+    store.transact(Mode.SYNCED, lambda tx: tx.do(sql, "needle" * 2_000_000))
+    assert held(store) == {"a": 12_000_000}
+
+
+def test_a_slow_statement_is_waited_for(wire, open_store):
+    tries = []
+
+    def slow(tx):
+        tries.append(tx.value("SELECT pg_sleep(0.5)::text"))
+
+    store = open_store(wire.url)
+    store.transact(Mode.READ, slow)
+    assert len(tries) == 1 and not store.database.pool.was_lost
+
+
+def test_a_server_that_stays_silent_is_an_error(wire, open_store, monkeypatch):
+    store = open_store(f"{wire.url}&connect_timeout=2")
+    for module in (database, batches, pool):
+        monkeypatch.setattr(module, "RETRY_FOR", 0)
+    monkeypatch.setattr(pipeline, "SILENCE", 0)
+    wire.passing.clear()
+    with pytest.raises(lameduck.StoreError, match="cannot be reached"):
+        store.transact(Mode.READ, lambda tx: tx.now())
+    wire.passing.set()
+    store.transact(Mode.SYNCED, put, "a")
+    assert held(store) == {"a": 0}
+
+
+def test_a_silent_session_hands_on_the_lock_of_its_process(wire, open_store):
+    store, other = open_store(wire.url), open_store(wire.direct)
+    owner = store.new_owner()
+    first = store.database._presence._holder
+    wire.cut = (b"SELECT 1", "request, silently")
+
+    def alive():
+        return other.transact(Mode.READ, lambda tx: tx.alive(owner))
+
+    while store.database._presence._holder == first:
+        assert alive()
+    store.close()
+    eventually(lambda: not alive())
