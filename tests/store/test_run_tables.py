@@ -25,6 +25,7 @@ NOT_OF_A_RUN = {
     "originals",
     "passes",
     "relay_contracts",
+    "relay_counts",
     "relay_denials",
     "request_keys",
     "revisions",

@@ -5,7 +5,7 @@ import os
 import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import inspect
@@ -43,6 +43,13 @@ class Limit(Table, frozen=True):
 
     def __post_init__(self) -> None:
         span(self.per, "per", zero=False)
+
+
+class ToolEffect(Table, frozen=True):
+    """For the proxy, in place of the server's annotations. A server's name stands for its tools."""
+
+    capability: Text
+    effect: Literal["read", "idempotent", "write"]
 
 
 class Probe(Table, frozen=True, kw_only=True, tag_field="kind"):
@@ -92,6 +99,7 @@ class Notices(Table, frozen=True):
 class Settings(Table, frozen=True):
     store: Text | None = None
     limits: tuple[Limit, ...] = ()
+    tools: tuple[ToolEffect, ...] = ()
     probes: tuple[UrlProbe | JwtProbe | IntrospectionProbe, ...] = ()
     responses: tuple[Rule, ...] = ()
     notices: Notices | None = None
@@ -194,6 +202,8 @@ def _check_keys(value: Any, shape: inspect.Type, where: str) -> None:
             if key != tables[0].tag_field:
                 _require(key, [*fields, *filter(None, [tables[0].tag_field])], "key", where)
                 _check_keys(item, fields[key], f"{where}.{key}".lstrip("."))
+    elif isinstance(shape, inspect.LiteralType) and isinstance(value, str):
+        _require(value, list(map(str, shape.values)), "value", where)
     elif isinstance(shape, inspect.EnumType) and isinstance(value, str):
         _require(value, [member.value for member in shape.cls], "value", where)
 

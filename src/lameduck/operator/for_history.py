@@ -7,11 +7,13 @@ from lameduck.capabilities.providing import Leased
 from lameduck.core import checks
 from lameduck.core.codes import Code
 from lameduck.core.contracts import compare
+from lameduck.core.times import Span, span
 from lameduck.errors import Refused
-from lameduck.operator import overview, stories, verifying
+from lameduck.operator import overview, reporting, stories, verifying
 from lameduck.operator.for_contracts import ContractOperator
 from lameduck.operator.for_runs import page_size
 from lameduck.operator.overview import StandingView
+from lameduck.operator.reporting import UsageReport
 from lameduck.operator.stories import Difference, Story
 from lameduck.operator.verifying import Verification
 from lameduck.store import changes
@@ -21,6 +23,11 @@ from lameduck.store.database import Mode, Tx
 class HistoryOperator(ContractOperator):
     def story(self, run: str) -> Story:
         return self._store.transact(Mode.READ, stories.story, checks.name(run, "a run's id"))
+
+    def report(self, *, since: Span = "7d") -> UsageReport:
+        """What the proxies have done for each server within that span, to the hour."""
+        start = self._clock.now() - span(since, "since")
+        return self._store.transact(Mode.READ, reporting.report, start)
 
     def verify_chain(self, chain: str) -> Verification:
         return verifying.verify(self._store, [chain], (), None)

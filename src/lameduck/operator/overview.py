@@ -22,7 +22,8 @@ from lameduck.drafts.reporting import statuses
 from lameduck.errors import Refused
 from lameduck.operator import run_views
 from lameduck.operator.run_views import KILLED, Page, RunView, StepView
-from lameduck.store import contracts, drafts, reports, standings, steps
+from lameduck.runs.proxied import lifetime
+from lameduck.store import contracts, drafts, relay, reports, standings, steps
 from lameduck.store.database import Tx
 
 MOST_COUNTED = 10_000
@@ -126,13 +127,21 @@ def limits(tx: Tx, now: int) -> list[StandingView]:
 
 def status(tx: Tx, limit: int, now: int) -> Status:
     alive = cache(tx.alive)
-    running = reports.runs_in(tx, RunState.RUNNING, MOST_COUNTED)
+    # A proxy's run is marked as finished only when a proxy next starts.
+    over = [row for row in relay.open_runs(tx, MOST_COUNTED) if lifetime.is_over(tx, row, now)]
+    ids = {row.id for row in over}
+    running = [
+        row for row in reports.runs_in(tx, RunState.RUNNING, MOST_COUNTED) if row.id not in ids
+    ]
     counts = Counter(run_views.state_of(row, alive) for row in running)
     for state in RunState:
         if state != RunState.RUNNING:
             counts[state.value] = reports.count_runs(tx, state, MOST_COUNTED)
-    stopped = run_views.latest(tx, (KILLED, RunState.PARKED, RunState.FAILED), limit + 1)
-    unknown = reports.unknown_writes(tx, limit + 1)
+    counts[RunState.PARKED.value] -= sum(row.state == RunState.PARKED for row in over)
+    counts[RunState.FINISHED.value] += len(over)
+    stopped = run_views.latest(tx, (KILLED, RunState.PARKED, RunState.FAILED), limit + 1 + len(ids))
+    stopped = [row for row in stopped if row.id not in ids]
+    unknown = reports.unknown_writes(tx, limit + 1, now)
     dead = [row for row in running if not alive(row.owner)]
     for row in dead + [row for row in stopped if row.owner and row.state != RunState.RUNNING]:
         if len(unknown) <= limit:

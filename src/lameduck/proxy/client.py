@@ -91,6 +91,7 @@ class ProxiedClient:
     def server_ended(self, *, list_now: bool) -> None:
         self.catalogue.doubt()
         self.notes.restarted()
+        self.background.spawn(logged(self.write_idle(proxied_calls.restarted)))
         self.background.spawn(self.tasks.lose())
         if list_now:
             self._wake()
@@ -116,6 +117,7 @@ class ProxiedClient:
             if not self.run.entered:
                 async with self._entering:
                     if not self.run.entered:
+                        await logged(self._drive(self.run.write(lifetime.prune)))
                         await self._drive(lifetime.enter(self.run))
             session = self.run.session
             try:
@@ -133,6 +135,20 @@ class ProxiedClient:
     async def read(self, body: Callable[..., T], *args: object) -> T:
         return await self.drive(lambda: self.run.read(body, *args))
 
+    async def write_idle(self, body: Callable[..., T], *args: object) -> T:
+        """For what is no call, so that a window which makes none leaves no run."""
+        if self.run.shared:
+            return await self.write(body, *args)
+        return await self._drive(self.run.write(body, *args))
+
+    async def read_idle(self, body: Callable[..., T], *args: object) -> T:
+        if self.run.shared:
+            return await self.read(body, *args)
+        return await self._drive(self.run.read(body, *args))
+
+    async def record_refusal(self, tool: str, code: str, *, counted: bool = False) -> None:
+        await logged(self.write(proxied_calls.refused, self.capability(tool), code, counted))
+
     async def _finish_reads(self, reads: list[proxied_calls.ProxiedCall]) -> None:
         await self.drive(lambda: proxied_calls.finish_reads(self.run, reads))
 
@@ -144,6 +160,8 @@ class ProxiedClient:
         """List the tools unless that was done within `max_age`, and record what has changed."""
         catalogue = self.catalogue
         if not catalogue.is_due(max_age) and not self._unrecorded:
+            if not catalogue.polling.affordable:  # The last listing has to do.
+                self.run.access.listed_at = self.run.access.clock.now()
             return
         async with catalogue.turn:
             if not catalogue.is_due(max_age):
@@ -157,12 +175,15 @@ class ProxiedClient:
                 raise
             if listing:
                 await self.take(listing, tell=True)
-            elif catalogue.failure:
-                await logged(self._heard(catalogue.failure.reading))
+            elif failure := catalogue.failure:
+                if catalogue.polling.heard(failure.reading) and catalogue.known:
+                    catalogue.failure = None  # A limit shows nothing wrong with the last listing.
+                await logged(self._heard(failure.reading))
 
     async def take(self, listing: Listing, *, tell: bool) -> None:
         catalogue, before = self.catalogue, self.contracts
         known = catalogue.known
+        catalogue.polling.heard(listing.reading)
         if catalogue.take(listing):
             self._unrecorded = True
             self.contracts = {self.capability(name): it for name, it in catalogue.contracts.items()}
@@ -173,7 +194,9 @@ class ProxiedClient:
             ]
             if known and tell and self.contracts != before:
                 self._changed()
-        if self.run.entered or self._unrecorded:
+        if not (known or self.run.entered or self.run.shared):
+            await logged(self.write_idle(lifetime.tidy_earlier))
+        if self.run.entered or self._unrecorded or not self.run.shared:
             await logged(self._record(listing))
 
     async def _record(self, listing: Listing) -> None:
@@ -181,7 +204,7 @@ class ProxiedClient:
             stated = extension.stated_in(listing.tools)
             provided = {self.capability(name): standing for name, standing in stated.items()}
             listed = (self.run.access, self.run.server, self.contracts, provided, listing.tools)
-            await self.write(lambda tx, _: listings.learn(tx, *listed))
+            await self.write_idle(lambda tx, _: listings.learn(tx, *listed))
             self._unrecorded = False
         self.run.access.listed_at = self.run.access.clock.now()
         await self._heard(listing.reading)
@@ -192,7 +215,7 @@ class ProxiedClient:
             seen = _standing_of(reading, self.run.access.clock.now())
             seen = replace(seen, source=listings.LISTING)
             if seen.rationed or seen.lost or repr(seen) != self._server_said:
-                await self.write(listings.report, [(f"{self.run.server}/*", seen)])
+                await self.write_idle(listings.report, [(f"{self.run.server}/*", seen)])
                 self._server_said = repr(seen)
 
     def reports(
@@ -208,7 +231,7 @@ class ProxiedClient:
             found.append((capability, limited))
         elif reading:
             seen = _standing_of(reading, now)
-            if seen.lost:
+            if seen.lost and not self.catalogue.polling.rationed:
                 self.catalogue.doubt()  # The next listing shows if it is more than this tool's.
             if seen.lost or seen.rationed or seen.ending:
                 # Some servers ask for a credential on one tool only.
@@ -223,7 +246,7 @@ class ProxiedClient:
         """The listed tools that the run may not use, each with why."""
         if not self.run.observe:
             tools = {self.capability(name): name for name in self.catalogue.tools}
-            found = await self.read(listings.unavailable, tools)
+            found = await self.read_idle(listings.unavailable, tools)
             self._closed = {
                 tools[name]: why.message + (f" Use {why.successor}." if why.successor else "")
                 for name, why in found.items()

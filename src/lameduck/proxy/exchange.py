@@ -29,6 +29,10 @@ class Exchange:
     tool: str | None = None
     code: str | None = None
     """The code of the refusal that the client is given, if it is given one."""
+    patience: float | None = None
+    """Seconds after which the transport is to take the request as `failed`."""
+    stood_in = False
+    """It has a good answer for the client, although the server failed."""
     tell: Callable[[Frame], None] | None = None
     """Set by a transport, to send the client a notification before the answer."""
     _told = -_PROGRESS_EVERY

@@ -20,41 +20,35 @@ from lameduck.wire import refusals
 from lameduck.wire.frames import Frame
 
 _MOST_SHOWN = 10
+# Every turn of every conversation pays for these words. An error gives the rest.
+_DESCRIPTION = (
+    "Optional. plan: check that needs {tool: calls} fit quotas and deadlines. "
+    "hand_off notes, resume: pass work on. Refusals say when to resolve or accept."
+)
+_WAITING = "A handoff of unfinished work is waiting: status shows it, resume takes it over."
 _PROPERTIES: Json = {
     "action": {
         "type": "string",
         "enum": ["plan", "status", "hand_off", "resume", "resolve", "accept"],
     },
-    "needs": {
-        "type": "object",
-        "additionalProperties": {"type": "integer", "minimum": 0},
-        "description": "plan: the calls still to be made, by tool name. Replaces any earlier plan.",
-    },
-    "seconds_per_call": {"type": "number", "description": "plan: an upper bound, if you know one."},
-    "notes": {"type": "string", "description": "hand_off: what a successor must know. No secrets."},
-    "run": {"type": "string", "description": "resume: which handoff. Default: the latest."},
-    "call": {"type": "string", "description": "resolve: the id given in the refusal."},
-    "happened": {"type": "boolean", "description": "resolve: whether that call took effect."},
-    "tool": {"type": "string", "description": "accept: the tool that changed."},
+    "needs": {"type": "object"},
+    "notes": {"type": "string"},
+    "call": {"type": "string"},
+    "happened": {"type": "boolean"},
+    "tool": {"type": "string"},
 }
+_USAGE = (
+    "plan takes `needs`, the calls still to be made by tool name, and may take "
+    "`seconds_per_call`. hand_off takes `notes`. resume may take `run`. resolve takes `call` and "
+    "`happened`. accept takes `tool`."
+)
 
 
 def definition(client: ProxiedClient, *, waiting: bool) -> Json:
-    description = (
-        f"Guards work with the {client.run.server} tools against deadlines, quotas and changes. "
-        "Optional. "
-        "plan: before several writes that belong together, check that they can all be finished. "
-        "status: the verdict, any handoff and unknown calls. hand_off: leave the rest to another "
-        "session. resume: take a handoff over. resolve: say what became of a call whose answer "
-        "was lost. accept: accept a tool's changed definition."
-    )
-    if waiting:
-        description += " A handoff of unfinished work is waiting: status shows it."
     return {
         "name": client.guard,
-        "description": description,
+        "description": _WAITING if waiting else _DESCRIPTION,
         "inputSchema": {"type": "object", "properties": _PROPERTIES, "required": ["action"]},
-        "annotations": {"destructiveHint": False, "openWorldHint": False},
         # Leases are for programs, so the schema that a model sees leaves them out.
         **({"_meta": {extension.OFFERS_LEASES: True}} if client.offers_leases else {}),
     }
@@ -84,7 +78,7 @@ class GuardCall(Exchange):
                     return self._own(await self._lease(given))
                 result = refusals.text_result(await self._act(given))
             except ValueError as error:
-                why = f"{str(error).replace('`$.', '`')}. See this tool's input schema."
+                why = f"{str(error).replace('`$.', '`')}. {_USAGE}"
                 result = {**refusals.text_result(why), "isError": True}
         return self._own(result)
 

@@ -112,10 +112,15 @@ def _clients(proxy: Proxy, *, shared: bool) -> Callable[[str, str], "ProxiedClie
 
         probe = from_settings(entry, settings.responses if settings else ())
         probes.append((name, probe, entry.every or "30s", entry.max_age or "1s", "10s"))
+    effects = {name: entry.effect for name, entry in mine(settings.tools if settings else ())}
     usual_poll = 5.0 if isinstance(proxy.target, Command) else 60.0
     guard = "lameduck_" + re.sub(r"\W", "_", proxy.name, flags=re.ASCII)[:24]
     if not proxy.named or len(proxy.name) > 24:
         guard += f"_{_digest(proxy.identity, proxy.name)[:4]}"
+
+    def given_effect(tool: str) -> str | None:
+        narrowest_first = (f"{proxy.name}/{tool}", f"{proxy.name}/*", "*")
+        return next((effects[name] for name in narrowest_first if name in effects), None)
 
     def client(caller: str, run: str) -> ProxiedClient:
         access = Access(store, f"{proxy.name}@{caller}", Clock())
@@ -125,7 +130,7 @@ def _clients(proxy: Proxy, *, shared: bool) -> Callable[[str, str], "ProxiedClie
             access.probes.add(Watch(*watch))
         relayed = ProxiedRun(access, proxy.name, run, shared=shared, observe=proxy.observe)
         polling = Polling(proxy.poll or usual_poll, fixed=proxy.poll is not None)
-        return ProxiedClient(relayed, guard, Catalogue(polling))
+        return ProxiedClient(relayed, guard, Catalogue(polling, given_effect))
 
     client("settings", "settings")
     return client

@@ -208,6 +208,20 @@ class StdioProxy(Listener):
         else:
             request.forwarded = True
             self.server.send(exchange.request)
+            if exchange.patience:
+                asyncio.get_running_loop().call_later(exchange.patience, self._tire, request)
+
+    def _tire(self, request: _Request) -> None:
+        """Answer without the server. What it sends later is still heard, but not passed on."""
+        request_id, exchange = request.message["id"], request.exchange
+        if exchange and self._requests.get(request_id) is request:
+            self.unanswered(request_id, ServerError("the server is slow to answer"))
+            self._watch(_Request(request.frame, None, exchange, cancelled=True))
+
+    def _watch(self, request: _Request) -> None:
+        self._cancelled[request.message["id"]] = request
+        if len(self._cancelled) > _MAX_CANCELLED:
+            del self._cancelled[next(iter(self._cancelled))]
 
     def _tell(self, notification: Frame) -> None:
         self._write(notification.data)
@@ -227,9 +241,7 @@ class StdioProxy(Listener):
         if request.exchange:
             request.exchange.cancel(meant=eras.is_meant(params))
             if request.forwarded:
-                self._cancelled[params["requestId"]] = request
-                if len(self._cancelled) > _MAX_CANCELLED:
-                    del self._cancelled[next(iter(self._cancelled))]
+                self._watch(request)
         return request.forwarded
 
     def _close(self, request_id: RequestId) -> _Request | None:

@@ -58,13 +58,15 @@ class ToolCall(Exchange):
             # A server that does one thing at a time lists only once the twin has ended.
             self._twin = self.client.background.spawn(self._meet_twin())
         while not self.cancelled.is_set():
-            async with turn:
-                wait = await self._judge()
-            if wait is None:
-                break
-            began = time.monotonic()
-            await (self._await_twin(wait.hold) if isinstance(wait, UnderWay) else self._pace(wait))
-            waited += time.monotonic() - began
+            try:
+                async with turn:
+                    wait = await self._judge()
+                if wait is None:
+                    break
+                waited += await self._wait_for(wait)
+            except Refused as refused:
+                await self.client.record_refusal(tool, refused.code)
+                raise
         if self.cancelled.is_set():
             await self._finish(Outcome.REFUSED)
             return self._error(frames.INTERNAL_ERROR, "The call was cancelled before it was sent.")
@@ -94,10 +96,16 @@ class ToolCall(Exchange):
             pause = min(max(waited / 8, _SHORTEST_WAIT), 0.5)
             await self._wait(pause, "Lameduck is waiting for the same call, which is under way.")
 
-    async def _pace(self, wait: NotYet) -> None:
-        seconds = (wait.until - self.client.run.access.clock.now()) / SECOND
-        why = f"Lameduck is waiting until {show_time(wait.until)}. {wait.verdict.directive}"
-        await self._wait(max(seconds, _SHORTEST_WAIT), why)
+    async def _wait_for(self, wait: NotYet | UnderWay) -> float:
+        """Returns the seconds that it took."""
+        began = time.monotonic()
+        if isinstance(wait, UnderWay):
+            await self._await_twin(wait.hold)
+        else:
+            seconds = (wait.until - self.client.run.access.clock.now()) / SECOND
+            why = f"Lameduck is waiting until {show_time(wait.until)}. {wait.verdict.directive}"
+            await self._wait(max(seconds, _SHORTEST_WAIT), why)
+        return time.monotonic() - began
 
     async def _judge(self) -> NotYet | UnderWay | None:
         """Raises a refusal, or returns what to wait for before asking again, if anything."""
@@ -204,6 +212,7 @@ class ToolCall(Exchange):
         if call is None:
             return answer
         result, asked = member(answer.message, "result"), call.asked
+        self.client.catalogue.polling.heard(answer.reading)
         if task := task_begun(result):
             await self.client.tasks.expect(task, call.admitted.step, self._ended_as_task, result)
             return answer
@@ -211,6 +220,7 @@ class ToolCall(Exchange):
         error = error_text(answer.message)
         if error and await self._vanished(error, result):
             await self._finish(Outcome.REFUSED)
+            await self.client.record_refusal(self.tool, Code.TOOL_WITHDRAWN, counted=True)
             why = f"{asked.capability} {LOSSES[Code.TOOL_WITHDRAWN]}. Do not retry."
             return self._refuse(Refused(Code.TOOL_WITHDRAWN, why))
         reports = self.client.reports(asked.capability, answer.reading, answer.message)
@@ -253,6 +263,7 @@ class ToolCall(Exchange):
         call = self._call
         if call is None:
             return await super()._failed(failure)
+        self.client.catalogue.polling.heard(failure.reading)
         reports = self.client.reports(call.asked.capability, failure.reading, {})
         await self._finish(Outcome.LOST if failure.sent else Outcome.REFUSED, reports)
         if self.client.run.observe:

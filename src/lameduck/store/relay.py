@@ -3,20 +3,25 @@
 import json
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import astuple
 
 from lameduck.core.mcp.proxied import DENIAL_FORGOTTEN, KEPT_DENIALS, Baseline, Denial
 from lameduck.core.outcomes import TABLE, Outcome
+from lameduck.core.receipts import run_chain
 from lameduck.core.steps import Step
-from lameduck.store import runs
+from lameduck.core.times import DAY, HOUR
+from lameduck.store import run_tables, runs
 from lameduck.store.database import Tx
 from lameduck.store.sql import insert, select, upsert
 
 OF_PROCESS = "proxy-process@"
 """Before an owner, in place of a run: baselines that last as long as that owner."""
 _IS_OF_PROCESS = f"substr(run, 1, {len(OF_PROCESS)}) = '{OF_PROCESS}'"
+
+Counted = Literal["calls", "refused", "repeats_prevented", "lost_answers", "losses", "restarts"]
+COUNTS_KEPT = 400 * DAY
 
 
 class Hold(NamedTuple):
@@ -39,7 +44,12 @@ _HOLD = insert("relay_holds", ["caller", "call", "chain", "key", "until", "sent_
 _HOLD_AGAIN = upsert(
     "relay_holds", ["caller", "call", "chain", "key", "until"], key=["caller", "call", "key"]
 )
+_COUNT = insert("relay_counts", ["hour", "server", "caller", "what", "number"]) + (
+    " ON CONFLICT (hour, server, caller, what)"
+    " DO UPDATE SET number = relay_counts.number + excluded.number"
+)
 _OF_STEP = "WHERE caller = ? AND call = ? AND key = ?"
+_RELAYED = f"{runs.SELECT} WHERE id IN (SELECT run FROM relayed_runs)"
 _HOLDS = (
     "SELECT h.chain, h.key, h.until, s.state, s.owner, s.started, h.sent_key, h.task"
     " FROM relay_holds h JOIN steps s ON s.chain = h.chain AND s.key = h.key"
@@ -65,6 +75,12 @@ def holds(tx: Tx, caller: str, call: str | None = None) -> list[Hold]:
     """A caller's writes whose outcome it does not know: all, or those identical to one."""
     rows = tx.all(f"{_HOLDS} AND h.call = ?", caller, call) if call else tx.all(_HOLDS, caller)
     return [Hold(*row) for row in rows]
+
+
+def held_keys(tx: Tx, caller: str, chain: str, now: int) -> list[str]:
+    """Of a run's steps that are unknown or under way, and whose holds have not lapsed."""
+    rows = tx.all(f"{_HOLDS} AND h.chain = ? AND h.until > ?", caller, chain, now)
+    return [hold.key for hold in (Hold(*row) for row in rows) if hold.state != "done"]
 
 
 def hold_of_task(tx: Tx, caller: str, task: str) -> Hold | None:
@@ -149,6 +165,53 @@ def unfinished(tx: Tx, caller: str) -> list[runs.RunRow]:
     return [runs.RunRow(*row) for row in rows]
 
 
+def open_runs(tx: Tx, limit: int) -> list[runs.RunRow]:
+    """The unfinished runs of all proxies, the oldest first."""
+    sql = f"{_RELAYED} AND state IN ('running', 'parked') ORDER BY updated LIMIT ?"
+    return [runs.RunRow(*row) for row in tx.all(sql, limit)]
+
+
+def old_runs(tx: Tx, before: int, kept: int, limit: int) -> list[str]:
+    """Proxies' finished runs that are older than ``before``, or than the latest ``kept``.
+
+    One that still has a hold stays until that is forgotten.
+    """
+    finished = "FROM relayed_runs JOIN runs ON id = run WHERE state = 'finished'"
+    last = tx.value(f"SELECT updated {finished} ORDER BY updated DESC LIMIT 1 OFFSET ?", kept - 1)
+    rows = tx.all(
+        f"SELECT id {finished} AND updated < ? AND NOT EXISTS (SELECT 1 FROM relay_holds h"
+        " WHERE h.caller = runs.caller AND h.chain = 'run:' || id) ORDER BY updated LIMIT ?",
+        *(max(before, last or 0), limit),
+    )
+    return [run for (run,) in rows]
+
+
+def drop_run(tx: Tx, run: str) -> None:
+    """Without a trace: unlike a program, a proxy never asks for a run to be replayed."""
+    run_tables.delete(tx, run, run_tables.TABLES)
+    tx.do("DELETE FROM runs WHERE id = ?", run)
+    tx.links.pop(run_chain(run), None)
+
+
+def count(tx: Tx, server: str, caller: str, now: int, what: Counted, number: int = 1) -> None:
+    tx.do(_COUNT, now - now % HOUR, server, caller, what, number)
+
+
+def counts(tx: Tx, since: int) -> list[tuple[str, str, int]]:
+    """(server, what, number), from the hour that begins at ``since``."""
+    sql = "SELECT server, what, sum(number) FROM relay_counts WHERE hour >= ? GROUP BY server, what"
+    return [(server, what, int(number)) for server, what, number in tx.all(sql, since)]
+
+
+def changes_since(tx: Tx, since: int) -> list[tuple[str, int]]:
+    rows = tx.all(
+        "SELECT capability, count(*) FROM contract_changes WHERE previous <> '' AND seen >= ?"
+        " GROUP BY capability",
+        since,
+    )
+    return [(capability, number) for capability, number in rows]
+
+
 def drop_steps(tx: Tx, chain: str, before: int) -> Counter[str]:
     """Drop old steps that have no hold. Returns how many of them were spent, per capability."""
     old = (
@@ -176,6 +239,15 @@ def forget_lapsed(tx: Tx, caller: str, now: int) -> None:
     )
 
 
+def claim_sweep(tx: Tx, now: int) -> bool:
+    """True once in an hour, since a sweep goes through all callers."""
+    hour = str(now // HOUR)
+    if tx.value("SELECT value FROM meta WHERE name = 'swept'") == hour:
+        return False
+    tx.do(upsert("meta", ["name", "value"], key=["name"]), "swept", hour)
+    return True
+
+
 def sweep(tx: Tx, now: int) -> None:
     """Drop what only pruned runs needed."""
     for (caller,) in tx.all(
@@ -183,6 +255,7 @@ def sweep(tx: Tx, now: int) -> None:
     ):
         forget_lapsed(tx, caller, now)
     drop_dead_baselines(tx)
+    tx.do("DELETE FROM relay_counts WHERE hour < ?", now - COUNTS_KEPT)
     tx.do(
         f"DELETE FROM relay_baselines WHERE NOT ({_IS_OF_PROCESS}) AND NOT EXISTS"
         " (SELECT 1 FROM runs r WHERE r.id = relay_baselines.run AND r.state <> 'pruned')"

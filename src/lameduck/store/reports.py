@@ -83,12 +83,15 @@ def payload_size(tx: Tx, step: Step, part: Part) -> int:
     return int(tx.value(sql, step.chain, step.key, part) or 0) if body == b"" else len(body or "")
 
 
-def unknown_writes(tx: Tx, limit: int) -> list[Step]:
-    """Those of runs that are still in this store."""
+def unknown_writes(tx: Tx, limit: int, now: int) -> list[Step]:
+    """Those of runs that are still in this store. A proxy's count until their holds lapse."""
     return steps.where(
         tx,
         "unknown = 1 AND effect = 'write' AND substr(chain, 1, 4) = 'run:'"
-        " AND (SELECT state FROM runs WHERE id = substr(chain, 5)) <> 'transferred' LIMIT ?",
+        " AND (SELECT state FROM runs WHERE id = substr(chain, 5)) <> 'transferred'"
+        " AND (substr(chain, 5) NOT IN (SELECT run FROM relayed_runs)"
+        " OR (chain, key) IN (SELECT chain, key FROM relay_holds WHERE until > ?)) LIMIT ?",
+        now,
         limit,
     )
 

@@ -3,12 +3,16 @@
 import asyncio
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from lameduck.core.contracts import digest, effect_of
 from lameduck.core.mcp.answers import Json
 from lameduck.wire import frames
 from lameduck.wire.listing import Link, Listing, Tools
 from lameduck.wire.upstream import Rebuffed, ServerError
+
+if TYPE_CHECKING:
+    from lameduck.core.responses import Reading
 
 LIST_TIMEOUT = 20.0
 _PAUSES = (0.05, 0.25)
@@ -35,6 +39,12 @@ class Polling:
     @property
     def affordable(self) -> bool:
         return not self.rationed or self._credit >= _OWN_SHARE - 1
+
+    def heard(self, reading: "Reading | None") -> bool:
+        """Take note of an HTTP response, and say whether it was refused for a limit."""
+        limited = bool(reading and reading.kind in ("rate_limited", "quota_exhausted"))
+        self.rationed |= limited or bool(reading and reading.buckets)
+        return limited
 
     def requested(self) -> None:
         """The client made a request of its own."""
@@ -80,6 +90,12 @@ class Catalogue:
     @property
     def age(self) -> float:
         return time.monotonic() - self.tried
+
+    @property
+    def may_recover(self) -> bool:
+        """Whether the latest listing failed in a way that is worth a quick try."""
+        error = self.failure
+        return bool(error and error.sent and not isinstance(error.__cause__, TimeoutError))
 
     def is_due(self, max_age: float) -> bool:
         """A list that is in doubt, or has failed, is worth a request even if they are rationed."""

@@ -13,6 +13,7 @@ from lameduck.core.mcp.proxied import KEPT_RECEIPTS
 from lameduck.core.policy import Policy
 from lameduck.core.receipts import run_chain
 from lameduck.core.run_states import CLOSED, RunState
+from lameduck.core.times import DAY
 from lameduck.core.verdict import Verdict
 from lameduck.effects.flow import Flow, assign, transact
 from lameduck.errors import Refused
@@ -22,14 +23,22 @@ from lameduck.runs.session import Ownership, Session
 from lameduck.store import audit, demand, receipts, relay, runs, steps
 from lameduck.store.database import Mode, Tx
 from lameduck.store.keys import signer
+from lameduck.store.runs import RunRow
 
 T = TypeVar("T")
 
+KEPT_FOR = 30 * DAY
+KEPT_RUNS = 200
+"""Of all proxies' finished runs, the latest."""
+_PRUNED_AT_ONCE = 10
+_TIDIED_AT_ONCE = 200
+
 
 class ProxiedRun:
-    """The run behind one client. A ``shared`` one is open in several replicas at once."""
+    """The run behind one client. A ``shared`` one is open in several replicas at once.
 
-    session: Session
+    It is in the store only once it has been entered. Its session can judge a listing before that.
+    """
 
     def __init__(
         self, access: Access, server: str, name: str, *, shared: bool, observe: bool
@@ -43,8 +52,9 @@ class ProxiedRun:
         self.monitor = Monitor(access)
         self.entered = False
         self.calls = 0
-        self.prefix, self.numbers = os.urandom(3).hex(), count(1)
-        """Its calls' keys are made of these."""
+        self.suffixes = map(f"{os.urandom(3).hex()}-{{}}".format, count(1))
+        """Of its calls' keys."""
+        self.session = self.new_session(name)
 
     def write(self, body: Callable[..., T], *args: object) -> Flow[T]:
         """Run ``body(tx, run, *args)`` in a transaction."""
@@ -74,14 +84,14 @@ def enter(run: ProxiedRun) -> Flow[None]:
 
 
 def leave(run: ProxiedRun, *, for_good: bool) -> Flow[None]:
+    if for_good and not run.shared:
+        yield from transact(run.store, Mode.WRITE, relay.drop_baselines, run.holder)
     if not run.entered:
         return
     session, run.entered = run.session, False
     run.monitor.discard(session)
     if session.state == RunState.PARKED and session.stop.handoff:
         session.stop.verdict = Verdict.of(list(session.stop.handoff.findings))
-    if for_good and not run.shared:
-        yield from transact(run.store, Mode.WRITE, relay.drop_baselines, run.holder)
     row = yield from transact(run.store, Mode.READ, runs.get, session.id)
     if row and row.state not in CLOSED:
         yield from entries.leave(session, None)
@@ -140,14 +150,30 @@ def has_work_left(tx: Tx, run_id: str) -> bool:
     return any(spent[name] < totals[name] for name in totals) or bool(runs.saved(tx, run_id))
 
 
-def tidy(tx: Tx, run_id: str, now: int) -> None:
-    """Clients kill their servers at will, so a dead run that leaves nothing open has finished."""
-    row, chain = recovery.find(tx, run_id), run_chain(run_id)
+def _was_dropped(tx: Tx, row: RunRow) -> bool:
     stopped = row.state == RunState.RUNNING or row.code in (Code.INTERRUPTED, Code.OUTCOME_UNKNOWN)
-    if tx.alive(row.owner) or not stopped:
+    return stopped and not tx.alive(row.owner)
+
+
+def is_over(tx: Tx, row: RunRow, now: int) -> bool:
+    """Clients kill their servers at will, so a dead run that leaves nothing open has finished."""
+    return (
+        _was_dropped(tx, row)
+        and not relay.held_keys(tx, row.caller, run_chain(row.id), now)
+        and not has_work_left(tx, row.id)
+    )
+
+
+def tidy(tx: Tx, run_id: str, now: int) -> None:
+    """Finish or park a run whose proxy has gone."""
+    row, chain = recovery.find(tx, run_id), run_chain(run_id)
+    if not _was_dropped(tx, row):
         return
-    lost = journal.abandon(tx, chain, now, dead_only=True)
-    if lost or steps.any_unknown(tx, chain) or has_work_left(tx, run_id):
+    for step in journal.abandon(tx, chain, now, dead_only=True):
+        server = step.capability.partition("/")[0]
+        relay.count(tx, server, row.caller, step.started, "calls")
+        relay.count(tx, server, row.caller, step.started, "lost_answers")
+    if not is_over(tx, row, now):
         recovery.recover(tx, row, now)
         return
     states.move(tx, run_id, row.state, RunState.FINISHED, now)
@@ -156,13 +182,33 @@ def tidy(tx: Tx, run_id: str, now: int) -> None:
     demand.unreserve(tx, run_id)
 
 
-def _prepare(tx: Tx, run: ProxiedRun) -> str:
+def tidy_earlier(tx: Tx, run: ProxiedRun) -> None:
+    """Put in order what the caller's earlier proxies have left."""
     now = run.access.clock.now()
     relay.forget_lapsed(tx, run.caller, now)
     if not run.shared:
         relay.drop_dead_baselines(tx)
         for row in relay.unfinished(tx, run.caller):
             tidy(tx, row.id, now)
+
+
+def prune(tx: Tx, run: ProxiedRun) -> None:
+    """Each new run makes room for itself, and for a few more."""
+    now = run.access.clock.now()
+    if relay.claim_sweep(tx, now):
+        for row in relay.open_runs(tx, _TIDIED_AT_ONCE):  # Their callers may never come back.
+            if row.updated < now - DAY and is_over(tx, row, now):
+                tidy(tx, row.id, now)
+        relay.sweep(tx, now)
+    for run_id in relay.old_runs(tx, now - KEPT_FOR, KEPT_RUNS, _PRUNED_AT_ONCE):
+        tx.lock(run_chain(run_id))
+        found = runs.get(tx, run_id)
+        if found and found.state == RunState.FINISHED and not tx.alive(found.owner):
+            relay.drop_run(tx, run_id)
+
+
+def _prepare(tx: Tx, run: ProxiedRun) -> str:
+    tidy_earlier(tx, run)
     run_id, number = run.name, 1
     while (used := runs.get(tx, run_id)) and (used.state in CLOSED or not run.shared):
         number += 1

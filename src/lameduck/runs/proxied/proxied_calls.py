@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from lameduck.capabilities import baselines
-from lameduck.core.codes import Code
+from lameduck.core.codes import LOSSES, Code
 from lameduck.core.contracts import Change
 from lameduck.core.drafts.states import ALREADY_COMPLETED
 from lameduck.core.mcp import proxied as rules
@@ -160,7 +160,7 @@ def begin(
 
 def _request(run: ProxiedRun, call: ProxiedCall) -> Request:
     asked, tool = call.asked, call.asked.capability.partition("/")[2]
-    key = f"{tool[:100]}-{run.prefix}-{next(run.numbers)}"
+    key = f"{tool[:100]}-{next(run.suffixes)}"
     return Request(
         key=key,
         capability=asked.capability,
@@ -302,6 +302,7 @@ def finish(
             relay.put_denial(tx, run.caller, call.exact, None)
         if call.contract and asked.definition and call.moves_baseline:
             baselines.called(tx, run.holder, asked.capability, call.contract, asked.definition)
+        _count(tx, run, call, outcome, now)
         if trimming:
             with suppress(Refused):
                 lifetime.trim(tx, run.session, now)
@@ -312,10 +313,53 @@ def finish(
     yield from calls.finish(call.admitted, outcome, after)
 
 
+def _count(tx: Tx, run: ProxiedRun, call: ProxiedCall, outcome: Outcome, now: int) -> None:
+    relay.count(tx, run.server, run.caller, now, "calls")
+    if outcome is Outcome.LOST:
+        relay.count(tx, run.server, run.caller, now, "lost_answers")
+    if any(standing.lost for _, standing in call.admitted.reports):
+        _count_loss(tx, run, call.asked.capability, now)
+    elif outcome in _WORKED:
+        run.session.entry.noted.discard(("lost", call.asked.capability))
+
+
+def _count_loss(tx: Tx, run: ProxiedRun, capability: str, now: int) -> None:
+    """Once, until a call to it works again."""
+    if (once := ("lost", capability)) not in run.session.entry.noted:
+        include(tx, run.session.entry.noted, once)
+        relay.count(tx, run.server, run.caller, now, "losses")
+
+
+def refused(tx: Tx, run: ProxiedRun, capability: str, code: str, counted: bool = False) -> None:
+    """Record a refusal. A ``counted`` call was sent, and has been finished."""
+    session, now = run.session, run.access.clock.now()
+    session.fence(tx)
+    facts = {"action": "refused", "capability": capability, "code": code}
+    if receipts.append(tx, session.chain, Kind.HANDLING, now, facts) % _TRIM_EVERY == 0:
+        lifetime.trim(tx, session, now)
+    relay.count(tx, run.server, run.caller, now, "refused")
+    if not counted:
+        relay.count(tx, run.server, run.caller, now, "calls")
+    if code in (ALREADY_COMPLETED, Code.OUTCOME_UNKNOWN):
+        relay.count(tx, run.server, run.caller, now, "repeats_prevented")
+    elif code in LOSSES and code != Code.CONTRACT_CHANGED:
+        _count_loss(tx, run, capability, now)
+
+
+def restarted(tx: Tx, run: ProxiedRun) -> None:
+    relay.count(tx, run.server, run.caller, run.access.clock.now(), "restarts")
+
+
 def finish_reads(run: ProxiedRun, reads: Sequence[ProxiedCall]) -> Flow[None]:
     """`finish` several plain reads that worked, in one commit."""
     before, run.calls = run.calls, run.calls + len(reads)
+
+    def count(tx: Tx) -> None:
+        relay.count(tx, run.server, run.caller, run.access.clock.now(), "calls", len(reads))
+        run.session.entry.noted.difference_update(("lost", it.asked.capability) for it in reads)
+
     yield from calls.finish_reads([call.admitted for call in reads])
+    yield from transact(run.store, Mode.WRITE, count)
     if before // _TRIM_EVERY != run.calls // _TRIM_EVERY:
         now = run.access.clock.now()
         with suppress(Refused):
