@@ -321,8 +321,9 @@ def test_a_tool_with_a_fallback_is_not_stopped(connect, service, guard):
     assert one_step(guard, ask) == one_step(guard, ask, "next") == [404, 200]
 
 
-def test_a_retry_beneath_requests_counts_as_a_possible_effect(service, guard):
+def test_a_keyed_retry_beneath_requests_counts_as_a_possible_effect(service, guard):
     session = guarded(requests.Session(), guard)
+    session.headers["Idempotency-Key"] = "1"
     retry = Retry(1, status_forcelist=[500], allowed_methods=None)
     session.get_adapter(service.url).max_retries = retry
     service.answer((500, {}, b""), FORBIDDEN)

@@ -82,7 +82,8 @@ def test_the_sdk_still_retries_what_passes(sdk, service, guard):
 
 def test_a_refusal_of_the_sdks_retry_does_not_clear_its_first_try(sdk, service, guard):
     service.answer((500, BRIEFLY, {}), SPENT[sdk])
-    draft = lameduck.tool("llm")(asker(sdk, service, guard))
+    ask = asker(sdk, service, guard)
+    draft = lameduck.tool("llm")(lambda: ask(extra_headers={"Idempotency-Key": "1"}))
     with pytest.raises(sdk.RateLimitError), guard.run("essay") as run:
         run.step("draft", draft)
     with pytest.raises(lameduck.Parked, match="OUTCOME_UNKNOWN"), guard.run("essay") as run:

@@ -4,6 +4,7 @@ import base64
 import json
 from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import UTC, datetime
+from functools import partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote_plus, urlencode
 
@@ -11,7 +12,7 @@ from lameduck.api.fetch import check_url, fetch
 from lameduck.core import checks
 from lameduck.core.codes import Code
 from lameduck.core.responses import Kind, Rule, read_response, standing_of
-from lameduck.core.responses.tokens import standing_of_token
+from lameduck.core.responses.tokens import claims_of, instant, standing_of_token
 from lameduck.core.standing import Source, Standing
 
 if TYPE_CHECKING:
@@ -44,6 +45,14 @@ def jwt_probe(token: Secret, *, renews: bool, scopes: Collection[str] = ()) -> P
         return standing_of_token(claims, needed, renews)
 
     return probe
+
+
+def fixed_token_probe(headers: Iterable[str]) -> Probe | None:
+    """The expiry of the first JWT among header values that cannot be renewed, if it has one."""
+    for value in headers:
+        if expires := instant((claims_of(value) or {}).get("exp")):
+            return partial(Standing, credential_expires=expires)
+    return None
 
 
 def introspection_probe(

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from lameduck.capabilities import learning
 from lameduck.core.evidence import Evidence
 from lameduck.core.receipts import capability_chain
+from lameduck.core.responses.requests import is_endpoint
 from lameduck.core.standing import EVERY, Source, Standing
 from lameduck.core.times import micros, show_time
 from lameduck.store import standings
@@ -59,7 +60,17 @@ def restore(tx: Tx, capability: str, caller: str | None, now: int) -> list[Evide
     """Lift what was imposed and forget what was observed. Returns what it lifted.
 
     Giving access back does not call off an end that is yet to come. That takes a second restore.
+    What its HTTP endpoints have met is forgotten with it.
     """
+    endpoints = [
+        name
+        for name in standings.names_under(tx, f"{capability} ")
+        if is_endpoint(name, capability)
+    ]
+    return [one for name in (capability, *endpoints) for one in _restore(tx, name, caller, now)]
+
+
+def _restore(tx: Tx, capability: str, caller: str | None, now: int) -> list[Evidence]:
     tx.lock(capability_chain(capability))
     held = [e for e in standings.of_capability(tx, capability) if caller in (None, e.caller)]
     denied = any(not evidence.standing.granted for evidence in held)

@@ -20,7 +20,7 @@ def accept(tx: Tx, digest: str, changes: list[Amendment], proof: dict[str, Any],
     for capability, own in sorted(by_capability.items()):
         chain = capability_chain(capability)
         tx.lock(chain)
-        current = [change for change in own if notices.advance(tx, change)]
+        current = [change for change in own if _takes_effect(tx, change)]
         outcome = {"callers": sorted({one.caller for one in own}), "superseded": not current}
         receipts.append(tx, chain, Kind.NOTICE, now, proof | outcome, signed=True)
         for change in current:
@@ -31,3 +31,9 @@ def accept(tx: Tx, digest: str, changes: list[Amendment], proof: dict[str, Any],
         receipts.seal(tx, chain)
         applied += len(current)
     return applied
+
+
+def _takes_effect(tx: Tx, change: Amendment) -> bool:
+    """A caller who has a new certificate loses nothing with the old one."""
+    spared = bool(change.credential) and notices.has_another_credential(tx, change)
+    return not (spared and change.standing) and notices.advance(tx, change)

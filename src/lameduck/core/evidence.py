@@ -1,5 +1,7 @@
 """How a standing is remembered, and how a newer one changes what is remembered."""
 
+from datetime import datetime
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -11,6 +13,9 @@ FIRST_BACK_OFF = 30 * SECOND
 LONGEST_BACK_OFF = HOUR
 QUICK_TRIES = 2
 """Refused calls after which a probe that has said "granted" all along is no longer believed."""
+
+COUNT, TOKENS, SCHEDULE = "answer:quota", "answer:tokens", "answer:schedule"
+"""The sources of what answers say besides a loss. `TOKENS` is a quota in tokens, put in calls."""
 
 MOST_SKEW = 300 * SECOND
 """What is dated further ahead than this came from a clock that was wrong, so its age is unknown."""
@@ -36,7 +41,23 @@ class Evidence(Struct, frozen=True, omit_defaults=True):
     @property
     def volatile(self) -> bool:
         """It changes from call to call, so a cached copy will not do."""
-        return self.standing.rationed or (not self.standing.granted and self.standing.observed)
+        standing = self.standing
+        ages = standing.source == SCHEDULE and standing.deadline is not None
+        return standing.rationed or ages or (not standing.granted and standing.observed)
+
+    @property
+    def expected_back(self) -> int | None:
+        """When a loss is said to end, or else is next tested."""
+        stated = _stated_end(self.standing)
+        return self.retry and max(self.retry, micros(stated) if stated else 0)
+
+    def due_for_a_test(self, now: int) -> bool:
+        """Only a call renews what a call's answer said, so that holds work for an hour at most."""
+        standing = self.standing
+        if standing.kind != Source.ANSWER or standing.observed_at is None:
+            return False
+        passed = standing.deadline is not None and now >= micros(standing.deadline)
+        return passed or now >= micros(standing.observed_at) + LONGEST_BACK_OFF
 
     def misdated(self, now: int) -> bool:
         seen = self.standing.observed_at
@@ -63,12 +84,16 @@ def learn(old: Evidence | None, capability: str, caller: str, new: Standing, now
     if new.granted or not new.observed:
         return Evidence(capability, caller, new, usage)
     tries = _tries(old, now) if old and old.standing.lost == new.lost else 1
-    stated = new.retry_at or (new.resets_at if new.lost == Code.QUOTA_EXHAUSTED else None)
+    stated = _stated_end(new)
     if stated and micros(stated) > now:
-        retry = micros(stated)
+        retry = min(micros(stated), now + LONGEST_BACK_OFF)
     else:
         retry = now + back_off(tries, passing=new.lost == Code.RATE_LIMITED)
     return Evidence(capability, caller, new, usage, tries, retry)
+
+
+def _stated_end(loss: Standing) -> datetime | None:
+    return loss.retry_at or (loss.resets_at if loss.lost == Code.QUOTA_EXHAUSTED else None)
 
 
 def _tries(old: Evidence, now: int) -> int:
@@ -79,7 +104,8 @@ def _tries(old: Evidence, now: int) -> int:
 
 
 def _cut_from(old: Evidence | None, new: Standing) -> int | None:
-    if old is None or new.cut_from is not None:
+    # Fewer calls in the same tokens are longer calls, and no cut.
+    if old is None or new.cut_from is not None or new.source == TOKENS:
         return new.cut_from
     before = old.standing
     if before.limit is not None and new.limit is not None:
@@ -105,10 +131,10 @@ def parts(answer: Standing) -> list[Standing]:
     if not answer.granted:
         found.append(_only(answer, "answer", "granted loss reason retry_at resets_at successor"))
     if answer.rationed:
-        found.append(_only(answer, "answer:quota", "remaining limit per resets_at pool"))
+        found.append(_only(answer, COUNT, "remaining limit per resets_at pool"))
     if answer.ending:
         schedule = "deprecated withdrawing cutoff deadline successor credential_expires"
-        found.append(_only(answer, "answer:schedule", schedule))
+        found.append(_only(answer, SCHEDULE, schedule))
     return found
 
 

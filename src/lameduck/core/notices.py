@@ -20,6 +20,7 @@ _CAEP = "https://schemas.openid.net/secevent/caep/event-type/"
 # A notice dated ahead would outrank every honest one until then.
 _CLOCK_SKEW = 5 * MINUTE
 _MOST_NAMES = 100
+_SERIALS = ("x509_serial", "fido2_aaguid", "friendly_name")
 
 Action = Literal["revoke", "retire", "limit", "restore"]
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=200)]
@@ -81,11 +82,17 @@ class Amendment(NamedTuple):
     at: int
     standing: Standing | None
     """None lifts what was imposed."""
+    credential: str = ""
+    """Which of the caller's credentials was made or revoked, if the notice says."""
 
     @property
     def rank(self) -> int:
         """Its place in time. Of a loss and its lifting at one instant, the loss stands."""
         return 2 * self.at + (self.standing is not None)
+
+    @staticmethod
+    def is_a_loss(rank: int) -> bool:
+        return rank % 2 == 1
 
 
 def changes(claims: Mapping[str, Any], issuer: Issuer, audience: str, now: int) -> list[Amendment]:
@@ -109,9 +116,10 @@ def changes(claims: Mapping[str, Any], issuer: Issuer, audience: str, now: int) 
                 stamp = event.get("event_timestamp")
                 at = micros(issued if stamp is None else _time(stamp, "event_timestamp", now))
                 subject = claims.get("sub_id", event.get("subject"))
-                callers = _callers(subject, issuer, may_be_everyone=kind == DOWNGRADE)
+                callers = _callers(subject, issuer, kind)
+                credential = next((str(event[key]) for key in _SERIALS if event.get(key)), "")[:100]
                 found += [
-                    Amendment(capability, caller, _source(issuer, topic), at, standing)
+                    Amendment(capability, caller, _source(issuer, topic), at, standing, credential)
                     for caller in callers
                     for capability, topic, standing in effects
                 ]
@@ -192,7 +200,11 @@ def _source(issuer: Issuer, topic: str) -> str:
     return checks.name(f"{Source.NOTICE}:{issuer.issuer} {topic}", "Its credential_type")
 
 
-def _callers(subject: object, issuer: Issuer, *, may_be_everyone: bool) -> list[str]:
+def _callers(subject: object, issuer: Issuer, kind: str) -> list[str]:
+    if isinstance(subject, dict) and kind == f"{_CAEP}session-revoked":
+        # The user's other sessions, and those on other devices, go on.
+        subject = subject.get("session") or subject.get("device") or subject
+    may_be_everyone = kind == DOWNGRADE
     # An identity provider's users may choose their own names, and one may choose "*".
     named = (name for name in _identifiers(subject) if may_be_everyone or name != EVERY)
     names = list(dict.fromkeys(issuer.callers.get(name, name) for name in named))
@@ -209,8 +221,8 @@ def _identifiers(subject: object) -> Iterator[str]:
         if isinstance(subject.get(key), str):
             yield subject[key]
     # The members of a complex subject narrow each other: one user of a tenant is not the tenant.
-    members = [subject[key] for key in ("session", "user") if key in subject]
-    wider = ("device", "application", "group", "org_unit", "tenant")
+    members = [subject[key] for key in ("session", "device", "user") if key in subject]
+    wider = ("application", "group", "org_unit", "tenant")
     members = members or [subject[key] for key in wider if key in subject][:1]
     aliases = subject.get("identifiers")
     for member in members + (aliases if isinstance(aliases, list) else []):

@@ -29,7 +29,7 @@ class Waits(NamedTuple):
 def supply(evidence: Evidence, now: int, promised: int = 0) -> Supply | None:
     """What a standing allows beyond the calls ``promised``, or None if it sets no quota now."""
     standing = evidence.standing
-    if not standing.rationed or evidence.misdated(now):
+    if not standing.rationed or evidence.misdated(now) or evidence.due_for_a_test(now):
         return None
     if promised:
         evidence = replace(evidence, usage=spend(evidence, now, promised))

@@ -1,15 +1,23 @@
-"""What the adapters of all client libraries share."""
+"""What the adapters of all client libraries share.
+
+For each request that reaches the wire, an adapter:
+
+1. gets an exchange from `Attachment.begin`, and drives `exchange.admit(disguise)`, which raises if
+   the request is held back. `refusals.also` makes the error that the disguise returns;
+2. keeps retries beneath it from resending, unless `exchange.may_be_resent`;
+3. says how it ended: `exchange.unsent(error)`, `exchange.lost()`, or `conclude`.
+"""
 
 import logging
-import sys
 from collections.abc import Callable, MutableMapping
-from functools import cache, cached_property
+from functools import cached_property
 
 from lameduck.api.guard import Guard
+from lameduck.core.responses.events import ErrorEvent
 from lameduck.core.responses.headers import Pairs
 from lameduck.core.responses.requests import HttpRequest
 from lameduck.effects.flow import Flow
-from lameduck.errors import Refused, StoreError
+from lameduck.errors import StoreError
 from lameduck.runs import admission
 from lameduck.runs.http.client import Client
 from lameduck.runs.http.request import GuardedRequest
@@ -38,39 +46,32 @@ class Attachment:
         return GuardedRequest(self.client, access, policy, call, method, host, describe)
 
 
-def admit(exchange: GuardedRequest, describe: Callable[[], HttpRequest]) -> Flow[None]:
-    return exchange.admit(lambda: _refusal_for(describe()))
-
-
 def conclude(
     exchange: GuardedRequest,
     status: int,
     pairs: Pairs,
     headers: MutableMapping[str, str],
     body: bytes,
-) -> Flow[None]:
+) -> Flow[bool]:
+    """Learn from a response. Returns whether its library should be kept from trying again.
+
+    ``headers`` is the object that the library's error will carry, and ``pairs`` are its fields.
+    """
+    in_vain = yield from _recording(exchange.conclude(headers, status, pairs, body))
+    if in_vain and status >= 400:
+        headers["x-should-retry"] = "false"  # the OpenAI and Anthropic SDKs obey this
+    return in_vain
+
+
+def interrupted(exchange: GuardedRequest, headers: object, event: ErrorEvent) -> Flow[bool]:
+    """Learn from the error that an `EventWatch` found in a concluded response."""
+    return _recording(exchange.interrupted(headers, event))
+
+
+def _recording(learning: Flow[bool]) -> Flow[bool]:
     try:
-        in_vain = yield from exchange.conclude(headers, status, pairs, body)
+        return (yield from learning)
     except StoreError as error:
         # The request has been made, and its response is the caller's whatever becomes of the store.
         logging.getLogger("lameduck").warning("A response was not recorded. %s", error)
-        return
-    if in_vain and status >= 400:
-        headers["x-should-retry"] = "false"  # the OpenAI and Anthropic SDKs obey this
-
-
-def _refusal_for(request: HttpRequest) -> type[Refused]:
-    """An SDK may take a foreign error for a lost connection and retry, but passes on its own."""
-    agent = next((v for name, v in request.headers if name.lower() == "user-agent"), "")
-    for sdk in ("Anthropic", "OpenAI"):
-        if sdk in agent and (base := getattr(sys.modules.get(sdk.lower()), f"{sdk}Error", None)):
-            return _also(base)
-    return Refused
-
-
-@cache
-def _also(base: type[Exception]) -> type[Refused]:
-    def reduce(self: Refused) -> object:
-        return Refused, self.args, vars(self)
-
-    return type("Refused", (Refused, base), {"__module__": "lameduck", "__reduce__": reduce})
+        return False

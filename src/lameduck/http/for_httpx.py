@@ -1,8 +1,9 @@
 """httpx and httpx2, through their event hooks."""
 
-from collections.abc import AsyncIterator, Iterator
+import sys
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -10,76 +11,90 @@ from lameduck.core.responses.requests import HttpRequest
 from lameduck.effects import blocking
 from lameduck.effects.flow import Flow
 from lameduck.effects.lazy import async_driver
-from lameduck.http.attachment import LARGEST_ERROR, Attachment, admit, conclude
-from lameduck.runs.http.request import GuardedRequest
+from lameduck.errors import Refused
+from lameduck.http.attachment import Attachment
+from lameduck.http.httpx_resends import Resends
+from lameduck.http.httpx_tap import tap
+from lameduck.http.refusals import also
+from lameduck.runs.http.replies import Reply
 
 _EXCHANGE = "lameduck"
-_LARGEST_PACKED_SUCCESS = 2048
-"""A refusal inside a success is short, so a longer compressed body is not unpacked twice."""
+_SDK_ERRORS = {
+    400: "BadRequestError",
+    401: "AuthenticationError",
+    403: "PermissionDeniedError",
+    404: "NotFoundError",
+    429: "RateLimitError",
+}
 
 
 def attach(client: Any, library: ModuleType, link: Attachment) -> None:
+    sync = isinstance(client, library.Client)
+
     def before(request: Any) -> Flow[None]:
         describe = partial(_describe, request, library)
         exchange = link.begin(request.method, request.url.netloc.decode(), describe)
+        disguise = partial(_disguise, request, library)
+        yield from exchange.admit(disguise)
         request.extensions[_EXCHANGE] = exchange
-        return admit(exchange, describe)
-
-    def tap(response: Any) -> "_Tap":
-        made: _Tap = _tap_type(library)(
-            response, response.request.extensions.pop(_EXCHANGE), library
-        )
-        return made
+        Resends.watch(request, exchange, disguise, sync=sync)
 
     def on_request(request: Any) -> None:
         blocking.drive(before(request))
 
     def on_response(response: Any) -> None:
-        if _EXCHANGE in response.request.extensions:
-            tap(response).start()
+        if exchange := response.request.extensions.pop(_EXCHANGE, None):
+            tap(response, exchange, library).start()
 
     async def on_async_request(request: Any) -> None:
         await async_driver()(before(request))
 
     async def on_async_response(response: Any) -> None:
-        if _EXCHANGE in response.request.extensions:
-            await tap(response).astart()
+        if exchange := response.request.extensions.pop(_EXCHANGE, None):
+            await tap(response, exchange, library).astart()
 
-    sync, hooks = isinstance(client, library.Client), client.event_hooks
+    hooks = client.event_hooks
     # Nearest to the wire: the user's hooks may change a request, or raise on a response.
     client.event_hooks = {
         "request": [*hooks["request"], on_request if sync else on_async_request],
         "response": [on_response if sync else on_async_response, *hooks["response"]],
     }
-    for transport in (client._transport, *client._mounts.values()):
-        _watch_connecting(transport, library)
+    for transport in filter(None, (client._transport, *client._mounts.values())):
+        _watch_failures(transport, library, sync=sync)
 
 
-def _watch_connecting(transport: Any, library: ModuleType) -> None:
-    """Only the library's own transports: another may have sent the request before it failed so."""
-    kind = type(transport)
+def _watch_failures(transport: Any, library: ModuleType, *, sync: bool) -> None:
+    method = "handle_request" if sync else "handle_async_request"
+    send = getattr(transport, method)
+    if getattr(send, "watches_failures", False):  # Clients may share a transport.
+        return
+    # Only the library's own: another may have sent the request before it failed to connect.
+    plain = type(transport) in (library.HTTPTransport, library.AsyncHTTPTransport)
+    unconnected = (library.ConnectError, library.ConnectTimeout, library.PoolTimeout)
 
     @contextmanager
     def watching(request: Any) -> Iterator[None]:
         try:
             yield
-        except (library.ConnectError, library.ConnectTimeout, library.PoolTimeout) as error:
+        except BaseException as error:
             if exchange := request.extensions.pop(_EXCHANGE, None):
-                exchange.unsent(error)
+                if isinstance(error, unconnected) and (plain or Resends.saw_none_leave(request)):
+                    exchange.unsent(error)
+                else:
+                    exchange.lost()
             raise
 
     def handle(request: Any) -> Any:
         with watching(request):
-            return kind.handle_request(transport, request)
+            return send(request)
 
     async def handle_async(request: Any) -> Any:
         with watching(request):
-            return await kind.handle_async_request(transport, request)
+            return await send(request)
 
-    if kind is library.HTTPTransport:
-        transport.handle_request = handle
-    elif kind is library.AsyncHTTPTransport:
-        transport.handle_async_request = handle_async
+    wrapper: Any = handle if sync else handle_async
+    wrapper.watches_failures = True
+    setattr(transport, method, wrapper)
 
 
 def _describe(request: Any, library: ModuleType) -> HttpRequest:
@@ -90,123 +105,33 @@ def _describe(request: Any, library: ModuleType) -> HttpRequest:
     return HttpRequest(request.method, str(request.url), request.headers.multi_items(), body)
 
 
-@cache
-def _tap_type(library: ModuleType) -> type:
-    return type("Tap", (_Tap, library.SyncByteStream, library.AsyncByteStream), {})
+def _disguise(request: Any, library: ModuleType, refused: Refused, reply: Reply) -> Refused:
+    sdk = _sdk_behind(request)
+    if reply.status is None:
+        if sdk:
+            return also(refused, sdk.APIConnectionError(request=request))
+        return also(refused, library.TransportError(str(refused), request=request))
+    response = library.Response(
+        reply.status, headers=reply.headers, content=reply.body, request=request
+    )
+    if sdk is None:
+        native = library.HTTPStatusError(str(refused), request=request, response=response)
+        return also(refused, native)
+    try:
+        body = response.json()
+    except ValueError:
+        body = response.text
+    if sdk.__name__ == "openai" and isinstance(body, dict):
+        body = body.get("error", body)
+    name = "InternalServerError" if reply.status >= 500 else _SDK_ERRORS.get(reply.status)
+    kind = getattr(sdk, name or "APIStatusError")
+    return also(refused, kind(str(refused), response=response, body=body))
 
 
-class _Tap:
-    """Stands in for a response's stream, and passes every byte of it on.
-
-    An error's body is looked at first, since an SDK decides on a retry without reading it. A
-    success is looked at as its caller reads it, and only if it is JSON.
-    """
-
-    def __init__(self, response: Any, exchange: GuardedRequest, library: ModuleType) -> None:
-        self._response, self._exchange, self._library = response, exchange, library
-        self._stream, self._pairs = response.stream, response.headers.raw
-        self._seen: list[bytes] = []
-        self._size = 0
-        self._ahead: list[bytes] = []
-        self._rest: Any = None
-        self._failure: Exception | None = None
-        self._type = self._packing = b""
-        sized = False
-        for name, value in self._pairs:
-            lower = name.lower()
-            if lower == b"content-type":
-                self._type = value.lower()
-            elif lower == b"content-encoding":
-                self._packing = value
-            elif lower == b"content-length":
-                sized = True
-        failed, streaming = response.status_code >= 400, not response.is_stream_consumed
-        endless = not sized and (b"stream" in self._type or b"ndjson" in self._type)
-        self._peeks = streaming and failed and not endless
-        self._follows = streaming and not failed and b"json" in self._type and not endless
-        if self._peeks or self._follows:
-            response.stream = self
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
-
-    def _keep(self, chunk: bytes) -> bool:
-        """Returns whether there is room for more."""
-        self._size += len(chunk)
-        if self._size <= LARGEST_ERROR:
-            self._seen.append(chunk)
-        return self._size <= LARGEST_ERROR
-
-    def _body(self) -> bytes:
-        if not (self._peeks or self._follows):
-            return bytes(getattr(self._response, "_content", b""))
-        raw = b"".join(self._seen) if self._size <= LARGEST_ERROR else b""
-        if not self._packing:
-            return raw
-        if self._follows and self._size > _LARGEST_PACKED_SUCCESS:
-            return b""
-        try:
-            headers = [(b"content-encoding", self._packing)]
-            return bytes(self._library.Response(200, headers=headers, content=raw).content)
-        except self._library.DecodingError:
-            return b""
-
-    def _conclude(self) -> Flow[None]:
-        response, body = self._response, self._body()
-        self._response, self._follows, self._seen = None, False, []
-        status, headers = response.status_code, response.headers
-        return conclude(self._exchange, status, self._pairs, headers, body)
-
-    def start(self) -> None:
-        if self._peeks:
-            self._rest = iter(self._stream)
-            try:
-                for chunk in self._rest:
-                    self._ahead.append(chunk)
-                    if not self._keep(chunk):
-                        break
-            except Exception as error:
-                self._failure = error  # for whoever reads the body to meet
-        if not self._follows:
-            blocking.drive(self._conclude())
-
-    async def astart(self) -> None:
-        if self._peeks:
-            self._rest = aiter(self._stream)
-            try:
-                async for chunk in self._rest:
-                    self._ahead.append(chunk)
-                    if not self._keep(chunk):
-                        break
-            except Exception as error:
-                self._failure = error
-        if not self._follows:
-            await async_driver()(self._conclude())
-
-    def _replay(self) -> Iterator[bytes]:
-        yield from self._ahead
-        if self._failure:
-            raise self._failure
-
-    def __iter__(self) -> Iterator[bytes]:
-        yield from self._replay()
-        for chunk in self._rest or self._stream:
-            self._keep(chunk)
-            yield chunk
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        for chunk in self._replay():
-            yield chunk
-        async for chunk in self._rest or self._stream:
-            self._keep(chunk)
-            yield chunk
-
-    def close(self) -> None:
-        self._stream.close()
-        if self._follows:
-            blocking.drive(self._conclude())
-
-    async def aclose(self) -> None:
-        await self._stream.aclose()
-        if self._follows:
-            await async_driver()(self._conclude())
+def _sdk_behind(request: Any) -> ModuleType | None:
+    """An SDK may take a foreign error for a lost connection and retry, but passes on its own."""
+    agent = request.headers.get("user-agent", "")
+    for name, marks in (("anthropic", ["Anthropic"]), ("openai", ["OpenAI", "Agents/Python"])):
+        if any(mark in agent for mark in marks):
+            return sys.modules.get(name)
+    return None

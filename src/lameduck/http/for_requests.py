@@ -1,13 +1,22 @@
 """requests, around whichever adapter the session picks for a URL."""
 
-from functools import partial
+from collections.abc import Iterator
+from functools import cache, partial
 from io import BytesIO
 from typing import Any
 from urllib.parse import urlsplit
 
+from lameduck.core.responses.events import EventWatch
 from lameduck.core.responses.requests import HttpRequest
 from lameduck.effects.blocking import drive
-from lameduck.http.attachment import LARGEST_ERROR, Attachment, admit, conclude
+from lameduck.errors import Refused
+from lameduck.http import unread
+from lameduck.http.attachment import LARGEST_ERROR, Attachment, conclude, interrupted
+from lameduck.http.refusals import also
+from lameduck.runs.http.replies import Reply
+from lameduck.runs.http.request import NO_EFFECT, GuardedRequest
+
+_LARGEST_HIDDEN_REFUSAL = 2048
 
 
 def attach(session: Any, link: Attachment) -> None:
@@ -26,35 +35,104 @@ class _Guarded:
         setattr(self._adapter, name, value)
 
     def send(self, request: Any, stream: bool = False, **options: Any) -> Any:
-        describe = partial(_describe, request)
         host = urlsplit(request.url).netloc.rpartition("@")[2]
-        exchange = self._link.begin(request.method, host, describe)
-        drive(admit(exchange, describe))
+        exchange = self._link.begin(request.method, host, partial(_describe, request))
+        drive(exchange.admit(partial(_disguise, request)))
+        adapter, careful = self._adapter, _retries(self._adapter) and not exchange.may_be_resent
         try:
-            response = self._adapter.send(request, stream=stream, **options)
-        except OSError as error:
-            if _never_connected(self._adapter, error):
+            sender = _never_resending(adapter) if careful else adapter
+            response = sender.send(request, stream=stream, **options)
+            body = _peek(response) if stream else response.content or b""
+        except BaseException as error:
+            if isinstance(error, OSError) and _never_connected(adapter, error, careful=careful):
                 exchange.unsent(error)
+            else:
+                exchange.lost()
             raise
+        response.connection = self  # An auth handler sends its answer to a challenge through this.
         # urllib3 retries beneath the adapter, and a try that it gave up on may have landed.
         tries = getattr(getattr(response.raw, "retries", None), "history", ())
-        if any(earlier.status != 429 for earlier in tries):
+        if not careful and any(earlier.status not in NO_EFFECT for earlier in tries):
             exchange.repeated()
-        body = _peek(response) if stream else response.content or b""
         # The raw headers keep repeated fields apart.
         pairs = getattr(response.raw, "headers", None) or response.headers
         drive(conclude(exchange, response.status_code, pairs, response.headers, body))
+        if not stream:
+            unread.watch(response, exchange, own_reads=1)
+        _follow(response, exchange, None if stream else body)
         return response
 
 
-def _never_connected(adapter: Any, error: OSError) -> bool:
+def _retries(adapter: Any) -> bool:
+    return hasattr(adapter, "max_retries") and getattr(adapter.max_retries, "total", 0) != 0
+
+
+def _never_resending(adapter: Any) -> Any:
+    """A twin on the same connections, which retries only what is sure to have had no effect."""
+    twin, retry = object.__new__(type(adapter)), adapter.max_retries.new(read=False, other=0)
+    retry.__class__ = _only_after_refusals(retry.__class__)
+    vars(twin).update(vars(adapter), max_retries=retry)
+    return twin
+
+
+@cache
+def _only_after_refusals(base: Any) -> type:
+    def is_retry(self: Any, method: str, status_code: int, has_retry_after: bool = False) -> bool:
+        return status_code in NO_EFFECT and base.is_retry(
+            self, method, status_code, has_retry_after
+        )
+
+    return type(base.__name__, (base,), {"is_retry": is_retry})
+
+
+def _never_connected(adapter: Any, error: OSError, *, careful: bool) -> bool:
     """An adapter that retries may have sent the request before it failed so."""
     from requests.adapters import HTTPAdapter
     from urllib3.exceptions import ConnectTimeoutError, NewConnectionError
 
     reason = getattr(error.args[0], "reason", None) if error.args else None
-    once = type(adapter) is HTTPAdapter and adapter.max_retries.total == 0
+    once = type(adapter) is HTTPAdapter and (careful or not _retries(adapter))
     return once and isinstance(reason, ConnectTimeoutError | NewConnectionError)
+
+
+def _disguise(request: Any, refused: Refused, reply: Reply) -> Refused:
+    import requests
+
+    if reply.status is None:
+        return also(refused, requests.ConnectionError(request=request))
+    response = requests.Response()
+    response.status_code, response.raw = reply.status, BytesIO(reply.body)
+    response.url, response.request = request.url, request
+    response.headers.update(reply.headers)
+    return also(refused, requests.HTTPError(response=response))
+
+
+def _follow(response: Any, exchange: GuardedRequest, whole: bytes | None) -> None:
+    """Look for an error among a response's events, and for a break in a streamed body."""
+    has_events = response.status_code < 400 and "event-stream" in response.headers.get(
+        "content-type", ""
+    )
+    events = EventWatch() if has_events else None
+
+    def look(chunk: bytes) -> None:
+        nonlocal events
+        if events and (event := events.feed(chunk)):
+            events = None
+            drive(interrupted(exchange, response.headers, event))
+
+    def stream(*args: Any, **options: Any) -> Iterator[bytes]:
+        try:
+            for chunk in chunks(*args, **options):
+                look(chunk)
+                yield chunk
+        except Exception:
+            exchange.lost()
+            raise
+
+    if whole is not None:
+        look(whole)
+    elif (has_events or exchange.watched) and hasattr(response.raw, "stream"):
+        chunks, response.raw.stream = response.raw.stream, stream
 
 
 def _describe(request: Any) -> HttpRequest:
@@ -66,15 +144,17 @@ def _describe(request: Any) -> HttpRequest:
 
 
 def _peek(response: Any) -> bytes:
-    """The body of a short streamed error, which is put back as it came."""
+    """The body of a streamed error or of a short JSON success, which is put back as it came."""
     from requests import ConnectionError
     from urllib3 import HTTPResponse
     from urllib3.exceptions import DecodeError, HTTPError
 
     raw = response.raw
-    if response.status_code < 400 or not isinstance(raw, HTTPResponse):
+    if not isinstance(raw, HTTPResponse):
         return b""
-    if not 0 < (raw.length_remaining or 0) <= LARGEST_ERROR:
+    is_json = "json" in response.headers.get("content-type", "")
+    largest = _LARGEST_HIDDEN_REFUSAL * is_json if response.status_code < 400 else LARGEST_ERROR
+    if not 0 < (raw.length_remaining or 0) <= largest:
         return b""
     raw.enforce_content_length = False  # the copy reports a short body to whoever reads it
     try:

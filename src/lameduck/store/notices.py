@@ -1,5 +1,7 @@
 """Which notices have been seen, and which is the latest on each matter."""
 
+from hashlib import sha256
+
 from lameduck.core.notices import Amendment
 from lameduck.store.database import Tx
 from lameduck.store.sql import upsert
@@ -15,6 +17,20 @@ def first_sight(tx: Tx, digest: str) -> bool:
         return False
     tx.do("INSERT INTO notices_seen (digest) VALUES (?)", digest)
     return True
+
+
+def has_another_credential(tx: Tx, change: Amendment) -> bool:
+    """Note what became of one credential. Returns whether another of its type is known to stand."""
+    prefix = f"{change.source} #"
+    own = change._replace(
+        source=prefix + sha256(ascii(change.credential).encode()).hexdigest()[:16]
+    )
+    advance(tx, own)
+    sql = "SELECT source, place FROM notices WHERE capability = ? AND caller = ?"
+    return any(
+        source.startswith(prefix) and source != own.source and not Amendment.is_a_loss(rank)
+        for source, rank in tx.all(sql, change.capability, change.caller)
+    )
 
 
 def advance(tx: Tx, change: Amendment) -> bool:

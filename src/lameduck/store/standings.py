@@ -67,6 +67,11 @@ def names_among(tx: Tx, names: list[str], caller: str) -> list[str]:
     return sorted(name for (name,) in rows)
 
 
+def names_under(tx: Tx, prefix: str) -> list[str]:
+    sql = "SELECT DISTINCT capability FROM standings WHERE substr(capability, 1, ?) = ?"
+    return sorted(name for (name,) in tx.all(sql, len(prefix), prefix))
+
+
 def get(tx: Tx, caller: str, capability: str, source: str) -> Evidence | None:
     sql = "SELECT evidence FROM standings WHERE caller = ? AND capability = ? AND source = ?"
     body = tx.value(sql, caller, capability, str(source))

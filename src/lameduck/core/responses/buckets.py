@@ -14,7 +14,10 @@ from lameduck.core.responses.reading import Bucket
 _FAMILY = re.compile(r"(?:^|-)rate-?limit-(.+)")
 _FIELDS = ("limit", "remaining", "reset")
 _WINDOWS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "daily": 86400}
+_DAY = 86400
 _NOT_CALLS = ("token", "byte", "cost", "complexity", "point")
+# Atlassian's preview of limits to come, and HubSpot's limit per second, which it has dropped.
+_NOT_ENFORCED = re.compile(r"(?:^|-)beta-|-secondly")
 _WINDOW = re.compile(r";\s*(?:w|window)=([0-9]{1,9})")
 _USED_OF_TOTAL = {  # header: its form, and the window in seconds
     "x-shopify-shop-api-call-limit": (re.compile(r"^([0-9]{1,15}) ?/ ?([0-9]{1,15})$"), 20),
@@ -58,7 +61,7 @@ def _tightness(bucket: Bucket) -> tuple[float, float, float]:
 def _place(header: str) -> tuple[str, str] | None:
     """The bucket and the field that a name such as `x-ratelimit-remaining-tokens` stands for."""
     family = _FAMILY.search(header)
-    if not family:
+    if not family or _NOT_ENFORCED.search(header):
         return None
     if family[1] == "reset-after":
         return "", "reset-after"
@@ -87,15 +90,31 @@ def _of_family(
     reset = fields.get("reset-after") or fields.get("reset")
     reset_at = times.moment(reset, now, first(headers, "date")) if reset else None
     window, counts_calls = _named(name)
+    label = _route(headers) if counts_calls else name
     if inline := _WINDOW.search(stated):
         window = int(inline[1])
     elif policies:
         window = _window_for(limit, policies) or window
     elif "x-ratelimit-resource" in headers:
         window = _GITHUB_WINDOWS.get(first(headers, "x-ratelimit-resource"))
-    elif name == "requests" and reset_at and (reset_at - now).total_seconds() <= 60:
-        window = 60  # model providers count by the minute, and their reset is the time to refill
-    return Bucket(remaining, limit, reset_at, window or None, counts_calls)
+    elif name in ("requests", "tokens") and reset and reset_at:
+        # Model providers name no window, and their reset is the time to refill what was used.
+        if _refills_in_a_day(remaining, limit, times.duration(reset)):
+            return Bucket(remaining, limit, reset_at, _DAY, counts_calls, gradual=True, name=label)
+        window = 60 if (reset_at - now).total_seconds() <= 60 else None
+    return Bucket(remaining, limit, reset_at, window or None, counts_calls, name=label)
+
+
+def _route(headers: Headers) -> str:
+    """The part of the service that a count is for, as GitHub and Discord name it."""
+    route = first(headers, "x-ratelimit-resource") or first(headers, "x-ratelimit-bucket")
+    return "" if route == "core" else route
+
+
+def _refills_in_a_day(remaining: int | None, limit: int | None, seconds: float | None) -> bool:
+    if remaining is None or limit is None or not seconds or remaining >= limit:
+        return False
+    return 0.9 < seconds * limit / (limit - remaining) / _DAY < 1.1
 
 
 def _structured(headers: Headers, policies: Members, now: datetime) -> Iterator[Bucket]:
@@ -120,6 +139,7 @@ def _structured(headers: Headers, policies: Members, now: datetime) -> Iterator[
             times.after(now, _count(usage.get("t"))),
             _count(policy.get("w")) or None,
             str(policy.get("qu", "requests")) in ("request", "requests"),
+            name="" if "qu" not in policy else name,
         )
 
 

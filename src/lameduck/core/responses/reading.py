@@ -39,6 +39,8 @@ class Bucket(msgspec.Struct, frozen=True):
     reset_at: datetime | None = None
     window: float | None = None
     counts_calls: bool = True
+    gradual: bool = False  # it refills bit by bit, and `reset_at` is when it would be full
+    name: str = ""  # tells it from the service's other buckets
 
 
 class Reading(msgspec.Struct, frozen=True):
@@ -59,3 +61,4 @@ class Reading(msgspec.Struct, frozen=True):
     sunset_at: datetime | None = None
     successor: str | None = None
     warnings: tuple[str, ...] = ()
+    partial: bool = False  # some of the request may have been carried out before the error

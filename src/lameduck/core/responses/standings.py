@@ -3,7 +3,10 @@
 import math
 from datetime import datetime
 
+from msgspec.structs import replace
+
 from lameduck.core.codes import Code
+from lameduck.core.evidence import TOKENS
 from lameduck.core.responses.reading import Bucket, Kind, Reading
 from lameduck.core.standing import Source, Standing
 
@@ -36,11 +39,25 @@ def standing_of(reading: Reading, now: datetime, source: str = Source.ANSWER) ->
         remaining=quota.remaining,
         limit=quota.limit,
         per=quota.window,
-        resets_at=quota.reset_at,
+        resets_at=None if quota.gradual else quota.reset_at,
         deprecated=reading.deprecated or reading.sunset_at is not None,
         deadline=deadline,
         successor=reading.successor,
         source=source,
+    )
+
+
+def in_calls(bucket: Bucket, per_call: int) -> Standing | None:
+    """A quota in tokens or points, as the calls that it allows."""
+    if bucket.remaining is None:
+        return None
+    limit = None if bucket.limit is None else max(bucket.limit // per_call, 1)
+    calls = replace(bucket, remaining=bucket.remaining // per_call, limit=limit, counts_calls=True)
+    if not _is_usable(calls):
+        return None
+    resets_at = None if calls.gradual else calls.reset_at
+    return Standing(
+        remaining=calls.remaining, limit=limit, per=calls.window, resets_at=resets_at, source=TOKENS
     )
 
 
@@ -58,4 +75,6 @@ def _is_usable(bucket: Bucket) -> bool:
     # An empty bucket that names no end would hold work that the next call may well be allowed.
     endless = bucket.remaining == 0 and not (bucket.reset_at or bucket.window)
     plausible = max(bucket.remaining or 0, bucket.limit or 0) < _MOST_CALLS
+    # A limit of nothing, on a call that worked, is a placeholder.
+    plausible = plausible and bucket.limit != 0
     return bucket.counts_calls and plausible and not endless and (bucket.window or 0) < 10**9

@@ -1,5 +1,8 @@
 """What an access token's claims allow, whether read from a JWT or from introspection."""
 
+import base64
+import json
+import re
 from collections.abc import Collection, Mapping
 from datetime import datetime
 from typing import Any
@@ -7,6 +10,27 @@ from typing import Any
 from lameduck.core.codes import Code
 from lameduck.core.responses import times
 from lameduck.core.standing import Standing
+
+_JWT = re.compile(r"(?:\w+ +)?eyJ[\w-]*\.([\w-]{1,16384})\.[\w-]*", re.ASCII)
+
+
+def claims_of(token: str) -> dict[str, Any] | None:
+    """What a JWT says of itself, unverified. None for any other token."""
+    found = _JWT.fullmatch(token.strip())
+    try:
+        claims = json.loads(base64.urlsafe_b64decode(found[1] + "==")) if found else None
+    except (ValueError, RecursionError):
+        return None
+    return claims if isinstance(claims, dict) else None
+
+
+def holder_of(token: str) -> str | None:
+    """What a JWT shares with its renewals: whose it is, and what it allows."""
+    claims = claims_of(token)
+    if claims is None or "sub" not in claims:
+        return None
+    whose = [claims.get(name) for name in ("iss", "sub", "aud", "tid", "org_id", "roles")]
+    return repr([*whose, sorted(scopes_in(claims) or ())])
 
 
 def words(claim: object) -> set[str]:

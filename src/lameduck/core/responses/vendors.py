@@ -30,7 +30,8 @@ _CODES_THAT_MISLEAD = (
     _rule(EXPIRED, URL, "403", "AccessDenied", "request has expired"),  # a signed S3 URL
     _rule(SPENT, OPERATION, "429", "ThrottlingException", "tokens per day"),  # Bedrock
     _rule(LIMITED, SERVICE, "403", "REQUEST_LIMIT_EXCEEDED", "concurrent"),  # Salesforce
-    _rule(MISTAKE, URL, "413 429", "rate_limit_exceeded", "request too large"),  # OpenAI
+    _rule(MISTAKE, URL, "413 429", "", "request too large"),  # OpenAI, Groq
+    _rule(MISTAKE, URL, "402", "", "or fewer max_tokens"),  # OpenRouter: a smaller request fits
     _rule(DENIED, OPERATION, "401 403", "", "missing scopes:"),  # OpenAI
 )
 
@@ -42,7 +43,7 @@ _CODES = (
     # OpenAI, and the services that copy its errors
     _rule(SPENT, SERVICE, "400 402 403 429", """insufficient_quota credit_balance_exhausted
         billing_hard_limit_reached billing_not_active *_spend_limit_exceeded"""),
-    _rule(LIMITED, OPERATION, "429", "rate_limit_exceeded"),
+    _rule(LIMITED, OPERATION, "429", "rate_limit_exceeded usage_limit_reached"),
     _rule(EXPIRED, SERVICE, "401", "invalid_api_key account_deactivated"),
     _rule(DENIED, SERVICE, "403", "unsupported_country_region_territory"),
     _rule(RETIRED, OPERATION, "400 404 410", "model_decommissioned ModelDeprecated"),
@@ -129,6 +130,8 @@ _PHRASES = (
     _rule(SPENT, SERVICE, "400", "", "credit balance is too low", "api usage limits"),
     _rule(SPENT, SERVICE, "402 429", "", "credits are depleted", "monthly spending cap"),
     _rule(EXPIRED, SERVICE, "400", "", "api key not valid", "api key expired"),
+    _rule(EXPIRED, SERVICE, "400 401", "", "incorrect api key provided",  # xAI
+        "invalid api key provided", "expired api key provided"),  # Stripe
     _rule(RETIRED, OPERATION, "404", "model_not_found", "deprecated", "no longer available"),
     _rule(RETIRED, OPERATION, "404 410", "", "model *has been deprecated",
         "model *is no longer available", "models/*no longer available", "model *end of its life"),

@@ -20,12 +20,23 @@ def deprecation(
     for evidence in need.evidence:
         if not evidence.standing.ending:
             continue
+        if evidence.standing.deadline and evidence.due_for_a_test(now):
+            worst = max(worst, DeprecationVerdict.CAN_COMPLETE, key=_ORDER.index)
+            findings.append(_to_be_tested(need, evidence.standing, evidence.standing.deadline))
+            continue
         for verdict, finding in _judge(need, evidence.standing, policy, now, duration):
             if verdict is DeprecationVerdict.DEPRECATION_IMMINENT and handed_off:
                 verdict = DeprecationVerdict.HANDOFF_REQUIRED
             worst = max(worst, verdict, key=_ORDER.index)
             findings.append(finding)
     return worst, findings
+
+
+def _to_be_tested(need: Need, standing: Standing, deadline: datetime) -> Finding:
+    message = f"An answer put the end of {need.capability} at {show_time(deadline)}."
+    message += " One call will show whether that still holds."
+    about = (standing.source, standing.cutoff, deadline, standing.successor)
+    return Finding(need.capability, Topic.SCHEDULE, Action.PROCEED, None, message, *about)
 
 
 def _judge(

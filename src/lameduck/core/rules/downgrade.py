@@ -57,7 +57,7 @@ def _loss(need: Need, evidence: Evidence, loss: Code, now: int) -> Finding:
     elif evidence.retry is not None and (now >= evidence.retry or evidence.misdated(now)):
         action, message = Action.PROCEED, f"{message} One call will show whether that still holds."
     elif evidence.retry is not None:
-        retry = moment(evidence.retry)
+        retry = moment(evidence.expected_back or evidence.retry)
         if standing.retry_at:
             message += f" Try again at {show_time(retry)}."
     about = (standing.source, None, standing.deadline, standing.successor, retry)

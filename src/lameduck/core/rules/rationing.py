@@ -30,6 +30,7 @@ def _rate_limit(
     retry = evidence.retry or (standing.retry_at and micros(standing.retry_at))
     if (retry and retry <= now) or evidence.misdated(now):
         return None
+    retry = evidence.expected_back or retry
     message = f"{need.capability} is rate limited"
     message += f" until {show_time(retry)}." if retry else "."
     if not retry or retry - now > policy.spans.max_wait:

@@ -1,50 +1,73 @@
 """What a guarded client remembers between its requests."""
 
-from lameduck.capabilities.access import Access, View
-from lameduck.core.evidence import Evidence
-from lameduck.core.responses import Reading, Rule
-from lameduck.core.times import SECOND
-from lameduck.runs.http.holds import Holds
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
+from lameduck.capabilities.access import Access, View
+from lameduck.core.evidence import COUNT, SCHEDULE, Evidence
+from lameduck.core.responses import Rule
+from lameduck.core.responses.requests import MODELS, is_endpoint
+from lameduck.runs.http.announcements import Announcements
+from lameduck.runs.http.holds import Holds, Key
+from lameduck.runs.http.replies import Reply
+
+MOST_OPERATIONS = 256
+"""Endpoints of one capability, and models, that get a standing of their own in the store."""
 _MOST_REMEMBERED = 1024
+_LARGEST_REPLY = 4096
+
+
+class Stored(NamedTuple):
+    """What the store holds on one capability, as far as a request has to know before it asks."""
+
+    gated: bool
+    endpoints_gated: bool
+    has_room: bool
+    sunset: Evidence | None
 
 
 class Client:
     def __init__(self, capability: str | None, rules: tuple[Rule, ...]) -> None:
         self.capability, self.rules = capability, rules
         self.holds = Holds()
-        self.mentioned = capability is None
-        """The store knows its name, so an operator's command does not take that for a typo."""
+        self.announcements = Announcements()
+        self.testing: WeakValueDictionary[tuple[str, str], Any] = WeakValueDictionary()
+        """By caller and capability, the request that is under way to see if a loss holds."""
+        self.mentioned: set[tuple[str, str]] = set()
+        """The callers and capabilities that it has made known to the store."""
         self.looked: tuple[Access | None, int] = (None, 0)
-        self._stored: dict[str, tuple[object, int, int]] = {}
-        self._view: tuple[View | None, dict[str, tuple[bool, int]]] = (None, {})
+        self.replies: dict[Key, Reply] = {}
+        """How the service refused, so that a request that is held back can fail alike."""
+        self._view: tuple[View | None, dict[str, Stored]] = (None, {})
 
-    def known(self, view: View, name: str) -> tuple[bool, int]:
-        """Whether anything stored may stop a request, and how many operations have standings."""
+    def stored(self, view: View, name: str) -> Stored:
         seen, answers = self._view
         if seen is not view or len(answers) > _MOST_REMEMBERED:
             _, answers = self._view = (view, {})
         if name not in answers:
-            operations = [found for n, found in view.by_name.items() if n.startswith(f"{name} ")]
-            gated = any(
-                gates(one) for found in (view.of(name).evidence, *operations) for one in found
+            own = view.of(name).evidence
+            endpoints = [found for n, found in view.by_name.items() if is_endpoint(n, name)]
+            models = sum(other.startswith(MODELS) for other in view.by_name)
+            answers[name] = Stored(
+                gated=any(map(gates, own)),
+                endpoints_gated=any(gates(one) for found in endpoints for one in found),
+                has_room=max(len(endpoints), models) < MOST_OPERATIONS,
+                sunset=next((one for one in own if one.standing.source == SCHEDULE), None),
             )
-            answers[name] = (gated, len(operations))
         return answers[name]
 
-    def is_news(self, name: str, reading: Reading, now: int) -> bool:
-        """A count that merely trickles down is stored once a second."""
-        facts = (reading.limit, reading.deprecated, reading.sunset_at, reading.successor)
-        before, floor, at = self._stored.get(name, (None, 0, 0))
-        steady = reading.remaining is None or reading.remaining > floor
-        if facts == before and steady and 0 <= now - at < SECOND:
-            return False
-        if len(self._stored) > _MOST_REMEMBERED:
-            self._stored.clear()
-        self._stored[name] = (facts, (reading.remaining or 0) * 9 // 10, now)
-        return True
+    def keep_reply(self, key: Key, reply: Reply) -> None:
+        if len(self.replies) > _MOST_REMEMBERED:
+            self.replies.clear()
+        self.replies[key] = reply if len(reply.body) <= _LARGEST_REPLY else Reply(reply.status)
 
 
 def gates(evidence: Evidence) -> bool:
-    """An observed count or sunset may be another endpoint's, so only plans heed it."""
-    return not (evidence.standing.observed and evidence.standing.granted)
+    """An observed count or sunset may be another endpoint's, so only plans heed it.
+
+    A model's count is its own.
+    """
+    standing = evidence.standing
+    if standing.source == COUNT and evidence.capability.startswith(MODELS):
+        return True
+    return not (standing.observed and standing.granted)

@@ -1,40 +1,57 @@
 """What the HTTP requests of one step show about that step."""
 
+import json
 import threading
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from traceback import walk_tb
-from typing import Any, NamedTuple
+from typing import Any
 
+from lameduck.core.codes import Code
 from lameduck.core.evidence import parts
-from lameduck.core.standing import Standing
+from lameduck.core.raised import is_pause
+from lameduck.core.standing import WRITES_ONLY, Source, Standing
+from lameduck.core.verdict import Verdict
+from lameduck.errors import Refused
 from lameduck.runs.admission import Admitted
 from lameduck.runs.http.holds import Holds
+from lameduck.runs.http.replies import Reply
+from lameduck.runs.http.target import Target
 
 _MOST_REFUSALS = 64
 _DEEPEST_CAUSE = 16
 _making = threading.Lock()
 
 
-class RefusedRequest(NamedTuple):
+@dataclass(slots=True)
+class RefusedRequest:
     proof: object
     """The response's headers, which an SDK's copy of it shares, or the error raised instead."""
-    capability: str
-    loss: Standing | None
-    """What stops the run if the step fails for it."""
+    loss: tuple[str, Standing] | None = None
+    """The capability and the loss that stop the run if the step fails for it."""
+    stop: Verdict | None = None
+    """The same, where it was held back for what the store knows already."""
+    hidden: tuple[bytes, Refused] | None = None
+    """The body of the success that it came in, and the error to raise if the tool misses it."""
+    was_read: Callable[[], bool] | None = None
 
 
 class StepRequests:
     def __init__(self, call: Admitted) -> None:
-        self.capability, self._reads = call.step.capability, call.step.effect == "read"
+        self.capability, self.effect = call.step.capability, call.step.effect
         tool = call.session.active.tools.get((call.step.capability, call.step.tool))
         self._home = tool.namespace if tool else {}
         self.holds = Holds()
-        self._reports = call.reports
+        self.narrow_losses: dict[str, Standing] = {}
+        """Of models and endpoints. They are true whether or not the tool finds another way."""
+        self._call = call
         self._said: dict[tuple[str, str], tuple[str, Standing]] = {}
         self._lock = threading.Lock()
         self._effects = 0
         """Requests that may have had an effect: every write that was not seen to be refused."""
+        self._lost: dict[str, tuple[str | None, Reply]] = {}
+        """The writes whose answers were lost, each with its idempotency key."""
         self._refusals: deque[RefusedRequest] = deque(maxlen=_MOST_REFUSALS)
         self._last: RefusedRequest | None = None
 
@@ -42,43 +59,87 @@ class StepRequests:
     def of(call: Admitted) -> "StepRequests":
         with _making:
             if not isinstance(call.had_no_effect, StepRequests):
-                call.had_no_effect = StepRequests(call)
+                call.had_no_effect = requests = StepRequests(call)
+                call.unnoticed = requests._unnoticed
             return call.had_no_effect
 
-    def sending(self, writes: bool) -> None:
+    def sending(self, target: Target) -> None:
         with self._lock:
-            self._effects += writes
+            self._effects += target.writes
             self._last = None
 
-    def refused(self, refusal: RefusedRequest, writes: bool) -> None:
+    def refused(self, target: Target, refusal: RefusedRequest) -> None:
         with self._lock:
-            self._effects -= writes
+            self._effects -= target.writes
             self._refusals.append(refusal)
-            self._last = refusal if writes or self._reads else None
+            self._last = refusal if not target.safe or self.effect == "read" else None
+
+    def lost(self, target: Target, reply: Reply) -> None:
+        self._lost[target.identity.exact] = (target.identity.idempotency_key, reply)
+
+    def repeats(self, target: Target) -> Reply | None:
+        """What the same write met before, if this one could make it happen twice."""
+        if not self._lost or target.identity.exact not in self._lost:
+            return None
+        key, reply = self._lost[target.identity.exact]
+        return None if key and key == target.identity.idempotency_key else reply
 
     def report(self, capability: str, standing: Standing) -> None:
         """Have this recorded with the step's outcome, in place of what was said of it before."""
         for part in parts(standing):
             self._replace(capability, part.source, (capability, part))
 
-    def retract(self, capability: str) -> None:
+    def retract(self, capabilities: Iterable[str]) -> None:
         """A request worked, so the loss that an earlier one met is over."""
-        self._replace(capability, "answer", None)
+        for capability in capabilities:
+            self.narrow_losses.pop(capability, None)
+            for source in (Source.ANSWER, WRITES_ONLY):
+                self._replace(capability, source, None)
 
     def _replace(self, capability: str, source: str, new: tuple[str, Standing] | None) -> None:
         with self._lock:
             if old := self._said.pop((capability, source), None):
-                self._reports.remove(old)
+                self._call.reports.remove(old)
             if new:
                 self._said[capability, source] = new
-                self._reports.append(new)
+                self._call.reports.append(new)
 
     def __call__(self, error: BaseException) -> bool:
         """Whether the step that raised this had no effect."""
+        no_effect = self.effect == "read" or not self._effects
+        if is_pause(error):
+            return no_effect
         refusal = self._behind(error)
-        if refusal and refusal.loss:
-            self.report(refusal.capability, refusal.loss)
-        return refusal is not None and (self._reads or not self._effects)
+        if refusal is None:
+            self._report_narrow_losses()
+            return False
+        if refusal.loss:
+            self.report(*refusal.loss)
+            # Whatever is reported stops a refused step, so a passing limit is reported alone.
+            if refusal.loss[1].lost != Code.RATE_LIMITED:
+                self._report_narrow_losses()
+        if no_effect and refusal.stop:
+            self._call.stop = refusal.stop
+        return no_effect
+
+    def _report_narrow_losses(self) -> None:
+        for capability, loss in tuple(self.narrow_losses.items()):
+            self.report(capability, loss)
+
+    def _unnoticed(self, result: object) -> Exception | None:
+        """The refusal that the tool took for a success, if that is all that its step came to."""
+        last = self._last
+        if last is None or last.hidden is None or (self._effects and self.effect != "read"):
+            self._report_narrow_losses()
+            return None
+        body, error = last.hidden
+        unread = last.was_read is not None and not last.was_read()
+        found_nothing = result is None and self.effect == "read"
+        if not (unread or found_nothing or _passes_on(result, body, last.proof)):
+            self._report_narrow_losses()
+            return None
+        last.proof = error
+        return error
 
     def _behind(self, error: BaseException) -> RefusedRequest | None:
         """The refusal that caused an error. One that was handled says nothing of what came next."""
@@ -94,7 +155,7 @@ class StepRequests:
 
     def _carried_by(self, error: BaseException) -> RefusedRequest | None:
         for _ in range(_DEEPEST_CAUSE):
-            shown = getattr(getattr(error, "response", None), "headers", None)
+            shown = getattr(getattr(error, "response", error), "headers", None)
             for refusal in tuple(self._refusals):
                 if refusal.proof is error or refusal.proof is shown:
                     return refusal
@@ -102,6 +163,15 @@ class StepRequests:
                 break
             error = error.__cause__
         return None
+
+
+def _passes_on(result: object, body: bytes, headers: object) -> bool:
+    if isinstance(result, str | bytes):
+        return result in (body, body.decode(errors="replace"))
+    if isinstance(result, dict):
+        answer = json.loads(body)
+        return any(isinstance(it, dict) and it == answer for it in (result, *result.values()))
+    return getattr(result, "headers", None) is headers
 
 
 def _is_the_tools_own(error: BaseException, home: Mapping[str, Any]) -> bool:

@@ -1,0 +1,67 @@
+"""Stops a transport that retries from sending a write twice, through httpx's `trace` extension.
+
+Such a transport works beneath the event hooks, so they see one request however often it is sent.
+"""
+
+from typing import Any
+
+from lameduck.runs.http.replies import Disguise, Reply
+from lameduck.runs.http.request import NO_EFFECT, GuardedRequest
+
+
+class Resends:
+    def __init__(self, exchange: GuardedRequest, disguise: Disguise, outer: Any) -> None:
+        self._exchange, self._disguise = exchange, disguise
+        self._outer = outer
+        """The user's own trace."""
+        self._traced = self._tunnelling = False
+        self._earlier: Reply | None = None
+        """What the last try met, if it may have had an effect."""
+
+    @classmethod
+    def watch(
+        cls, request: Any, exchange: GuardedRequest, disguise: Disguise, *, sync: bool
+    ) -> None:
+        if earlier := cls._of(request):  # A redirect or an auth handler has passed it on.
+            request.extensions["trace"] = earlier._outer
+        if exchange.watched:
+            watch = cls(exchange, disguise, request.extensions.get("trace"))
+            request.extensions["trace"] = watch._trace if sync else watch._trace_async
+
+    @classmethod
+    def saw_none_leave(cls, request: Any) -> bool:
+        watch = cls._of(request)
+        return watch is not None and watch._traced and watch._earlier is None
+
+    @classmethod
+    def _of(cls, request: Any) -> "Resends | None":
+        watch = getattr(request.extensions.get("trace"), "__self__", None)
+        return watch if isinstance(watch, cls) else None
+
+    def _trace(self, event: str, details: dict[str, Any]) -> None:
+        self._see(event, details)
+        if self._outer:
+            self._outer(event, details)
+
+    async def _trace_async(self, event: str, details: dict[str, Any]) -> None:
+        self._see(event, details)
+        if self._outer:
+            await self._outer(event, details)
+
+    def _see(self, event: str, details: dict[str, Any]) -> None:
+        self._traced = True
+        if event.endswith("send_request_headers.started"):
+            self._tunnelling = details["request"].method == b"CONNECT"
+            if not self._tunnelling:
+                self._leaving()
+        elif event.endswith("receive_response_headers.complete") and not self._tunnelling:
+            status = next(part for part in details["return_value"] if isinstance(part, int))
+            self._earlier = None if status in NO_EFFECT else Reply(status)
+
+    def _leaving(self) -> None:
+        if earlier := self._earlier:
+            lost = earlier.status is None or earlier.status == 408 or earlier.status >= 500
+            if lost and not self._exchange.may_be_resent:
+                raise self._exchange.repeat_refusal(self._disguise, earlier)
+            self._exchange.repeated()
+        self._earlier = Reply(None)
