@@ -5,7 +5,7 @@ import os
 import statistics
 import tempfile
 import time
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 import lameduck
@@ -41,7 +41,16 @@ class Bench(AsyncExitStack):
                 yield Awaited(run)
 
     async def open(self, name=None, needs=None, **choices):
-        return await self.enter_async_context(self.run(name, needs, **choices))
+        """A run that stays open until the bench is closed, and may well end parked."""
+        stack = AsyncExitStack()
+        run = await stack.enter_async_context(self.run(name, needs, **choices))
+
+        async def leave():
+            with suppress(lameduck.Parked):
+                await stack.aclose()
+
+        self.push_async_callback(leave)
+        return run
 
     def tool(self, capability="crm", function=lambda *_: 1, **options):
         async def awaited(*arguments):

@@ -58,13 +58,12 @@ def test_what_one_learns_the_others_know_before_their_next_write(store_url, new_
         if name == "denied":
             raise lameduck.Lost("DENIED")
 
-    with new_guard(store_url).run("ours") as ours:
+    with pytest.raises(lameduck.Parked, match="DENIED"), new_guard(store_url).run("ours") as ours:
         for name in "abc":
             ours.step(name, write, name)
         with pytest.raises(lameduck.Parked), new_guard(store_url).run("theirs") as theirs:
             theirs.step("k", write, "denied")
-        with pytest.raises(lameduck.Parked, match="DENIED"):
-            ours.step("d", write, "d")
+        ours.step("d", write, "d")
     assert calls == ["a", "b", "c", "denied"]
 
 

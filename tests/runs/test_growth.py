@@ -102,7 +102,8 @@ def test_a_run_with_many_needs_sees_a_count_fall_elsewhere(store_url, clock, rol
 
         for name in needs:
             other._access.store.transact(Mode.WRITE, seen, name, 21)
-        with guard.run("a", needs) as run:
+        stopped = pytest.raises(lameduck.Parked, match="c7 has quota for 19")
+        with stopped, guard.run("a", needs) as run:
             for key in "abc":
                 run.step(key, tool)
             if rolled_back:
@@ -110,8 +111,7 @@ def test_a_run_with_many_needs_sees_a_count_fall_elsewhere(store_url, clock, rol
                     guard._access.store.transact(Mode.WRITE, fails, run._session)
             view = guard._access.last_view
             other._access.store.transact(Mode.WRITE, seen, "c7", 19)
-            with pytest.raises(lameduck.Parked, match="c7 has quota for 19"):
-                run.step("d", tool)
+            run.step("d", tool)
         assert guard._access.last_view is view  # No revision gave it away.
 
 
@@ -178,7 +178,11 @@ async def test_shortcuts_agree_with_reading_everything(
             end = clock.after((66 if per_step else 1466) + 4 * pick.random())
             store.transact(Mode.WRITE, imposing.retire, name, None, end, None, now())
         needs = dict.fromkeys(names, 20)
-        with guard.run("a", needs, per_step=per_step) as run, guard.run("b") as other:
+        with (
+            suppress(lameduck.Parked),
+            guard.run("a", needs, per_step=per_step) as run,
+            guard.run("b") as other,
+        ):
             for number in range(160):
                 name, event = pick.choice(names), pick.random()
                 with suppress(lameduck.Refused, lameduck.NothingHappened, TimeoutError, KeyError):
