@@ -3,6 +3,7 @@
 python dev.py demo                  install Lameduck alone, and run its demo
 python dev.py test [PYTEST ARGS]    install all that the tests need, and run them
 python dev.py lint                  ruff, mypy and the layers' imports
+python dev.py floors                try the lowest declared versions, in a second environment
 python dev.py bench [NAME]          the benchmarks, with the peers
 """
 
@@ -34,6 +35,18 @@ def install(*groups):
     run(BIN / "uv", "pip", "install", "--quiet", "--compile-bytecode", "--python", PYTHON, *wanted)
 
 
+def try_floors():
+    if not any(BIN.glob("uv*")):
+        install()
+    folder = ROOT / ".cache" / "floors"
+    python = folder / BIN.name / "python"
+    run(BIN / "uv", "venv", "--quiet", "--clear", "--python", PYTHON, folder)
+    wanted = ["--requirements=pyproject.toml", "--all-extras", "--editable", "."]
+    lowest = "--resolution=lowest-direct"
+    run(BIN / "uv", "pip", "install", "--quiet", "--python", python, lowest, *wanted)
+    run(python, "-m", "tests.floors")
+
+
 def main(task="", *more):
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit(f"Lameduck needs Python 3.11 or newer, and this is {sys.version.split()[0]}.")
@@ -49,6 +62,8 @@ def main(task="", *more):
         run(BIN / "ruff", "format", "--check")
         run(BIN / "mypy")
         run(BIN / "lint-imports")
+    elif task == "floors":
+        try_floors()
     elif task == "bench":
         install("bench", "test")
         run(PYTHON, "-m", "benchmarks", *more)

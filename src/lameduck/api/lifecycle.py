@@ -158,7 +158,7 @@ class _Lifecycle(Provider, Generic[C]):
         return terms
 
     def close(self) -> None:
-        """Close the store's connections now, instead of when the lifecycle is dropped."""
+        """Close the store's connections now, unless others in this process use them."""
         self._store.close()
 
     def __enter__(self) -> Self:

@@ -13,7 +13,7 @@ from lameduck.effects import blocks
 from lameduck.effects.blocking import drive
 from lameduck.effects.flow import Flow, transact
 from lameduck.effects.lazy import async_driver
-from lameduck.errors import Parked
+from lameduck.errors import Parked, StoreError
 from lameduck.runs import admission, entries, groups, recovery, stepping
 from lameduck.runs.monitor import Monitor
 from lameduck.runs.session import Group, Session
@@ -237,6 +237,10 @@ class Entry:
             if handoff and error is None:  # Else the program would take its work for done.
                 error = Parked(handoff)
                 raise error
+        except StoreError:
+            # Ctrl-C or a cancellation goes on its way. The run is given up once the store is back.
+            if isinstance(error, Exception | None):
+                raise
         finally:
             for block in own:
                 block.session = None

@@ -15,6 +15,7 @@ def drive(flow: Flow[T]) -> T:
     """Run a flow to its end."""
     answer: Any = None
     failure: BaseException | None = None
+    interrupted = False
     while True:
         try:
             effect = flow.send(answer) if failure is None else flow.throw(failure)
@@ -24,9 +25,12 @@ def drive(flow: Flow[T]) -> T:
         answer = failure = None
         try:
             if isinstance(effect, Job):
+                if interrupted:
+                    effect.cancel()
                 answer = effect.store.run(effect)
             elif isinstance(effect, CallFunction):
                 answer = call(effect)
+                interrupted = interrupted or isinstance(answer.error, KeyboardInterrupt)
                 if type(answer.value) is CoroutineType:
                     answer.value.close()
                     message = "An async function needs an async run: use `async with` and `await`."
@@ -41,6 +45,7 @@ def drive(flow: Flow[T]) -> T:
                 wait([effect.until], effect.seconds)
         except BaseException as error:
             failure = error
+            interrupted = interrupted or isinstance(error, KeyboardInterrupt)
 
 
 def call(effect: CallFunction) -> Result:
