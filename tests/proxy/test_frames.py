@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lameduck.core.mcp.proxied import denial_in
 from lameduck.wire import frames
 from lameduck.wire.http import events
 from lameduck.wire.listing import list_tools
@@ -69,21 +68,3 @@ def test_a_list_that_never_ends_is_an_error():
 
     with pytest.raises(ServerError, match="never ends"):
         asyncio.run(list_tools(ask, {}))
-
-
-@pytest.mark.parametrize(
-    ("text", "lasting"),
-    [
-        ("Access denied - path outside allowed directories: /etc", True),
-        ("EACCES: permission denied, open '/x'", True),
-        ("403 Forbidden: Resource not accessible by integration", True),
-        ("Your token has been revoked", True),
-        ("missing_scope", True),
-        ("403 Forbidden: API rate limit exceeded", False),
-        ("Quota exceeded for requests per minute", False),
-        ("File not found", False),
-        ("SyntaxError: unexpected token", False),
-    ],
-)
-def test_which_texts_look_like_a_lasting_denial(text, lasting):
-    assert bool(denial_in(text)) is lasting

@@ -3,7 +3,6 @@
 import pytest
 
 from lameduck.capabilities.access import Access
-from lameduck.core.mcp.proxied import Denial
 from lameduck.core.outcomes import Outcome
 from lameduck.effects.blocking import drive
 from lameduck.effects.flow import Clock
@@ -20,13 +19,13 @@ def attempt(store_url, clock):
     run = lifetime.ProxiedRun(access, "shop", "window", shared=False, observe=False)
     drive(lifetime.enter(run))
 
-    def attempt(outcome, denied=None, effect="write", **arguments):
+    def attempt(outcome, effect="write", **arguments):
         call = proxied_calls.ProxiedCall(
             run, proxied_calls.Asked(capability="shop/send", arguments=arguments, effect=effect)
         )
         answer = drive(proxied_calls.begin(run, call))
         if isinstance(answer, Admitted):
-            drive(proxied_calls.finish(run, call, outcome, denied=denied))
+            drive(proxied_calls.finish(run, call, outcome))
         return type(answer.objection if isinstance(answer, Objected) else answer)
 
     yield attempt
@@ -43,17 +42,3 @@ def test_a_hold_lapses(attempt, clock, outcome, almost):
     assert attempt(Outcome.WORKED, b=2, a=1, api_key="renewed") is Hold
     clock.advance("1s")
     assert attempt(Outcome.WORKED, a=1, b=2, api_key="old") is Admitted
-
-
-@pytest.mark.parametrize("effect", ["read", "write"])
-def test_a_denied_call_is_tried_every_half_minute_until_it_works(attempt, clock, effect):
-    def tries(number):
-        return [attempt(Outcome.FAILED, "forbidden", effect) for _ in range(number)]
-
-    assert tries(4) == [Admitted] * 3 + [Denial]
-    assert attempt(Outcome.WORKED, effect=effect, token="another") is Admitted
-    clock.advance("30s")
-    assert tries(2) == [Admitted, Denial]
-    clock.advance("30s")
-    assert attempt(Outcome.WORKED, effect=effect) is Admitted
-    assert tries(3) == [Admitted] * 3

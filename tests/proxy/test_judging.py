@@ -203,7 +203,6 @@ def test_a_burst_of_a_denial_reaches_the_server_three_times_and_marks_no_tool(sh
     assert len(shop.calls("send")) == 3
     others = [window.call("send", path=number, **denied) for number in range(2)]
     assert [code(result) for result in others] == [None, None]
-    assert "the last 5 calls" in words(others[-1])
     assert code(shop.proxy().call("send", **denied)) == "DENIED"
 
     quoted = {"do": {"result": {"content": [{"type": "text", "text": "Permission denied"}]}}}

@@ -17,6 +17,7 @@ from lameduck.core.estimate import Estimate
 from lameduck.core.evidence import MOST_SKEW, Evidence, back_off, scopes
 from lameduck.core.policy import Policy
 from lameduck.core.standing import EVERY, WRITES_ONLY, Source
+from lameduck.core.streaks import signs_in
 from lameduck.core.verdict import Need, Verdict
 from lameduck.store import demand, leases, standings
 from lameduck.store.database import Tx
@@ -90,6 +91,8 @@ class Gate:
         if found:
             if self.only_reads:
                 found = [one for one in found if one.standing.source != WRITES_ONLY]
+            if any(one.retry for one in found) and signs_in(capability):
+                found = [_due(one, now) if one.capability != capability else one for one in found]
             if promised:
                 found = [one for one in found if one.standing.kind != Source.OPERATOR]
             if leased:
@@ -199,6 +202,12 @@ def pools(needs: Sequence[Need]) -> Pools:
                 if not members or members[-1] is not need:
                     members.append(need)
     return found
+
+
+def _due(loss: Evidence, now: int) -> Evidence:
+    """The call that may mend a loss of the whole service is always let through to test it."""
+    mendable = loss.standing.lost in (Code.CREDENTIAL_EXPIRED, Code.DENIED)
+    return replace(loss, retry=now) if mendable and loss.standing.kind == Source.ANSWER else loss
 
 
 def _not_before(loss: Evidence, at: int) -> Evidence:

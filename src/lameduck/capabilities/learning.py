@@ -8,7 +8,7 @@ from lameduck import telemetry
 from lameduck.core.codes import Code
 from lameduck.core.evidence import QUICK_TRIES, Evidence, gist, learn, parts, schedule
 from lameduck.core.receipts import Kind, capability_chain
-from lameduck.core.standing import Source, Standing
+from lameduck.core.standing import EVERY, Source, Standing
 from lameduck.core.times import micros
 from lameduck.store import receipts, standings
 from lameduck.store.database import Tx
@@ -58,7 +58,9 @@ def _doubt_answers(tx: Tx, probe: Evidence, now: int, *, mended: bool) -> None:
     loss = standings.get(tx, probe.caller, probe.capability, Source.ANSWER)
     if loss is None or loss.standing.lost == Code.RATE_LIMITED:
         return
-    if mended or (loss.tries < QUICK_TRIES and loss.standing.retry_at is None):
+    # A server goes on listing its tools whatever has become of the credential behind them.
+    lists = probe.standing.source != Source.PROBE or probe.capability.endswith(f"/{EVERY}")
+    if mended or (loss.tries < QUICK_TRIES and loss.standing.retry_at is None and not lists):
         standings.put(tx, replace(loss, retry=now))
 
 

@@ -4,6 +4,7 @@ A call belongs to three subjects: itself, its operation (a tool, a route, a mode
 Each has a streak of its own, which a success within that subject ends.
 """
 
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -22,6 +23,16 @@ MOST_KEPT = 256
 
 # These name more than one call, even if it was always the same call that met them.
 _OF_THE_ACCOUNT = (Code.CREDENTIAL_EXPIRED, Code.QUOTA_EXHAUSTED, Code.RATE_LIMITED)
+_SIGN_IN = re.compile(
+    r"(?:^|[\W_])(?:(?:re-?|o)?auth(?:enticate|orize)?|(?:log|sign)[-_]?in|refresh[-_]?token"
+    r"|(?:manage|add|connect)[-_]accounts?)(?:$|[\W_])",
+    re.IGNORECASE,
+)
+
+
+def signs_in(capability: str) -> bool:
+    """Whether its name says that it is how a lost credential is renewed."""
+    return bool(_SIGN_IN.search(capability.rpartition("/")[2]))
 
 
 class Subjects(NamedTuple):

@@ -1,7 +1,7 @@
 """An MCP server's tools as the steps of a run."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
@@ -10,20 +10,31 @@ from weakref import WeakSet
 
 from lameduck.api.adapters import access_of
 from lameduck.api.guard import Guard
+from lameduck.api.settings import find_settings
+from lameduck.capabilities import tool_answers, widening
 from lameduck.capabilities.tools import Tool
 from lameduck.core import checks
-from lameduck.core.codes import Code
+from lameduck.core.codes import LOSSES, Code
 from lameduck.core.contracts import effect_of
 from lameduck.core.masks import scrubbed
 from lameduck.core.mcp import extension
-from lameduck.core.mcp.answers import NO_SUCH_TOOL, Json, error_text, member, outcome_of
+from lameduck.core.mcp.answers import (
+    NO_SUCH_TOOL,
+    Json,
+    error_text,
+    member,
+    plainly_worked,
+    suspect_text,
+)
+from lameduck.core.mcp.reader import WORKED, ToolAnswer, read_call
 from lameduck.core.outcomes import Outcome
+from lameduck.core.responses import Kind, Rule, standing_of
 from lameduck.core.standing import EVERY
 from lameduck.core.steps import Effect
-from lameduck.core.times import Span
+from lameduck.core.times import Span, moment
 from lameduck.core.verdict import Action, Finding, Topic, Verdict
 from lameduck.effects.awaiting import drive
-from lameduck.errors import Refused
+from lameduck.errors import Refused, StoreError
 from lameduck.mcp import client_answers as answers
 from lameduck.mcp.client_answers import ToolError
 from lameduck.mcp.client_leases import Leases
@@ -46,6 +57,7 @@ class GuardedClient:
     Its capabilities are ``name/tool``. A call is judged against the definition in ``lock``, else
     the one that its run first used, else the one listed on entry. With ``raise_on_error=False``, a
     result with ``isError`` is returned, for a model to read, and its step counts as failed.
+    ``rules`` are as in `read_answer`.
     """
 
     def __init__(
@@ -58,11 +70,14 @@ class GuardedClient:
         raise_on_error: bool = True,
         every: Span = "30s",
         max_age: Span = "1s",
+        rules: Iterable[Rule] = (),
     ) -> None:
         checks.flags(raise_on_error=raise_on_error)
         self._guard, self._access, self._sdk = guard, access_of(guard), Sdk(client)
         self._name = checks.name(name, "the server's name")
         self._raises, self._every, self._max_age = raise_on_error, every, max_age
+        settings = find_settings()
+        self._rules = (*rules, *(settings.responses if settings else ()))
         self._catalogue = Catalogue()
         self._server = ListedServer(self._access, name, {} if lock is None else _locked(lock, name))
         self._made: WeakSet[Tool[..., Any]] = WeakSet()
@@ -72,6 +87,7 @@ class GuardedClient:
         await self._look()
         if scope in self._access.probes.watches:
             raise ValueError(f"The guard already watches {scope}. Give each server its own name.")
+        await drive(widening.doubt(self._access, scope))  # It may come with a new credential.
         self._guard.watch(
             scope,
             lambda: asyncio.run_coroutine_threadsafe(self._look(), loop).result(_PATIENCE),
@@ -141,6 +157,12 @@ class GuardedClient:
 
     async def _call(self, name: str, arguments: Json, step: Admitted | None, tries: int = 3) -> Any:
         tool = await self._judge(name, arguments, step)
+        if self._access.last_view.streaks and (held := await self._held(name, tool, arguments)):
+            if step:
+                step.outcome = Outcome.REFUSED
+            if self._raises:
+                raise held
+            return held.result
         meta = {extension.IDEMPOTENCY_KEY: step.idempotency_key} if step else {}
         if lease := self._lease():
             meta[extension.LEASE] = lease
@@ -152,11 +174,15 @@ class GuardedClient:
         except Exception as raised:
             error = raised
         answer = answers.answer_of(result, error)
-        stated = answers.standing_in(answer, tool, self._access.clock.now())
+        stated = answers.standing_in(answer, tool)
         if stated and (around := admission.current()):
             around.reports.append((self._capability(name), stated))
-        outcome = outcome_of(answer, tool, arguments)
-        if outcome is Outcome.WORKED:
+        said = await self._read(name, tool, arguments, answer)
+        # A file or a row that was read may well look like an error.
+        content = (
+            said.plain and said.reading.kind is Kind.CALLER_ERROR and effect_of(tool) == "read"
+        )
+        if said.outcome is Outcome.WORKED or content:
             return result
         if refusal := answers.refusal_in(answer, result):
             if refusal.code != Code.CONTRACT_CHANGED:
@@ -171,13 +197,47 @@ class GuardedClient:
             await self._look_again()
             if name not in self._catalogue.tools:
                 self._refuse(name, self._withdrawn(name), step)
+        text = text or suspect_text(member(answer, "result")) or ""
         if step:
-            step.outcome, step.model_reads = outcome, not (error or self._raises)
+            step.outcome, step.model_reads = said.outcome, not (error or self._raises)
+            step.stop = self._stop(step, said)
         if error:
             raise error
         if self._raises:
-            raise ToolError(f"{self._capability(name)} failed: {scrubbed(text or '')}", result)
-        return result
+            raise ToolError(f"{self._capability(name)} failed: {scrubbed(text)}", result)
+        lost = said.outcome is Outcome.LOST and _effect(tool) == "write"
+        return answers.as_unknown(text[:2000]) if lost else result
+
+    async def _held(self, name: str, tool: Json, arguments: Json) -> answers.HeldCall | None:
+        subjects = answers.subjects_of(self._name, name, tool, arguments)
+        streak = await drive(widening.holding(self._access, subjects))
+        return streak and answers.HeldCall(refusals.refused_before(subjects.operation, streak))
+
+    async def _read(self, name: str, tool: Json, arguments: Json, answer: Json) -> ToolAnswer:
+        """What the answer says. A loss that it shows is reported with the step around the call."""
+        access, said = self._access, WORKED
+        if not plainly_worked(answer):
+            now = moment(access.clock.now())
+            said = read_call(answer, now=now, rules=self._rules, tool=tool, arguments=arguments)
+        if said is not WORKED or access.last_view.streaks:
+            subjects = answers.subjects_of(self._name, name, tool, arguments)
+            with suppress(StoreError):  # The call has been made, and its caller needs the answer.
+                learned = await drive(tool_answers.learn(access, subjects, said))
+                if around := admission.current():
+                    around.reports += learned
+        return said
+
+    def _stop(self, step: Admitted, said: ToolAnswer) -> Verdict | None:
+        """A run that meets a dead credential or a spent quota parks, before others are stopped."""
+        reading, name = said.reading, step.step.capability
+        of_the_account = reading.kind in (Kind.CREDENTIAL_EXPIRED, Kind.QUOTA_EXHAUSTED)
+        sure = of_the_account and reading.refused and not (said.plain or said.alone)
+        if not sure or any(seen.lost for _, seen in step.reports):
+            return None
+        loss = standing_of(reading, moment(self._access.clock.now())).lost or Code.DENIED
+        why = f"{name} {LOSSES[loss]}: {reading.reason}."
+        about = (Topic.LOSS, Action.HALT, loss, why)
+        return Verdict.of([Finding(name, *about, retry_at=reading.retry_at)])
 
     async def _judge(self, name: str, arguments: Json, step: Admitted | None) -> Json:
         """Today's definition, if the call means the same under it."""

@@ -3,14 +3,15 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
 from lameduck.core.codes import Code
 from lameduck.core.mcp import extension
 from lameduck.core.mcp import proxied as rules
-from lameduck.core.mcp.answers import Json, member, rate_limit
+from lameduck.core.mcp.answers import Json, member
+from lameduck.core.responses import Reading, standing_of
 from lameduck.core.standing import Standing
 from lameduck.core.times import HOUR, moment
 from lameduck.effects.awaiting import drive
@@ -26,9 +27,6 @@ from lameduck.wire.background import Background, logged
 from lameduck.wire.catalogue import Catalogue
 from lameduck.wire.listing import Link, Listing, Tools
 from lameduck.wire.upstream import Rebuffed
-
-if TYPE_CHECKING:
-    from lameduck.core.responses import Reading
 
 T = TypeVar("T")
 
@@ -209,28 +207,26 @@ class ProxiedClient:
         self.run.access.listed_at = self.run.access.clock.now()
         await self._heard(listing.reading)
 
-    async def _heard(self, reading: "Reading | None") -> None:
+    async def _heard(self, reading: Reading | None) -> None:
         """What the HTTP response to a listing says concerns all of the server's tools."""
         if reading:
-            seen = _standing_of(reading, self.run.access.clock.now())
+            seen = standing_of(reading, moment(self.run.access.clock.now()))
             seen = replace(seen, source=listings.LISTING)
             if seen.rationed or seen.lost or repr(seen) != self._server_said:
                 await self.write_idle(listings.report, [(f"{self.run.server}/*", seen)])
                 self._server_said = repr(seen)
 
     def reports(
-        self, capability: str, reading: "Reading | None", answer: Json
+        self, capability: str, reading: Reading | None, answer: Json
     ) -> list[tuple[str, Standing]]:
-        """What a call's answer shows, each with the capability that it concerns."""
-        if not reading and "error" not in answer and "_meta" not in member(answer, "result"):
+        """What a provider and the HTTP response state, each with the capability concerned."""
+        if not reading and "_meta" not in member(answer, "result"):
             return []
         now, found = self.run.access.clock.now(), []
         if stated := extension.stated(member(answer, "result")):
             found.append((capability, stated))
-        if limited := rate_limit(answer, now):
-            found.append((capability, limited))
-        elif reading:
-            seen = _standing_of(reading, now)
+        if reading:
+            seen = standing_of(reading, moment(now))
             if seen.lost and not self.catalogue.polling.rationed:
                 self.catalogue.doubt()  # The next listing shows if it is more than this tool's.
             if seen.lost or seen.rationed or seen.ending:
@@ -294,9 +290,3 @@ class ProxiedClient:
     def _wake(self) -> None:
         for watcher in self._watchers:
             watcher.set()
-
-
-def _standing_of(reading: "Reading", now: int) -> Standing:
-    from lameduck.core.responses import standing_of  # Only a server at a URL needs the reader.
-
-    return standing_of(reading, moment(now))

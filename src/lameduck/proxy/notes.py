@@ -1,14 +1,15 @@
 """What the model has still to hear: notes for its next result, and results that it missed."""
 
 import time
-from collections import Counter
 from datetime import datetime
 from typing import NamedTuple
 
 from lameduck.capabilities.access import View
+from lameduck.core.codes import LOSSES, Code
 from lameduck.core.evidence import scopes
 from lameduck.core.mcp.answers import Json, member
-from lameduck.core.mcp.proxied import LONG_STREAK, NEAR
+from lameduck.core.mcp.proxied import NEAR
+from lameduck.core.standing import Standing
 from lameduck.core.steps import Step
 from lameduck.core.times import HOUR, micros, show_span, show_time
 from lameduck.runs.proxied.lifetime import ProxiedRun
@@ -29,7 +30,6 @@ _CROSSING = 5.0
 class Notes:
     def __init__(self, run: ProxiedRun, guard: str) -> None:
         self._run, self._guard = run, guard
-        self._streaks: Counter[str] = Counter()
         self._told: set[tuple[str, datetime]] = set()
         self._view: View | None = None
         self._ends: list[tuple[str, datetime, str | None]] = []
@@ -60,7 +60,8 @@ class Notes:
         now = self._run.access.clock.now()
         return {tool: note for tool, (until, note) in self._pinned.items() if now < until}
 
-    def after(self, capability: str, *, denied: bool) -> list[str]:
+    def after(self, reports: list[tuple[str, Standing]]) -> list[str]:
+        """``reports`` are what the call's answer showed."""
         notes = self._deadlines()
         if self._restarted:
             notes.append(
@@ -69,15 +70,12 @@ class Notes:
                 "such as open pages, handles or a sign-in, is gone."
             )
             self._restarted = None
-        if not denied:
-            self._streaks.pop(capability, None)
-            return notes
-        self._streaks[capability] += 1
-        if self._streaks[capability] % LONG_STREAK == 0:
-            notes.append(
-                f"Note from Lameduck: the last {self._streaks[capability]} calls to {capability} "
-                "were all denied. Access may have been lost; ask the user before you try more."
-            )
+        for name, seen in reports:
+            if seen.lost and seen.lost != Code.RATE_LIMITED and not self._run.observe:
+                notes.append(
+                    f"Note from Lameduck: {name} {LOSSES[seen.lost]}, so further calls are held "
+                    "back for a while. Tell the user instead of trying others."
+                )
         return notes
 
     def _deadlines(self) -> list[str]:

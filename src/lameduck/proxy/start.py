@@ -129,6 +129,7 @@ def _clients(proxy: Proxy, *, shared: bool) -> Callable[[str, str], "ProxiedClie
         for watch in probes:
             access.probes.add(Watch(*watch))
         relayed = ProxiedRun(access, proxy.name, run, shared=shared, observe=proxy.observe)
+        relayed.rules = settings.responses if settings else ()
         polling = Polling(proxy.poll or usual_poll, fixed=proxy.poll is not None)
         return ProxiedClient(relayed, guard, Catalogue(polling, given_effect))
 

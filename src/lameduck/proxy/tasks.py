@@ -5,10 +5,11 @@ import re
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 
 from lameduck.core.masks import printable
-from lameduck.core.mcp.answers import Json, member, outcome_of
+from lameduck.core.mcp.answers import Json, member
+from lameduck.core.mcp.reader import read_call
 from lameduck.core.outcomes import Outcome
 from lameduck.core.steps import Step
 from lameduck.runs.proxied import holds
@@ -46,10 +47,10 @@ class Tasks:
     async def saw(self, task: Json) -> None:
         name, outcome = str(task.get("taskId")), _ENDS.get(str(task.get("status")))
         if outcome is Outcome.WORKED and "result" in task:
-            outcome = outcome_of(task)
+            outcome = outcome_of_task(task)
         elif outcome is Outcome.FAILED:
             error = member(task, "error") or {"message": str(task.get("statusMessage"))}
-            lost = _is_past_ttl(task) or outcome_of({"error": error}) is Outcome.LOST
+            lost = _is_past_ttl(task) or outcome_of_task({"error": error}) is Outcome.LOST
             # The server has given the task up, which says nothing of the work behind it.
             if lost or name in self._outlived or is_gone(error):
                 outcome = Outcome.LOST
@@ -78,6 +79,16 @@ class Tasks:
         if len(self._outlived) > _MAX_OPEN:
             del self._outlived[next(iter(self._outlived))]
         self._background.spawn(logged(self.ended(task, Outcome.LOST)))
+
+
+def outcome_of_task(end: Json) -> Outcome:
+    """A task has been at work, so a refusal at its end does not show that nothing happened."""
+    answer = read_call(end, now=datetime.now(UTC))
+    return (
+        Outcome.FAILED
+        if answer.outcome is Outcome.REFUSED and not answer.stated
+        else answer.outcome
+    )
 
 
 def is_gone(error: Json) -> bool:

@@ -5,22 +5,25 @@ import os
 import shlex
 import time
 
+from lameduck.capabilities import tool_answers
 from lameduck.core.codes import LOSSES, Code
 from lameduck.core.mcp import extension
-from lameduck.core.mcp import proxied as rules
 from lameduck.core.mcp.answers import (
     NO_SUCH_TOOL,
     REFUSAL,
     Json,
     error_text,
     member,
-    outcome_of,
+    plainly_worked,
+    suspect_text,
     task_begun,
 )
-from lameduck.core.mcp.proxied import Denial
+from lameduck.core.mcp.reader import WORKED, ToolAnswer, read_call
 from lameduck.core.outcomes import Outcome, state_after
+from lameduck.core.responses import Kind
 from lameduck.core.standing import Standing
 from lameduck.core.steps import State
+from lameduck.core.streaks import Streak
 from lameduck.core.times import SECOND, moment, show_time
 from lameduck.core.verdict import Verdict
 from lameduck.errors import Refused, StoreError
@@ -184,13 +187,8 @@ class ToolCall(Exchange):
                 + " --happened (or --did-not-happen)"
             )
             return Refused(Code.OUTCOME_UNKNOWN, text, retry_at=moment(why.until))
-        if isinstance(why, Denial):
-            text = (
-                f"This call was not made: {name} has answered the same call with {why.phrase!r} "
-                f"{why.tries} times. Use other arguments, or ask the user for access. It can be "
-                f"tried again at {show_time(why.until + SECOND)}."
-            )
-            return Refused(Code.DENIED, text, retry_at=moment(why.until + SECOND))
+        if isinstance(why, Streak):
+            return refusals.refused_before(name, why)
         if isinstance(why, Blind):
             text = f"This call was not made, as {name} cannot be checked: {why.why}. Try again."
             return Refused(Code.NO_MONITORING, text)
@@ -216,32 +214,68 @@ class ToolCall(Exchange):
         if task := task_begun(result):
             await self.client.tasks.expect(task, call.admitted.step, self._ended_as_task, result)
             return answer
-        outcome = outcome_of(answer.message, asked.definition, asked.arguments)
-        error = error_text(answer.message)
+        reports = self.client.reports(asked.capability, answer.reading, answer.message)
+        said, outcome, error = WORKED, Outcome.WORKED, None
+        if not plainly_worked(answer.message):
+            said, error = self._read(call, answer), error_text(answer.message)
+            outcome = said.outcome
         if error and await self._vanished(error, result):
             await self._finish(Outcome.REFUSED)
             await self.client.record_refusal(self.tool, Code.TOOL_WITHDRAWN, counted=True)
             why = f"{asked.capability} {LOSSES[Code.TOOL_WITHDRAWN]}. Do not retry."
             return self._refuse(Refused(Code.TOOL_WITHDRAWN, why))
-        reports = self.client.reports(asked.capability, answer.reading, answer.message)
-        denied = rules.denial_in(error) if error and outcome is Outcome.FAILED else None
+        learned = []
+        if said is not WORKED or self.client.run.access.last_view.streaks:
+            learned = await self._learn(call, said)
+            reports += learned
         if outcome is Outcome.WORKED and call.plain_read and not (reports or self._finished):
             self._finished = True
             self.client.reads.add(call)
         else:
             if outcome is Outcome.WORKED and asked.effect == "write":
                 outcome = self._worked(call, answer)
-            await self._finish(outcome, reports, denied)
+            await self._finish(outcome, reports)
+        may_repeat = asked.effect != "write" or said.stated or self.client.run.observe
+        if outcome is Outcome.LOST and not may_repeat:
+            words = error or suspect_text(result) or ""
+            return self._unknown(call, f"the server lost its answer, and said: {words[:2000]}")
         if self.cancelled.is_set() or not isinstance(result.get("content"), list):
             return answer
         client, name, standing = self.client, asked.capability, None
-        if notes := client.notes.after(name, denied=bool(denied)):
+        if notes := client.notes.after(learned):
             client.add_note(self.tool, result, " ".join(notes))
         if client.offers_standings and listings.is_limited(client.run, name):
             stated = extension.stated(result) or extension.stated(member(asked.definition))
             standing = (await client.read(listings.imposed, {name: stated}, True)).get(name)
             answer.message["result"] = extension.stating(result, standing)
         return Frame.of(answer.message) if notes or standing else answer
+
+    def _read(self, call: ProxiedCall, answer: Frame) -> ToolAnswer:
+        run, asked, around = self.client.run, call.asked, answer.reading
+        said = read_call(
+            answer.message,
+            now=moment(run.access.clock.now()),
+            rules=run.rules,
+            tool=asked.definition,
+            arguments=asked.arguments,
+        )
+        # The status of the HTTP response around an error is surer than its words.
+        telling = around and around.kind not in (Kind.OK, Kind.CALLER_ERROR) and not said.stated
+        return ToolAnswer(around) if around and telling else said
+
+    async def _learn(self, call: ProxiedCall, said: ToolAnswer) -> list[tuple[str, Standing]]:
+        access = self.client.run.access
+        try:
+            return await self.client.drive(lambda: tool_answers.learn(access, call.subjects, said))
+        except StoreError as error:
+            log.error("%s", error)
+            return []
+
+    def _unknown(self, call: ProxiedCall, cause: object) -> Frame:
+        advice = refusals.how_to_resolve(self.client.guard, call.admitted.step.key)
+        advice = _ASK_AGAIN if call.key else f"Do not repeat it. {advice}"
+        why = f"This call may or may not have happened: {str(cause).rstrip('.')}. {advice}"
+        return self._refuse(Refused(Code.OUTCOME_UNKNOWN, why))
 
     def _worked(self, call: ProxiedCall, answer: Frame) -> Outcome:
         results = self.client.results
@@ -265,14 +299,13 @@ class ToolCall(Exchange):
             return await super()._failed(failure)
         self.client.catalogue.polling.heard(failure.reading)
         reports = self.client.reports(call.asked.capability, failure.reading, {})
+        if failure.reading and failure.reading.refused:
+            reports += await self._learn(call, ToolAnswer(failure.reading))
         await self._finish(Outcome.LOST if failure.sent else Outcome.REFUSED, reports)
         if self.client.run.observe:
             return await super()._failed(failure)
         if failure.sent and call.asked.effect == "write":
-            advice = refusals.how_to_resolve(self.client.guard, call.admitted.step.key)
-            advice = _ASK_AGAIN if call.key else f"Do not repeat it. {advice}"
-            why = f"This call may or may not have happened: {failure}. {advice}"
-            return self._refuse(Refused(Code.OUTCOME_UNKNOWN, why))
+            return self._unknown(call, failure)
         for _, seen in reports:
             if seen.lost:
                 why = f"{call.asked.capability} {LOSSES[seen.lost]}: {failure}."
@@ -292,7 +325,6 @@ class ToolCall(Exchange):
         self,
         outcome: Outcome,
         reports: list[tuple[str, Standing]] | None = None,
-        denied: str | None = None,
     ) -> None:
         call, client = self._call, self.client
         if call is None:
@@ -301,7 +333,7 @@ class ToolCall(Exchange):
             if not self._finished:
                 self._finished = True
                 await client.drive(
-                    lambda: proxied_calls.finish(client.run, call, outcome, reports or (), denied)
+                    lambda: proxied_calls.finish(client.run, call, outcome, reports or ())
                 )
             # An error that follows a cancellation may only say that the work was cut short.
             elif state_after(outcome, call.asked.effect, True) != State.UNKNOWN and (

@@ -1,4 +1,4 @@
-"""What the proxy remembers: holds, denials and baselines."""
+"""What the proxy remembers: holds and baselines."""
 
 import json
 from collections import Counter
@@ -7,12 +7,12 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import astuple
 
-from lameduck.core.mcp.proxied import DENIAL_FORGOTTEN, KEPT_DENIALS, Baseline, Denial
+from lameduck.core.mcp.proxied import Baseline
 from lameduck.core.outcomes import TABLE, Outcome
 from lameduck.core.receipts import run_chain
 from lameduck.core.steps import Step
 from lameduck.core.times import DAY, HOUR
-from lameduck.store import run_tables, runs
+from lameduck.store import run_tables, runs, streaks
 from lameduck.store.database import Tx
 from lameduck.store.sql import insert, select, upsert
 
@@ -38,8 +38,6 @@ class Hold(NamedTuple):
 _BASELINE = ("capability", *Baseline.__struct_fields__)
 _BASELINES = select("relay_baselines", _BASELINE)
 _PUT_BASELINE = upsert("relay_baselines", ["run", *_BASELINE], key=["run", "capability"])
-_DENIAL = ("caller", "call", *Denial.__struct_fields__)
-_PUT_DENIAL = upsert("relay_denials", _DENIAL, key=["caller", "call"])
 _HOLD = insert("relay_holds", ["caller", "call", "chain", "key", "until", "sent_key"])
 _HOLD_AGAIN = upsert(
     "relay_holds", ["caller", "call", "chain", "key", "until"], key=["caller", "call", "key"]
@@ -57,18 +55,15 @@ _HOLDS = (
 )
 
 
-def about_call(
-    tx: Tx, caller: str, run: str, capability: str, call: str, exact: str
-) -> tuple[Baseline, Denial | None, bool]:
+def about_call(tx: Tx, caller: str, run: str, capability: str, call: str) -> tuple[Baseline, bool]:
     """All that a call needs to know, in one query. The last is whether it may be held."""
-    ((*baseline, tries, until, phrase, held),) = tx.all(
-        "SELECT b.served, b.began, b.called, b.told, d.tries, d.until, d.phrase,"
+    ((*baseline, held),) = tx.all(
+        "SELECT b.served, b.began, b.called, b.told,"
         " (SELECT 1 FROM relay_holds WHERE caller = ? AND call = ? LIMIT 1) FROM (SELECT 1) AS one"
-        " LEFT JOIN relay_baselines b ON b.run = ? AND b.capability = ?"
-        " LEFT JOIN relay_denials d ON d.caller = ? AND d.call = ?",
-        *(caller, call, run, capability, caller, exact),
+        " LEFT JOIN relay_baselines b ON b.run = ? AND b.capability = ?",
+        *(caller, call, run, capability),
     )
-    return Baseline(*baseline), Denial(tries, until, phrase) if tries else None, bool(held)
+    return Baseline(*baseline), bool(held)
 
 
 def holds(tx: Tx, caller: str, call: str | None = None) -> list[Hold]:
@@ -114,13 +109,6 @@ def release(tx: Tx, caller: str, call: str, key: str) -> None:
 def release_unless_prolonged(tx: Tx, caller: str, step: Step, until: int) -> None:
     sql = f"DELETE FROM relay_holds {_OF_STEP} AND until = ?"
     tx.do(sql, caller, step.digest, step.key, until)
-
-
-def put_denial(tx: Tx, caller: str, call: str, denial: Denial | None) -> None:
-    if denial is None:
-        tx.do("DELETE FROM relay_denials WHERE caller = ? AND call = ?", caller, call)
-        return
-    tx.do(_PUT_DENIAL, caller, call, *astuple(denial))
 
 
 def baselines(tx: Tx, run: str) -> dict[str, Baseline]:
@@ -227,9 +215,6 @@ def drop_steps(tx: Tx, chain: str, before: int) -> Counter[str]:
 
 
 def forget_lapsed(tx: Tx, caller: str, now: int) -> None:
-    sql = "DELETE FROM relay_denials WHERE caller = ? AND until < ?"
-    latest = "SELECT until FROM relay_denials WHERE caller = ? ORDER BY until DESC LIMIT 1 OFFSET ?"
-    tx.do(sql, caller, max(now - DENIAL_FORGOTTEN, tx.value(latest, caller, KEPT_DENIALS - 1) or 0))
     tx.do(
         "DELETE FROM relay_holds WHERE caller = ? AND NOT EXISTS (SELECT 1 FROM steps s WHERE"
         " s.chain = relay_holds.chain AND s.key = relay_holds.key"
@@ -250,10 +235,9 @@ def claim_sweep(tx: Tx, now: int) -> bool:
 
 def sweep(tx: Tx, now: int) -> None:
     """Drop what only pruned runs needed."""
-    for (caller,) in tx.all(
-        "SELECT caller FROM relay_holds UNION SELECT caller FROM relay_denials"
-    ):
+    for (caller,) in tx.all("SELECT DISTINCT caller FROM relay_holds"):
         forget_lapsed(tx, caller, now)
+    streaks.sweep(tx, now)
     drop_dead_baselines(tx)
     tx.do("DELETE FROM relay_counts WHERE hour < ?", now - COUNTS_KEPT)
     tx.do(

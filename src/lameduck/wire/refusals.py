@@ -6,7 +6,8 @@ from lameduck.core.codes import Code
 from lameduck.core.contracts import Change
 from lameduck.core.drafts.states import ALREADY_COMPLETED
 from lameduck.core.mcp.answers import REFUSAL, Json, member
-from lameduck.core.times import show_time
+from lameduck.core.streaks import Streak
+from lameduck.core.times import SECOND, moment, show_time
 from lameduck.core.verdict import Verdict
 from lameduck.errors import Refused
 from lameduck.wire import frames
@@ -67,6 +68,16 @@ def contract_changed(capability: str, changes: Iterable[Change]) -> str:
     if len(said) > _MOST_CHANGES:
         said[_MOST_CHANGES:] = [f"There are {len(said) - _MOST_CHANGES} more changes."]
     return f"{capability} has changed, so this call was not made. {' '.join(said)}"
+
+
+def refused_before(capability: str, streak: Streak) -> Refused:
+    again = streak.until + SECOND
+    text = (
+        f"This call was not made: {capability} has refused the same call {streak.count} times in "
+        f"a row ({streak.reason}). Use other arguments, or ask the user. It can be tried again at "
+        f"{show_time(again)}."
+    )
+    return Refused(streak.loss, text, retry_at=moment(again))
 
 
 def how_to_resolve(guard: str, key: str) -> str:

@@ -47,6 +47,9 @@ class ToolAnswer(NamedTuple):
         return outcome_of(self.reading)
 
 
+WORKED = ToolAnswer(_WORKED)
+
+
 def read_answer(answer: Json, *, now: datetime, rules: Iterable[Rule] = ()) -> Reading:
     """Say what a JSON-RPC answer to ``tools/call`` shows about the capability behind it.
 
@@ -79,10 +82,10 @@ def read_call(
     if text is None:
         text, plain = suspect_text(result), True
         if text is None or not is_whole_error(text):
-            return ToolAnswer(_WORKED)
+            return WORKED
     text, values = parts.tidy(text), own.values_of(arguments or {})
     if plain and any(text in value for value in values):
-        return ToolAnswer(_WORKED)
+        return WORKED
     reading = _of_error(answer, own.without_echoes(text, values), now, rules)
     if reading.kind is Kind.CALLER_ERROR and tool and _is_invalid(tool, arguments or {}, text):
         reading = replace(reading, refused=True)

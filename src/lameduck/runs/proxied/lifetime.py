@@ -7,11 +7,13 @@ from itertools import count
 from typing import TypeVar
 
 from lameduck import journal
+from lameduck.capabilities import widening
 from lameduck.capabilities.access import Access
 from lameduck.core.codes import Code
 from lameduck.core.mcp.proxied import KEPT_RECEIPTS
 from lameduck.core.policy import Policy
 from lameduck.core.receipts import run_chain
+from lameduck.core.responses import Rule
 from lameduck.core.run_states import CLOSED, RunState
 from lameduck.core.times import DAY
 from lameduck.core.verdict import Verdict
@@ -52,6 +54,8 @@ class ProxiedRun:
         self.monitor = Monitor(access)
         self.entered = False
         self.calls = 0
+        self.rules: tuple[Rule, ...] = ()
+        """The user's, for reading answers."""
         self.suffixes = map(f"{os.urandom(3).hex()}-{{}}".format, count(1))
         """Of its calls' keys."""
         self.session = self.new_session(name)
@@ -80,6 +84,8 @@ def enter(run: ProxiedRun) -> Flow[None]:
     if run.shared:
         yield from transact(run.store, Mode.WRITE, _wake, session)
         run.holder = run_id
+    else:  # A new credential in the server's settings takes a restart.
+        yield from widening.doubt(run.access, f"{run.server}/*")
     run.adopt(session)
 
 

@@ -9,16 +9,16 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from lameduck.capabilities import baselines
+from lameduck.capabilities import baselines, widening
 from lameduck.core.codes import LOSSES, Code
 from lameduck.core.contracts import Change
 from lameduck.core.drafts.states import ALREADY_COMPLETED
-from lameduck.core.mcp import proxied as rules
-from lameduck.core.mcp.proxied import Baseline, Denial
+from lameduck.core.mcp.proxied import Baseline
 from lameduck.core.outcomes import TABLE, Outcome, state_after
 from lameduck.core.receipts import Kind
 from lameduck.core.standing import Standing
 from lameduck.core.steps import State
+from lameduck.core.streaks import Streak, Subjects
 from lameduck.core.times import MINUTE
 from lameduck.effects.flow import Flow, include, transact
 from lameduck.errors import Refused
@@ -47,7 +47,7 @@ class Blind(Struct):
     why: str
 
 
-Objection = list[Change] | Hold | UnderWay | WorkedUnseen | Denial | Blind
+Objection = list[Change] | Hold | UnderWay | WorkedUnseen | Streak | Blind
 
 
 class Asked(Struct, kw_only=True):
@@ -80,7 +80,6 @@ class ProxiedCall:
         self.contract = (asked.contracts or {}).get(asked.capability)
         self.planned = False
         self.baseline = Baseline()
-        self.denial: Denial | None = None
         self.earlier: list[Hold] = []
         """Identical calls with an unknown outcome."""
         self.held_until = 0
@@ -102,9 +101,14 @@ class ProxiedCall:
         return [hold for hold in self.earlier if self.key and hold.sent_key == self.key]
 
     @property
+    def subjects(self) -> Subjects:
+        name, writes = self.asked.capability, self.asked.effect != "read"
+        return Subjects(self.exact, name, f"{name.partition('/')[0]}/*", writes=writes)
+
+    @property
     def plain_read(self) -> bool:
         """If it works, no later verdict depends on its record."""
-        eventful = self.denial or self.admitted.tested or self.moves_baseline
+        eventful = self.admitted.tested or self.moves_baseline
         return self.asked.effect == "read" and not eventful
 
     @property
@@ -142,10 +146,13 @@ def begin(
             case NotYet() as wait:
                 return wait
             case Objected(objection):
+                if isinstance(objection, Subjects):  # A refused call gets its few tries.
+                    call.counted = True
+                    if (objection := (yield from widening.holding(run.access, objection))) is None:
+                        continue
                 stands = yield from run.write(_record_objection, call, objection)
                 if stands and not run.observe:
                     return Objected(stands)
-                call.counted |= isinstance(objection, Denial)
                 call.noted = bool(stands)
             case Stopped(verdict) as stopped:
                 withdrawn = {f.capability for f in verdict.reasons if f.code == Code.TOOL_WITHDRAWN}
@@ -175,17 +182,13 @@ def _request(run: ProxiedRun, call: ProxiedCall) -> Request:
     )
 
 
-def _about(tx: Tx, run: ProxiedRun, call: ProxiedCall) -> tuple[Baseline, Denial | None, bool]:
-    name = call.asked.capability
-    return relay.about_call(tx, run.caller, run.holder, name, call.digest, call.exact)
-
-
-def _check(tx: Tx, run: ProxiedRun, call: ProxiedCall, key: str) -> Objection | None:
+def _check(tx: Tx, run: ProxiedRun, call: ProxiedCall, key: str) -> Objection | Subjects | None:
     """The checks that only a call without a key needs. A write that passes them gets its hold."""
     now = run.access.clock.now()
     if call.asked.effect == "write" and not run.shared:  # Another window has another chain.
         tx.lock(f"write:{call.digest}")
-    call.baseline, call.denial, repeated = _about(tx, run, call)
+    about = (run.caller, run.holder, call.asked.capability, call.digest)
+    call.baseline, repeated = relay.about_call(tx, *about)
     same = relay.holds(tx, run.caller, call.digest) if repeated else []
     call.earlier = [hold for hold in same if holds.is_unknown(tx, hold)]
     if call.key and not call.asked.own_key:
@@ -193,6 +196,9 @@ def _check(tx: Tx, run: ProxiedRun, call: ProxiedCall, key: str) -> Objection | 
         call.key = next(keys, call.key)
     if not call.noted and (objection := _repeats(tx, call, same, now) or _objection(tx, call)):
         return objection
+    refused = run.access.last_view.streaks
+    if refused and not call.counted and call.subjects.keys[0] in refused:
+        return call.subjects
     if call.asked.effect != "read":
         until = call.held_until = now + TABLE[Outcome.LOST].held_for
         relay.hold(tx, run.caller, call.digest, run.session.chain, key, until, call.key)
@@ -225,22 +231,18 @@ def _objection(tx: Tx, call: ProxiedCall) -> Objection | None:
     today = asked.definition if changed else None
     if today and (changes := baselines.changes(tx, baseline, today, asked.arguments)):
         return changes
-    return None if call.counted else call.denial
+    return None
 
 
 def _record_objection(
     tx: Tx, run: ProxiedRun, call: ProxiedCall, objection: Objection
 ) -> Objection | None:
-    """Returns the objection if it stands. A denied call gets its few tries."""
+    """Returns the objection if it stands."""
     session, name, now = run.session, call.asked.capability, run.access.clock.now()
     tx.lock(session.chain)
     facts: dict[str, Any]
-    if isinstance(objection, Denial):
-        denial = _about(tx, run, call)[1]
-        if denial is None or not denial.holds(now):
-            relay.put_denial(tx, run.caller, call.exact, denial and denial.tried(now))
-            return None
-        facts = {"code": Code.DENIED, "tries": denial.tries, "until": denial.until}
+    if isinstance(objection, Streak):
+        facts = {"code": objection.loss, "tries": objection.count, "until": objection.until}
     elif isinstance(objection, Hold):
         facts = {"code": Code.OUTCOME_UNKNOWN, "repeats": objection.key}
     elif isinstance(objection, UnderWay):
@@ -271,9 +273,8 @@ def finish(
     call: ProxiedCall,
     outcome: Outcome,
     reports: Sequence[tuple[str, Standing]] = (),
-    denied: str | None = None,
 ) -> Flow[None]:
-    """Commit a call's outcome. ``denied`` holds the words that made its error look like one."""
+    """Commit a call's outcome."""
     asked, step, session = call.asked, call.admitted.step, call.admitted.session
     repeats = call.earlier if asked.effect == "idempotent" else call.asks_about
     settled = repeats if outcome in _WORKED else []
@@ -294,12 +295,6 @@ def finish(
             relay.release(tx, run.caller, step.digest, step.key)
         for hold in settled:
             holds.settle(tx, run, hold.chain, hold.key, settled_as, "repeat")
-        if denied:
-            tries = known.tries if (known := _about(tx, run, call)[1]) else 1
-            denial = Denial(tries, now + rules.DENIED_FOR, denied)
-            relay.put_denial(tx, run.caller, call.exact, denial)
-        elif call.denial and outcome in (*_WORKED, Outcome.FAILED):
-            relay.put_denial(tx, run.caller, call.exact, None)
         if call.contract and asked.definition and call.moves_baseline:
             baselines.called(tx, run.holder, asked.capability, call.contract, asked.definition)
         _count(tx, run, call, outcome, now)
