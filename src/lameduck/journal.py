@@ -18,6 +18,7 @@ from lameduck.store.database import Tx
 from lameduck.store.values import codec
 
 _INTENT, _OUTCOME = Kind.INTENT.value, Kind.OUTCOME.value
+_UNTIL_KNOWN = codec.UNTIL_KNOWN
 
 
 def intend(tx: Tx, step: Step, *, used: bool, **more: Any) -> None:
@@ -37,11 +38,29 @@ def conclude(tx: Tx, step: Step, now: int, by: str = "call") -> int:
     facts = {"key": step.key, "intent": step.seq, "state": step.state, "by": by}
     if step.result is not None:
         facts["result"] = payload_digest(step, step.result)
+    if step.arguments == b"" or (step.arguments or b"").startswith(_UNTIL_KNOWN):
+        facts |= _let_go(tx, step)
     seq = receipts.append(tx, step.chain, _OUTCOME, now, facts, unique=by == "call")
     steps.settle(tx, step)
     if step.key.startswith(UNDO) and (state := UNDONE_BY.get(State(step.state))):
         steps.set_state(tx, step.chain, step.key.removeprefix(UNDO), state)
     return seq
+
+
+def _let_go(tx: Tx, step: Step) -> dict[str, Any]:
+    """Drop arguments that were only kept until the outcome is known. Returns facts for `verify`."""
+    body = steps.payload(tx, step, "arguments") or b""
+    if not body.startswith(_UNTIL_KNOWN):
+        return {}
+    if step.state not in UNSETTLED:
+        steps.replace_arguments(tx, step, None)
+        was_readable = not body.startswith(_UNTIL_KNOWN + b'"')
+        tx.leaves_traces |= was_readable and tx.database.serial
+        return {"kept": None}
+    # Whoever settles it may be another user or on another host, and lack this one's key.
+    body = codec.readable_until_known(body)
+    steps.replace_arguments(tx, step, body)
+    return {"kept": payload_digest(step, body)}
 
 
 def conclude_read(tx: Tx, step: Step, now: int, *, used: bool) -> None:

@@ -4,15 +4,20 @@ So a run's single owner keeps a retry from overlapping the attempt before it, an
 parallel activities share nothing that they could wait for.
 """
 
+import asyncio
 import copy
-from collections.abc import Awaitable, Callable
+import inspect
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from hashlib import sha256
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_type_hints
 
 from msgspec import to_builtins
 from temporalio import activity, worker
+from temporalio.api.common.v1 import Payload
+from temporalio.converter import ActivitySerializationContext, DataConverter
 from temporalio.exceptions import ApplicationError
 
 from lameduck.api.adapters import access_of, entered
@@ -37,6 +42,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _DECLARED = "__lameduck_tool__"
 _STEP = "activity"
+_PAYLOAD = "temporal_payload"
 _UNSEEN = "earlier_attempts_unseen"
 _PASSING = (
     Code.RATE_LIMITED,
@@ -54,13 +60,26 @@ def tool(
     effect: Effect = "write",
     verify: Callable[..., Any] | None = None,
     lands_within: Span = "5m",
+    credentials: str | Iterable[str] = (),
+    secrets: str | Iterable[str] = (),
 ) -> Callable[[F], F]:
     """`lameduck.tool` for an activity. It leaves the function as it is, for Temporal to inspect."""
     if callable(capability):
         raise TypeError("Name the capability, as in @tool('crm.write').")
 
     def declare(function: F) -> F:
-        setattr(function, _DECLARED, Tool(function, capability, effect, None, verify, lands_within))
+        made = Tool(
+            function,
+            capability,
+            effect,
+            verify=verify,
+            lands_within=lands_within,
+            credentials=credentials,
+            secrets=secrets,
+        )
+        # Temporal's history has the arguments and the errors, behind the user's codec.
+        made.declared = made.declared._replace(private=True)
+        setattr(function, _DECLARED, made)
         return function
 
     return declare
@@ -70,6 +89,35 @@ def tool(
 async def need(needs: dict[str, int], duration: str | float | None = None) -> None:
     """An activity that fails unless these calls, made within ``duration``, still fit."""
     raise RuntimeError("This worker lacks interceptors=[lameduck.temporal.Interceptor(guard)].")
+
+
+class _Results:
+    """An activity's result is stored as Temporal stores it: by the worker's converter and codec."""
+
+    def __init__(self, converter: DataConverter | None, function: Callable[..., Any]) -> None:
+        self._converter, self._function = converter, function
+        self._made: list[Any] = []
+
+    async def encode(self, result: Any) -> object:
+        self._made.append(result)
+        if self._converter:
+            with suppress(Exception):  # The activity has still worked.
+                [payload] = await self._converter.encode([result])
+                return {_PAYLOAD: payload.SerializeToString()}
+        return self  # It cannot be stored, so a retry is told that the result is unavailable.
+
+    async def decode(self, stored: Any) -> Any:
+        if self._made:
+            return self._made[-1]
+        if not (isinstance(stored, dict) and _PAYLOAD in stored):
+            return stored  # An operator supplied it, or a format 1 store holds it.
+        if self._converter is None:
+            raise RuntimeError("The worker's data converter is needed to read a stored result.")
+        kinds = None
+        with suppress(KeyError, NameError, TypeError):
+            kinds = [get_type_hints(self._function)["return"]]
+        [result] = await self._converter.decode([Payload.FromString(stored[_PAYLOAD])], kinds)
+        return result
 
 
 class Interceptor(worker.Interceptor):
@@ -123,7 +171,8 @@ class _Inbound(worker.ActivityInboundInterceptor):
             )
         workflow, own = _ids(info)
         past = await drive(families.past(self._access, workflow, own, [declared.capability]))
-        call = _calling(declared, lambda: self.next.execute_activity(input))
+        results = _Results(_converter(self.next), input.fn)
+        call = _calling(declared, lambda: self.next.execute_activity(input), results)
         invocation: Invocation = (call, tuple(input.args), {})
         # Temporal does the waiting, so that it takes up no worker and none of the timeout.
         policy = replace(self._guard.policy, max_wait=0)
@@ -133,7 +182,8 @@ class _Inbound(worker.ActivityInboundInterceptor):
             ) == b"true"
             if declared.effect == "write" and unseen:
                 await drive(_record_unseen(session, invocation))
-            return (await drive(stepping.step(session, None, _STEP, invocation))).unwrap()
+            stored = (await drive(stepping.step(session, None, _STEP, invocation))).unwrap()
+        return await results.decode(stored)
 
 
 def _record_unseen(session: Session, invocation: Invocation) -> Flow[None]:
@@ -163,16 +213,45 @@ def _declared(function: Any) -> Tool[..., Any] | None:
     return declared and declared.__get__(getattr(function, "__self__", None))
 
 
-def _calling(declared: Tool[..., Any], call: Callable[[], Awaitable[Any]]) -> Tool[..., Any]:
+def _calling(
+    declared: Tool[..., Any], call: Callable[[], Awaitable[Any]], results: _Results
+) -> Tool[..., Any]:
     """The same tool, called by way of Temporal, which picks the thread or process."""
 
     async def function(*_: Any) -> Any:
-        return await call()
+        return await results.encode(await call())
+
+    async def verify(*args: Any) -> Any:
+        assert declared.verify is not None
+        found = await asyncio.to_thread(declared.verify, *args)
+        found = await found if inspect.isawaitable(found) else found
+        return found if found is True or not found else await results.encode(found)
 
     setattr(function, "__signature__", declared.signature)  # noqa: B010
     routed = copy.copy(declared)
-    routed.function = function
+    routed.function, routed.verify = function, declared.verify and verify
     return routed
+
+
+def _converter(inbound: object) -> DataConverter | None:
+    """The worker's. Temporal shows its client only to async activities, so this looks further."""
+    while hasattr(inbound, "next"):
+        inbound = inbound.next
+    converter = getattr(getattr(inbound, "_worker", None), "_data_converter", None)
+    if converter is None:
+        with suppress(RuntimeError):
+            converter = activity.client().data_converter
+    info = activity.info()
+    context = ActivitySerializationContext(
+        namespace=info.namespace,
+        workflow_id=info.workflow_id,
+        workflow_type=info.workflow_type,
+        activity_type=info.activity_type,
+        activity_id=info.activity_id,
+        activity_task_queue=info.task_queue,
+        is_local=info.is_local,
+    )
+    return converter.with_context(context) if converter else None
 
 
 def _ids(info: activity.Info) -> tuple[str, str]:

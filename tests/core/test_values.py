@@ -22,7 +22,7 @@ from lameduck.core import quota
 from lameduck.core.evidence import Evidence
 from lameduck.core.masks import scrubbed, secrecy
 from lameduck.core.times import SECOND, micros, parse_time, span
-from lameduck.store.values import codec
+from lameduck.store.values import arguments, codec
 
 NOON = datetime(2030, 6, 30, 12, tzinfo=UTC)
 
@@ -153,7 +153,7 @@ def test_a_value_that_holds_itself_is_refused_as_a_result_and_allowed_as_an_argu
     loop += [loop, loop]
     with pytest.raises(codec.Unstorable, match="holds itself"):
         codec.dump(loop)
-    assert b"opaque" in codec.dump_arguments({"x": loop}, reads=False)[0]
+    assert b"opaque" in arguments.write({"x": loop}).body
 
 
 def test_reading_makes_no_class_but_one_of_data():

@@ -6,7 +6,7 @@ from unittest import mock
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from lameduck.store.values import codec
+from lameduck.store.values import arguments, codec
 
 
 class Name(enum.StrEnum):
@@ -27,7 +27,7 @@ def stored(value):
         result = codec.dump(value)
     except codec.Unstorable:
         result = None
-    return result, codec.dump_arguments({"z": 1, "value": value}, reads=True)
+    return result, arguments.write({"z": 1, "value": value})
 
 
 def within(depth):
@@ -47,6 +47,6 @@ def test_it_is_stored_as_the_writers_would(value):
 
 def test_it_is_not_copied():
     value = [{"id": number, "name": "Zoë", "tags": ["a@b", 0.5, None]} for number in range(9)]
-    with mock.patch.object(codec._Writer, "write") as write:
+    with mock.patch.object(codec.Writer, "write") as write:
         assert codec.load(stored(value)[0]) == value
     assert not write.called

@@ -167,7 +167,7 @@ async def test_a_call_that_python_refuses_is_not_unknown(world):
 
 
 async def test_credentials_are_not_stored_and_may_be_renewed_between_entries(world):
-    tool = lameduck.tool("a")(lambda user, password, token: world.calls.append(token))
+    tool = lameduck.tool("a")(lambda user, password, api_key: world.calls.append(api_key))
     for token in ("first-hunter2", "second-hunter2"):
         async with world.run() as run:
             await run.step("k", tool, "ada", "pw-hunter2", token)

@@ -3,13 +3,14 @@
 import copy
 import gc
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import update_wrapper
 from typing import Any, Generic, ParamSpec, TypeVar, get_args
 from weakref import WeakSet
 
 from lameduck.core import checks
 from lameduck.core.codes import Code
+from lameduck.core.secrets.declared import declare_secrets
 from lameduck.core.steps import Effect
 from lameduck.core.times import Span, span
 from lameduck.effects import blocks
@@ -35,6 +36,8 @@ class Tool(Generic[P, T_co]):
         verify: Callable[..., Any] | None = None,
         lands_within: Span = "5m",
         name: str | None = None,
+        credentials: str | Iterable[str] = (),
+        secrets: str | Iterable[str] = (),
     ) -> None:
         if effect not in get_args(Effect):
             raise ValueError(f"effect must be 'write', 'idempotent' or 'read', not {effect!r}")
@@ -55,6 +58,9 @@ class Tool(Generic[P, T_co]):
         if undo is not None:
             self.undo = undo if isinstance(undo, Tool) else Tool(undo, capability)
         self._describe()
+        takes_any = not self.signature or any(p.kind == p.VAR_KEYWORD for p in self.parameters)
+        taken = None if takes_any else [p.name for p in self.parameters]
+        self.declared = declare_secrets(credentials, secrets, taken)
         if self.undo and not self._can_call(self.undo):
             raise TypeError(
                 f"The undo of {self.name} must take the step's result first, "
@@ -128,6 +134,8 @@ def tool(
     undo: Callable[..., Any] | None = None,
     verify: Callable[..., Any] | None = None,
     lands_within: Span = "5m",
+    credentials: str | Iterable[str] = (),
+    secrets: str | Iterable[str] = (),
 ) -> Callable[[Callable[P, T]], Tool[P, T]]:
     """Declare a function as a call to ``capability``, so that it can be a run's step.
 
@@ -135,12 +143,24 @@ def tool(
     step's result, and those of the step's arguments that it names as further parameters.
     ``verify`` gets the step's arguments when its outcome is unknown, and returns the result (or
     True) if it happened, else None or False. A "no" counts only ``lands_within`` after the call.
+
+    ``credentials`` names arguments that only say who calls, and may be renewed between entries.
+    ``secrets`` names those that are part of the call, such as a card. Both are masked.
     """
     if callable(capability):
         raise TypeError("Name the capability, as in @lameduck.tool('crm.write').")
 
     def declare(function: Callable[P, T]) -> Tool[P, T]:
-        made = Tool(function, capability, effect, undo, verify, lands_within)
+        made = Tool(
+            function,
+            capability,
+            effect,
+            undo,
+            verify,
+            lands_within,
+            credentials=credentials,
+            secrets=secrets,
+        )
         _declared.setdefault(capability, WeakSet()).add(made)
         return made
 

@@ -3,15 +3,14 @@
 import json
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
 
-from lameduck.core.masks import MASK, secrecy
 from lameduck.core.mcp.answers import member
+from lameduck.core.secrets.values import MASK, Found, hide, strings
 from lameduck.lock.servers_file import read_text
 from lameduck.wire.listing import Tools
 from lameduck.wire.upstream import Address, Command
@@ -88,28 +87,14 @@ def masker(target: Command | Address) -> Callable[[str], str]:
     return mask
 
 
-def _secrets(target: Command | Address) -> Iterator[str]:
+def _secrets(target: Command | Address) -> list[str]:
+    given: list[Any]
     if isinstance(target, Address):
-        named = [*target.headers.items(), ("url", target.url)]
+        given = [dict(target.headers), target.url]
     else:
-        named = [*os.environ.items(), *(target.env or {}).items()]
-        named += zip(target.argv, target.argv[1:], strict=False)
-        named += (word.partition(mark)[::2] for word in target.argv for mark in "=:")
-    for name, value in named:
-        if _names_a_secret(name):
-            yield from (value.strip(), value.strip().rpartition(" ")[2])  # "Bearer x", and x
-        if "://" in value:
-            yield from _in_url(value)
-
-
-def _in_url(text: str) -> list[str]:
-    try:
-        url = urlsplit(text)
-    except ValueError:
-        return []
-    return [url.password or "", *(v for k, v in parse_qsl(url.query) if _names_a_secret(k))]
-
-
-def _names_a_secret(name: str) -> bool:
-    # PWD is the working folder.
-    return name != "PWD" and (bool(secrecy(name)) or name.lower().endswith(("key", "_pat")))
+        variables = {**os.environ, **(target.env or {})}
+        # These two are working folders.
+        given = [{k: v for k, v in variables.items() if k not in ("PWD", "OLDPWD")}, target.argv]
+    found: list[Found] = []
+    hide(given, found)
+    return strings(found)

@@ -70,6 +70,7 @@ class Replay:
             tried = self._tries[key] = _Try(facts["intent"], None, state)
         if tried and tried.seq == facts["intent"]:
             tried.state, tried.result = state, result
+            tried.kept = facts.get("kept", tried.kept)
             if tried.call and facts["by"] == "undo":
                 tried.call[0] += 1
         if key.startswith(UNDO) and (undone := self._tries.get(key.removeprefix(UNDO))):

@@ -11,7 +11,7 @@ from msgspec import Struct
 from lameduck.core import receipts as chains
 from lameduck.core.codes import Code
 from lameduck.core.handoff import BY_THE_MODEL, ENTER_AGAIN, Handoff
-from lameduck.core.masks import MASK, scrubbed, secrecy
+from lameduck.core.masks import MASK, secrecy
 from lameduck.core.receipts import run_chain
 from lameduck.core.run_states import RunState
 from lameduck.core.steps import UNDO, State, Step
@@ -248,19 +248,9 @@ def _shown(body: bytes, *names: str) -> Any:
     if any(map(secrecy, names)):
         return MASK
     try:
-        return without_quoted_secrets(codec.shown(body))
+        return codec.shown(body)
     except (ValueError, KeyError, TypeError):
         return "[unreadable]"
-
-
-def without_quoted_secrets(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: without_quoted_secrets(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [without_quoted_secrets(item) for item in value]
-    if isinstance(value, str) and MASK in (clean := scrubbed(value, 10 * len(value) + 100)):
-        return clean
-    return value
 
 
 def page_of_receipts(tx: Tx, chain: str, limit: int, after: str | None) -> Page[ReceiptView]:

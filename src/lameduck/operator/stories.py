@@ -8,10 +8,10 @@ from msgspec import Struct, ValidationError, convert
 
 from lameduck.core import receipts
 from lameduck.core.contracts import Change, compare
+from lameduck.core.masks import masked_texts
 from lameduck.core.receipts import Kind, Receipt, run_chain
 from lameduck.core.times import moment
 from lameduck.core.verdict import Action, Finding
-from lameduck.operator.run_views import without_quoted_secrets
 from lameduck.store import receipts as chains
 from lameduck.store import relay
 from lameduck.store.changes import ContractChange
@@ -103,7 +103,7 @@ def of_listing(tx: Tx, seen: ContractChange) -> Difference:
 def _definition(tx: Tx, contract: str) -> dict[str, Any] | None:
     """A server may quote its own credentials, and may nest a schema without end."""
     try:
-        shown: dict[str, Any] | None = without_quoted_secrets(relay.definition(tx, contract))
+        shown: dict[str, Any] | None = masked_texts(relay.definition(tx, contract))
     except RecursionError:
         return None
     return shown

@@ -42,6 +42,13 @@ class Request(Struct):
     """In a proxy, the call has a lease from the server, which will judge it."""
     model_reads: bool | Callable[[Exception], bool] = False
     """Whether a model is given the error that a step's function raises."""
+    is_same: Callable[[str], bool] | None = None
+    """Whether a digest that was made by other rules is of these arguments."""
+
+    def recognise(self, old: Step | None) -> None:
+        """A step keeps the digest that it began with, and so its idempotency key."""
+        if old and self.is_same and old.digest != self.digest and self.is_same(old.digest):
+            self.digest = old.digest
 
 
 class Admitted(Struct, eq=False):

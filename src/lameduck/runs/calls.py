@@ -123,6 +123,8 @@ def _admit(
     if owner is None or owner != session.owner:
         session.check_owner(owner)
     old = steps.get(tx, session.chain, request.key) if used else None
+    if old:
+        request.recognise(old)
     if old and (then := next_for(old, name, request.tool, request.digest)) is not Next.CALL:
         old.result = steps.payload(tx, old, "result") if then is Next.REPLAY else None
         return Used(then, old)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from lameduck import journal, telemetry
 from lameduck.core.codes import Code
 from lameduck.core.handoff import MOST_STEPS, Handoff, StepNote, next_command
-from lameduck.core.masks import MASK, secrecy
+from lameduck.core.masks import masked
 from lameduck.core.receipts import Kind, run_chain
 from lameduck.core.run_states import RunState
 from lameduck.core.steps import UNDO, State, Step
@@ -136,7 +136,7 @@ def _describe(
     totals = {need.capability: need.total for need in runs.needs(tx, run) if need.total is not None}
     left = {name: n for name, total in totals.items() if (n := total - index.spent(name)) > 0}
     saved = runs.saved(tx, run)
-    state = {name: MASK if secrecy(name) else codec.shown(value) for name, _, value in saved}
+    state = {name: codec.unmasked(value) for name, _, value in saved}
     lost = {finding.capability for finding in verdict.reasons}
     handles = _handles(tx, [step for step in done + undone if step.capability in lost and saved])
     stale = [
@@ -163,7 +163,7 @@ def _describe(
         undone=_notes(undone),
         half_done_groups=runs.open_groups(tx, run),
         left=left if totals else None,
-        state=state,
+        state=masked(state),
         stale_state=stale,
         next_command=next_command(run, _notes(unknown), tx.database.name),
         signer=signer().public,
@@ -178,12 +178,12 @@ def _notes(found: list[Step]) -> list[StepNote]:
 def _handles(tx: Tx, answers: list[Step]) -> set[object]:
     """What a capability handed out, such as a cart's id. Nothing marks these among its results."""
     results = (steps.payload(tx, step, "result") for step in answers)
-    return {leaf for body in results if body for leaf in _leaves(codec.shown(body))}
+    return {leaf for body in results if body for leaf in _leaves(codec.unmasked(body))}
 
 
 def _leaves(value: Any) -> Iterator[object]:
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _leaves(item)
-    elif type(value) in (str, int) and value != MASK and len(str(value)) >= _SHORTEST_HANDLE:
+    elif type(value) in (str, int) and len(str(value)) >= _SHORTEST_HANDLE:
         yield value

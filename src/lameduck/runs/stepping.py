@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from functools import partial
-from hashlib import sha256
 from inspect import iscoroutine, iscoroutinefunction
 from threading import Thread
 from typing import Any
@@ -18,6 +17,7 @@ from lameduck.capabilities.tools import Tool
 from lameduck.core import checks
 from lameduck.core.codes import Code
 from lameduck.core.outcomes import Outcome
+from lameduck.core.secrets.declared import UNDECLARED
 from lameduck.core.steps import UNDO, UNSETTLED, Next, State, Step
 from lameduck.core.times import SECOND
 from lameduck.core.verdict import Verdict
@@ -34,7 +34,7 @@ from lameduck.effects.flow import (
 from lameduck.errors import Parked, Refused, StoreError
 from lameduck.runs import admission, calls, findings, group_leases, handoffs, joining, settling
 from lameduck.runs.admission import Admitted, NotYet, Request, Stopped, Used
-from lameduck.runs.failures import late_starts, paths, raising
+from lameduck.runs.failures import late_starts, mismatches, paths, raising
 from lameduck.runs.failures.late_starts import FRESH_FOR, Withdrawn
 from lameduck.runs.session import Group, Invocation, Session
 from lameduck.store.database import Mode, Tx
@@ -127,11 +127,14 @@ def _perform_in(group: Group, request: Request, invocation: Invocation) -> Flow[
 
 def request_for(session: Session, key: str, invocation: Invocation) -> Request:
     tool, args, kwargs = invocation
-    arguments, secrets = codec.dump_arguments(tool.named(args, kwargs), reads=tool.effect == "read")
-    digest = sha256(session.nonce.encode() + secrets)
-    digest.update(codec.without_modules(arguments))
-    stored = arguments if len(arguments) <= codec.MAX_BYTES else None
-    return Request(key, tool.capability, tool.name, tool.effect, digest.hexdigest()[:32], stored)
+    plain = codec.plain_arguments(tool.named(args, kwargs)) if tool.declared is UNDECLARED else None
+    if plain is None:
+        return mismatches.with_secrets(key, session.nonce, invocation)
+    digest, stored = (
+        codec.digest(session.nonce, plain),
+        plain if len(plain) <= codec.MAX_BYTES else None,
+    )
+    return Request(key, tool.capability, tool.name, tool.effect, digest, stored)
 
 
 def perform(session: Session, request: Request, invocation: Invocation) -> Flow[Result]:
@@ -327,7 +330,8 @@ def _used(
         raise Refused(
             Code.STEP_MISMATCH,
             f"Step {old.key!r} of run {session.id!r} already called {old.tool} on "
-            f"{old.capability}, and now comes with {other}. Give a new call a new key.",
+            f"{old.capability}, and now comes with {other}. Give a new call a new key."
+            + mismatches.other_secrets(old, request),
         )
     if group and old.group:
         group.ids.add(old.group)

@@ -42,6 +42,8 @@ class Tx(ABC):
     """It found another process alive, by a sign that outlasts a process for a moment."""
     stamped: tuple[str, str] | None = None
     """The quota that it stamped last, unless it has looked for changes since."""
+    leaves_traces = False
+    """It deleted what must not stay in the store's files either."""
     in_doubt = False
     """Its commit failed, and may yet have landed."""
 

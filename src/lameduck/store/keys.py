@@ -1,5 +1,6 @@
 """The Ed25519 key that signs chain heads, handoffs and losses. It is kept outside the database."""
 
+import hmac
 import os
 from contextlib import suppress
 from functools import cache
@@ -12,7 +13,10 @@ from lameduck.store.home import home, make_private_folder
 class Signer:
     def __init__(self, seed: bytes) -> None:
         from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+        self.cipher = AESGCM(hmac.digest(seed, b"lameduck encryption", "sha256"))
+        """For what has to be read back, and must not stand in the store's files."""
         self._key = Ed25519PrivateKey.from_private_bytes(seed)
         self.public = self._key.public_key().public_bytes_raw().hex()
 

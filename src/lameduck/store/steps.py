@@ -86,6 +86,15 @@ def settle(tx: Tx, step: Step) -> None:
     tx.do(_SETTLE, state, flag, step.ended, step.error, result, step.chain, step.key, step.seq)
 
 
+def replace_arguments(tx: Tx, step: Step, body: bytes | None) -> None:
+    if step.arguments == b"" or len(step.arguments or b"") > _INLINE:
+        sql = "DELETE FROM payloads WHERE chain = ? AND key = ? AND part = 'arguments'"
+        tx.do(sql, step.chain, step.key)
+    sql = "UPDATE steps SET arguments = ? WHERE chain = ? AND key = ?"
+    tx.do(sql, _inline(tx, step, "arguments", body), step.chain, step.key)
+    step.arguments = body
+
+
 def set_state(tx: Tx, chain: str, key: str, state: str) -> None:
     sql = "UPDATE steps SET state = ?, unknown = ? WHERE chain = ? AND key = ?"
     tx.do(sql, str(state), _FLAG.get(state), chain, key)

@@ -187,6 +187,7 @@ def due(session: Session, request: Request, invocation: Invocation) -> Flow[Kept
     """The error that this call ended in before, if it has to end in it again."""
     path, key = session.path, request.key
     step = yield from transact(session.access.store, Mode.READ, _stored_step, session, key)
+    request.recognise(step)
     same = step is not None and step.digest == request.digest
     if step and same and step.state == State.UNKNOWN and step.effect == "write":
         yield from settling.settle(session, step, invocation, wait=False)

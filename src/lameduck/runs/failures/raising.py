@@ -12,12 +12,12 @@ from lameduck.errors import Lost
 from lameduck.runs.admission import Admitted, Request
 from lameduck.runs.failures.late_starts import Withdrawn
 from lameduck.runs.session import Invocation
-from lameduck.store.values import codec
+from lameduck.store.values import arguments
 
 
 def secrets_of(invocation: Invocation) -> list[str]:
     tool, args, kwargs = invocation
-    return codec.secrets_in(tool.named(args, kwargs))
+    return arguments.secrets_in(tool.named(args, kwargs), tool.declared)
 
 
 def take_in(call: Admitted, invocation: Invocation, result: Result) -> Outcome:
@@ -34,6 +34,8 @@ def take_in(call: Admitted, invocation: Invocation, result: Result) -> Outcome:
         loss = standing_after(error, call.session.access.clock.now())
         call.reports.append((call.step.capability, loss))
     journal.keep_error(call.step, error, secrets)
+    if invocation[0].declared.private:
+        call.step.error = type(error).__name__
     return outcome
 
 

@@ -25,6 +25,8 @@ class JobRunner(Protocol):
 
     def run(self, job: "Job") -> Any: ...
 
+    def erase(self) -> None: ...
+
     def run_all(self, jobs: Sequence["Job"]) -> None: ...
 
     def run_at_once(self, jobs: Sequence["Job"]) -> bool: ...
@@ -231,6 +233,9 @@ class Attempts(Struct):
         for job in self.jobs:
             tx.on_commit = job.on_commit = []
             job.result = tx.run(job.mode, job.body, job.args)
+            if tx.leaves_traces:
+                tx.leaves_traces = False
+                job.on_commit.append(job.store.erase)
             self.reached += 1
 
 

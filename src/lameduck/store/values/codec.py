@@ -5,6 +5,7 @@ module that the store names, and makes only data classes, named tuples, enums an
 """
 
 import math
+import os
 import re
 import sys
 from base64 import b64decode, b64encode
@@ -16,18 +17,21 @@ from decimal import Decimal
 from enum import Enum
 from hashlib import sha256
 from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
-from types import FunctionType
-from typing import Any, cast
+from typing import Any
 from uuid import UUID
 from weakref import WeakValueDictionary
 
 from msgspec import json
 
-from lameduck.core.masks import MASK, Secrecy, masked, printable, secrecy
+from lameduck.core.masks import masked, printable, secrecy
+from lameduck.core.secrets.texts import HINTS
+from lameduck.errors import StoreError
+from lameduck.store import keys
 from lameduck.store.values import first_fields, own_classes, records
 
 MAX_BYTES = 128 * 2**20
 MAX_DEPTH = 100
+UNTIL_KNOWN = b'{"$":"until_known","v":'
 
 _Form = tuple[type, Callable[[Any], Any], Callable[[Any], Any]]
 _SCALARS: dict[str, _Form] = {
@@ -52,8 +56,7 @@ _SCALARS: dict[str, _Form] = {
 _SCALAR_TAGS = {kind: tag for tag, (kind, _, _) in _SCALARS.items()}
 _SEQUENCES: dict[str, type] = {kind.__name__: kind for kind in (tuple, set, frozenset, deque)}
 _MAPPINGS: dict[str, type] = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
-_BASES: tuple[type, ...] = (int, float, bytes, list, tuple)
-_URL_PASSWORD = re.compile(r"[\w+.-]{1,40}://[^/\s:@]{0,200}:([^/\s@]{1,500})@")
+_HINTS = [hint.encode() for hint in HINTS]
 _MODULE = re.compile(rb'("\$":"(?:record|enum)","class":")[^":]*')
 _met: "WeakValueDictionary[str, type]" = WeakValueDictionary()
 
@@ -62,7 +65,7 @@ class Unstorable(ValueError):
     """A value cannot be stored, or cannot be made again from what was stored."""
 
 
-class _Writer:
+class Writer:
     """Writes a value exactly, or raises `Unstorable`."""
 
     def write(self, value: Any, depth: int = 0) -> Any:
@@ -130,82 +133,14 @@ class _Writer:
         raise Unstorable(why)
 
 
-class _FlatWriter(_Writer):
+class _FlatWriter(Writer):
     """Writes no record, since one that stands besides the fields is often a link back."""
 
     def besides(self, record: Any, depth: int) -> dict[str, Any]:
         raise Unstorable("it holds a record")
 
 
-class _ArgumentWriter(_Writer):
-    """Writes equal arguments alike, without their secrets, and never fails."""
-
-    def __init__(self, telling: tuple[Secrecy, ...]) -> None:
-        self.telling = telling
-        self.secrets: list[Any] = []
-        self.inside: set[int] = set()
-
-    def write(self, value: Any, depth: int = 0) -> Any:
-        if type(value) is str:
-            if "@" in value and (found := _URL_PASSWORD.match(value)):
-                if Secrecy.CREDENTIAL in self.telling:
-                    self.secrets.append(super().write(found[1]))
-                rest = value[: found.start(1)] + MASK + value[found.end(1) :]
-                return {"$": "masked", "v": super().write(rest)}
-            if value.isascii():
-                return value
-        if id(value) in self.inside:
-            return self.opaque(value, "it holds itself")
-        self.inside.add(id(value))
-        written = super().write(value, depth)
-        self.inside.discard(id(value))
-        return written
-
-    def fields(self, value: Mapping[str, Any], depth: int) -> dict[str, Any]:
-        return {key: self.field(key, value[key], depth) for key in sorted(value)}
-
-    def field(self, key: Any, value: Any, depth: int) -> Any:
-        if isinstance(key, str) and (level := secrecy(key)):
-            if level in self.telling:
-                self.secrets.append(self.write(value, depth))
-            return {"$": "masked", "v": MASK}
-        return self.write(value, depth)
-
-    def besides(self, record: Any, depth: int) -> dict[str, Any]:
-        return {}
-
-    def unordered(self, items: list[Any]) -> list[Any]:
-        return sorted(items, key=json.encode)
-
-    def other(self, value: Any, depth: int) -> Any:
-        if isinstance(value, str):
-            return self.write("".join(value), depth)
-        for base in _BASES:
-            if isinstance(value, base):
-                return self.write(base(value), depth)
-        if isinstance(value, Mapping):
-            return self.write(dict(value), depth)
-        return super().other(value, depth) | _likeness(value)
-
-    def opaque(self, value: Any, why: str) -> Any:
-        """A client or a connection: only its type is known. Its repr could hold a credential."""
-        return {"$": "opaque", "v": f"<{type(value).__qualname__}>"}
-
-
-def _likeness(value: Any) -> dict[str, str]:
-    """What tells a class, a function, or a value that compares by its content from another."""
-    text = ""
-    with suppress(Exception):
-        if isinstance(value, type | FunctionType):
-            text = value.__qualname__
-        elif cast(object, type(value).__eq__) is not object.__eq__:
-            text = repr(value)
-    if not text or " at 0x" in text or str(id(value)) in text:
-        return {}
-    return {"like": sha256(text.encode(errors="replace")).hexdigest()[:16]}
-
-
-_WRITER, _FLAT = _Writer(), _FlatWriter()
+_WRITER, _FLAT = Writer(), _FlatWriter()
 _encode, _encode_sorted = json.Encoder().encode, json.Encoder(order="deterministic").encode
 
 
@@ -214,9 +149,7 @@ def _is_plain(items: Iterable[Any], keys: set[str], depth: int = 0) -> bool:
     for item in items:
         kind = type(item)
         if kind is str:
-            if ("@" in item and _URL_PASSWORD.match(item)) or not (
-                item.isascii() or _write_text(item) is item
-            ):
+            if not (item.isascii() or _write_text(item) is item):
                 return False
         elif kind is dict or kind is list:
             if kind is dict:
@@ -250,28 +183,56 @@ def dump(value: Any) -> bytes:
     return body
 
 
-def dump_arguments(arguments: Mapping[str, Any], *, reads: bool) -> tuple[bytes, bytes]:
-    """What is stored of a call's arguments, and the secrets that tell it from another call.
-
-    A write is the same call after its credential was renewed. A read is not: it may see more.
-    """
-    keys = _plain_keys(arguments)
-    if keys is not None and not any(map(secrecy, keys)):
-        return _encode_sorted(arguments), b""
-    writer = _ArgumentWriter((Secrecy.SECRET, Secrecy.CREDENTIAL) if reads else (Secrecy.SECRET,))
-    body = _encode(writer.write(arguments))
-    return body, _encode(writer.secrets) if writer.secrets else b""
+def plain_arguments(arguments: Mapping[str, Any]) -> bytes | None:
+    """What `arguments.write` would store, if these are plain JSON with no sign of a secret."""
+    names = _plain_keys(arguments)
+    if names is None or any(map(secrecy, names)):
+        return None
+    body = _encode_sorted(arguments)
+    return None if any(map(body.lower().__contains__, _HINTS)) else body
 
 
-def without_modules(arguments: bytes) -> bytes:
+def digest(salt: str, arguments: bytes, secrets: bytes = b"") -> str:
     """A call is the same in a script, whose classes are in __main__, and where it is imported."""
-    return _MODULE.sub(rb"\1", arguments) if b'"class"' in arguments else arguments
+    made = sha256(salt.encode() + secrets)
+    made.update(_MODULE.sub(rb"\1", arguments) if b'"class"' in arguments else arguments)
+    return made.hexdigest()[:32]
 
 
-def secrets_in(arguments: Mapping[str, Any]) -> list[str]:
-    writer = _ArgumentWriter((Secrecy.SECRET, Secrecy.CREDENTIAL))
-    writer.write(arguments)
-    return [secret for secret in writer.secrets if isinstance(secret, str)]
+def encrypt(body: bytes, key: keys.Signer) -> str:
+    nonce = os.urandom(12)
+    return b64encode(nonce + key.cipher.encrypt(nonce, body, None)).decode()
+
+
+def _decrypt(text: str) -> bytes | None:
+    """None if another key encrypted it."""
+    from cryptography.exceptions import InvalidTag
+
+    box = b64decode(text)
+    with suppress(InvalidTag, StoreError):
+        return keys.signer().cipher.decrypt(box[:12], box[12:], None)
+    return None
+
+
+def until_known(arguments: bytes, key: keys.Signer) -> bytes:
+    """Arguments that go once their call's outcome is known. Encrypted, they leave no trace."""
+    return UNTIL_KNOWN + f'"{encrypt(arguments, key)}"}}'.encode()
+
+
+def readable_until_known(body: bytes) -> bytes:
+    box = json.decode(body)["v"]
+    arguments = _decrypt(box) if isinstance(box, str) else None
+    return UNTIL_KNOWN + arguments + b"}" if arguments else body
+
+
+def opened(body: bytes) -> bytes:
+    """Undoes `until_known`, where this user has the key."""
+    if not body.startswith(UNTIL_KNOWN):
+        return body
+    value = json.decode(body)["v"]
+    if not isinstance(value, str):
+        return _encode(value)
+    return _decrypt(value) or _encode("[encrypted with the key of another user or host]")
 
 
 def as_it_was(value: Any, body: bytes | None, near: Mapping[str, Any]) -> Any:
@@ -302,6 +263,10 @@ def _read(value: Any, near: Mapping[str, Any]) -> Any:
         return value
     if "$" not in value:
         return {key: _read(item, near) for key, item in value.items()}
+    if "box" in value:
+        if (body := _decrypt(value["box"])) is None:
+            raise Unstorable(f"it may hold a secret, and {keys.key_path()} is not its key")
+        return load(body, near)
     tag, content = value["$"], _read(value["v"], near)
     if tag in _SCALARS:
         return _SCALARS[tag][2](content)
@@ -311,6 +276,8 @@ def _read(value: Any, near: Mapping[str, Any]) -> Any:
         return _MAPPINGS[tag](dict(content))
     if tag == "int":
         return int(content, 16)
+    if tag == "ascii":
+        return content.encode()
     if tag == "text":
         return b64decode(content).decode(errors="surrogatepass")
     if tag in ("masked", "opaque"):
@@ -342,9 +309,14 @@ def _find(name: str, near: Mapping[str, Any]) -> type:
     return _met[name]
 
 
+def unmasked(body: bytes) -> Any:
+    """What was stored, as plain JSON."""
+    return _plain(json.decode(opened(body)))
+
+
 def shown(body: bytes) -> Any:
     """What was stored, as plain JSON with its secrets masked."""
-    return masked(_plain(json.decode(body)))
+    return masked(unmasked(body))
 
 
 def _plain(value: Any) -> Any:
@@ -378,3 +350,9 @@ def _read_datetime(text: str) -> datetime:
     iso, _, zone = text.rstrip("]").partition("[")
     value = datetime.fromisoformat(iso)
     return value.astimezone(ZoneInfo(zone)) if zone else value
+
+
+def dump_arguments(named: Mapping[str, Any], *, reads: bool) -> tuple[bytes, bytes]:
+    from lameduck.store.values.arguments import as_in_format_1
+
+    return as_in_format_1(named, reads=reads)

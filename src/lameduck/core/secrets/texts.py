@@ -1,0 +1,131 @@
+"""Where secrets stand in text: a command, a URL, a header, a file, or JSON inside a string.
+
+Every pattern is bounded or never goes back over what it has read, so time is linear.
+"""
+
+import json
+import re
+from base64 import urlsafe_b64decode
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from lameduck.core.secrets.names import Secrecy, secrecy
+
+HINTS = (
+    *("://", "key", "token", "secret", "pass", "pw", "auth", "cookie", "cred", "bearer", "basic "),
+    *("sig", "jwt", "eyj", "sk-", "k_", "gh", "pat", "xox", "akia", "aiza", "ya29.", "hf_", "npm_"),
+    *("whsec_", "sg.", "-u", "-p", "redis", "identified"),
+)
+"""Text that has none of these, in lower case, is not searched."""
+
+_ACCESS_TOKEN = (
+    r"(?:sk|rk|gh[pousr]|xox[a-z]|github_pat|glpat|whsec)[-_][\w-]{12,}+"
+    r"|(?:hf|npm)_[A-Za-z\d]{30,}+|AKIA[A-Z\d]{16}|AIza[\w-]{30,}+|(?:ya29|SG)\.[\w.-]{16,}+"
+)
+_JWT = r"eyJ[\w-]{8,}+\.[\w.-]{8,}+"
+_SIGNS_IN = re.compile(rf"(?i:bearer|basic) \S+|{_ACCESS_TOKEN}")
+_VALUE = r"""\\"[^"\\]*+|"(?:[^"\\]|\\.)*+|'[^']*+|[^\s&,;)}"'<]*+"""
+_USER = r"(?<!\S)(?:-u ?|--user[ =])"
+_OPTIONS = r"(?: [^\s;|&]{1,200}){0,12}?"
+_PATTERNS = [
+    (re.compile(pattern), level, hints)
+    for pattern, level, hints in [
+        (r"://[^/\s:?#]{0,200}:(?!\d{1,5}[?#\"',])([^/\s]{1,500})@", Secrecy.CREDENTIAL, ["@"]),
+        (r"://([\w-]{16,200}):?@", Secrecy.CREDENTIAL, ["@"]),
+        (
+            r"(?i)\b(?:bearer|basic) (?=\S*[\d=_.-]\w)([\w.~+/=-]{8,}+)",
+            Secrecy.CREDENTIAL,
+            ["bearer ", "basic "],
+        ),
+        (rf"(?<![\w-])({_ACCESS_TOKEN}|{_JWT})", Secrecy.UNCLEAR, HINTS),
+        (r"(?s)PRIVATE KEY(?: BLOCK)?-----\s*+(.+?)(?:-----END|\Z)", Secrecy.SECRET, ["-----"]),
+        (
+            r"(?:hooks\.slack\.com/services|/api/webhooks)/([\w/-]{16,}+)",
+            Secrecy.SECRET,
+            ["hooks"],
+        ),
+        (r"/bot\d{1,20}:([\w-]{16,}+)", Secrecy.CREDENTIAL, ["/bot"]),
+        (rf"""{_USER}["']?[^\s:]{{0,200}}:(?!\d+\b)([^\s"']++)""", Secrecy.UNCLEAR, ["-u"]),
+        (rf"\b(?:mysql|mariadb)\w{{0,9}}{_OPTIONS} -p(\S++)", Secrecy.UNCLEAR, [" -p"]),
+        (rf"\b(?:sshpass|login|mongo\w{{0,9}}){_OPTIONS} -p ?(\S++)", Secrecy.UNCLEAR, [" -p"]),
+        (rf"\bredis-cli{_OPTIONS} -a (\S++)", Secrecy.UNCLEAR, [" -a"]),
+        (r"(?i)\b(?:password|identified by) '([^']++)", Secrecy.SECRET, [" '"]),
+    ]
+]
+_NAMED = re.compile(
+    r"""(?<![\w-])([\w-]{1,60}+)(\\?["']?(?:\s?=\s?|:[ \t]?)|["'], ?(?=["'])|>|(?= [^\s-]))"""
+)
+_VALUE_AFTER = re.compile(rf" ?(?:(?i:bearer|basic|token|bot|apikey) (?=\S))?({_VALUE})")
+_REST_OF_LINE = re.compile(r"""([^\r\n"']*+)""")
+_WORD = re.compile(r"[A-Za-z][a-z]{0,14}\.?")
+_SIGNATURES = ("key", "sig", "signature", "x-amz-signature", "x-goog-signature")
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+    secrecy: Secrecy
+
+
+def spans(text: str) -> list[Span]:
+    """The secrets in some text, in order and apart from each other."""
+    lowered = text.lower()
+    if not any(map(lowered.__contains__, HINTS)):
+        return []
+    found = list(_after_names(text))
+    for pattern, level, hints in _PATTERNS:
+        if any(map(lowered.__contains__, hints)):
+            found += (Span(*match.span(1), level) for match in pattern.finditer(text))
+    apart: list[Span] = []
+    for span in sorted(found, key=lambda span: (span.start, -span.end, -span.secrecy)):
+        if apart and span.start < apart[-1].end:
+            apart[-1] = apart[-1]._replace(end=max(span.end, apart[-1].end))
+        else:
+            apart.append(span)
+    return apart
+
+
+def _after_names(text: str) -> Iterator[Span]:
+    reached = 0
+    for named in _NAMED.finditer(text):
+        name, between = named.groups()
+        if named.start() < reached or not (between or name.startswith("--")):
+            continue
+        level = secrecy(name)
+        if not level and between == "=" and name.lower() in _SIGNATURES:
+            in_query = text[named.start() - 1 : named.start()] in ("?", "&")
+            level = Secrecy.UNCLEAR if in_query else level
+        if not level:
+            continue
+        is_header = between.startswith(":")
+        pattern = _REST_OF_LINE if is_header and name.lower().endswith("cookie") else _VALUE_AFTER
+        value = pattern.match(text, named.end())
+        assert value is not None
+        start, end = value.span(1)
+        start += len(value[1]) - len(value[1].lstrip("\\\"'"))
+        # "Invalid token: expired" is a sentence.
+        is_prose = is_header and level is not Secrecy.SECRET and is_word(value[1])
+        if start < end and not is_prose and not value[1].startswith(("{", "[")):
+            reached = end
+            yield Span(start, end, level)
+
+
+def is_word(text: str) -> bool:
+    return bool(_WORD.fullmatch(text))
+
+
+def signs_in(text: str) -> bool:
+    """Whether the whole of it has the shape of some service's access token."""
+    return bool(_SIGNS_IN.fullmatch(text))
+
+
+def claims(token: str) -> dict[str, Any]:
+    """What a JWT says, unverified. Empty for any other text."""
+    parts = token.split(".", 3)
+    if len(parts) != 3 or not token.startswith("ey"):
+        return {}
+    try:
+        said = json.loads(urlsafe_b64decode(parts[1] + "=="))
+    except (ValueError, RecursionError):
+        return {}
+    return said if isinstance(said, dict) else {}

@@ -1,0 +1,134 @@
+"""The one function that finds the secrets in a value, for what is stored, shown and exported."""
+
+import re
+from typing import Any, NamedTuple
+
+from lameduck.core.secrets import texts
+from lameduck.core.secrets.names import Secrecy, secrecy
+
+MASK = "[masked]"
+
+# A key in a request's headers signs the request in. In a file's content it is what is written.
+_CARRIES_A_REQUEST = re.compile(
+    r"(?i)(?:env|environ|environment|argv|args|cmd|command|headers?|params|ur[il]|metadata)$|^\*$"
+)
+_URL = re.compile(r"[\w+.-]{1,40}://\S*+")
+_NAME = re.compile(r"[\w-]{1,60}")
+_LONGEST_COMMAND = 1000
+
+
+class Found(NamedTuple):
+    value: Any
+    secrecy: Secrecy
+
+
+def hide(value: Any, found: list[Found], name: str = "", signs_in: bool = False) -> Any:
+    """A copy of a JSON value, which stands under ``name``, with its secrets moved to ``found``."""
+    if level := secrecy(name):
+        return _whole(value, found, level)
+    signs_in = signs_in or bool(_CARRIES_A_REQUEST.search(name[-20:]))
+    if isinstance(value, str):
+        return _in_text(value, found, signs_in or bool(_URL.fullmatch(value)))
+    if isinstance(value, dict):
+        return _in_mapping(value, found, signs_in)
+    if isinstance(value, list | tuple):
+        return _in_list(list(value), found, signs_in)
+    return value
+
+
+def _whole(value: Any, found: list[Found], level: Secrecy) -> Any:
+    if isinstance(value, bool):  # A switch, such as use_auth.
+        return value
+    if level is Secrecy.UNCLEAR and texts.signs_in(_text(value)):
+        level = Secrecy.CREDENTIAL
+    found.append(Found(value, level))
+    return MASK
+
+
+def _guessed(level: Secrecy, text: str, signs_in: bool) -> Secrecy:
+    """A guess may hide too much, but must not make two calls look the same."""
+    sure = signs_in and not texts.is_word(text)
+    return level if sure else min(level, Secrecy.UNCLEAR)
+
+
+def _in_text(text: str, found: list[Found], signs_in: bool) -> str:
+    parts, reached = [], 0
+    for start, end, level in texts.spans(text):
+        secret = text[start:end]
+        is_url_password = text[end : end + 1] == "@" and signs_in
+        found.append(Found(secret, level if is_url_password else _guessed(level, secret, signs_in)))
+        parts += [text[reached:start], MASK]
+        reached = end
+    return "".join(parts) + text[reached:] if parts else text
+
+
+def _in_mapping(value: dict[Any, Any], found: list[Found], signs_in: bool) -> Any:
+    if value.get("$") == "secret":
+        return _whole(value, found, Secrecy.UNCLEAR)
+    # As in {"name": "Authorization", "value": ...}.
+    label = next((value[key] for key in ("name", "Name", "key", "Key") if key in value), None)
+    labelled = _name_in(label)
+    return {
+        key: _named(item, found, labelled, signs_in)
+        if labelled and key in ("value", "Value")
+        else hide(item, found, str(key), signs_in)
+        for key, item in value.items()
+    }
+
+
+def _in_list(items: list[Any], found: list[Found], signs_in: bool) -> list[Any]:
+    if len(items) == 2 and (label := _name_in(items[0])):
+        return [items[0], _named(items[1], found, label, signs_in)]
+    hidden = [hide(item, found, "", signs_in) for item in items]
+    words = [item for item in hidden if isinstance(item, str)]
+    is_command = len(words) == len(items) <= _LONGEST_COMMAND
+    if is_command and any(word.startswith("-") for word in words):
+        return _in_command(words, found, signs_in)
+    return hidden
+
+
+def _in_command(words: list[str], found: list[Found], signs_in: bool) -> list[str]:
+    """An option says what the next word is, as in ``["--password", ...]``."""
+    spans = texts.spans(" ".join(words))[::-1]
+    hidden, start = [], 0
+    for word in words:
+        end, level = start + len(word), Secrecy.NONE
+        while spans and spans[-1].start < end:
+            level = spans.pop().secrecy
+        if level and MASK not in word:
+            found.append(Found(word, _guessed(level, word, signs_in)))
+            word = MASK
+        hidden.append(word)
+        start = end + 1
+    return hidden
+
+
+def _named(value: Any, found: list[Found], name: str, signs_in: bool) -> Any:
+    return _whole(value, found, _guessed(secrecy(name), _text(value), signs_in))
+
+
+def _name_in(label: Any) -> str:
+    """The name of a secret, if that is what this is."""
+    name = _text(label)
+    return name if _NAME.fullmatch(name) and secrecy(name) else ""
+
+
+def _text(value: Any) -> str:
+    """A string, also where the store's notation wraps it."""
+    text = value.get("v") if isinstance(value, dict) and "$" in value else value
+    return text if isinstance(text, str) else ""
+
+
+def strings(found: list[Found]) -> list[str]:
+    """All the text of these secrets, in the ways that an error may quote it."""
+    result, waiting = [], [one.value for one in found]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, str):
+            scheme, _, rest = value.strip().partition(" ")
+            result += [value.strip(), rest] if texts.is_word(scheme) and rest else [value.strip()]
+        elif isinstance(value, dict):
+            waiting += [value.get("v")] if "$" in value else value.values()
+        elif isinstance(value, list):
+            waiting += value
+    return result

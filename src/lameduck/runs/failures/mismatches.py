@@ -1,0 +1,31 @@
+"""The digest of a step's arguments where they may hold secrets, and what to say if it differs."""
+
+from lameduck.core.steps import Step
+from lameduck.runs.admission import Request
+from lameduck.runs.session import Invocation
+from lameduck.store.values import arguments, codec
+
+
+def with_secrets(key: str, salt: str, invocation: Invocation) -> Request:
+    tool, args, kwargs = invocation
+    named, reads, declared = tool.named(args, kwargs), tool.effect == "read", tool.declared
+    for_undo = [parameter.name for parameter in tool.undo.parameters[1:]] if tool.undo else []
+    written = arguments.write(named, declared, keep=for_undo)
+    digest = written.digest(salt, reads=reads)
+    stored = None if declared.private or len(written.body) > codec.MAX_BYTES else written.body
+    request = Request(key, tool.capability, tool.name, tool.effect, digest, stored)
+    request.is_same = lambda old: arguments.is_same_call(old, salt, named, declared, reads=reads)
+    return request
+
+
+def other_secrets(old: Step, request: Request) -> str:
+    """How to go on, if only a secret tells a call from the one that its key was used for."""
+    same_tool = (old.capability, old.tool) == (request.capability, request.tool)
+    names = arguments.differing(old.digest, request.digest) if same_tool else None
+    if not names:
+        return ""
+    return (
+        f" Only a secret in {', '.join(names)} differs. If it just says who calls and was renewed, "
+        f"declare it: @lameduck.tool({request.capability!r}, credentials={names!r}). "
+        "Nothing of such an argument is compared."
+    )

@@ -1,0 +1,41 @@
+"""What a proxy knows a caller or a write again by, when it comes with another token."""
+
+from lameduck.store.database import Tx
+from lameduck.store.sql import upsert
+
+_PUT = upsert("caller_aliases", ["alias", "credential", "until"], key=["alias"])
+_WRITE = ["likeness", "caller", "call"]
+_PUT_WRITE = upsert("similar_writes", [*_WRITE, "until"], key=_WRITE)
+
+
+def get(tx: Tx, alias: str) -> str | None:
+    found: str | None = tx.value("SELECT credential FROM caller_aliases WHERE alias = ?", alias)
+    return found
+
+
+def put(tx: Tx, alias: str, credential: str, until: int | None) -> None:
+    tx.do(_PUT, alias, credential, until)
+
+
+def forget_lapsed(tx: Tx, now: int) -> None:
+    tx.do("DELETE FROM caller_aliases WHERE until < ?", now)
+
+
+def similar_writes(tx: Tx, likeness: str) -> list[tuple[str, str]]:
+    """The caller and the digest of each that has a hold."""
+    rows = tx.all(
+        "SELECT w.caller, w.call FROM similar_writes w WHERE w.likeness = ? AND EXISTS"
+        " (SELECT 1 FROM relay_holds h WHERE h.caller = w.caller AND h.call = w.call)",
+        likeness,
+    )
+    return [(caller, call) for caller, call in rows]
+
+
+def put_write(tx: Tx, likeness: str, caller: str, call: str, until: int, now: int) -> None:
+    tx.do("DELETE FROM similar_writes WHERE until < ?", now)
+    tx.do(_PUT_WRITE, likeness, caller, call, until)
+
+
+def forget_write(tx: Tx, likeness: str, caller: str, call: str) -> None:
+    sql = "DELETE FROM similar_writes WHERE likeness = ? AND caller = ? AND call = ?"
+    tx.do(sql, likeness, caller, call)

@@ -1,0 +1,248 @@
+"""A call's arguments: what is stored of them, and whether two calls are the same.
+
+A digest is that of the masked arguments. Where they held secrets it goes on with a mark for each
+argument whose secrets are compared, as in ``9f2c….token=41d7…``. So a refusal can name the argument
+that differs, and a step still matches after that argument has been declared a credential.
+"""
+
+import re
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from hashlib import sha256
+from types import FunctionType
+from typing import Any, cast
+from urllib.parse import quote, unquote
+
+from msgspec import Struct, json
+
+from lameduck.core.secrets import texts
+from lameduck.core.secrets.declared import UNDECLARED, Declared
+from lameduck.core.secrets.names import Secrecy, secrecy_in_format_1
+from lameduck.core.secrets.values import MASK, Found, hide, strings
+from lameduck.store import keys
+from lameduck.store.values import codec
+
+_BASES: tuple[type, ...] = (int, float, bytes, list, tuple)
+_AUTH_CLASS = re.compile(r"(?:Auth|Credentials?)$")
+_OF_ONE_ISSUE = {
+    *("iat", "exp", "nbf", "jti", "nonce", "sid"),
+    *("auth_time", "at_hash", "uti", "rh", "aio"),
+}
+_FORMAT_1_URL = re.compile(r"[\w+.-]{1,40}://[^/\s:@]{0,200}:([^/\s@]{1,500})@")
+
+
+class Written(Struct):
+    body: bytes
+    """What may be stored."""
+    compared: bytes
+    """The same, without any encrypted copy."""
+    found: dict[str, list[Found]] = {}
+    """By argument."""
+
+    def digest(self, salt: str, *, reads: bool = False) -> str:
+        """A write is the same after its credential was renewed. A read is not: it may see more."""
+        digest = codec.digest(salt, self.compared)
+        if not self.found:
+            return digest
+        marks = []
+        for name, found in self.found.items():
+            told = [
+                one.value if reads else _lasting(one)
+                for one in found
+                if reads or one.secrecy is not Secrecy.CREDENTIAL
+            ]
+            if told:
+                mark = codec.digest(salt, json.encode(told))
+                marks.append(f"{quote(name, errors='replace')}={mark}")
+        return f"{digest}.{'&'.join(marks)}"
+
+    def compared_in_doubt(self) -> bytes:
+        """All that may tell this write from another."""
+        return self._with(Secrecy.SECRET, Secrecy.UNCLEAR)
+
+    def compared_without_doubt(self) -> bytes:
+        """All that surely does."""
+        return self._with(Secrecy.SECRET)
+
+    def _with(self, *levels: Secrecy) -> bytes:
+        found = (one for some in self.found.values() for one in some)
+        told = [_lasting(one) for one in found if one.secrecy in levels]
+        return self.compared + json.encode(told) if self.found else self.compared
+
+
+def _lasting(found: Found) -> Any:
+    """What stays of a token when it is renewed, where it says so."""
+    renewable = found.secrecy is Secrecy.UNCLEAR and isinstance(found.value, str)
+    said = texts.claims(found.value) if renewable else {}
+    lasting = sorted((name, said[name]) for name in said.keys() - _OF_ONE_ISSUE)
+    return ascii(lasting) if "sub" in said else found.value
+
+
+def write(
+    named: Mapping[str, Any], declared: Declared = UNDECLARED, keep: Collection[str] = ()
+) -> Written:
+    """Those in ``keep`` will be read back, so what masking took of them is stored encrypted."""
+    if declared is UNDECLARED and (plain := codec.plain_arguments(named)):
+        return Written(plain, plain)
+    writer = _ArgumentWriter()
+    compared, stored, secrets = {}, {}, {}
+    for name in sorted(named):
+        value = writer.write(named[name], 1)
+        found: list[Found] = []
+        if level := declared.secrecy(name):
+            value, found = MASK, [Found(value, level)]
+        else:
+            value = hide(value, found, name)
+        compared[name] = stored[name] = {"$": "masked", "v": value} if found else value
+        if found:
+            secrets[name] = found
+            is_credential = value == MASK and found[0].secrecy is Secrecy.CREDENTIAL
+            if name in keep and not is_credential:
+                with suppress(codec.Unstorable):
+                    box = codec.encrypt(codec.dump(named[name]), keys.signer())
+                    stored[name] = stored[name] | {"box": box}
+    body = _encode(compared)
+    return Written(body if stored == compared else _encode(stored), body, secrets)
+
+
+def _encode(by_name: dict[str, Any]) -> bytes:
+    if all(name.isascii() and name != "$" for name in by_name):
+        return json.encode(by_name)
+    pairs = [[_ArgumentWriter().write(name), value] for name, value in by_name.items()]
+    return json.encode({"$": "dict", "v": sorted(pairs, key=json.encode)})
+
+
+def secrets_in(named: Mapping[str, Any], declared: Declared = UNDECLARED) -> list[str]:
+    """What an error of this call must not quote."""
+    found = [one for some in write(named, declared).found.values() for one in some]
+    for value in named.values():
+        if _AUTH_CLASS.search(type(value).__name__):
+            held = getattr(value, "__dict__", {}).values()
+            found += [Found(one, Secrecy.CREDENTIAL) for one in held if isinstance(one, str)]
+    return strings(found)
+
+
+def differing(old: str, new: str, ignored: Collection[str] = ()) -> list[str] | None:
+    """The arguments whose secrets differ between two digests. None if anything else does."""
+    (before, _, old_marks), (now, _, new_marks) = old.partition("."), new.partition(".")
+    if before != now or ("." in old) != ("." in new):
+        return None
+    marks = {*old_marks.split("&")} ^ {*new_marks.split("&")}
+    return sorted({unquote(mark.partition("=")[0]) for mark in marks} - {"", *ignored})
+
+
+def same(old: str, new: str) -> bool:
+    return differing(old, new) == []
+
+
+def is_same_call(
+    old: str, salt: str, named: Mapping[str, Any], declared: Declared, *, reads: bool
+) -> bool:
+    """Whether a digest is of this call, though made by format 1 or before a declaration."""
+    if "." not in old:
+        body, secrets = as_in_format_1(named, reads=reads)
+        if old == codec.digest(salt, body, secrets):
+            return True
+    if declared is UNDECLARED:
+        return False
+    ignored = () if reads else declared.credentials
+    forms = (write(named, declared), write(named))
+    return any(differing(old, one.digest(salt, reads=reads), ignored) == [] for one in forms)
+
+
+def as_in_format_1(named: Mapping[str, Any], *, reads: bool) -> tuple[bytes, bytes]:
+    """What a format 1 store took its digest of: the masked arguments, and some of their secrets."""
+    writer = _Format1Writer({Secrecy.SECRET, Secrecy.CREDENTIAL} if reads else {Secrecy.SECRET})
+    body = json.encode(writer.write(named))
+    return body, json.encode(writer.secrets) if writer.secrets else b""
+
+
+class _AlikeWriter(codec.Writer):
+    """Writes equal arguments alike, and never fails."""
+
+    def __init__(self) -> None:
+        self.inside: set[int] = set()
+
+    def write(self, value: Any, depth: int = 0) -> Any:
+        if type(value) is str and value.isascii():
+            return value
+        if id(value) in self.inside:
+            return self.opaque(value, "it holds itself")
+        self.inside.add(id(value))
+        written = super().write(value, depth)
+        self.inside.discard(id(value))
+        return written
+
+    def fields(self, value: Mapping[str, Any], depth: int) -> dict[str, Any]:
+        return {key: self.field(key, value[key], depth) for key in sorted(value)}
+
+    def besides(self, record: Any, depth: int) -> dict[str, Any]:
+        return {}
+
+    def unordered(self, items: list[Any]) -> list[Any]:
+        return sorted(items, key=json.encode)
+
+    def other(self, value: Any, depth: int) -> Any:
+        if isinstance(value, str):
+            return self.write("".join(value), depth)
+        for base in _BASES:
+            if isinstance(value, base):
+                return self.write(base(value), depth)
+        if isinstance(value, Mapping):
+            return self.write(dict(value), depth)
+        return super().other(value, depth) | _likeness(value)
+
+    def opaque(self, value: Any, why: str) -> Any:
+        """A client or a connection: only its type is known. Its repr could hold a credential."""
+        return {"$": "opaque", "v": f"<{type(value).__qualname__}>"}
+
+
+class _ArgumentWriter(_AlikeWriter):
+    """Also lays open what `hide` has to see: text in bytes, and what its type calls a secret."""
+
+    def write(self, value: Any, depth: int = 0) -> Any:
+        kind = type(value)
+        if kind is bytes and value.isascii():
+            return {"$": "ascii", "v": value.decode()}
+        if hasattr(kind, "get_secret_value"):
+            return {"$": "secret", "v": self.write(value.get_secret_value(), depth + 1)}
+        written = super().write(value, depth)
+        is_record = type(written) is dict and written.get("$") == "record"
+        if is_record and _AUTH_CLASS.search(kind.__name__):
+            return {"$": "secret", "v": written}
+        return written
+
+
+class _Format1Writer(_AlikeWriter):
+    def __init__(self, telling: set[Secrecy]) -> None:
+        super().__init__()
+        self.telling = telling
+        self.secrets: list[Any] = []
+
+    def write(self, value: Any, depth: int = 0) -> Any:
+        if type(value) is str and "@" in value and (found := _FORMAT_1_URL.match(value)):
+            if Secrecy.CREDENTIAL in self.telling:
+                self.secrets.append(super().write(found[1]))
+            rest = value[: found.start(1)] + MASK + value[found.end(1) :]
+            return {"$": "masked", "v": super().write(rest)}
+        return super().write(value, depth)
+
+    def field(self, key: Any, value: Any, depth: int) -> Any:
+        if isinstance(key, str) and (level := secrecy_in_format_1(key)):
+            if level in self.telling:
+                self.secrets.append(self.write(value, depth))
+            return {"$": "masked", "v": MASK}
+        return self.write(value, depth)
+
+
+def _likeness(value: Any) -> dict[str, str]:
+    """What tells a class, a function, or a value that compares by its content from another."""
+    text = ""
+    with suppress(Exception):
+        if isinstance(value, type | FunctionType):
+            text = value.__qualname__
+        elif cast(object, type(value).__eq__) is not object.__eq__:
+            text = repr(value)
+    if not text or " at 0x" in text or str(id(value)) in text:
+        return {}
+    return {"like": sha256(text.encode(errors="replace")).hexdigest()[:16]}

@@ -1,0 +1,74 @@
+"""Ordinary ways to pass a credential. Each takes the secret, and gives a call's arguments."""
+
+import json
+from dataclasses import dataclass
+
+import httpx
+import pydantic
+from requests.auth import HTTPBasicAuth
+
+
+@dataclass
+class ServiceAuth:
+    name: str
+    value: str
+
+
+RENEWABLE = {
+    "name": lambda s: {"api_key": s},
+    "vendor's token": lambda s: {"github_token": s},
+    "token that signs in": lambda s: {"token": f"ghs_{s}"},
+    "header": lambda s: {"headers": {"x-functions-key": s}},
+    "pairs": lambda s: {"headers": [["Authorization", f"Bearer {s}"], ["Accept", "*/*"]]},
+    "labelled": lambda s: {"headers": [{"name": "X-Api-Key", "value": s}]},
+    "header text": lambda s: {"headers": f"Accept: */*\r\nX-Api-Key: {s}\r\n"},
+    "cookie": lambda s: {"headers": [f"Cookie: theme=dark; sid={s}"]},
+    "auth header": lambda s: {"auth_header": f"Bearer {s}"},
+    "auth pair": lambda s: {"basic_auth": ["ada", s]},
+    "url": lambda s: {"target": f"postgresql://ada:{s}@host/db"},
+    "url with @": lambda s: {"url": f"smtp://ada@corp.example:p@{s}@host"},
+    "url user": lambda s: {"url": f"https://ghp_{s}@host/o/r.git"},
+    "query": lambda s: {"url": f"https://host/x?a=1&api_key={s}&b=2"},
+    "command": lambda s: {"command": f"git push https://ada:{s}@host/x.git"},
+    "curl": lambda s: {"command": f"curl -H 'Authorization: Token {s}' https://host"},
+    "argv": lambda s: {"argv": ["deploy", "--api-key", s, "--now"]},
+    "argv url": lambda s: {"argv": ["pg_dump", f"--dbname=postgresql://ada:{s}@host/db"]},
+    "env list": lambda s: {"env": [f"OPENAI_API_KEY={s}"]},
+    "env": lambda s: {"env": {"STRIPE_KEY": s}},
+}
+COMPARED = {
+    "token": lambda s: {"token": s},
+    "card": lambda s: {"card_token": s},
+    "password": lambda s: {"user": {"password": s}},
+    "env pass": lambda s: {"env": {"DB_PASS": s}},
+    "env pwd": lambda s: {"env": {"MYSQL_PWD": s}},
+    "env key": lambda s: {"env": {"MAILGUN_KEY": s}},
+    "dsn": lambda s: {"connect": f"host=db user=ada password={s} port=5432"},
+    "odbc": lambda s: {"connect": f"Server=db;Uid=ada;Pwd={s};"},
+    "json": lambda s: {"body": json.dumps({"user": "ada", "api_key": s})},
+    "json twice": lambda s: {"body": json.dumps({"inner": json.dumps({"password": s})})},
+    "yaml": lambda s: {"content": f"db:\n  password: {s}\n"},
+    "xml": lambda s: {"content": f"<password>{s}</password>"},
+    "dotenv": lambda s: {"content": f'API_KEY="{s}"'},
+    "shape": lambda s: {"value": f"sk-{s}"},
+    "bearer": lambda s: {"note": f"Bearer {s}"},
+    "pem": lambda s: {"text": f"-----BEGIN PRIVATE KEY-----\n{s}\n-----END PRIVATE KEY-----"},
+    "signed url": lambda s: {"url": f"https://host/blob?sv=1&sig={s}"},
+    "webhook": lambda s: {"url": f"https://hooks.slack.com/services/T0/B0/{s}"},
+    "curl user": lambda s: {"argv": ["curl", "-u", f"ada:{s}", "https://host"]},
+    "mysql": lambda s: {"command": f"mysql -u ada -p{s} shop"},
+    "docker": lambda s: {"argv": ["docker", "login", "-u", "ada", "-p", s]},
+    "sql": lambda s: {"query": f"ALTER USER ada WITH PASSWORD '{s}'"},
+}
+AS_JSON = RENEWABLE | COMPARED
+RENEWABLE |= {
+    "byte pairs": lambda s: {"headers": [(b"authorization", s.encode())]},
+    "httpx headers": lambda s: {"headers": httpx.Headers({"Authorization": s})},
+    "auth object": lambda s: {"sign": HTTPBasicAuth("ada", s)},
+    "SecretStr key": lambda s: {"api_key": pydantic.SecretStr(s)},
+}
+COMPARED |= {
+    "SecretStr": lambda s: {"value": pydantic.SecretStr(s)},
+    "auth record": lambda s: {"sign": ServiceAuth("ada", s)},
+    "bytes": lambda s: {"data": f"user=ada&password={s}".encode()},
+}
