@@ -17,6 +17,7 @@ from lameduck.drafts import records
 from lameduck.drafts.admitting import AdmittedRequest, DraftRequest, remember, request, serve
 from lameduck.drafts.provider import Served, refused
 from lameduck.effects.flow import CallFunction, Flow, Result
+from lameduck.effects.owning import new_owner
 from lameduck.errors import Refused, StoreError
 from lameduck.store import drafts, receipts, steps, tallies
 from lameduck.store.database import Mode, Tx
@@ -34,7 +35,7 @@ def complete(
     """The handler's own result or error comes back as a value. A refusal is raised."""
     asked = request(contract, Act.COMPLETE, owner, draft, None, key, lease)
     provider = contract._provider
-    me = provider._store.new_owner()
+    me = yield from new_owner(provider._store)
     try:
         begun = yield from serve(asked, lambda *given: _begin(me, *given))
         if isinstance(begun, Result):
