@@ -223,6 +223,26 @@ def test_only_a_later_session_lifts_a_revoked_one(site):
     assert site.verdict() == "NO_MONITORING"
 
 
+@pytest.mark.parametrize("part", ["session", "device"])
+def test_one_ended_session_does_not_block_its_user(site, part):
+    subject = {"format": "complex", "user": USER, part: {"format": "opaque", "id": "laptop"}}
+    site.receive(event(REVOKED, sub_id=subject))
+    assert (site.verdict(), site.verdict(caller="laptop")) == (
+        "NO_MONITORING",
+        "CREDENTIAL_EXPIRED",
+    )
+
+
+def test_a_user_is_blocked_when_the_last_known_certificate_is_revoked(site):
+    changes = [("create", "1"), ("create", "2"), ("revoke", "1"), ("revoke", "2")]
+    verdicts = []
+    for number, (change, serial) in enumerate(changes):
+        details = {"credential_type": "x509", "change_type": change, "x509_serial": serial}
+        site.receive(event({f"{CAEP}credential-change": details}, iat=time.time() - 9 + number))
+        verdicts.append(site.verdict())
+    assert verdicts == ["NO_MONITORING"] * 3 + ["CREDENTIAL_EXPIRED"]
+
+
 def test_narrowed_scopes_stop_only_what_needs_them(site):
     site.receive(event({f"{CAEP}token-claims-change": {"claims": {"scope": "contacts:read mail"}}}))
     assert (site.verdict("crm"), site.verdict("mail")) == ("DENIED", "NO_MONITORING")

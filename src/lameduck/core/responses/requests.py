@@ -83,7 +83,7 @@ _decode_body = msgspec.json.Decoder(_Body).decode
 
 
 def model_capability(model: str) -> str:
-    return _name(MODELS + model)
+    return _name(MODELS + model.replace("*", "_"))  # which would stand for every model
 
 
 def is_endpoint(name: str, capability: str) -> bool:

@@ -1,5 +1,6 @@
 """What a guarded client remembers between its requests."""
 
+import threading
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -15,6 +16,7 @@ MOST_OPERATIONS = 256
 """Endpoints of one capability, and models, that get a standing of their own in the store."""
 _MOST_REMEMBERED = 1024
 _LARGEST_REPLY = 4096
+_MOST_STRAYS = 64
 
 
 class Stored(NamedTuple):
@@ -38,6 +40,8 @@ class Client:
         self.looked: tuple[Access | None, int] = (None, 0)
         self.replies: dict[Key, Reply] = {}
         """How the service refused, so that a request that is held back can fail alike."""
+        self.strays: dict[object, int] = {}
+        """When the latest writes began that came from a thread outside any step, unless refused."""
         self._view: tuple[View | None, dict[str, Stored]] = (None, {})
 
     def stored(self, view: View, name: str) -> Stored:
@@ -55,6 +59,13 @@ class Client:
                 sunset=next((one for one in own if one.standing.source == SCHEDULE), None),
             )
         return answers[name]
+
+    def note_stray(self, request: object, now: int) -> None:
+        """A tool may have started the thread, and its step's context does not reach there."""
+        if threading.current_thread() is not threading.main_thread():
+            self.strays[request] = now
+            for old in list(self.strays)[:-_MOST_STRAYS]:
+                self.strays.pop(old, None)
 
     def keep_reply(self, key: Key, reply: Reply) -> None:
         if len(self.replies) > _MOST_REMEMBERED:

@@ -55,6 +55,9 @@ class GuardedRequest:
         """It is a write in a step that must not be repeated."""
         self.watched &= self.target.writes
         self.refused_inside_success: RefusedRequest | None = None
+        self._mark = object()
+        if self._requests:
+            self._requests.clients.add(client)
 
     def admit(self, disguise: Disguise) -> Flow[None]:
         """Wait out a passing limit, and raise for a request that is in vain or a repeat."""
@@ -65,6 +68,8 @@ class GuardedRequest:
             self._requests.sending(self.target)
         if objection:
             raise self._turn_away(objection, disguise)
+        if self._requests is None and self.target.writes:
+            self._setting.client.note_stray(self._mark, self._setting.access.clock.now())
 
     @property
     def may_be_resent(self) -> bool:
@@ -104,6 +109,7 @@ class GuardedRequest:
     def unsent(self, error: Exception) -> None:
         """No connection was made, so the service has not seen it."""
         self._check.end()
+        self._setting.client.strays.pop(self._mark, None)
         if self._requests:
             self._requests.refused(self.target, RefusedRequest(error))
 
@@ -174,6 +180,7 @@ class GuardedRequest:
     def _note_refusal(self, proof: object, reach: lessons.Reach | None, body: bytes | None) -> None:
         """``body`` is given if the refusal came inside a success."""
         if self._requests is None:
+            self._setting.client.strays.pop(self._mark, None)
             return
         refusal = RefusedRequest(proof)
         # One record's loss is not its capability's, nor the run's.

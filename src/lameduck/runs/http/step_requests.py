@@ -15,6 +15,7 @@ from lameduck.core.standing import WRITES_ONLY, Source, Standing
 from lameduck.core.verdict import Verdict
 from lameduck.errors import Refused
 from lameduck.runs.admission import Admitted
+from lameduck.runs.http.client import Client
 from lameduck.runs.http.holds import Holds
 from lameduck.runs.http.replies import Reply
 from lameduck.runs.http.target import Target
@@ -45,6 +46,7 @@ class StepRequests:
         self.holds = Holds()
         self.narrow_losses: dict[str, Standing] = {}
         """Of models and endpoints. They are true whether or not the tool finds another way."""
+        self.clients: set[Client] = set()
         self._call = call
         self._said: dict[tuple[str, str], tuple[str, Standing]] = {}
         self._lock = threading.Lock()
@@ -106,7 +108,7 @@ class StepRequests:
 
     def __call__(self, error: BaseException) -> bool:
         """Whether the step that raised this had no effect."""
-        no_effect = self.effect == "read" or not self._effects
+        no_effect = self._had_no_effect()
         if is_pause(error):
             return no_effect
         refusal = self._behind(error)
@@ -122,6 +124,11 @@ class StepRequests:
             self._call.stop = refusal.stop
         return no_effect
 
+    def _had_no_effect(self) -> bool:
+        began = self._call.step.started
+        strays = [at for client in tuple(self.clients) for at in tuple(client.strays.values())]
+        return self.effect == "read" or not (self._effects or any(at >= began for at in strays))
+
     def _report_narrow_losses(self) -> None:
         for capability, loss in tuple(self.narrow_losses.items()):
             self.report(capability, loss)
@@ -129,7 +136,7 @@ class StepRequests:
     def _unnoticed(self, result: object) -> Exception | None:
         """The refusal that the tool took for a success, if that is all that its step came to."""
         last = self._last
-        if last is None or last.hidden is None or (self._effects and self.effect != "read"):
+        if last is None or last.hidden is None or not self._had_no_effect():
             self._report_narrow_losses()
             return None
         body, error = last.hidden
