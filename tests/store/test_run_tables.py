@@ -20,6 +20,7 @@ NOT_OF_A_RUN = {
     "drafts",
     "leases",
     "meta",
+    "model_ends",
     "notices",
     "notices_seen",
     "originals",

@@ -28,15 +28,22 @@ def check_url(url: str, *, private: bool = False) -> str:
     return url
 
 
-def fetch(url: str, headers: Mapping[str, str], body: bytes | None = None) -> Fetched:
+def fetch(
+    url: str,
+    headers: Mapping[str, str],
+    body: bytes | None = None,
+    *,
+    largest: int = LARGEST_ANSWER,
+    timeout: float = TIMEOUT,
+) -> Fetched:
     """GET, or POST a body. No redirect is followed, since it would take the credential along."""
     host = urlsplit(url).hostname or ""
-    deadline = time.monotonic() + TIMEOUT
+    deadline = time.monotonic() + timeout
     try:
         asked = request.Request(url, body, {"User-Agent": "lameduck", **headers})
-        with _opener(_is_loopback(host)).open(asked, timeout=TIMEOUT) as response:
+        with _opener(_is_loopback(host)).open(asked, timeout=timeout) as response:
             content = bytearray()
-            while len(content) < LARGEST_ANSWER and (part := response.read1(65536)):
+            while len(content) < largest and (part := response.read1(65536)):
                 content += part
                 if time.monotonic() > deadline:
                     break

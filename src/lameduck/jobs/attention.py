@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from lameduck.capabilities import model_ends
 from lameduck.core.codes import LOSSES, Code
 from lameduck.core.evidence import Evidence
 from lameduck.core.masks import printable
@@ -64,6 +65,7 @@ class Attention(NamedTuple):
 def needed(tx: Tx, caller: str | None, now: int) -> Attention:
     """For one caller, or with None for all."""
     evidence = standings.of_caller(tx, caller) if caller else list(reports.evidence(tx))
+    published = model_ends.of_used_models(tx, caller)
     losses = [one for one in evidence if _is_news(tx, one, caller)]
     told = {one.standing.lost for one in losses}
     found = [
@@ -71,7 +73,7 @@ def needed(tx: Tx, caller: str | None, now: int) -> Attention:
         *map(_loss, losses),
         *_jobs(tx, caller),
         *_parked(tx, caller, [code for code in _KINDS if code and code not in told]),
-        *filter(None, (_deadline(one, now) for one in evidence)),
+        *filter(None, (_deadline(one, now) for one in evidence + published)),
     ]
     kinds: dict[str, list[Alert]] = {}
     for alert in {one.id: one for one in found}.values():

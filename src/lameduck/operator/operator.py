@@ -4,7 +4,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from lameduck.capabilities import imposing, providing, quotas
+from lameduck.capabilities import imposing, model_ends, providing, quotas
 from lameduck.capabilities.providing import Leased
 from lameduck.core import checks
 from lameduck.core.drafts.reports import ContractStatus, Window
@@ -162,6 +162,22 @@ class Operator(HistoryOperator):
             checks.name(successor, "the successor")
         imposing.check_window(name, cutoff, deadline, successor)
         return self._store.transact(Mode.READ if dry_run else Mode.SYNCED, change)
+
+    def retire_from(self, place: str, *, provider: str | None = None) -> list[StandingView]:
+        """Learn when models end, and return `model_ends`. The dates warn, and stop no work.
+
+        ``place`` is a file or a URL with a list in LiteLLM's format, or ``"anthropic"`` for that
+        SDK's own table. It replaces the list that was learned before.
+        """
+        from lameduck.operator import model_lists
+
+        self._store.transact(Mode.SYNCED, model_ends.replace, *model_lists.read(place, provider))
+        return self.model_ends()
+
+    def model_ends(self) -> list[StandingView]:
+        """The published ends of the models that this store's work has used, the first first."""
+        found = self._store.transact(Mode.READ, model_ends.of_used_models)
+        return [overview.standing_view(one, self._clock.now()) for one in found]
 
     def revoke(
         self,

@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
 from functools import cache
+from itertools import chain
 
 from msgspec import Struct
 
+from lameduck.capabilities import model_ends
 from lameduck.core import quota
 from lameduck.core.codes import Code
 from lameduck.core.drafts.draft import COMPLETE, draft_chain
@@ -121,7 +123,8 @@ def page_of_capabilities(tx: Tx, limit: int, after: str | None, now: int) -> Pag
 
 def limits(tx: Tx, now: int) -> list[StandingView]:
     """Every standing that limits something, the gravest first."""
-    views = (standing_view(one, now) for one in reports.evidence(tx) if one.standing.limits)
+    known = chain(reports.evidence(tx), model_ends.of_used_models(tx))
+    views = (standing_view(one, now) for one in known if one.standing.limits)
     return sorted((view for view in views if view.condition != "fine"), key=_gravity)
 
 

@@ -8,6 +8,7 @@ from types import MappingProxyType
 from msgspec import Struct
 
 from lameduck import telemetry
+from lameduck.capabilities import model_ends
 from lameduck.capabilities.access import Access, View
 from lameduck.capabilities.gate import Gate, pools
 from lameduck.core.codes import Code
@@ -17,7 +18,7 @@ from lameduck.core.verdict import Action, Need, Verdict
 from lameduck.effects.flow import assign, include
 from lameduck.runs.shortlist import FEW, Shortlist
 from lameduck.runs.workload import Workload, in_use
-from lameduck.store import demand, runs, standings
+from lameduck.store import demand, runs
 from lameduck.store.database import Tx
 
 _NONE: Mapping[str, int] = MappingProxyType({})
@@ -213,7 +214,7 @@ class Plan:
         """Note that the run was admitted to a capability, so that a cutoff spares it."""
         include(tx, self.depends, capability)
         runs.depend(tx, self.run, capability)
-        standings.mention(tx, capability, self.access.caller)
+        model_ends.note_use(tx, capability, self.access.caller)
 
     def book(
         self,

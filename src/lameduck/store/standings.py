@@ -112,3 +112,22 @@ def put_history(
 ) -> None:
     row = (capability, caller, answered, _encode(samples))
     tx.do_last((capability, caller, "history"), _PUT_HISTORY, *row)
+
+
+def put_model_ends(tx: Tx, source: str, ends: dict[str, int], *, replacing: bool) -> None:
+    tx.lock("~model_ends", shared=not replacing)
+    if replacing:
+        tx.do("DELETE FROM model_ends WHERE source = ?", source)
+    sql = upsert("model_ends", ["capability", "source", "deadline"], key=["capability", "source"])
+    for capability, deadline in ends.items():
+        tx.do(sql, capability, source, deadline)
+
+
+def used_model_ends(tx: Tx, caller: str | None) -> list[tuple[str, str, int, int | None]]:
+    """(capability, source, deadline, when it last answered), the earliest deadline first."""
+    return tx.all(
+        "SELECT e.capability, e.source, e.deadline, max(c.answered) FROM model_ends e"
+        " JOIN capabilities c ON c.name = e.capability WHERE c.caller = coalesce(?, c.caller)"
+        " GROUP BY e.capability, e.source, e.deadline ORDER BY e.deadline",
+        caller,
+    )

@@ -4,6 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -11,9 +12,13 @@ from lameduck.cli import locking
 from lameduck.cli.common import ServerCommand, now, print_json, say, store_option
 from lameduck.core.evidence import scopes
 from lameduck.core.standing import EVERY, Standing
+from lameduck.core.times import micros, show_time
 from lameduck.lock.lock_file import UNNAMED, read_lock
 from lameduck.lock.report import LockDifference, Sunset, differences, in_order, sunset
 from lameduck.lock.surveys import Surveyed, visit
+
+if TYPE_CHECKING:
+    from lameduck.operator.overview import StandingView
 
 
 @click.command(cls=ServerCommand)
@@ -46,7 +51,16 @@ def command(
     \b
     lameduck check -- uvx mcp-server-git
     lameduck check --strict --sunset-within 30d .mcp.json
+    lameduck check --sunset-within 30d      # the models that the store has used
     """
+    recorded, models = ({}, []) if window is None else _recorded(store, now() + window)
+    if window is not None and not (server or config or names or headers):
+        if as_json:
+            ok = not any(one.due for one in models)
+            print_json({"ok": ok, "changes": [], "sunsets": models, "errors": {}})
+        else:
+            _show([], models, "the store's models")
+        sys.exit(int(any(one.due for one in models)))
     if not path.exists():
         raise ValueError(f"There is no {path}. Make one with lameduck lock.")
     locked = read_lock(path)
@@ -55,7 +69,6 @@ def command(
     if selection.disabled is None and (unlocked := selection.targets.keys() - locked.keys()):
         has = ", ".join(locked) or "none"
         raise ValueError(f"{path} has no server {min(unlocked)!r}. Use --name with one of: {has}.")
-    recorded = {} if window is None else _recorded(store)
     seen, failed = visit(selection.targets, timeout)
 
     before = {name: t for name, t in selection.part_of(locked).items() if name not in failed}
@@ -69,7 +82,7 @@ def command(
     ]
     until = None if window is None else now() + window
     ends = (sunset(*one, until) for one in [*stated, *_applying(recorded, seen)])
-    sunsets = list(dict.fromkeys(filter(None, ends)))
+    sunsets = list(dict.fromkeys(filter(None, ends))) + models
 
     failing = ("breaking", "behaviour-changing") if strict else ("breaking",)
     no = any(one.severity in failing for one in found) or any(one.due for one in sunsets)
@@ -82,16 +95,26 @@ def command(
     sys.exit(2 if failed else int(no))
 
 
-def _recorded(location: str | None) -> dict[str, Standing]:
+def _recorded(location: str | None, until: int) -> tuple[dict[str, Standing], list[Sunset]]:
     """What `lameduck retire` recorded. CI often has no store, and none is made for it."""
     from lameduck.api.stores import locate
     from lameduck.operator.operator import Operator
 
     place = str(locate(location))
     if location is None and "://" not in place and not Path(place).expanduser().exists():
-        return {}
+        return {}, []
     with Operator(place) as operator:
-        return operator._imposed_on_all()
+        models = [view for view in operator.limits() if view.capability.startswith("model/")]
+        return operator._imposed_on_all(), [
+            _end_of(view, until) for view in models if view.deadline
+        ]
+
+
+def _end_of(model: "StandingView", until: int) -> Sunset:
+    assert model.deadline is not None
+    message = f"The model ends at {show_time(model.deadline)}."
+    due = micros(model.deadline) <= until
+    return Sunset(model.capability, None, due, message, None, model.deadline, model.successor)
 
 
 def _applying(

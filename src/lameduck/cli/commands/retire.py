@@ -5,7 +5,7 @@ import click
 from lameduck.cli.common import Time, json_option, now, print_json, say, store_option
 from lameduck.cli.contracts import print_leased, print_window
 from lameduck.cli.stores import new_option, open_operator, open_to_change
-from lameduck.cli.tables import dated, print_affected
+from lameduck.cli.tables import dated, print_affected, print_standings
 from lameduck.core.drafts.terms import Remedy
 from lameduck.core.times import parse_time
 
@@ -19,7 +19,7 @@ class _TimeText(Time):
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", required=False)
 @click.option("--deadline", type=_TimeText(), help="When old work stops being served.")
 @click.option(
     "--cutoff",
@@ -34,17 +34,26 @@ class _TimeText(Time):
     help="What owners get if a contract's deadline breaks a promised lifetime.",
 )
 @click.option("--reopen", is_flag=True, help="Put off a contract's cutoff or deadline that passed.")
+@click.option(
+    "--from",
+    "place",
+    metavar="FILE|URL|anthropic",
+    help="Learn when models end, from a list in LiteLLM's format or from the Anthropic SDK.",
+)
+@click.option("--provider", help="With --from: whose dates count, such as azure or bedrock.")
 @new_option
 @store_option
 @json_option
 def command(
-    name: str,
+    name: str | None,
     deadline: str | None,
     cutoff: str | None,
     successor: str | None,
     dry_run: bool,
     remedy: Remedy | None,
     reopen: bool,
+    place: str | None,
+    provider: str | None,
     new: bool,
     store: str | None,
     as_json: bool,
@@ -60,7 +69,15 @@ def command(
     lameduck retire 'git/*' --cutoff now --deadline +2h --dry-run
     lameduck retire search.v1 --deadline +30d --successor search.v2
     lameduck retire enquiry@1 --dry-run
+    lameduck retire --from model_prices_and_context_window.json
     """
+    if place is not None:
+        if name or deadline or cutoff or successor or dry_run or remedy or reopen:
+            raise click.UsageError("--from takes no NAME, and no option but --provider.")
+        _learn(place, provider, store, as_json)
+        return
+    if name is None or provider:
+        raise click.UsageError("Give a NAME to retire, or --from and a list of models.")
     if deadline is None and not dry_run:
         raise click.UsageError("Missing option '--deadline'.")
     operator = open_operator(store) if dry_run else open_to_change(store, new=new)
@@ -90,3 +107,15 @@ def command(
         print_window(done.window, dry_run=dry_run)
     else:
         print_affected(name, done.affected)
+
+
+def _learn(place: str, provider: str | None, store: str | None, as_json: bool) -> None:
+    operator = open_operator(store, create=store is None)
+    ends = operator.retire_from(place, provider=provider)
+    if as_json:
+        print_json({"store": operator.store, "models": ends})
+    elif ends:
+        say(f"Learned the list. These models of {operator.store} have an end:")
+        print_standings(ends)
+    else:
+        say(f"Learned the list. No model that {operator.store} has used has an end in it.")

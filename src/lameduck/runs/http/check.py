@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+from lameduck.capabilities import model_ends
 from lameduck.capabilities.access import Access
 from lameduck.capabilities.gate import Gate
 from lameduck.core.codes import Code
@@ -18,7 +19,6 @@ from lameduck.runs.admission import Admitted
 from lameduck.runs.http.client import Client, gates
 from lameduck.runs.http.step_requests import StepRequests
 from lameduck.runs.http.target import Target
-from lameduck.store import standings
 from lameduck.store.database import Mode, Tx
 
 _MOST_MENTIONED = 1024
@@ -118,7 +118,7 @@ class RequestCheck:
         named = name in (client.capability, self._target.model)
         known = (access.caller, name) in client.mentioned
         if named and not known and len(client.mentioned) < _MOST_MENTIONED:
-            yield from transact(access.store, Mode.WRITE, standings.mention, name, access.caller)
+            yield from transact(access.store, Mode.WRITE, model_ends.note_use, name, access.caller)
             client.mentioned.add((access.caller, name))
 
     def _judge(self, tx: Tx, names: list[str], held: list[Evidence]) -> tuple[Verdict, bool]:
