@@ -20,6 +20,8 @@ NO_ANSWER = "no answer"
 KILLED = "a killed server"
 HTTP_5XX = "HTTP 5xx"
 ERROR = "an error"
+PARTLY_DONE = "a batch that was partly done"
+OVERLOADED = "HTTP 529"
 RPC_ERROR = "a JSON-RPC error"
 
 MOST_CELLS = 100
@@ -51,6 +53,8 @@ HTTP_ANSWERS = {
     RATE_LIMIT: _answer(429, {}, {"Retry-After": "1800"}),
     NO_ANSWER: HANG_UP,
     HTTP_5XX: _answer(500, {}),
+    OVERLOADED: _answer(529, {"error": {"type": "overloaded_error"}}),
+    PARTLY_DONE: _answer(400, {"created": 2, "errors": ["The third has no name."]}),
     ERROR: _answer(200, {"created": "half of it"}),  # The tool finds no id, and raises.
 }
 
@@ -94,6 +98,8 @@ class HttpService:
         except httpx.ConnectError as error:
             raise lameduck.NothingHappened from error
         except httpx.HTTPStatusError as error:
+            if error.response.status_code == 529:
+                raise lameduck.NothingHappened from error
             if error.response.status_code == 403:
                 raise lameduck.Lost("DENIED") from error
             if error.response.status_code == 429:

@@ -39,11 +39,13 @@ ANSWERS = {
     services.PROVIDER_REFUSES:  Answer("not_done", SENT),
     services.RATE_LIMIT:        Answer("not_done", SENT),
     services.INVALID_ARGUMENTS: Answer("not_done", SENT),
+    services.OVERLOADED:        Answer("not_done", SENT),
     # was lost
     services.NO_ANSWER:         Answer("unknown",  HELD),
     services.KILLED:            Answer("unknown",  HELD),
     services.HTTP_5XX:          Answer("unknown",  HELD),
     # failed
+    services.PARTLY_DONE:       Answer("unknown",  HELD),
     services.ERROR:             Answer("unknown",  HELD, but=(MODEL_CHOOSES, MODEL_HAS_READ)),
     services.RPC_ERROR:         Answer("unknown",  HELD, but=(MODEL_CHOOSES,)),
 }

@@ -74,8 +74,6 @@ def begin(session: Session, request: Request) -> Flow[Begun]:
             seek_lease = False
             if refusal := (yield from group_leases.acquire(answer)):
                 return Stopped(refusal)
-        elif isinstance(answer, Stopped):
-            return _worth_waiting(session, answer.verdict) or answer
         else:
             begun: Begun = answer
             return begun
@@ -151,7 +149,7 @@ def _admit(
 
 def _judge(
     gate: Gate, session: Session, request: Request, insist_on_probes: bool, seek_lease: bool
-) -> _Passed | Stopped | group_leases.Wanted | _Again:
+) -> _Passed | NotYet | Stopped | group_leases.Wanted | _Again:
     tx, access, plan, now = gate.tx, session.access, session.plan, gate.now
     readonly = tx.mode is Mode.READ
     if readonly and request.lease:
@@ -179,7 +177,8 @@ def _judge(
     if proceeds or session.observe:
         return _Passed(gate, verdict, needs, promise, resumes)
     plan.book(tx, verdict, needs, _reserver(session, request), _owed(request))
-    return Stopped(verdict)
+    # Asked here, since a call that tests the loss may have lifted it by the time this commits.
+    return _worth_waiting(session, verdict) or Stopped(verdict)
 
 
 def _book(passed: _Passed, request: Request, call: Admitted) -> int:
