@@ -38,10 +38,10 @@ def test_a_crash_loses_no_outcome_no_saved_state_and_no_count(server, new_guard)
         stored = server.sql(f"SELECT key, state FROM {schema}.steps WHERE key <> 'first'")
         assert stored == [("a", "started")], "the crash should have lost two outcomes"
         run.step("b", write, "b")
-    with new_guard(url, limit=2).run("run") as run:
+    spent = pytest.raises(lameduck.Parked, match="QUOTA_EXHAUSTED")
+    with spent, new_guard(url, limit=2).run("run") as run:
         replayed = [run.step("a", write, "a"), run.step("look", read, "look"), run.saved["cart"]]
-        with pytest.raises(lameduck.Parked, match="QUOTA_EXHAUSTED"):
-            run.step("c", write, "c")
+        run.step("c", write, "c")
     assert (replayed, calls) == (["a", "look", 7], ["first", "a", "look", "b"])
     chain = look(guard, receipts.page, "run:run")
     assert [one.seq for one in chain] == list(range(1, len(chain) + 1))

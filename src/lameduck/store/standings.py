@@ -68,7 +68,9 @@ def names_among(tx: Tx, names: list[str], caller: str) -> list[str]:
 
 
 def names_under(tx: Tx, prefix: str) -> list[str]:
-    sql = "SELECT DISTINCT capability FROM standings WHERE substr(capability, 1, ?) = ?"
+    sql = (
+        "SELECT DISTINCT capability FROM standings WHERE substr(capability, 1, CAST(? AS int)) = ?"
+    )
     return sorted(name for (name,) in tx.all(sql, len(prefix), prefix))
 
 
