@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from lameduck.core.masks import secrecy
 from lameduck.proxy.stdio import StdioProxy
 from lameduck.wire.streams import Streams
 from lameduck.wire.upstream import Address, Command, ServerError, log
@@ -39,6 +40,8 @@ class Proxy:
     observe: bool
     poll: float | None
     """Seconds between listings, if the user has set them."""
+    keeps_arguments: bool = False
+    caller_headers: Collection[str] = ()
 
 
 async def on_stdio(proxy: Proxy) -> None:
@@ -73,6 +76,8 @@ async def on_port(
 ) -> None:
     from lameduck.proxy.http.listen import listening
     from lameduck.proxy.http.origins import OriginCheck
+    from lameduck.proxy.http.recognition import Recognition
+    from lameduck.runs.proxied.renewals import Renewals
     from lameduck.wire.http.bridge import Bridge
     from lameduck.wire.http.endpoint import Endpoint
 
@@ -84,7 +89,17 @@ async def on_port(
     backend = Bridge(proxy.target) if isinstance(proxy.target, Command) else Endpoint(proxy.target)
     if isinstance(backend, Bridge):
         await backend.open()
-    async with listening(host, port, OriginCheck(host, hosts, origins), backend, client_for) as url:
+    recognition = Recognition(
+        Renewals(
+            clients("settings", "settings").run.store, _digest(proxy.name, proxy.identity)[:24]
+        ),
+        lambda credential: f"{proxy.name}@{_digest(proxy.identity, credential)[:24]}",
+        proxy.caller_headers,
+        # A command, or a server that gets the proxy's own credential, cannot vouch for a caller's.
+        checked=isinstance(proxy.target, Address) and not any(map(secrecy, proxy.target.headers)),
+    )
+    door = OriginCheck(host, hosts, origins)
+    async with listening(host, port, door, backend, client_for, recognition) as url:
         log.info("listening on %s", url)
         await stop.wait()
         _exit_soon()
@@ -129,6 +144,7 @@ def _clients(proxy: Proxy, *, shared: bool) -> Callable[[str, str], "ProxiedClie
         for watch in probes:
             access.probes.add(Watch(*watch))
         relayed = ProxiedRun(access, proxy.name, run, shared=shared, observe=proxy.observe)
+        relayed.terms.keeps_arguments = proxy.keeps_arguments
         relayed.rules = settings.responses if settings else ()
         polling = Polling(proxy.poll or usual_poll, fixed=proxy.poll is not None)
         return ProxiedClient(relayed, guard, Catalogue(polling, given_effect))

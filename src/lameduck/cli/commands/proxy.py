@@ -14,6 +14,7 @@ from lameduck.core.masks import printable
 from lameduck.core.times import SECOND, span
 
 _NAME = re.compile(r"[\w.-]{1,64}")
+_HEADER = re.compile(r"[\w-]+", re.ASCII)
 _LAUNCHER = re.compile(
     r"(uvx?|npx|pipx|bunx?|pnpm|yarn|dlx|exec|node|deno|python[\d.]*|py|docker|podman|run|cmd|env)"
 )
@@ -33,6 +34,15 @@ _LAUNCHER = re.compile(
 @click.option("--allow-host", multiple=True, metavar="HOST", help="Answer to this name too.")
 @click.option("--allow-origin", multiple=True, metavar="ORIGIN", help="Let this web origin in.")
 @click.option("--poll", metavar="SPAN", help="List tools this often, even while idle.")
+@click.option(
+    "--caller-header",
+    multiple=True,
+    metavar="NAME",
+    help="Tell callers apart by this header alone.",
+)
+@click.option(
+    "--keep-arguments", is_flag=True, help="Keep a write's arguments after its outcome is known."
+)
 @store_option
 @click.argument("server", nargs=-1, metavar="(URL | -- COMMAND...)")
 def command(
@@ -43,6 +53,8 @@ def command(
     allow_host: Sequence[str],
     allow_origin: Sequence[str],
     poll: str | None,
+    caller_header: Sequence[str],
+    keep_arguments: bool,
     store: str | None,
     server: Sequence[str],
 ) -> None:
@@ -66,6 +78,8 @@ def command(
     remote = server[0].lower().startswith(("http://", "https://"))
     if (remote and len(server) > 1) or (headers and not remote):
         raise ValueError("A URL takes no arguments, and a command takes no --header.")
+    if caller_header and (listen is None or not all(map(_HEADER.fullmatch, caller_header))):
+        raise ValueError("--caller-header takes a header's name alone, and needs --listen.")
     settings = find_settings(wary=True)
     rules = settings.responses if settings else ()
     chosen = start.Proxy(
@@ -76,6 +90,8 @@ def command(
         settings=settings,
         store=store,
         observe=observe,
+        keeps_arguments=keep_arguments,
+        caller_headers=caller_header,
         poll=span(poll, "--poll", zero=False) / SECOND if poll else None,
     )
 

@@ -9,14 +9,18 @@ from aiohttp import web
 from yarl import URL
 
 from lameduck.proxy.client import ProxiedClient
+from lameduck.proxy.http import acceptance
 from lameduck.proxy.http.callers import Caller, Callers
-from lameduck.proxy.http.origins import OriginCheck, credential, passed_on
+from lameduck.proxy.http.origins import OriginCheck, passed_on
+from lameduck.proxy.http.recognition import Recognition
 from lameduck.proxy.http.visit import Backend, Visit
 from lameduck.wire import eras, frames
 from lameduck.wire.frames import Frame, RequestId, Unreadable, is_id
 from lameduck.wire.http import events
 from lameduck.wire.http.endpoint import Answer, answers
 from lameduck.wire.upstream import ServerError
+
+_HANDSHAKE = ("initialize", "notifications/initialized", "server/discover")
 
 
 @asynccontextmanager
@@ -26,11 +30,12 @@ async def listening(
     door: OriginCheck,
     backend: Backend,
     client_for: Callable[[str], ProxiedClient],
+    recognition: Recognition,
 ) -> AsyncIterator[str]:
     """Serve until the block ends. Gives the URL for clients."""
     callers = Callers(client_for)
     server = web.Server(
-        _Handler(door, backend, callers).handle,
+        _Handler(door, backend, callers, recognition).handle,
         handler_cancellation=True,
         access_log=None,
         max_field_size=2**16,  # Some identity providers issue tokens past the default of 8 KiB.
@@ -50,7 +55,10 @@ async def listening(
 
 
 class _Handler:
-    def __init__(self, door: OriginCheck, backend: Backend, callers: Callers) -> None:
+    def __init__(
+        self, door: OriginCheck, backend: Backend, callers: Callers, recognition: Recognition
+    ) -> None:
+        self._recognition = recognition
         self._door, self._backend, self._callers = door, backend, callers
         self._paths = {"", "/mcp", backend.path.rstrip("/")}
 
@@ -69,8 +77,24 @@ class _Handler:
             refusal = Answer.error(400, f"The frame {read.problem}.", frames.PARSE_ERROR)
             return await _respond(request, refusal)
         query = URL().with_query(request.query) if request.query_string else None
-        with self._callers.visiting(credential(request.headers, request.query)) as caller:
-            shared = (self._backend, caller, self._callers.background, passed_on(request.headers))
+        who, sent = (
+            self._recognition.identify(request.headers, request.query),
+            passed_on(request.headers),
+        )
+        first = next(iter(read), Frame({}, b"")) if isinstance(read, list) else read
+        ask = partial(acceptance.objection, self._backend, sent, query, first)
+        credential: str | Answer = who.credential
+        # Before its handshake a legacy server answers nothing else.
+        if isinstance(read, list) or first.message.get("method") not in _HANDSHAKE:
+            credential = await self._recognition.caller(who, ask)
+        if isinstance(credential, Answer):
+            # A call would escape its caller's holds and revocations. The server judges the rest.
+            if isinstance(read, list) or first.message.get("method") == "tools/call":
+                return await _respond(request, credential)
+            credential = who.credential
+        with self._callers.visiting(credential) as caller:
+            self._recognition.note_relatives(who, caller.client.run.terms)
+            shared = (self._backend, caller, self._callers.background, sent)
             visit = partial(Visit, *shared, query)
             if isinstance(read, list):
                 return await _batch(request, read, visit)

@@ -1,13 +1,11 @@
-"""Who may come in, who they are, and which of their headers go on."""
+"""Who may come in, and which of their headers go on."""
 
-import hashlib
 import ipaddress
 from collections.abc import Collection, Mapping
 
 from multidict import CIMultiDict
 from yarl import URL
 
-from lameduck.core.masks import secrecy
 from lameduck.wire.http.endpoint import is_loopback
 
 # These describe one connection, or an encoding that aiohttp has already undone.
@@ -35,19 +33,6 @@ class OriginCheck:
         if origin is None or origin.lower() in self._origins or is_loopback(_host_of(origin)):
             return None
         return f"The Origin {origin!r} is not allowed. Start the proxy with --allow-origin."
-
-
-def credential(headers: Mapping[str, str], query: Mapping[str, str]) -> str:
-    """A digest of whatever says who calls, or "" if nothing does."""
-    shown = [
-        (name.lower(), value)
-        for name, value in headers.items()
-        if secrecy(name) and not name.lower().startswith(("mcp-", "proxy-"))
-    ]
-    # Load balancers set cookies too, so they count only where nothing else does.
-    shown = [pair for pair in shown if pair[0] != "cookie"] or shown
-    shown += query.items()
-    return hashlib.sha256(ascii(sorted(shown)).encode()).hexdigest()[:24] if shown else ""
 
 
 def passed_on(headers: Mapping[str, str]) -> CIMultiDict[str]:

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from itertools import count
 from typing import TypeVar
 
+from msgspec import Struct
+
 from lameduck import journal
 from lameduck.capabilities import widening
 from lameduck.capabilities.access import Access
@@ -24,7 +26,7 @@ from lameduck.runs.monitor import Monitor
 from lameduck.runs.session import Ownership, Session
 from lameduck.store import audit, demand, receipts, relay, runs, steps
 from lameduck.store.database import Mode, Tx
-from lameduck.store.keys import signer
+from lameduck.store.keys import Signer, signer
 from lameduck.store.runs import RunRow
 
 T = TypeVar("T")
@@ -36,6 +38,18 @@ _PRUNED_AT_ONCE = 10
 _TIDIED_AT_ONCE = 200
 
 
+class CallerTerms(Struct):
+    """What a proxy keeps of one caller, and who else that caller may be."""
+
+    key: Signer
+    keeps_arguments: bool = False
+    """Also after a write's outcome is known."""
+    kin: str | None = None
+    """A name for all the callers that may be this one."""
+    former: str | None = None
+    """Its name in a format 1 store."""
+
+
 class ProxiedRun:
     """The run behind one client. A ``shared`` one is open in several replicas at once.
 
@@ -45,13 +59,13 @@ class ProxiedRun:
     def __init__(
         self, access: Access, server: str, name: str, *, shared: bool, observe: bool
     ) -> None:
-        signer()  # A key that cannot be made has to show at the start.
         self.access, self.store, self.caller = access, access.store, access.caller
         self.server, self.shared, self.observe = server, shared, observe
         self.name = name
         self.holder = name if shared else relay.OF_PROCESS + self.store.new_owner()
         """Whose baselines count. A window keeps its own when it takes over another run."""
         self.monitor = Monitor(access)
+        self.terms = CallerTerms(signer())  # A key that cannot be made has to show at the start.
         self.entered = False
         self.calls = 0
         self.rules: tuple[Rule, ...] = ()

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from hashlib import sha256
 from typing import Any
 
 import msgspec
@@ -24,13 +23,13 @@ from lameduck.effects.flow import Flow, include, transact
 from lameduck.errors import Refused
 from lameduck.runs import calls, handoffs
 from lameduck.runs.admission import Admitted, NotYet, Objected, Request, Stopped
-from lameduck.runs.proxied import holds, lifetime, listings
+from lameduck.runs.proxied import doubts, holds, lifetime, listings
 from lameduck.runs.proxied.holds import UnderWay, WorkedUnseen
 from lameduck.runs.proxied.lifetime import ProxiedRun
 from lameduck.store import receipts, relay
 from lameduck.store.database import Mode, Tx
 from lameduck.store.relay import Hold
-from lameduck.store.values import codec
+from lameduck.store.values import arguments, codec
 
 LARGEST_KEPT = 64_000
 """Bytes of a write's arguments that the journal keeps."""
@@ -87,13 +86,23 @@ class ProxiedCall:
         try:
             body = _sorted(asked.arguments)
         except UnicodeEncodeError:
-            body = b"".join(codec.dump_arguments(asked.arguments, reads=True))
-        self.exact = self.digest = _digest(run, asked.capability, body)
+            body = b"".join(arguments.as_in_format_1(asked.arguments, reads=True))
+        self.exact = self.digest = codec.digest(f"{run.caller}\0{asked.capability}\0", body)
         self.kept: bytes | None = None
-        if asked.effect != "read" and len(body) <= LARGEST_KEPT:
-            # A write is the same write after a credential among its arguments was renewed.
-            self.kept, secrets = codec.dump_arguments(asked.arguments, reads=False)
-            self.digest = _digest(run, asked.capability, self.kept + secrets)
+        self.doubt: doubts.Doubt | None = None
+        if asked.effect != "read":
+            self._identify_write(run, body)
+
+    def _identify_write(self, run: ProxiedRun, body: bytes) -> None:
+        """A write is the same write after a credential among its arguments was renewed."""
+        name, given, terms = self.asked.capability, self.asked.arguments, run.terms
+        has_relatives = terms.kin or terms.former not in (None, run.caller)
+        if has_relatives or (kept := codec.plain_arguments(given)) is None:
+            written = arguments.write(given)
+            self.digest = codec.digest(f"{run.caller}\0{name}\0", written.compared_in_doubt())
+            self.doubt, kept = doubts.about(run, name, given, body, written), written.body
+        if len(body) <= LARGEST_KEPT:
+            self.kept = kept if terms.keeps_arguments else codec.until_known(kept, terms.key)
 
     @property
     def asks_about(self) -> list[Hold]:
@@ -115,12 +124,6 @@ class ProxiedCall:
     def moves_baseline(self) -> bool:
         baseline = self.baseline
         return self.contract is not None and not baseline.began == baseline.called == self.contract
-
-
-def _digest(run: ProxiedRun, capability: str, body: bytes) -> str:
-    digest = sha256(f"{run.caller}\0{capability}\0".encode())
-    digest.update(body)
-    return digest.hexdigest()[:32]
 
 
 def begin(
@@ -199,9 +202,17 @@ def _check(tx: Tx, run: ProxiedRun, call: ProxiedCall, key: str) -> Objection | 
     refused = run.access.last_view.streaks
     if refused and not call.counted and call.subjects.keys[0] in refused:
         return call.subjects
+    own = (run.caller, call.digest)
+    doubtful = call.asked.effect == "write" and not (
+        call.noted or call.asked.own_key or call.asks_about
+    )
+    if doubtful and call.doubt and (hold := call.doubt.hold(tx, own, now)):
+        return hold
     if call.asked.effect != "read":
         until = call.held_until = now + TABLE[Outcome.LOST].held_for
         relay.hold(tx, run.caller, call.digest, run.session.chain, key, until, call.key)
+        if call.doubt:
+            call.doubt.remember(tx, own, until, now)
     return None
 
 

@@ -350,9 +350,3 @@ def _read_datetime(text: str) -> datetime:
     iso, _, zone = text.rstrip("]").partition("[")
     value = datetime.fromisoformat(iso)
     return value.astimezone(ZoneInfo(zone)) if zone else value
-
-
-def dump_arguments(named: Mapping[str, Any], *, reads: bool) -> tuple[bytes, bytes]:
-    from lameduck.store.values.arguments import as_in_format_1
-
-    return as_in_format_1(named, reads=reads)

@@ -1,0 +1,64 @@
+"""Which caller a request belongs to. A new token gets old work only if the server accepts it."""
+
+from collections.abc import Awaitable, Callable, Collection, Mapping
+
+from lameduck.effects.awaiting import drive
+from lameduck.errors import StoreError
+from lameduck.proxy.http.identity import Identity, identify
+from lameduck.runs.proxied.lifetime import CallerTerms
+from lameduck.runs.proxied.renewals import Renewals
+from lameduck.wire.http.endpoint import Answer
+
+_REMEMBERED = 10_000
+
+
+class Recognition:
+    def __init__(
+        self,
+        renewals: Renewals,
+        caller_name: Callable[[str], str],
+        named: Collection[str],
+        *,
+        checked: bool,
+    ) -> None:
+        """``checked`` says that the server sees callers' tokens, and can reject a false one."""
+        self._renewals, self._caller_name = renewals, caller_name
+        self._named = {name.lower() for name in named}
+        self._believes_subjects = checked or bool(named)
+        self._callers: dict[tuple[str, str | None], str] = {}
+
+    def identify(self, headers: Mapping[str, str], query: Mapping[str, str]) -> Identity:
+        return identify(headers, query, self._named)
+
+    def note_relatives(self, who: Identity, terms: CallerTerms) -> None:
+        terms.kin = who.kin and self._caller_name(who.kin)
+        terms.former = self._caller_name(who.former)
+
+    async def caller(
+        self, who: Identity, ask_server: Callable[[], Awaitable[Answer | None]]
+    ) -> str | Answer:
+        """The first credential of this caller, or the server's objection to the present one."""
+        subject = who.subject if self._believes_subjects else None
+        if not who.credential:
+            return ""
+        if (who.credential, who.session) in self._callers:
+            return self._callers[who.credential, who.session]
+        try:
+            return await self._look_up(who, subject, ask_server)
+        except StoreError:  # Reads go on, and a write is refused where its intent is stored.
+            return who.credential
+
+    async def _look_up(
+        self, who: Identity, subject: str | None, ask_server: Callable[[], Awaitable[Answer | None]]
+    ) -> str | Answer:
+        caller, began = await drive(self._renewals.find(who.credential, who.session))
+        if caller is None and (subject or began) and (objection := await ask_server()):
+            return objection
+        if (caller is None and subject) or (who.session and not (caller and began)):
+            caller = await drive(self._renewals.join(who.credential, subject, who.session))
+        if caller is None:  # Not remembered: in another replica it may yet continue a session.
+            return who.credential
+        self._callers[who.credential, who.session] = caller
+        if len(self._callers) > _REMEMBERED:
+            del self._callers[next(iter(self._callers))]
+        return caller
