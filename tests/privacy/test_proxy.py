@@ -112,5 +112,9 @@ def test_arguments_stay_only_while_the_outcome_is_unknown(shop, site, store_url)
         operator.resolve(lost.run, lost.key, happened=True)
         assert steps()[1].arguments is None and not operator.verify().problems
     if "://" not in store_url:
-        files = b"".join(f.read_bytes() for f in Path(store_url).parent.glob(f"{Path(store_url).name}*") if f.is_file())
+        files = b"".join(
+            f.read_bytes()
+            for f in Path(store_url).parent.glob(f"{Path(store_url).name}*")
+            if f.is_file()
+        )
         assert b"kept" in files and b"MadeUpValue" not in files
