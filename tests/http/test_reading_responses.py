@@ -4,11 +4,13 @@ import json
 import random
 import time
 from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 
 from lameduck.core.responses import standing_of
+from lameduck.core.responses.events import EventWatch
 from lameduck.http import Kind, Rule, read_response
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
@@ -284,6 +286,20 @@ def test_no_mangled_response_raises():
         reading = read_response(case["status"], sent + case["headers"], body, now=NOW)
         passing = reading.kind in ("ok", "transient", "caller_error")
         assert standing_of(reading, NOW).granted is passing
+
+
+def test_an_error_event_is_found_however_its_stream_is_cut():
+    chance = random.Random(5)
+    for _ in range(500):
+        end, words = chance.choice(["\n", "\r\n"]), chance.choices(["a", "error", "x" * 99], k=3)
+        texts = [f'data: {{"text": "{word}"}}' for word in words[: chance.randrange(4)]]
+        stream = (end * 2).join([*texts, f'event: error{end}data: {{"a": 1}}', ""]).encode()
+        cuts = [0, *sorted(chance.sample(range(len(stream)), 9)), len(stream)]
+        watch = EventWatch()
+        found = [
+            event for start, stop in pairwise(cuts) if (event := watch.feed(stream[start:stop]))
+        ]
+        assert found == [(b'{"a": 1}', not texts)]
 
 
 @pytest.mark.parametrize("unit", ["[", '{"error":', "<Code>", '"', "<", "a=", "1", " ", ',299 - "'])

@@ -32,7 +32,7 @@ _RESETS = ("resets_at", "reset_at", "resetAt", "resetsAt", "reset_time", "resetT
 # Fields in which the error of a batch counts or lists what it did carry out.
 _DONE = re.compile(
     r"(?:(?:num|total|n|items|records|rows)_?)?(?:created|updated|deleted|inserted|imported|sent"
-    r"|processed|accepted|written|succeeded|success(?:es|ful)?)(?:_?(?:count|ids|items|records))?",
+    r"|processed|written|succeeded|success(?:es|ful)?)(?:_?(?:count|ids|items|records))?",
     re.IGNORECASE,
 )
 _ITEMS = ("results", "items", "responses", "records", "data")
@@ -139,7 +139,7 @@ def _did_some(document: object, first_field: str | None) -> bool:
         return _any_worked(document)
     if graphql.failed(document):
         return graphql.may_have_run(document, first_field)
-    if graphql.failed({**document, "data": None}):
+    if document.get("data") and graphql.failed({**document, "data": None}):
         return True  # With part of the data there, part of the request worked.
     counted = any(_DONE.fullmatch(name) and _is_some(value) for name, value in document.items())
     return counted or any(_any_worked(document.get(name)) for name in _ITEMS)

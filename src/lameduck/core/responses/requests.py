@@ -28,9 +28,8 @@ _SIGNER = re.compile(r'\b(?:Credential=[^/,\s]+|oauth_token="[^"]*"|username="[^
 _SIGNATURE = re.compile(r"x-amz-(?:security-token|date)|oauth_|signature$|^sig$|nonce$|timestamp$")
 _IDEMPOTENCY_HEADER = re.compile(r"idempoten|^paypal-request-id$|^repeatability-request-id$")
 _IDEMPOTENCY_FIELD = re.compile(
-    rb'(?:idempotency_?(?:key|token)|client_?(?:request_?)?token|MessageDeduplicationId)"?'
-    rb'\s{0,9}[:=]\s{0,9}"?([\w.:%-]{1,255})',
-    re.IGNORECASE,
+    rb'["&](?:[iI]dempotency(?:_key|Key|Token)|[cC]lient(?:Request)?Token|MessageDeduplicationId)'
+    rb'(?:"\s{0,9}:\s{0,9}"|=)([\w.:%-]{1,255})'
 )
 _BOUNDARY = re.compile(r'boundary="?([^";\s]+)')
 
@@ -175,9 +174,7 @@ def _idempotency_key(headers: dict[str, str], body: bytes) -> str | None:
     for name, value in headers.items():
         if value and _IDEMPOTENCY_HEADER.search(name):
             return value
-    lower = body.lower()  # Far quicker to search than the pattern is.
-    named = b"idempotency" in lower or b"token" in lower or b"deduplication" in lower
-    field = _IDEMPOTENCY_FIELD.search(body) if named else None
+    field = _IDEMPOTENCY_FIELD.search(body)
     return field[1].decode() if field else None
 
 
