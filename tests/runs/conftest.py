@@ -11,6 +11,7 @@ from lameduck.capabilities import imposing
 from lameduck.core.receipts import read
 from lameduck.store import receipts
 from lameduck.store.database import Mode
+from lameduck.store.store import Store
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -52,7 +53,7 @@ class World:
         self.restart()
 
     def restart(self, **options):
-        self.guard = lameduck.Guard(self.url, clock=self.clock, **options)
+        self.guard = lameduck.Guard(Store(self.url), clock=self.clock, **options)
         self.guards.append(self.guard)
 
     def tool(self, capability="crm", *, seconds=0, undo=None, **options):

@@ -6,31 +6,37 @@ from types import CoroutineType
 from typing import Any, TypeVar
 
 from lameduck.effects.flow import CallFunction, Flow, Lag, ReserveThread, Result, context
+from lameduck.errors import StoreError
 from lameduck.store.store import Job
 
 T = TypeVar("T")
 
 
 def drive(flow: Flow[T]) -> T:
-    """Run a flow to its end."""
+    """Run a flow to its end. After Ctrl-C, it waits little for a store that is away."""
     answer: Any = None
     failure: BaseException | None = None
-    interrupted = False
+    interrupt: KeyboardInterrupt | None = None
     while True:
         try:
             effect = flow.send(answer) if failure is None else flow.throw(failure)
         except StopIteration as end:
             result: T = end.value
             return result
+        except StoreError as error:
+            if interrupt:
+                raise interrupt from error
+            raise
         answer = failure = None
         try:
             if isinstance(effect, Job):
-                if interrupted:
+                if interrupt:
                     effect.cancel()
                 answer = effect.store.run(effect)
             elif isinstance(effect, CallFunction):
                 answer = call(effect)
-                interrupted = interrupted or isinstance(answer.error, KeyboardInterrupt)
+                if isinstance(answer.error, KeyboardInterrupt):
+                    interrupt = answer.error
                 if type(answer.value) is CoroutineType:
                     answer.value.close()
                     message = "An async function needs an async run: use `async with` and `await`."
@@ -45,7 +51,8 @@ def drive(flow: Flow[T]) -> T:
                 wait([effect.until], effect.seconds)
         except BaseException as error:
             failure = error
-            interrupted = interrupted or isinstance(error, KeyboardInterrupt)
+            if isinstance(error, KeyboardInterrupt):
+                interrupt = error
 
 
 def call(effect: CallFunction) -> Result:

@@ -270,10 +270,14 @@ def finish(call: Admitted, outcome: Outcome, after: After | None = None) -> Flow
     try:
         # A lock may pass. After that the result goes, in case it is what the store has no room for.
         for failures in range(3):
+            job = Job(store, Mode.WRITE, _conclude, (call, after), brief=True)
             try:
-                yield Job(store, Mode.WRITE, _conclude, (call, after), brief=True)
+                yield job
                 break
             except StoreError as error:
+                if job.cancelled_at:  # Its caller cannot wait for the store to come back.
+                    store.eventually(_conclude, call, after)
+                    raise
                 if not step.result:
                     raise
                 if failures:
