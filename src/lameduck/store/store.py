@@ -88,8 +88,7 @@ class Store:
 
     def erase(self) -> None:
         """Remove the traces of deleted rows from the store's files."""
-        with self._connections.alone():
-            self.database.erase()
+        self._connections.erase()
 
     def close(self) -> None:
         """Drop its owners. The connections are closed unless others use them."""

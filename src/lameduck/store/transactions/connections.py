@@ -101,17 +101,21 @@ class Connections:
             Attempts(self.database, jobs).finish_unless_cancelled()
 
     @contextmanager
-    def alone(self) -> Iterator[None]:
+    def _alone(self) -> Iterator[None]:
         with self._lock:
             try:
                 yield
             except (self.database.error, OSError) as error:
                 raise explained(self.database, error) from error
 
+    def erase(self) -> None:
+        with self._alone():
+            self.database.erase()
+
     def new_owner(self) -> str:
         token = self.database.token
         if token is None:
-            with self.alone():
+            with self._alone():
                 token = self.database.hold()
         owner = f"{token}:{next(self._entries)}"
         self.database.owners.add(owner)
