@@ -334,7 +334,7 @@ def test_the_extra_tool_names_what_is_wrong_with_its_arguments(shop):
 
 def test_secrets_and_results_are_not_stored(shop):
     shop.change(calls={"send": {"fail": "Permission denied for hunter2"}})
-    window = shop.proxy(target=["--", *shop.command, "--key=hunter2"])
+    window = shop.proxy(target=["--keep-arguments", "--", *shop.command, "--key=hunter2"])
     window.call("send", to="ada@example.com", login={"password": "hunter2"}, api_key="hunter2")
     assert b"ada@example.com" in shop.stored and b"hunter2" not in shop.stored
 

@@ -58,7 +58,8 @@ _NAMED = re.compile(
 _VALUE_AFTER = re.compile(rf" ?(?:(?i:bearer|basic|token|bot|apikey) (?=\S))?({_VALUE})")
 _REST_OF_LINE = re.compile(r"""([^\r\n"']*+)""")
 _WORD = re.compile(r"[A-Za-z][a-z]{0,14}\.?")
-_SIGNATURES = ("key", "sig", "signature", "x-amz-signature", "x-goog-signature")
+_RANDOM = re.compile(r"""["']?(?=[\w+/-]{0,40}\d)[\w+/-]{16}""")
+_SIGNATURES = ("--key", "key", "sig", "signature", "x-amz-signature", "x-goog-signature")
 
 
 class Span(NamedTuple):
@@ -94,7 +95,7 @@ def _after_names(text: str) -> Iterator[Span]:
         level = secrecy(name)
         if not level and between == "=" and name.lower() in _SIGNATURES:
             in_query = text[named.start() - 1 : named.start()] in ("?", "&")
-            level = Secrecy.UNCLEAR if in_query else level
+            level = Secrecy.UNCLEAR if in_query or _RANDOM.match(text, named.end()) else level
         if not level:
             continue
         is_header = between.startswith(":")

@@ -30,7 +30,7 @@ class Doubt(Struct):
         if self.likeness:
             tx.lock(f"write:{self.likeness}")
             similar = aliases.similar_writes(tx, self.likeness)
-        for other in (one for one in (*self.former, *similar) if one != own):
+        for other in {*self.former, *similar} - {own}:
             for hold in relay.holds(tx, *other):
                 if hold.state != State.DONE and now < hold.until:
                     return hold
