@@ -23,8 +23,9 @@ def test_a_stream_flows_and_hanging_up_reaches_the_server(shop, site, era):
     visitor = visit(shop.listen(site.url), era)
     assert words(visitor.call("send", do={"json": True})) == "done"
     do = {"first": [PROGRESS], "silent": True, "linger": True}
-    with visitor.stream(visitor.message("tools/call", name="send", arguments={"do": do})) as call:
-        assert next(messages(call)) == PROGRESS
+    for name in ("send", "look"):  # In the legacy era, a write is heard to its end.
+        with visitor.stream(visitor.message("tools/call", name=name, arguments={"do": do})) as call:
+            assert next(messages(call)) == PROGRESS
     assert site.hung_up.get(timeout=60) == "POST"
     until(lambda: "send" in words(visitor.guard("status")))
     assert code(visitor.call("send", do=do)) == "OUTCOME_UNKNOWN"

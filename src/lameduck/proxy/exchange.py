@@ -29,8 +29,6 @@ class Exchange:
     tool: str | None = None
     code: str | None = None
     """The code of the refusal that the client is given, if it is given one."""
-    patience: float | None = None
-    """Seconds after which the transport is to take the request as `failed`."""
     stood_in = False
     """It has a good answer for the client, although the server failed."""
     tell: Callable[[Frame], None] | None = None
@@ -43,6 +41,10 @@ class Exchange:
         self.params = member(request.message, "params")
         self.cancelled = asyncio.Event()
         self._busy = asyncio.Lock()
+
+    def patience(self) -> float | None:
+        """Seconds after which the transport is to take the request as `failed`, if any."""
+        return None
 
     async def admit(self, turn: Turn = _ANY_ORDER) -> Frame | None:
         """The gate's own answer, or None to send the request on. Requests that share a `turn`

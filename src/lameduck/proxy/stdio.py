@@ -208,8 +208,8 @@ class StdioProxy(Listener):
         else:
             request.forwarded = True
             self.server.send(exchange.request)
-            if exchange.patience:
-                asyncio.get_running_loop().call_later(exchange.patience, self._tire, request)
+            if patience := exchange.patience():
+                asyncio.get_running_loop().call_later(patience, self._tire, request)
 
     def _tire(self, request: _Request) -> None:
         """Answer without the server. What it sends later is still heard, but not passed on."""

@@ -1,6 +1,7 @@
 """The list of tools as the client is shown it."""
 
 import asyncio
+from contextlib import suppress
 
 from lameduck.core.contracts import digest
 from lameduck.core.mcp import extension
@@ -14,7 +15,7 @@ from lameduck.runs.proxied import listings, plans
 from lameduck.wire import eras, frames
 from lameduck.wire.frames import Frame
 from lameduck.wire.listing import Listing, Tools, tools_on
-from lameduck.wire.upstream import ServerError, log
+from lameduck.wire.upstream import Rebuffed, ServerError, log
 
 _PATIENCE = 3.0
 """Seconds after which the last listing stands in. Some clients drop a server after five."""
@@ -36,11 +37,12 @@ class ToolList(Exchange):
     A client whose listing fails drops all of the server's tools, so the last good one stands in.
     """
 
+    def patience(self) -> float | None:
+        can_stand_in = self.client.catalogue.known and self._tools_before() is not None
+        return _PATIENCE if can_stand_in else None
+
     async def _admit(self, turn: Turn) -> Frame | None:
-        catalogue = self.client.catalogue
-        catalogue.polling.requested()
-        if catalogue.known and self._tools_before() is not None:
-            self.patience = _PATIENCE
+        self.client.catalogue.polling.requested()
         return None
 
     def _tools_before(self) -> set[str] | None:
@@ -77,7 +79,8 @@ class ToolList(Exchange):
             return None
         for pause in () if catalogue.known else _FIRST_PAUSES:
             await asyncio.sleep(pause)
-            await self.client.refresh(self.link, 0)
+            with suppress(Rebuffed):
+                await self.client.refresh(self.link, 0)
             if catalogue.known or not catalogue.may_recover:
                 break
         if not catalogue.known:

@@ -13,6 +13,7 @@ from lameduck.core.codes import Code
 from lameduck.core.mcp.answers import Json, member
 from lameduck.proxy.exchange import Exchange
 from lameduck.proxy.http.callers import Caller
+from lameduck.proxy.http.replies import PendingReply
 from lameduck.proxy.routing import exchange_for
 from lameduck.wire import eras, frames
 from lameduck.wire.background import Background
@@ -43,6 +44,7 @@ class _Rebuffed(Rebuffed):
 
 class Visit:
     busy = False
+    _resumable = False
 
     def __init__(
         self,
@@ -65,28 +67,58 @@ class Visit:
 
     @asynccontextmanager
     async def answer(self, method: str) -> AsyncIterator[Answer]:
-        """The response for the client. Leaving before its end hangs up on the server."""
-        yielded = False
-        try:
-            if own := await self._admit():
-                yield own
-                return
-            body = self._exchange.request.data if self._exchange else self._frame.data
+        """The response for the client. Leaving before its end is hanging up."""
+        if refusal := self._route():
+            yield refusal
+        elif not (exchange := self._exchange):
+            async with self._passed_on(method) as answer:
+                yield answer
+        else:
+            reply = PendingReply(self._passed_on(method))
+            exchange.tell = reply.tell
+            if patience := exchange.patience():
+                reply.after(patience, self._stand_in)
             try:
-                async with self._backend.request(method, self._headers, body, self._query) as got:
-                    judged = await self._judged(got)
-                    yielded = True
-                    yield judged
-            except ServerError as error:
-                if yielded:
-                    raise
-                why = frames.error(self._id, frames.INTERNAL_ERROR, str(error))
-                yield await self._failed(error, Answer.of(why, 502))
-        finally:
-            if self._exchange:
-                self._exchange.cancel(meant=bool(eras.envelope(self._message)))
+                yield await reply.answer(self._unanswered)
+            finally:
+                self._leave(exchange, reply)
 
-    async def _admit(self) -> Answer | None:
+    def _leave(self, exchange: Exchange, reply: PendingReply) -> None:
+        """Hanging up cancels a modern call. A legacy write goes on, and its answer settles it."""
+        modern, is_open = bool(eras.envelope(self._message)), self._exchange is not None
+        writes = exchange.tool and self._caller.client.catalogue.effect(exchange.tool) == "write"
+        goes_on = bool(writes) and not (modern or self._resumable)
+        read_on = is_open and (goes_on or exchange.stood_in)
+        if reply.close(read_on=read_on) and not is_open:
+            self._caller.client.cancelled_late(self._id)
+        if is_open:
+            exchange.cancel(meant=modern)
+
+    async def _stand_in(self) -> Frame | None:
+        slow = ServerError("the server is slow to answer")
+        return await self._exchange.failed(slow) if self._exchange else None
+
+    def _unanswered(self, answer: Answer) -> Frame:
+        return frames.error(self._id, frames.INTERNAL_ERROR, str(answer.failure()))
+
+    @asynccontextmanager
+    async def _passed_on(self, method: str) -> AsyncIterator[Answer]:
+        if self._exchange and (own := await self._admit(self._exchange)):
+            yield own
+            return
+        body, yielded = self._exchange.request.data if self._exchange else self._frame.data, False
+        try:
+            async with self._backend.request(method, self._headers, body, self._query) as got:
+                judged = await self._judged(got)
+                yielded = True
+                yield judged
+        except ServerError as error:
+            if yielded:
+                raise
+            why = frames.error(self._id, frames.INTERNAL_ERROR, str(error))
+            yield await self._failed(error, Answer.of(why, 502))
+
+    def _route(self) -> Answer | None:
         method, params = self._message.get("method"), member(self._message, "params")
         if method == eras.CANCELLED and is_id(params.get("requestId")):
             if cancelled := self._caller.calls.get((self._session, params["requestId"])):
@@ -95,17 +127,18 @@ class Visit:
                 self._caller.client.cancelled_late(params["requestId"])
         elif method == "tools/call" and not is_id(self._id):
             return Answer.error(400, frames.NEEDS_ID)
-        exchange = exchange_for(self._caller.client, self._frame, self) if is_id(self._id) else None
-        if exchange is None:
-            return None
-        self._exchange = exchange
+        if is_id(self._id):
+            self._exchange = exchange_for(self._caller.client, self._frame, self)
+        return None
+
+    async def _admit(self, exchange: Exchange) -> Answer | None:
         if self._session:
             self._caller.expect(self._session, self._message["id"], exchange)
         try:
             reply = await self._background.surely(exchange.admit())
         except _Rebuffed as rebuffed:
             self._settled()
-            return self._as_own(rebuffed.answer)
+            return self._as_own(self._by_the_protocol(rebuffed.answer))
         if reply is None:
             return None
         self._settled()
@@ -115,12 +148,14 @@ class Visit:
         return Answer.of(reply)
 
     async def _judged(self, answer: Answer) -> Answer:
+        if answer.restarted:
+            self._caller.client.server_ended(list_now=False)
         if answer.stream is not None:
             return Answer(answer.status, answer.headers, stream=self._watched(answer))
         if answer.status >= 400:
             if answer.challenges and self._exchange:
                 self._caller.challenges[self._exchange.tool] = answer
-            return await self._failed(answer.failure(), answer)
+            return await self._failed(answer.failure(), self._by_the_protocol(answer))
         if self._exchange or self._message.get("method") == "initialize":
             for frame in frames_in(answer.body):
                 if answers(frame, self._id):
@@ -131,10 +166,10 @@ class Visit:
 
     async def _watched(self, answer: Answer) -> AsyncIterator[events.StreamEvent]:
         assert answer.stream is not None
-        resumable, failure = False, answer.failure()
+        failure = answer.failure()
         try:
             async for event in answer.stream:
-                resumable = resumable or bool(self._session and event.field(b"id"))
+                self._resumable |= bool(self._session and event.field(b"id"))
                 found = frames_in(event.field(b"data"))
                 seen = [await self._inspected(frame, answer) for frame in found]
                 if all(old is new for old, new in zip(found, seen, strict=True)):
@@ -149,12 +184,13 @@ class Visit:
         if exchange := self._exchange:
             self._exchange = None
             reply = await self._background.surely(exchange.failed(failure))
-            if not resumable:
+            if not self._resumable:
                 yield events.event(reply)
 
     async def _inspected(self, frame: Frame, answer: Answer) -> Frame:
         message = frame.message
         if message.get("method") == eras.ACKNOWLEDGED and eras.wants_tool_changes(self._message):
+            self._caller.client.catalogue.polling.announced |= eras.wants_tool_changes(message)
             return eras.acknowledging_changes(self._message.get("id", ""), frame)
         if "method" in message:
             self._caller.client.overhear(message)
@@ -162,6 +198,7 @@ class Visit:
         exchange = None
         if answers(frame, self._id):
             if self._message["method"] == "initialize":
+                self._caller.client.catalogue.polling.announced |= eras.announces_changes(message)
                 return eras.promising_changes(frame)
             exchange = self._settled()
         elif is_id(message.get("id")):
@@ -179,10 +216,18 @@ class Visit:
 
     async def _failed(self, error: ServerError, answer: Answer) -> Answer:
         """The server's own response, unless the model has to hear that a write may have landed."""
-        if exchange := self._settled():
+        exchange = self._settled()
+        clients_fault = 400 <= answer.status < 500 and answer.status not in (408, 429)
+        if exchange and not (clients_fault and self._message["method"] == "tools/list"):
             reply = await self._background.surely(exchange.failed(error))
-            if exchange.code == Code.OUTCOME_UNKNOWN:
+            if exchange.code == Code.OUTCOME_UNKNOWN or exchange.stood_in:
                 return Answer.of(reply)
+        return answer
+
+    def _by_the_protocol(self, answer: Answer) -> Answer:
+        """Only a 404 makes a client begin a new session."""
+        if self._session and answer.forgot_session:
+            return Answer(404, answer.headers, answer.body)
         return answer
 
     def _settled(self) -> Exchange | None:

@@ -19,7 +19,8 @@ from lameduck.wire import eras, frames
 from lameduck.wire.frames import Frame, RequestId, is_id
 from lameduck.wire.http import events
 from lameduck.wire.http.endpoint import Answer, frames_in
-from lameduck.wire.http.headers import SESSION, mirrored
+from lameduck.wire.http.headers import SESSION, mismatch
+from lameduck.wire.listing import tools_on
 from lameduck.wire.supervisor import Supervisor
 from lameduck.wire.upstream import Command, Listener, ServerError
 
@@ -52,6 +53,9 @@ class _Process(Listener):
         self.server = Supervisor(command, self)
         self.streams: dict[RequestId, _Stream] = {}
         self.used = time.monotonic()
+        self.schemas: dict[str, Json] = {}
+        """The input schemas of the tools that it has listed, which may name headers."""
+        self.restarted = False
         self._numbers = itertools.count(1)
 
     def notify(self, frame: Frame) -> None:
@@ -85,8 +89,13 @@ class _Process(Listener):
         message, params = frame.message, member(frame.message, "params")
         meta = member(params or member(message, "result"), "_meta")
         number = meta.get(eras.SUBSCRIPTION, params.get("progressToken"))
+        if message.get("method") == eras.CANCELLED and self._end_subscription(params):
+            return
         if "method" not in message:
             number = message.get("id")
+            if isinstance(member(message, "result").get("tools"), list):
+                listed = tools_on(message["result"]).items()
+                self.schemas |= {name: member(tool, "inputSchema") for name, tool in listed}
         elif number is None:
             number = self._only_audience()
         if not is_id(number) or not (stream := self.streams.get(number)):
@@ -102,6 +111,18 @@ class _Process(Listener):
     def unanswered(self, request_id: RequestId, error: ServerError) -> None:
         if stream := self.streams.pop(request_id, None):
             stream.queue.put_nowait(error)
+
+    def ended(self, why: str) -> None:
+        self.restarted = True
+
+    def _end_subscription(self, params: Json) -> bool:
+        """On HTTP, a server cancels a subscription by closing its stream."""
+        number = params.get("requestId")
+        stream = self.streams.get(number) if is_id(number) else None
+        if stream is None or stream.request.get("method") != eras.LISTEN:
+            return False
+        self.streams.pop(params["requestId"]).queue.put_nowait(None)
+        return True
 
     def _only_audience(self) -> RequestId | None:
         """Where a message goes that names no request. One caller's must not reach another."""
@@ -150,8 +171,8 @@ class Bridge:
         elif not process or (process is self._shared and not _is_whole(message)):
             why = "Send initialize first, or the protocol version and capabilities in _meta."
             yield Answer.of(frames.error(message.get("id"), frames.INVALID_PARAMS, why), 400)
-        elif wrong := [key for key, it in mirrored(message, {}).items() if headers.get(key) != it]:
-            why = f"The header {wrong[0]} does not match the body."
+        elif wrong := mismatch(message, process.schemas.get(_tool_of(message), {}), headers):
+            why = f"The header {wrong} does not match the body."
             yield Answer.of(frames.error(message.get("id"), _HEADER_MISMATCH, why), 400)
         elif method == "DELETE":
             await self._sessions.pop(session).server.close()
@@ -165,6 +186,8 @@ class Bridge:
                 answer = await _answer(stream)
                 if process is not self._shared:
                     answer.headers = CIMultiDict({**answer.headers, SESSION: session})
+                if _tool_of(message):
+                    answer.restarted, process.restarted = process.restarted, False
                 yield answer
 
     async def _new_session(self) -> str:
@@ -181,6 +204,11 @@ class Bridge:
             await evicted.server.close()
         await process.server.open()
         return session
+
+
+def _tool_of(message: Json) -> str:
+    is_call = message.get("method") == "tools/call"
+    return str(member(message, "params").get("name")) if is_call else ""
 
 
 def _is_whole(modern: Json) -> bool:

@@ -1,6 +1,7 @@
 """Requests to the server's URL."""
 
 import ipaddress
+import re
 import urllib.request
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
@@ -21,10 +22,18 @@ _MAX_REDIRECTS = 5
 # Under the five seconds after which common servers drop a connection: a write that meets such a
 # drop would have an unknown outcome.
 _KEEP_ALIVE = 4
+_NO_SESSION = re.compile(
+    rb"(?:no valid|invalid|unknown|expired|missing)\W(?:\w+\W){0,3}session"
+    rb"|session(?:\W\w+){0,3}\W(?:not found|expired|terminated|invalid)|server not initialized",
+    re.IGNORECASE,
+)
 
 
 class Answer:
     """A response: a whole `body`, or else a `stream` of events."""
+
+    restarted = False
+    """The command behind it was started again since its last call."""
 
     def __init__(
         self,
@@ -57,6 +66,16 @@ class Answer:
     def challenges(self) -> bool:
         """It asks the client for another credential, which only the client can get."""
         return self.status == 401 or (self.status == 403 and "WWW-Authenticate" in self.headers)
+
+    @property
+    def forgot_session(self) -> bool:
+        """The protocol says 404, but servers that follow the SDKs' examples answer 400."""
+        if self.status != 400:
+            return self.status == 404
+        of_arguments = (
+            member(frames.decode(self.body), "error").get("code") == frames.INVALID_PARAMS
+        )
+        return not of_arguments and bool(_NO_SESSION.search(self.body[:2000]))
 
     @property
     def reading(self) -> Reading:

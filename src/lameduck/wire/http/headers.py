@@ -3,7 +3,8 @@
 import base64
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 from lameduck.core.mcp.answers import Json, member
 from lameduck.wire import eras
@@ -13,6 +14,7 @@ VERSION = "MCP-Protocol-Version"
 POSTING = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
 
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_BASE64 = re.compile(r"=\?base64\?(.*)\?=")
 _PLAIN = re.compile(r"(?!=\?base64\?.*\?=$)([!-~]([ -~]*[!-~])?)?")
 
 
@@ -27,6 +29,22 @@ def mirrored(message: Json, input_schema: Json) -> dict[str, str]:
             values["Mcp-Name"] = params[key]
     values.update(_marked(input_schema, member(params, "arguments")))
     return {name: _encoded(value) for name, value in values.items()}
+
+
+def mismatch(message: Json, input_schema: Json, sent: Mapping[str, str]) -> str | None:
+    """The name of a header that does not say what the body does."""
+    for name, value in mirrored(message, input_schema).items():
+        if name not in sent or _decoded(sent[name]) != _decoded(value):
+            return name
+    return None
+
+
+def _decoded(value: str) -> bytes | None:
+    if not (wrapped := _BASE64.fullmatch(value)):
+        return value.encode(errors="replace")
+    with suppress(ValueError):
+        return base64.b64decode(wrapped[1], validate=True)
+    return None
 
 
 def _marked(schema: Json, arguments: Json) -> Iterator[tuple[str, object]]:

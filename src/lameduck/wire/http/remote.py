@@ -92,8 +92,11 @@ class Remote(Upstream):
         sending = {**headers.POSTING, **(headers.mirrored(message, schema) or self._session)}
         try:
             async with self._endpoint.request("POST", sending, frame.data) as answer:
-                if answer.status == 404 and headers.SESSION in sending and self._served:
-                    self._return(frame)
+                if headers.SESSION in sending and answer.forgot_session and "id" in message:
+                    if self._served:
+                        self._return(frame)
+                    else:  # A server that keeps no session at all would be asked without end.
+                        self._unanswered(message["id"], answer.failure())
                     self._end("the server ended the session")
                     return
                 if message.get("method") == "initialize" and headers.SESSION in answer.headers:
