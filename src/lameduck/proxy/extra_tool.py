@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec.structs import replace
 
-from lameduck.core.codes import Code
+from lameduck.core.codes import LOSSES, Code
 from lameduck.core.leases import NOT_OFFERED
 from lameduck.core.mcp import extension
 from lameduck.core.mcp.answers import Json
@@ -152,6 +152,8 @@ class GuardCall(Exchange):
         client = self.client
         outlook, unknown = await client.drive(lambda: plans.status(client.run))
         parts = [f"Run {client.run.session.id}. {_summary(outlook)}"]
+        lost = await client.read(listings.observed_losses)
+        parts += [_lost(*pair) for pair in lost[:_MOST_SHOWN]]
         imposed = await client.read(listings.imposed, dict.fromkeys(client.contracts), True)
         parts += [_imposed(*pair) for pair in list(imposed.items())[:_MOST_SHOWN]]
         parts += [
@@ -185,6 +187,12 @@ def _summary(outlook: Outlook) -> str:
     left = ", ".join(f"{calls} x {name}" for name, calls in outlook.left.items()) or "nothing"
     fits = "does not fit" if outlook.verdict.stops else "fits"
     return f"The plan {fits}. Left: {left}. {outlook.verdict.directive}"
+
+
+def _lost(name: str, loss: Standing) -> str:
+    again = f" Try again at {show_time(loss.retry_at)}." if loss.retry_at else ""
+    why = f": {loss.reason}" if loss.reason else ""
+    return f"{name} {LOSSES[loss.lost or Code.DENIED]}{why.rstrip('.')}.{again}"
 
 
 def _imposed(name: str, standing: Standing) -> str:

@@ -5,6 +5,8 @@ import os
 import shlex
 import time
 
+from msgspec.structs import replace
+
 from lameduck.capabilities import tool_answers
 from lameduck.core.codes import LOSSES, Code
 from lameduck.core.mcp import extension
@@ -20,7 +22,7 @@ from lameduck.core.mcp.answers import (
 )
 from lameduck.core.mcp.reader import WORKED, ToolAnswer, read_call
 from lameduck.core.outcomes import Outcome, state_after
-from lameduck.core.responses import Kind
+from lameduck.core.responses import Kind, Reading, Scope
 from lameduck.core.standing import Standing
 from lameduck.core.steps import State
 from lameduck.core.streaks import Streak
@@ -261,7 +263,7 @@ class ToolCall(Exchange):
         )
         # The status of the HTTP response around an error is surer than its words.
         telling = around and around.kind not in (Kind.OK, Kind.CALLER_ERROR) and not said.stated
-        return ToolAnswer(around) if around and telling else said
+        return _by_status(around) if around and telling else said
 
     async def _learn(self, call: ProxiedCall, said: ToolAnswer) -> list[tuple[str, Standing]]:
         access = self.client.run.access
@@ -300,7 +302,7 @@ class ToolCall(Exchange):
         self.client.catalogue.polling.heard(failure.reading)
         reports = self.client.reports(call.asked.capability, failure.reading, {})
         if failure.reading and failure.reading.refused:
-            reports += await self._learn(call, ToolAnswer(failure.reading))
+            reports += await self._learn(call, _by_status(failure.reading))
         await self._finish(Outcome.LOST if failure.sent else Outcome.REFUSED, reports)
         if self.client.run.observe:
             return await super()._failed(failure)
@@ -342,3 +344,8 @@ class ToolCall(Exchange):
                 await client.write(proxied_calls.answered_late, call, outcome)
         except StoreError as error:
             log.error("%s", error)
+
+
+def _by_status(reading: Reading) -> ToolAnswer:
+    """`ProxiedClient.reports` says how far it reaches at once. Here it only counts in a streak."""
+    return ToolAnswer(replace(reading, scope=Scope.URL))

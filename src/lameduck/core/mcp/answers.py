@@ -14,13 +14,16 @@ _JSON = re.compile(r"\s{0,9}[\[{]")
 _ERROR_FIELD = re.compile(
     r'"(?:errors?" ?: ?(?:"[^"]|true|[\[{]\s{0,20}[^\s\]}])|(?:ok|success)" ?: ?false'
     r'|(?:object|type|status)" ?: ?"(?:error|fail)|status(?:_c|C|)(?:ode)?" ?: ?"?[45]\d\d\b)'
+    r"|^\{'error': "
 )
 _ERROR_PREFIX = re.compile(
-    r"[^\w\"']{0,6}(?:(?:[\w.-]{1,30} ){0,3}\w{0,30}(?:[Ee]rror|Exception)(?: \(?\d{3}\)?)?\**:"
+    r"[^\w\"']{0,6}(?!(?:Last|Latest|Found|No|Expected|Example|Previous|Recent|\d+) )"
+    r"(?:(?:[\w.-]{1,30} ){0,3}\w{0,30}(?:[Ee]rror|Exception)(?: \(?\d{3}\)?)?\**:"
     r"|ERROR:|Error (?:\w{1,20}ing|in|from|during|while|occurred)\b[^\n:]{0,100}:"
     r"|An (?:\w{1,20} )?error occurred|(?:Failed|Unable) to \w"
     r"|(?:[\w-]{1,30} ){1,3}failed(?::| with)"
-    r"|(?:Rate limit(?:ed| exceeded)|Unauthorized|Authentication (?:failed|required))[.:!])"
+    r"|Rate limit(?:ed| exceeded| reached)\b|(?:The r|R)equest timed out"
+    r"|(?:Unauthorized|Authentication (?:failed|required)|Access denied|Permission denied)[.:!])"
 )
 
 

@@ -1,7 +1,9 @@
 """Errors that come as a result without ``isError``. Only one that is an error as a whole counts."""
 
+import ast
 import json
 import re
+from contextlib import suppress
 
 _LARGEST_DOCUMENT = 64 * 1024
 _LONGEST_PROSE = 1500
@@ -9,7 +11,7 @@ _MOST_LINES = 12
 _LOG_LINE = re.compile(r"^\W{0,3}(?:error|warn|info|debug|fatal|\d{4}-\d\d-\d\d|\d\d:\d\d)", re.I)
 _BODY = re.compile(r"<(?:!doctype|html)|[:-]\s{1,3}\{", re.IGNORECASE)
 _RECORD = frozenset({"id", "_id", "uuid", "key", "created_at", "level"})
-_PAYLOAD = ("data", "result", "results", "items", "rows", "content", "output", "stdout")
+_PAYLOAD = ("data", "result", "results", "items", "rows", "content", "output")
 _FAILED = ("error", "failed", "failure", "fail")
 
 
@@ -17,10 +19,7 @@ def is_whole_error(text: str) -> bool:
     """``text`` begins as an error does. It may yet be a log, a record or a list of them."""
     if text.lstrip()[:1] not in "[{":
         return _is_one_message(text)
-    try:
-        document = json.loads(text) if len(text) <= _LARGEST_DOCUMENT else None
-    except (ValueError, RecursionError):
-        return False
+    document = _parsed(text)
     if isinstance(document, list):
         # A report on a batch of one names what was asked. A row of a table may have any columns.
         [report] = document if len(document) == 1 else [None]
@@ -28,6 +27,15 @@ def is_whole_error(text: str) -> bool:
     if isinstance(document, dict) and document.keys() == {"result"}:  # as FastMCP wraps a value
         document = document["result"]
     return isinstance(document, dict) and _is_envelope(document)
+
+
+def _parsed(text: str) -> object:
+    """JSON, or a dictionary as Python prints it."""
+    with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        if not text.startswith("{'"):
+            return json.loads(text) if len(text) <= _LARGEST_DOCUMENT else None
+        return ast.literal_eval(text) if len(text) <= _LONGEST_PROSE else None
+    return None
 
 
 def _is_one_message(text: str) -> bool:
@@ -40,6 +48,8 @@ def _is_one_message(text: str) -> bool:
 
 
 def _is_envelope(document: dict[str, object]) -> bool:
+    if "stdout" in document or "stderr" in document:
+        return False  # A command that failed was run well enough.
     if document.get("ok") is True or document.get("success") is True:
         return False
     if document.get("ok") is False or document.get("success") is False:

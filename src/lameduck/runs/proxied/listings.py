@@ -107,6 +107,18 @@ def unavailable(tx: Tx, run: ProxiedRun, names: Collection[str]) -> dict[str, Fi
     }
 
 
+def observed_losses(tx: Tx, run: ProxiedRun) -> list[tuple[str, Standing]]:
+    """What calls to this server have met, and no call has overturned since."""
+    now, view = run.access.clock.now(), run.access.view(tx)
+    return [
+        (name, one.standing)
+        for name, evidence in sorted(view.by_name.items())
+        for one in evidence
+        if name.startswith(f"{run.server}/") and one.standing.kind == Source.ANSWER
+        if one.standing.lost and (one.standing.lost != Code.RATE_LIMITED or now < (one.retry or 0))
+    ]
+
+
 def is_limited(run: ProxiedRun, name: str) -> bool:
     """Whether an operator had set anything on a capability when the run last looked."""
     evidence = run.access.last_view.of(name).evidence

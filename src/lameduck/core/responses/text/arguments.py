@@ -21,7 +21,7 @@ def values_of(arguments: Mapping[str, object]) -> list[str]:
             nodes.extend(one for one, _ in zip(inner, range(_MOST_VALUES - len(nodes))))  # noqa: B905
         elif isinstance(node, str):
             found.append(node[:_LONGEST_VALUE].strip())
-        elif type(node) is int and 100 <= node < 10**30:
+        elif type(node) is int and 600 <= node < 10**30:  # A smaller one may pass for a status.
             found.append(str(node))
     return [value for value in found if len(value) > 1]
 

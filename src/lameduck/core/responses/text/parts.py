@@ -12,6 +12,12 @@ _OWN_STACK = re.compile(r"(?<=\S)\s{1,9}Traceback \(most recent.*", re.DOTALL)
 _FRAME = re.compile(r"^[ \t]{1,20}at (?!eval ).*", re.MULTILINE)
 # A quoted word with a slash, a dash or a dot in it is the name of something.
 _NAME = re.compile(r"""(["'`])(?=[^\s"'`]{0,100}[/.-]\w)[\w./@:-]{1,200}\1""")
+_VALUE = re.compile(
+    r"\b(?:text|query|title|name|named|string|value|label|subject|file|term|pattern|input|matching)"
+    r""" (["'`])[^"'`\n]{1,200}\1""",
+    re.IGNORECASE,
+)
+_LINK = re.compile(r"</?a\b[^<>]{0,300}>")
 _UNSET = re.compile(r"""["'][\w-]{1,40}["']\s?:\s?(?:null|false|None|False|0\b|""|\[\])""")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|_")
 
@@ -71,7 +77,8 @@ def without_urls(text: str) -> str:
 
 def words(text: str) -> str:
     """As `signs` expects it."""
-    unnamed = _UNSET.sub("", _NAME.sub("<name>", without_urls(text)))
+    text = without_urls(_LINK.sub("", text))
+    unnamed = _UNSET.sub("", _NAME.sub("<name>", _VALUE.sub("<name>", text)))
     return _HUMP.sub(" ", unnamed).lower().replace("\u2019", "'")
 
 

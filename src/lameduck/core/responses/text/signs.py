@@ -12,14 +12,15 @@ def _any(*forms: str) -> re.Pattern[str]:
 
 
 _FEW = r"(?:[\w'-]{1,30} ){0,3}"
-_IS = r"(?:(?:has|have|had|is|are|was|were|been|may|be|either|now|already|likely|appears|to) ){0,4}"
+_IS = r"(?:(?:has|have|had|is|are|was|were|been|be|either|now|already|likely|appears|to) ){0,4}"
 # A token is also a parser's, a coin, or a place in a list.
 _SECRET = (
     r"(?:(?<!page )(?<!next )(?<!sync )(?<!continuation )(?<!pagination )(?<!csrf )(?<!reset )"
     r"tokens?(?! (?:at|in|near|address|id|count|limit|symbol)\b)"
-    r"|(?:api|access|secret|subscription|license|auth)[ -]?keys?(?: id)?|credentials?|jwt|pat"
+    r"|(?:x-api|api|access|secret|subscription|license|auth)[ -]?keys?(?: id)?|credentials?|jwt|pat"
     r"|auth|authentication|authori[sz]ation|grant|login|client secret)\b"
 )
+_WHICH = r"(?:(?:you )?provided |for \S{1,80} |(?:used|included|supplied|in) (?:\w{1,20} ){1,4}?)?"
 _SPENT = r"(?:exceeded|reached|exhausted|hit|used up|depleted)"
 
 PASSED_ON = _any(
@@ -41,6 +42,7 @@ PASSED_ON = _any(
 MISTAKE = _any(
     r"validation (?:error|failed)s?\b(?<!lifetime validation failed)(?<!token validation failed)",
     r"invalid (?:input|arguments?|param(?:eter)?s?|value|enum)\b|syntax error|parse error",
+    r"(?:unknown|unexpected|unrecognized) (?:field|argument|keyword|parameter|option|key|column)",
     r"no such (?!host)|did not resolve to|already exists|duplicate key|violates \w{1,20} ",
     r"(?<!host )(?<!key )(?<!token )(?<!credentials )(?:not found|does not exist)(?:\W{0,3}$|\. )",
     r"(?:statement|lock|lock wait) timeout|card (?:was )?declined|request too large",
@@ -70,36 +72,49 @@ NO_CONNECTION = _any(
     r"all connection attempts failed|could not connect to the endpoint url|connect error\b(?! or)",
     r"certificate (?:verify failed|has expired|signed by unknown)|self[ -]signed certificate",
     r"unable to verify the first certificate|unable to get local issuer|cannot connect to host",
+    r"cannot connect to the docker daemon",
 )
 """Only the words of network libraries. A server's own "cannot connect" may hide a timeout."""
 
 NO_ANSWER = _any(
-    r"(?<!session )(?<!token )(?<!login )time[d -]{0,2}out\b(?! (?:must|should|is|param|value)\b)",
+    r"(?<!session )(?<!session has )(?<!token )(?<!login )time[d -]{0,2}out\b"
+    r"(?! (?:must|should|is|param|value)\b)",
     r"etimedout|deadline exceeded|took too long|did not (?:respond|answer|complete)|no response",
     r"fetch failed|failed to fetch$|network (?:error|failure|request failed|issue|problem)",
     r"connection (?:error|fail|issue|problem)|error sending request|transport (?:error|closed)",
     r"(?:not|unable to|failed to|cannot|n't) (?:connect|reach)\b|unreachable|not reachable",
     r"(?:operation|request|call) (?:was |has been )?(?:aborted|cancell?ed)|context cancell?ed",
-    r"abort error|(?:^|(?<=: ))(?:terminated|aborted|unavailable)\W{0,2}$|code = unavailable",
+    r"(?:^|(?<=: )|(?<=\"))(?:terminated|aborted|unavailable)\W{0,3}$",
+    r"abort error|code = unavailable",
     r"(?:server|backend|upstream|service) (?:error|failure)|internal (?:failure|service)",
     r"(?:service|server|api|backend|temporarily|currently) (?:is )?unavailable|overloaded",
     r"error on the server|no healthy upstream|empty (?:response|reply)",
     r"unexpected end of (?:json|stream|data)|unexpected token\W{1,3}<|invalid character '<'",
-    r"invalid json response",
+    r"invalid json response|expecting value: line 1 column 1|respond to your request in time",
+    r"error occurred (?:while sending the request|with our connection)|\(internal error\)",
+    r"we encountered an internal error",
+    # The cause is missing: httpx's timeouts have no message, nor has a gateway's page.
+    r"(?:error|failed)[^\n]{0,100}:\Z|api error(?:\Z|\nstack:)",
 )
 """No answer came back, and the text does not show whether the request left."""
 
 PARTLY_DONE = _any(
     r"(?<!not )(?:created|sent|saved|updated|posted|added|uploaded|deleted|succeeded|completed)\b"
     r"[^\n]{0,80}\b(?:but|however)\b",
+    r"(?:created|sent|saved|updated|processed|added|uploaded|deleted) [1-9]",
+    r"[1-9]\d{0,9} of \d{1,9} "
+    r"(?:\w{1,20} ){0,2}(?:created|sent|saved|updated|processed|added|uploaded|deleted|succeeded)",
     r"partial(?:ly)? (?:success|succeeded|fail|complete|applied)|successfully",
 )
 
 RATE_LIMIT = _any(
     r"rate[ -]?limit|too many (?:\w{1,20} )?(?:requests|calls)|throttl|rate exceeded|slow down",
     r"request rate|concurren\w{1,3} (?:\w{1,20} )?limit|over query limit|flood (?:wait|control)",
+    r"requests too (?:quickly|fast|frequently)|resource (?:has been )?exhausted",
 )
-SHORT_WINDOW = _any(r"per[ -]?(?:\d{1,4} ?)?(?:second|sec|minute|min|hour)|[rt]pm\b|qps\b|hourly")
+SHORT_WINDOW = _any(
+    r"per[ -]?(?:\d{1,4} ?)?(?:second|sec|minute|min|hour)|[rt]pm\b|qps\b|hourly|this minute"
+)
 LONG_WINDOW = _any(r"daily|weekly|monthly|per[ -]?(?:day|week|month)|for (?:today|th\w{1,2} month)")
 QUOTA = _any(
     rf"quotas? {_FEW}(?:{_SPENT}|limited)|(?:{_SPENT}|insufficient|out of|over) {_FEW}{_FEW}quota",
@@ -109,7 +124,9 @@ QUOTA = _any(
     rf"|daily|weekly|monthly)(?:'s)? {_FEW}(?:limit|cap|allowance)",
     rf"(?:insufficient|not enough|n't have enough|not have enough|out of|no more) {_FEW}credits?\b",
     rf"no (?:remaining )?credits|credits? {_FEW}(?:{_SPENT}|too low)|run out of (?:searches|req)",
-    rf"payment required|budget {_IS}{_SPENT}|top up|resource (?:has been )?exhausted",
+    rf"(?:hit|reached) your limit|used (?:up )?all {_FEW}(?:requests|credits|calls|searches)",
+    r"upgrade (?:your plan )?to continue",
+    rf"payment required|budget {_IS}{_SPENT}|top up",
     rf"(?:trial|subscription|plan) {_IS}(?:expired|ended|inactive)|billing {_IS}not (?:act|enab)",
 )
 
@@ -117,9 +134,9 @@ BAD_CREDENTIAL = _any(
     rf"(?:invalid|expired|revoked|bad|incorrect|wrong|missing|no valid) "
     rf"(?:(?!page|next|sync|continuation|pagination|json|csrf|reset|required|scope|perm)"
     rf"[\w-]{{1,20}} ){{0,3}}{_SECRET}",
-    rf"(?:{_SECRET}|session\b) (?:(?:provided|for \S{{1,80}}|you provided) )?{_IS}"
+    rf"(?:{_SECRET}|session\b) {_WHICH}{_IS}"
     r"(?:expired|revoked|no longer valid|timed out)",
-    rf"{_SECRET} (?:provided )?{_IS}(?:invalid|not valid|incorrect|disabled|rejected|missing)\b",
+    rf"{_SECRET} {_WHICH}{_IS}(?:invalid|not valid|incorrect|disabled|rejected|missing)\b",
     r"(?:not|un)[ -]?auth(?:enticated|ed)\b|not (?:logged|signed) in|invalid session id",
     r"(?:failed to|unable to|could not) refresh (?:\w{1,20} ){0,2}token|token refresh failed",
 )
@@ -128,6 +145,7 @@ SIGN_IN = _any(
     r"re-?auth|(?:log|sign) ?in again|requires authentication|(?:to|not|please) authenticate",
     r"must be (?:logged|signed) in|unable to locate credentials|no (?:\w{1,20} )?credentials",
     rf"{_SECRET} {_IS}(?:required|not (?:found|set|configured|provided))",
+    rf"{_SECRET} may (?:have |be )(?:expired|invalid)",
     r"provide credentials|(?:check|verify) (?:that )?your (?:\w{1,20} ){0,2}(?:api key|token)",
 )
 """Weaker: servers also say these of a denial."""
@@ -135,10 +153,12 @@ SIGN_IN = _any(
 NO_PERMISSION = _any(
     rf"(?:insufficient|missing|invalid|lacks?|lacking|inadequate|without|no) {_FEW}"
     r"(?:scope|permission|privilege|access rights)",
-    rf"(?:not|n't) (?:have|has|been granted) {_FEW}(?:permission|access|scope|privilege|rights)",
+    rf"(?:not|n't) (?:have|has) {_FEW}(?:permission|access|scope|privilege|rights)",
     rf"(?:scope|permission|privilege)s? {_FEW}(?:required|missing|insufficient|needed|not granted)",
+    r"(?:not|n't) been granted|required scopes",
     rf"requires? {_FEW}(?:scope|permission|privilege|admin)|insufficient access",
-    r"(?:not |un)authori[sz]ed (?:to|for)\b|not accessible by|must (?:be|have) (?:an? |the )?"
+    r"(?:not |un)authori[sz]ed (?:to|for(?! url))\b|not accessible by"
+    r"|must (?:be|have) (?:an? |the )?"
     r"(?:admin|owner|push)|row-level security|read[ -]only (?:mode|transaction|token)",
 )
 FORBIDDEN = _any(
