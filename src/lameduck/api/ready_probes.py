@@ -47,12 +47,15 @@ def jwt_probe(token: Secret, *, renews: bool, scopes: Collection[str] = ()) -> P
     return probe
 
 
-def fixed_token_probe(headers: Iterable[str]) -> Probe | None:
-    """The expiry of the first JWT among header values that cannot be renewed, if it has one."""
+def fixed_token_probe(headers: Iterable[str]) -> Probe:
+    """The expiry of the first JWT among header values that cannot be renewed.
+
+    With none it reports no expiry, which replaces that of an earlier token.
+    """
     for value in headers:
         if expires := instant((claims_of(value) or {}).get("exp")):
             return partial(Standing, credential_expires=expires)
-    return None
+    return Standing
 
 
 def introspection_probe(

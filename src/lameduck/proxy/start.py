@@ -127,6 +127,11 @@ def _clients(proxy: Proxy, *, shared: bool) -> Callable[[str, str], "ProxiedClie
 
         probe = from_settings(entry, settings.responses if settings else ())
         probes.append((name, probe, entry.every or "30s", entry.max_age or "1s", "10s"))
+    headers = proxy.target.headers if isinstance(proxy.target, Address) else {}
+    if headers and all(name != f"{proxy.name}/*" for name, *_ in probes):
+        from lameduck.api.ready_probes import fixed_token_probe
+
+        probes.append((f"{proxy.name}/*", fixed_token_probe(headers.values()), "1h", "1h", "10s"))
     effects = {name: entry.effect for name, entry in mine(settings.tools if settings else ())}
     usual_poll = 5.0 if isinstance(proxy.target, Command) else 60.0
     guard = "lameduck_" + re.sub(r"\W", "_", proxy.name, flags=re.ASCII)[:24]
