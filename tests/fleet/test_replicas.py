@@ -16,7 +16,7 @@ def test_replicas_keep_one_journal_through_a_crash_and_a_kill(server, shop, site
 
     with ThreadPoolExecutor(6) as pool:
         assert code(send(0, silent=True)) == "OUTCOME_UNKNOWN"
-        answers = pool.map(send, range(10, 70))
+        answers = pool.map(send, [2 * n + n % 2 for n in range(200, 260)])
         until(lambda: len(shop.calls("send")) > 20)
         server.restart(crash=True)
         assert {words(answer) for answer in answers} == {"done"}

@@ -52,6 +52,16 @@ def test_listings_take_a_tenth_of_rationed_requests(pages):
     assert 95 <= own <= 100
 
 
+def test_a_read_does_not_wait_out_a_slow_listing(shop):
+    window = shop.proxy()
+    shop.change(methods={"tools/list": {"until": "never"}})
+    changed = {"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}
+    window.call("look", do={"first": [changed]})
+    began = time.monotonic()
+    assert words(window.call("look")) == "done"
+    assert time.monotonic() - began < catalogue.LIST_TIMEOUT
+
+
 def test_a_rationed_server_is_not_listed_before_each_write(shop, site):
     shown = {"X-RateLimit-Limit": "99", "X-RateLimit-Remaining": "90", "X-RateLimit-Reset": "600"}
     shop.change(http=(200, shown))

@@ -52,6 +52,15 @@ def test_a_twin_is_known_although_its_listing_waits_for_the_first_to_end(shop):
     assert code(shop.proxy().call("send", **last)) == "ALREADY_COMPLETED"
 
 
+def test_twins_that_wait_out_a_limit_together_are_sent_once(shop):
+    window = shop.proxy()
+    limited = {"code": -32023, "message": "Slow down", "data": {"retryAfterMs": 500}}
+    window.ask("tools/call", name="send", arguments={"do": {"error": limited}})
+    twins = [window.begin("send"), window.begin("send")]
+    assert {code(window.answer(twin)["result"]) for twin in twins} == {None, "ALREADY_COMPLETED"}
+    assert len(shop.calls("send")) == 2
+
+
 def test_a_legacy_write_is_heard_to_its_end_after_a_hang_up(shop, site):
     visitor = Visitor(shop.listen(site.url), "legacy")
     visitor.greet()

@@ -12,6 +12,7 @@ from lameduck.core.mcp.proxied import NEAR
 from lameduck.core.standing import Standing
 from lameduck.core.steps import Step
 from lameduck.core.times import HOUR, micros, show_span, show_time
+from lameduck.runs.proxied.holds import Hold
 from lameduck.runs.proxied.lifetime import ProxiedRun
 from lameduck.runs.proxied.proxied_calls import ProxiedCall
 from lameduck.wire import frames, refusals
@@ -135,6 +136,15 @@ class Results:
         if kept is None or not kept.answer or kept.exact != repeat.exact:
             return None
         return member(frames.decode(kept.answer), "result")
+
+    def twin_of(self, call: ProxiedCall, since: float) -> Hold | None:
+        """The same write, if it was answered after this one came."""
+        for kept in reversed(self._kept.values()):
+            if kept.at < since:
+                break
+            if (step := kept.step).digest == call.digest:
+                return Hold(step.chain, step.key, 0, step.state, step.owner, step.started)
+        return None
 
     def just_answered(self, request_id: object) -> Step | None:
         since = time.monotonic() - _CROSSING

@@ -37,11 +37,13 @@ from lameduck.runs.proxied.holds import Hold, UnderWay, WorkedUnseen
 from lameduck.runs.proxied.proxied_calls import Asked, Blind, Objection, ProxiedCall
 from lameduck.wire import frames, refusals
 from lameduck.wire.frames import Frame
+from lameduck.wire.listing import RATE_LIMITED
 from lameduck.wire.upstream import ServerError, log
 
 _UNLISTED = 300.0
 _ASK_AGAIN = "Repeat exactly this call to find out: the server will not do it twice."
 _SHORTEST_WAIT = 0.02
+_READ_WAITS = 2.0
 _WAIT_FOR_TWIN = 50.0
 """Seconds. Many clients give up on a call after a minute."""
 
@@ -57,7 +59,7 @@ class ToolCall(Exchange):
         if not isinstance(tool, str) or not isinstance(self.params.get("arguments"), dict | None):
             why = "A tool call needs a name that is a string, and arguments that are an object."
             return self._error(frames.INVALID_PARAMS, why)
-        self.tool, waited = tool, 0.0
+        self.tool, came, waited = tool, time.monotonic(), 0.0
         catalogue = self.client.catalogue
         if catalogue.is_due(FRESH) and catalogue.effect(tool) == "write":
             # A server that does one thing at a time lists only once the twin has ended.
@@ -65,7 +67,7 @@ class ToolCall(Exchange):
         while not self.cancelled.is_set():
             try:
                 async with turn:
-                    wait = await self._judge()
+                    wait = await self._judge(came)
                 if wait is None:
                     break
                 waited += await self._wait_for(wait)
@@ -112,15 +114,17 @@ class ToolCall(Exchange):
             await self._wait(max(seconds, _SHORTEST_WAIT), why)
         return time.monotonic() - began
 
-    async def _judge(self) -> NotYet | UnderWay | None:
+    async def _judge(self, came: float) -> NotYet | UnderWay | None:
         """Raises a refusal, or returns what to wait for before asking again, if anything."""
         client, catalogue = self.client, self.client.catalogue
         max_age = self._good_for()
         if isinstance(self._twin, asyncio.Task):
             self._twin = await self._twin
         while True:
-            await client.refresh(self.link, max_age)
+            await self._refresh(max_age)
             call = self._describe()
+            if call.asked.effect == "write" and not call.asked.own_key:
+                call.asked.twin = client.results.twin_of(call, came) or call.asked.twin
             try:
                 answer = await client.drive(lambda: proxied_calls.begin(client.run, call))  # noqa: B023
             except StoreError as error:
@@ -138,6 +142,20 @@ class ToolCall(Exchange):
                 case Stopped(no) | Objected(no) if max_age == FRESH or catalogue.age <= FRESH:
                     raise self._refusal(call, no)
             max_age = FRESH
+
+    async def _refresh(self, max_age: float) -> None:
+        """A read does not wait long for a slow listing, but goes by the last one."""
+        client, catalogue = self.client, self.client.catalogue
+        if not (
+            catalogue.known and catalogue.effect(self.tool) == "read" and catalogue.is_due(max_age)
+        ):
+            await client.refresh(self.link, max_age)
+            return
+        listing = client.background.spawn(client.refresh(self.link, max_age))
+        listing.add_done_callback(lambda task: task.cancelled() or task.exception())
+        await asyncio.wait([listing], timeout=_READ_WAITS)
+        if listing.done():
+            listing.result()
 
     def _good_for(self) -> float:
         """How old a listing may be. One that fails may be slow to, so only a write waits for it."""
@@ -221,6 +239,8 @@ class ToolCall(Exchange):
         if not plainly_worked(answer.message):
             said, error = self._read(call, answer), error_text(answer.message)
             outcome = said.outcome
+            if member(answer.message, "error").get("code") == RATE_LIMITED:
+                self.client.catalogue.polling.heard(said.reading)
         if error and await self._vanished(error, result):
             await self._finish(Outcome.REFUSED)
             await self.client.record_refusal(self.tool, Code.TOOL_WITHDRAWN, counted=True)

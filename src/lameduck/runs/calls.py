@@ -292,12 +292,12 @@ def finish(call: Admitted, outcome: Outcome, after: After | None = None) -> Flow
     _time(call)
 
 
-def finish_reads(reads: Sequence[Admitted]) -> Flow[None]:
+def finish_reads(reads: Sequence[Admitted], after: After) -> Flow[None]:
     """`finish` several reads that worked and tested no loss, in one commit."""
 
     def conclude_all(tx: Tx) -> None:
         for call in reads:
-            _conclude(tx, call, None)
+            _conclude(tx, call, after if call is reads[-1] else None)
 
     for call in reads:
         _ended(call, Outcome.WORKED)

@@ -31,8 +31,8 @@ class Hold(NamedTuple):
     state: str
     owner: str
     started: int
-    sent_key: str | None
-    task: str | None
+    sent_key: str | None = None
+    task: str | None = None
 
 
 _BASELINE = ("capability", *Baseline.__struct_fields__)

@@ -1,9 +1,11 @@
 """Reading a server's whole list of tools."""
 
 from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from lameduck.core.mcp.answers import Json, member
+from lameduck.core.mcp.reader import read_call
 from lameduck.wire.frames import Frame
 from lameduck.wire.upstream import ServerError
 
@@ -14,6 +16,7 @@ Ask = Callable[[str, Json], Awaitable[Frame]]
 Tools = dict[str, Json]
 
 MAX_PAGES = 10_000
+RATE_LIMITED = -32023
 
 
 class Listing(NamedTuple):
@@ -43,8 +46,7 @@ async def list_tools(ask: Ask, envelope: Json) -> Listing:
         answer = await ask("tools/list", params)
         page = member(answer.message, "result")
         if not isinstance(page.get("tools"), list):
-            why = member(answer.message, "error").get("message", "the answer holds no list")
-            raise ServerError(f"the server did not list its tools: {why}", reading=answer.reading)
+            raise _failure(answer)
         tools.update(tools_on(page))
         cursor = page.get("nextCursor")
         # An empty cursor is a cursor, but some servers end every page with one.
@@ -55,6 +57,15 @@ async def list_tools(ask: Ask, envelope: Json) -> Listing:
         cursors.add(cursor)
         params = {**envelope, "cursor": cursor}
     raise ServerError("the server's list of tools never ends")
+
+
+def _failure(answer: Frame) -> ServerError:
+    error = member(answer.message, "error")
+    why = f"the server did not list its tools: {error.get('message', 'the answer holds no list')}"
+    if error.get("code") != RATE_LIMITED:
+        return ServerError(why, reading=answer.reading)
+    reading = read_call(answer.message, now=datetime.now(UTC)).reading
+    return ServerError(why, sent=False, reading=reading)
 
 
 def tools_on(page: Json) -> Tools:

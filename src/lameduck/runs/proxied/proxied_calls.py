@@ -364,8 +364,7 @@ def finish_reads(run: ProxiedRun, reads: Sequence[ProxiedCall]) -> Flow[None]:
         relay.count(tx, run.server, run.caller, run.access.clock.now(), "calls", len(reads))
         run.session.entry.noted.difference_update(("lost", it.asked.capability) for it in reads)
 
-    yield from calls.finish_reads([call.admitted for call in reads])
-    yield from transact(run.store, Mode.WRITE, count)
+    yield from calls.finish_reads([call.admitted for call in reads], count)
     if before // _TRIM_EVERY != run.calls // _TRIM_EVERY:
         now = run.access.clock.now()
         with suppress(Refused):
