@@ -117,6 +117,8 @@ def test_a_refusal_after_part_of_the_work_does_not_show_that_nothing_happened(te
         ("401 Unauthorized for url: https://x.test/issue/AB-1", {"key": "AB-1"}, False),
         ("401 Unauthorized for url: https://x.test/a", {"url": "https://x.test/a"}, True),
         ("failed to create issue: 401 Unauthorized", {"method": "create", "id": 401}, False),
+        ("Request failed with status code 403", {"url": "https://x.test/a"}, True),
+        ("Unauthorized: Invalid token", {"url": "https://x.test/a"}, False),
         ("Error: Unauthorized", {"title": "Error", "tags": ["a", "b"]}, False),
     ],
 )
@@ -133,6 +135,17 @@ def test_an_argument_that_comes_back_is_content():
         read("Cannot add Fix the socket hang up here", "Fix the socket hang up") == "caller_error"
     )
     assert read("Cannot add it: socket hang up", "socket hang up") == "lost"
+
+
+def test_what_a_tool_that_runs_things_prints_is_content():
+    def read(text, name):
+        return label(read_call(says(text), now=NOW, tool={"name": name}).reading)
+
+    printed = "Checking the site\nlogin: ok\nupload: connection reset by peer"
+    assert (read(printed, "run_command"), read(printed, "upload")) == ("caller_error", "lost")
+    assert read("mkdir: Permission denied", "bash") == "caller_error"
+    assert read("plain Error: access denied", "pods_logs") == "ok"
+    assert read("socket hang up", "run_command") == "lost"
 
 
 def test_no_wrapping_turns_a_lost_answer_into_a_refusal():

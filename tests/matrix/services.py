@@ -23,6 +23,11 @@ ERROR = "an error"
 PARTLY_DONE = "a batch that was partly done"
 OVERLOADED = "HTTP 529"
 RPC_ERROR = "a JSON-RPC error"
+SAYS_LOST = "an error that says the answer was lost"
+SAYS_UNSENT = "an error that says there was no connection"
+SAYS_DENIED = "an error that says access is denied"
+SAYS_EXPIRED = "an unmarked error that says the token expired"
+PASSES_ON = "an error with the output of tests"
 
 MOST_CELLS = 100
 
@@ -125,6 +130,13 @@ MCP_ANSWERS = {
     HTTP_5XX: {"http": (500, {})},
     ERROR: {"fail": "The contact was created, and the welcome mail bounced."},
     RPC_ERROR: {"error": {"code": -32603, "message": "The welcome mail bounced."}},
+    SAYS_LOST: {"fail": "Error adding the contact: socket hang up"},
+    SAYS_UNSENT: {"fail": "Error adding the contact: getaddrinfo ENOTFOUND crm.test"},
+    SAYS_DENIED: {"fail": "Error adding the contact: 403 Forbidden"},
+    SAYS_EXPIRED: {
+        "result": {"content": [{"type": "text", "text": '{"ok":false,"error":"token_expired"}'}]}
+    },
+    PASSES_ON: {"fail": "Command failed: pytest\nE   ReadTimeout, and then 401 Unauthorized"},
 }
 
 

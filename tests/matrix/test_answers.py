@@ -40,13 +40,18 @@ ANSWERS = {
     services.RATE_LIMIT:        Answer("not_done", SENT),
     services.INVALID_ARGUMENTS: Answer("not_done", SENT),
     services.OVERLOADED:        Answer("not_done", SENT),
+    services.SAYS_UNSENT:       Answer("not_done", SENT),
+    services.SAYS_DENIED:       Answer("not_done", SENT),
+    services.SAYS_EXPIRED:      Answer("not_done", SENT),
     # was lost
+    services.SAYS_LOST:         Answer("unknown",  HELD),
     services.NO_ANSWER:         Answer("unknown",  HELD),
     services.KILLED:            Answer("unknown",  HELD),
     services.HTTP_5XX:          Answer("unknown",  HELD),
     # failed
     services.PARTLY_DONE:       Answer("unknown",  HELD),
     services.ERROR:             Answer("unknown",  HELD, but=(MODEL_CHOOSES, MODEL_HAS_READ)),
+    services.PASSES_ON:         Answer("unknown",  HELD, but=(MODEL_CHOOSES, MODEL_HAS_READ)),
     services.RPC_ERROR:         Answer("unknown",  HELD, but=(MODEL_CHOOSES,)),
 }
 # fmt: on
@@ -69,6 +74,7 @@ def test_an_answer_is_recorded_and_decides_the_repeat(entry, name, kind):
     first, second = entry.twice(kind)
 
     assert first.arrived == (0 if kind == services.NO_CONNECTION else 1), first
-    assert (first.answer == OK) == (kind == services.WORKS), first
+    passed_on_unmarked = kind == services.SAYS_EXPIRED and name != "MCP client"
+    assert (first.answer == OK) == (kind == services.WORKS or passed_on_unmarked), first
     assert (first.state, what_became_of(second, first)) == (answer.state, answer.again), first
     assert second.state == ("done" if answer.again == SENT else answer.state)

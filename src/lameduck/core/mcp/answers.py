@@ -16,6 +16,7 @@ _ERROR_FIELD = re.compile(
     r'|(?:object|type|status)" ?: ?"(?:error|fail)|status(?:_c|C|)(?:ode)?" ?: ?"?[45]\d\d\b)'
     r"|^\{'error': "
 )
+_RECORD = re.compile(r'"id" ?:|: ?\[\s{0,20}\{')
 _ERROR_PREFIX = re.compile(
     r"[^\w\"']{0,6}(?!(?:Last|Latest|Found|No|Expected|Example|Previous|Recent|\d+) )"
     r"(?:(?:[\w.-]{1,30} ){0,3}\w{0,30}(?:[Ee]rror|Exception)(?: \(?\d{3}\)?)?\**:"
@@ -71,7 +72,11 @@ def suspect_text(result: Json) -> str | None:
     if not isinstance(text, str):
         return None
     if _JSON.match(text, 0, _HEAD):
-        return text if _ERROR_FIELD.search(text, 0, _HEAD) else None
+        head = text[:_HEAD]
+        telling = "error" in head or "false" in head or "status" in head or "fail" in head
+        field = telling and _ERROR_FIELD.search(head)
+        # What follows an id, or stands in a list, belongs to a record that was read.
+        return text if field and not _RECORD.search(head, 0, field.start()) else None
     return text if _ERROR_PREFIX.match(text, 0, _HEAD) else None
 
 

@@ -1,5 +1,6 @@
 """What an answer to ``tools/call`` shows, for the proxy and the client alike."""
 
+import re
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -23,6 +24,13 @@ _LOST_FURTHER_ON = (-32000, -32001)
 _WORKED = Reading(Kind.OK)
 _LOST = Reading(Kind.TRANSIENT, reason="the answer was lost")
 _LIMITED = Reading(Kind.RATE_LIMITED, Scope.OPERATION, refused=True, reason="error -32023")
+_RUNS_THINGS = re.compile(
+    r"(?:^|[\W_])(?:shell|bash|terminal|exec|eval|evaluate|pytest|logs"
+    r"|(?:run|execute|start)[-_]?(?:command|cmd|tests?|code|script|python|process|build))"
+    r"(?:$|[\W_])",
+    re.IGNORECASE,
+)
+_OWN_ACCOUNT = re.compile(r"token|api.?key|credential|credit|quota|plan\b|scope", re.IGNORECASE)
 _OF_REFUSAL = {
     Code.RATE_LIMITED: Kind.RATE_LIMITED,
     Code.QUOTA_EXHAUSTED: Kind.QUOTA_EXHAUSTED,
@@ -86,12 +94,27 @@ def read_call(
     text, values = parts.tidy(text), own.values_of(arguments or {})
     if plain and any(text in value for value in values):
         return WORKED
+    if "result" in answer and _is_output(tool, text):
+        return WORKED if plain else ToolAnswer(UNKNOWN)
     reading = _of_error(answer, own.without_echoes(text, values), now, rules)
     if reading.kind is Kind.CALLER_ERROR and tool and _is_invalid(tool, arguments or {}, text):
         reading = replace(reading, refused=True)
-    of_a_record = reading.kind in (Kind.DENIED, Kind.RETIRED)
-    alone = reading.kind in LOSSES and own.quotes(text, values, in_urls=of_a_record)
+    alone = reading.kind in LOSSES and _is_alone(reading, text, arguments or {}, values)
     return ToolAnswer(reading, plain=plain, alone=alone)
+
+
+def _is_output(tool: Mapping[str, Any] | None, text: str) -> bool:
+    """A tool that runs things passes on what they print. Its own errors are a line or two."""
+    runs = tool is not None and _RUNS_THINGS.search(str(tool.get("name"))[:200])
+    return bool(runs) and (text.count("\n") > 1 or "denied" in text.lower())
+
+
+def _is_alone(reading: Reading, text: str, arguments: Mapping[str, Any], values: list[str]) -> bool:
+    of_a_record = reading.kind in (Kind.DENIED, Kind.RETIRED)
+    if "url" in arguments and reading.scope is Scope.URL:
+        # The refusal may be that page's, unless it speaks of the server's own account.
+        return not _OWN_ACCOUNT.search(text) or own.quotes(text, values, in_urls=False)
+    return own.quotes(text, values, in_urls=of_a_record)
 
 
 def _of_error(answer: Json, text: str, now: datetime, rules: Iterable[Rule]) -> Reading:

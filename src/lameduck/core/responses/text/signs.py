@@ -30,6 +30,8 @@ PASSED_ON = _any(
     r"non-zero exit|std(?:out|err)\W?:",
     r"assertion ?(?:error|failed)|\d{1,6} (?:tests? )?(?:passed|failing)\b|\d{1,6} tests? failed",
     r"^fail(?:ed)? +\S{0,200}(?:test|spec)",
+    r"(?<=--- )fail:|test result: failed|tests?: +\d{1,6} failed|npm err|panicked at",
+    r"expected:? \d{3}\W{1,3}(?:but |to )?(?:got|was|received|be|equal)\b",
     r"\Atraceback \(most recent",
     # What a browser met on a page
     r"at eval \(|call log:|page\.\w{1,30}:|net::err|evaluation failed",
