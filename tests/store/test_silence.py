@@ -1,6 +1,9 @@
 """Postgres behind a relay that stays up and passes nothing on."""
 
 import asyncio
+import signal
+import threading
+import time
 
 import pytest
 
@@ -83,6 +86,59 @@ def test_a_server_that_stays_silent_is_an_error(wire, open_store, monkeypatch):
     wire.passing.set()
     store.transact(Mode.SYNCED, put, "a")
     assert held(store) == {"a": 0}
+
+
+@pytest.mark.parametrize("when", ["before the call", "after the call"])
+def test_a_timeout_gets_through_and_no_result_is_lost(wire, when):
+    calls = []
+
+    @lameduck.tool("crm", effect="idempotent" if when == "before the call" else "write")
+    async def pay():
+        calls.append(1)
+        if when == "after the call":
+            wire.passing.clear()
+        return "paid"
+
+    async def work(guard):
+        async with asyncio.timeout(None) as timeout:
+            async with guard.run("run") as run:
+                timeout.reschedule(time.monotonic() + 0.2)
+                if when == "before the call":
+                    wire.passing.clear()
+                await run.step("pay", pay)
+
+    async def resume(guard):
+        async with guard.run("run") as run:
+            return await run.step("pay", pay)
+
+    with lameduck.Guard(wire.url) as guard:
+        began = time.monotonic()
+        with pytest.raises(TimeoutError):
+            asyncio.run(work(guard))
+        assert time.monotonic() - began < 8  # One try to connect would take ten.
+        wire.passing.set()
+        eventually(lambda: "lameduck-retry" not in [one.name for one in threading.enumerate()])
+        assert (asyncio.run(resume(guard)), calls) == ("paid", [1])
+
+
+@pytest.mark.parametrize("during", ["the commit", "the call"])
+def test_one_ctrl_c_ends_a_run(wire, during):
+    def interrupt():
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    @lameduck.tool("crm")
+    def pay():
+        wire.passing.clear()
+        interrupt() if during == "the call" else threading.Timer(0.05, interrupt).start()
+
+    began, before = time.monotonic(), signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        guard = lameduck.Guard(wire.url)
+        with pytest.raises(KeyboardInterrupt), guard, guard.run("run") as run:
+            run.step("pay", pay)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert time.monotonic() - began < 8
 
 
 def test_a_silent_session_hands_on_the_lock_of_its_process(wire, open_store):
