@@ -1,7 +1,7 @@
 import base64
 import json
 import random
-import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -156,14 +156,17 @@ def test_masking_keeps_a_values_shape_and_hides_a_secret_amid_any_text():
         assert FIRST not in masked(f"{noise}\n. token={FIRST} {noise}")
 
 
-def test_no_name_is_read_twice_however_the_text_repeats():
-    def calls(size):
-        counted = []
-        sys.setprofile(lambda *_: counted.append(1))
-        for piece in ("token=", 'password="', "eyJ-", "://a:", "bearer ", "mysql -p", "cookie: "):
-            texts.spans(piece * size)
-        sys.setprofile(None)
-        return len(counted)
+@pytest.mark.parametrize("piece", ["token=", "token={", 'password="', "password=[", "cookie: "])
+def test_a_value_is_read_once_however_many_names_it_holds(piece, monkeypatch):
+    """Each name inside a value could start another pass to the end of the text."""
+    read = []
+    for name in ("_VALUE_AFTER", "_REST_OF_LINE"):
 
-    calls(1)
-    assert calls(2000) < 2.1 * calls(1000)
+        def match(text, start, pattern=getattr(texts, name)):  # noqa: B008
+            found = pattern.match(text, start)
+            read.append(len(found[0]))
+            return found
+
+        monkeypatch.setattr(texts, name, SimpleNamespace(match=match))
+    assert texts.spans(piece * 200)
+    assert sum(read) <= len(piece) * 200

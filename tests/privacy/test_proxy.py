@@ -64,7 +64,16 @@ def test_doubt_holds_a_write_and_shares_nothing(shop, site):
     assert len(shop.calls("send")) == 4
 
 
-def test_a_renewed_jwt_keeps_its_holds_and_revocation_in_every_replica(shop, site, store_url):
+def test_callers_whom_format_1_took_for_one_keep_its_holds(shop, site):
+    url = shop.listen(site.url)
+    assert code(Visitor(url, token="shared").call("send", **LOST)) == HELD
+    ada = sending(url, {"Authorization": "shared", "X-Forwarded-User": "ada"})
+    assert code(ada.call("send", **LOST)) == HELD
+    assert len(shop.calls("send")) == 1
+
+
+def test_a_renewed_jwt_keeps_its_holds_and_revocation_in_every_replica(shop, site):
+    store_url = str(shop.folder / "shared.db")
     one, two = (shop.listen("--store", store_url, site.url) for _ in "12")
     Visitor(one, token=bearer("ada", 1)).guard("hand_off", notes="Ada's notes")
     for number, url in enumerate([one, two, one]):

@@ -109,6 +109,8 @@ class GuardedClient:
         undo: Callable[..., Any] | None = None,
         verify: Callable[..., Any] | None = None,
         lands_within: Span = "5m",
+        credentials: str | Iterable[str] = (),
+        secrets: str | Iterable[str] = (),
     ) -> Tool[..., Awaitable[Any]]:
         """One of the server's tools, for ``run.step``. It takes its arguments as keywords."""
 
@@ -121,7 +123,17 @@ class GuardedClient:
         if not self._catalogue.known:
             raise RuntimeError("Enter the client first: async with GuardedClient(...) as client.")
         effect = _effect(self._catalogue.tools.get(name, {}))
-        made = Tool(call, self._capability(name), effect, undo, verify, lands_within, name)
+        made = Tool(
+            call,
+            self._capability(name),
+            effect,
+            undo,
+            verify,
+            lands_within,
+            name,
+            credentials=credentials,
+            secrets=secrets,
+        )
         self._made.add(made)
         return made
 

@@ -11,15 +11,19 @@ from typing import Any, NamedTuple
 
 from lameduck.core.secrets.names import Secrecy, secrecy
 
-HINTS = (
-    *("://", "key", "token", "secret", "pass", "pw", "auth", "cookie", "cred", "bearer", "basic "),
-    *("sig", "jwt", "eyj", "sk-", "k_", "gh", "pat", "xox", "akia", "aiza", "ya29.", "hf_", "npm_"),
-    *("whsec_", "sg.", "-u", "-p", "redis", "identified"),
+_SHAPES = (
+    *("eyj", "sk-", "k_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "_pat", "glpat", "xox", "akia"),
+    *("aiza", "ya29.", "hf_", "npm_", "whsec_", "sg."),
 )
-"""Text that has none of these, in lower case, is not searched."""
+_HINTS = (
+    *("://", "key", "token", "secret", "pass", "pw", "auth", "cookie", "cred", "bearer", "basic "),
+    *("sig=", "signature", "jwt", "-u", "-p", "redis", "identified", *_SHAPES),
+)
+HINT = re.compile("|".join(map(re.escape, _HINTS)))
+"""Text that does not have this, in lower case, is not searched."""
 
 _ACCESS_TOKEN = (
-    r"(?:sk|rk|gh[pousr]|xox[a-z]|github_pat|glpat|whsec)[-_][\w-]{12,}+"
+    r"(?:sk[-_]|rk_|gh[pousr]_|xox[a-z]-|github_pat_|glpat-|whsec_)[\w-]{12,}+"
     r"|(?:hf|npm)_[A-Za-z\d]{30,}+|AKIA[A-Z\d]{16}|AIza[\w-]{30,}+|(?:ya29|SG)\.[\w.-]{16,}+"
 )
 _JWT = r"eyJ[\w-]{8,}+\.[\w.-]{8,}+"
@@ -37,7 +41,7 @@ _PATTERNS = [
             Secrecy.CREDENTIAL,
             ["bearer ", "basic "],
         ),
-        (rf"(?<![\w-])({_ACCESS_TOKEN}|{_JWT})", Secrecy.UNCLEAR, HINTS),
+        (rf"(?<![\w-])({_ACCESS_TOKEN}|{_JWT})", Secrecy.UNCLEAR, _SHAPES),
         (r"(?s)PRIVATE KEY(?: BLOCK)?-----\s*+(.+?)(?:-----END|\Z)", Secrecy.SECRET, ["-----"]),
         (
             r"(?:hooks\.slack\.com/services|/api/webhooks)/([\w/-]{16,}+)",
@@ -53,13 +57,15 @@ _PATTERNS = [
     ]
 ]
 _NAMED = re.compile(
-    r"""(?<![\w-])([\w-]{1,60}+)(\\?["']?(?:\s?=\s?|:[ \t]?)|["'], ?(?=["'])|>|(?= [^\s-]))"""
+    r"""(?<![\w-])(--)?([\w-]{1,60}+)"""
+    r"""(\\?["']?(?:\s?=\s?|:[ \t]?)|["'], ?(?=["'])|>|(?(1)(?= [^\s-])|(?!)))"""
 )
+_NO_VALUE = re.compile(r""" ?(?:\[masked\]|[\[{]\s?[\\"'\[\]{}])""")
 _VALUE_AFTER = re.compile(rf" ?(?:(?i:bearer|basic|token|bot|apikey) (?=\S))?({_VALUE})")
 _REST_OF_LINE = re.compile(r"""([^\r\n"']*+)""")
 _WORD = re.compile(r"[A-Za-z][a-z]{0,14}\.?")
 _RANDOM = re.compile(r"""["']?(?=[\w+/-]{0,40}\d)[\w+/-]{16}""")
-_SIGNATURES = ("--key", "key", "sig", "signature", "x-amz-signature", "x-goog-signature")
+_SIGNATURES = ("key", "sig", "signature", "x-amz-signature", "x-goog-signature")
 
 
 class Span(NamedTuple):
@@ -71,7 +77,7 @@ class Span(NamedTuple):
 def spans(text: str) -> list[Span]:
     """The secrets in some text, in order and apart from each other."""
     lowered = text.lower()
-    if not any(map(lowered.__contains__, HINTS)):
+    if not HINT.search(lowered):
         return []
     found = list(_after_names(text))
     for pattern, level, hints in _PATTERNS:
@@ -89,14 +95,14 @@ def spans(text: str) -> list[Span]:
 def _after_names(text: str) -> Iterator[Span]:
     reached = 0
     for named in _NAMED.finditer(text):
-        name, between = named.groups()
-        if named.start() < reached or not (between or name.startswith("--")):
+        _, name, between = named.groups()
+        if named.start() < reached:
             continue
         level = secrecy(name)
         if not level and between == "=" and name.lower() in _SIGNATURES:
             in_query = text[named.start() - 1 : named.start()] in ("?", "&")
             level = Secrecy.UNCLEAR if in_query or _RANDOM.match(text, named.end()) else level
-        if not level:
+        if not level or _NO_VALUE.match(text, named.end()):
             continue
         is_header = between.startswith(":")
         pattern = _REST_OF_LINE if is_header and name.lower().endswith("cookie") else _VALUE_AFTER
@@ -106,7 +112,7 @@ def _after_names(text: str) -> Iterator[Span]:
         start += len(value[1]) - len(value[1].lstrip("\\\"'"))
         # "Invalid token: expired" is a sentence.
         is_prose = is_header and level is not Secrecy.SECRET and is_word(value[1])
-        if start < end and not is_prose and not value[1].startswith(("{", "[")):
+        if start < end and not is_prose:
             reached = end
             yield Span(start, end, level)
 

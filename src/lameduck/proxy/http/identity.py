@@ -52,6 +52,7 @@ def identify(
 ) -> Identity:
     """``named`` holds the headers that an operator says identify callers, in lower case."""
     sent = [(name.lower(), value) for name, value in headers.items()]
+    unclear: Pairs
     if chosen := [pair for pair in sent if pair[0] in named]:
         tokens = [pair for pair in chosen if _subject(pair[1])]
         names, unclear = [pair for pair in chosen if pair not in tokens], []

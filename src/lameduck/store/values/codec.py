@@ -24,7 +24,7 @@ from weakref import WeakValueDictionary
 from msgspec import json
 
 from lameduck.core.masks import masked, printable, secrecy
-from lameduck.core.secrets.texts import HINTS
+from lameduck.core.secrets.texts import HINT
 from lameduck.errors import StoreError
 from lameduck.store import keys
 from lameduck.store.values import first_fields, own_classes, records
@@ -56,7 +56,7 @@ _SCALARS: dict[str, _Form] = {
 _SCALAR_TAGS = {kind: tag for tag, (kind, _, _) in _SCALARS.items()}
 _SEQUENCES: dict[str, type] = {kind.__name__: kind for kind in (tuple, set, frozenset, deque)}
 _MAPPINGS: dict[str, type] = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
-_HINTS = [hint.encode() for hint in HINTS]
+_HINT = re.compile(HINT.pattern.encode())
 _MODULE = re.compile(rb'("\$":"(?:record|enum)","class":")[^":]*')
 _met: "WeakValueDictionary[str, type]" = WeakValueDictionary()
 
@@ -189,7 +189,7 @@ def plain_arguments(arguments: Mapping[str, Any]) -> bytes | None:
     if names is None or any(map(secrecy, names)):
         return None
     body = _encode_sorted(arguments)
-    return None if any(map(body.lower().__contains__, _HINTS)) else body
+    return None if _HINT.search(body.lower()) else body
 
 
 def digest(salt: str, arguments: bytes, secrets: bytes = b"") -> str:

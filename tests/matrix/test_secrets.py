@@ -1,0 +1,76 @@
+"""No entry point that records arguments stores a credential, or takes one card for another.
+
+Temporal stores no arguments at all, which tests/engines/test_temporal_codec.py shows.
+"""
+
+import asyncio
+import json
+
+import pytest
+
+import lameduck
+from tests.matrix.entries.base import OK, answer_of
+from tests.privacy.ways import AS_JSON
+from tests.proxy.harness import code
+
+SECRET = "Zq01MadeUpValue9"
+
+
+def sync_step(entry, arguments):
+    with entry.guard.run(entry.tool) as run:
+        run.step("a", lameduck.tool(entry.capability)(lambda **_: None), **arguments)
+
+
+def async_step(entry, arguments):
+    async def work():
+        async with entry.guard.run(entry.tool) as run:
+            await run.step("a", lameduck.tool(entry.capability)(lambda **_: None), **arguments)
+
+    asyncio.run(work())
+
+
+def mcp_client(entry, arguments):
+    async def work():
+        async with entry.guard.run(entry.tool) as run:
+            await run.step("a", entry.client.tool(entry.tool), amount=1, **arguments)
+
+    entry.portal.call(work)
+
+
+def proxy(entry, arguments):
+    """Only a write whose answer is lost has its arguments kept and compared."""
+    lost = {"error": {"code": -32001, "message": "Request timed out"}}
+    entry.service.shop.change(calls={entry.tool: lost})
+    before = entry.received()
+    answer = code(entry.client.call(entry.tool, amount=1, **arguments))
+    return answer if entry.received() == before else None
+
+
+CALLS = {
+    "sync step": sync_step,
+    "async step": async_step,
+    "MCP client": mcp_client,
+    "stdio proxy": proxy,
+    "listening proxy": proxy,
+}
+
+
+def attempt(name, entry, **arguments):
+    try:
+        return CALLS[name](entry, arguments) or OK
+    except lameduck.Refused as refusal:
+        return answer_of(refusal)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_no_credential_is_stored_and_another_token_gets_no_old_result(name, entry):
+    given = {f"way{number}": way(SECRET) for number, way in enumerate(AS_JSON.values())}
+    assert attempt(name, entry, token="tok_ada", note="plain", **given) == OK
+    refusal = "OUTCOME_UNKNOWN" if "proxy" in name else "STEP_MISMATCH"
+    assert attempt(name, entry, token="tok_bob", note="plain", **given) == refusal
+    steps = [
+        one for run in entry.operator.runs().items for one in entry.operator.steps(run.id).items
+    ]
+    assert '"plain"' in json.dumps([step.arguments for step in steps])
+    files = [file for file in entry.folder.glob("store.db*") if file.is_file()]
+    assert files and not any(SECRET.encode() in file.read_bytes() for file in files)
