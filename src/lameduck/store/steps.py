@@ -92,7 +92,6 @@ def replace_arguments(tx: Tx, step: Step, body: bytes | None) -> None:
         tx.do(sql, step.chain, step.key)
     sql = "UPDATE steps SET arguments = ? WHERE chain = ? AND key = ?"
     tx.do(sql, _inline(tx, step, "arguments", body), step.chain, step.key)
-    step.arguments = body
 
 
 def set_state(tx: Tx, chain: str, key: str, state: str) -> None:
