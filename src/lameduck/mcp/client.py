@@ -223,7 +223,9 @@ class GuardedClient:
     async def _held(self, name: str, tool: Json, arguments: Json) -> answers.HeldCall | None:
         subjects = answers.subjects_of(self._name, name, tool, arguments)
         streak = await drive(widening.holding(self._access, subjects))
-        return streak and answers.HeldCall(refusals.refused_before(subjects.operation, streak))
+        if streak is None:
+            return None
+        return answers.HeldCall(refusals.refused_before(subjects.operation, streak))
 
     async def _read(self, name: str, tool: Json, arguments: Json, answer: Json) -> ToolAnswer:
         """What the answer says. A loss that it shows is reported with the step around the call."""
