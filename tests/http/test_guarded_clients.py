@@ -313,12 +313,31 @@ def test_a_tools_own_retries_cost_one_request(connect, service, guard):
 
 def test_a_tool_with_a_fallback_is_not_stopped(connect, service, guard):
     send = connect()
-    service.answer(RETIRED, OK, RETIRED, OK)
+    service.answer(RETIRED, OK)
 
     def ask():
         return [send("POST", json={"model": name}).status_code for name in ("old", "new")]
 
     assert one_step(guard, ask) == one_step(guard, ask, "next") == [404, 200]
+    assert len(service.asked) == 3
+
+
+def test_a_tool_that_ignores_what_was_held_back_is_stopped(connect, service, guard):
+    send = connect()
+    service.answer(RETIRED)
+    send("POST", json={"model": "old", "input": "a"})
+
+    def careless():
+        send("POST", json={"model": "old", "input": "b"})
+
+    def stubborn():
+        while True:
+            careless()
+
+    for tool in (careless, stubborn):
+        with pytest.raises(lameduck.Parked, match="TOOL_RETIRED"):
+            one_step(guard, tool, run=tool.__name__)
+    assert len(service.asked) == 1
 
 
 def test_a_keyed_retry_beneath_requests_counts_as_a_possible_effect(service, guard):

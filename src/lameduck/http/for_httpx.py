@@ -12,13 +12,14 @@ from lameduck.effects import blocking
 from lameduck.effects.flow import Flow
 from lameduck.effects.lazy import async_driver
 from lameduck.errors import Refused
+from lameduck.http import unread
 from lameduck.http.attachment import Attachment
 from lameduck.http.httpx_resends import Resends
 from lameduck.http.httpx_tap import tap
 from lameduck.http.refusals import also
 from lameduck.runs.http.replies import Reply
 
-_EXCHANGE = "lameduck"
+_EXCHANGE, _STAND_IN = "lameduck", "lameduck_stand_in"
 _SDK_ERRORS = {
     400: "BadRequestError",
     401: "AuthenticationError",
@@ -35,7 +36,15 @@ def attach(client: Any, library: ModuleType, link: Attachment) -> None:
         describe = partial(_describe, request, library)
         exchange = link.begin(request.method, request.url.netloc.decode(), describe)
         disguise = partial(_disguise, request, library)
-        yield from exchange.admit(disguise)
+        try:
+            yield from exchange.admit(disguise)
+        except Refused as refused:
+            if _sdk_behind(request) or not (response := unread.stand_in(refused, exchange)):
+                raise
+            # It is the transport that returns it, and that may have been replaced since.
+            _watch_failures(client._transport_for_url(request.url), library, sync=sync)
+            request.extensions[_STAND_IN] = response
+            return
         request.extensions[_EXCHANGE] = exchange
         Resends.watch(request, exchange, disguise, sync=sync)
 
@@ -86,11 +95,11 @@ def _watch_failures(transport: Any, library: ModuleType, *, sync: bool) -> None:
 
     def handle(request: Any) -> Any:
         with watching(request):
-            return send(request)
+            return request.extensions.pop(_STAND_IN, None) or send(request)
 
     async def handle_async(request: Any) -> Any:
         with watching(request):
-            return await send(request)
+            return request.extensions.pop(_STAND_IN, None) or await send(request)
 
     wrapper: Any = handle if sync else handle_async
     wrapper.watches_failures = True

@@ -37,7 +37,13 @@ class _Guarded:
     def send(self, request: Any, stream: bool = False, **options: Any) -> Any:
         host = urlsplit(request.url).netloc.rpartition("@")[2]
         exchange = self._link.begin(request.method, host, partial(_describe, request))
-        drive(exchange.admit(partial(_disguise, request)))
+        try:
+            drive(exchange.admit(partial(_disguise, request)))
+        except Refused as refused:
+            if (response := unread.stand_in(refused, exchange, own_reads=1)) is None:
+                raise
+            response.connection = self
+            return response
         adapter, careful = self._adapter, _retries(self._adapter) and not exchange.may_be_resent
         try:
             sender = _never_resending(adapter) if careful else adapter

@@ -1,8 +1,9 @@
-"""Shows whether a tool ever looked into a response that hides a refusal."""
+"""Refusals that reach a tool as a response, and whether it ever looked into that."""
 
 from functools import cache
 from typing import Any
 
+from lameduck.errors import Refused
 from lameduck.runs.http.request import GuardedRequest
 
 
@@ -11,9 +12,23 @@ def watch(response: Any, exchange: GuardedRequest, *, own_reads: int = 0) -> Non
 
     ``own_reads`` is how often its library reads that before it hands the response over.
     """
-    if refusal := exchange.refused_inside_success:
+    if refusal := exchange.unraised:
         response.__class__, response._reads = _counting(response.__class__), 0
         refusal.was_read = lambda: bool(response._reads > own_reads)
+
+
+def stand_in(refused: Refused, exchange: GuardedRequest, *, own_reads: int = 0) -> Any:
+    """The response to return in place of raising ``refused``, or None if it is to be raised."""
+    response = getattr(refused, "response", None)
+    if exchange.unraised is None or response is None:
+        return None
+
+    def raise_for_status() -> None:
+        raise refused
+
+    response.raise_for_status, exchange.unraised.proof = raise_for_status, response.headers
+    watch(response, exchange, own_reads=own_reads)
+    return response
 
 
 @cache

@@ -19,6 +19,8 @@ class Holds:
     def __init__(self) -> None:
         self._held: dict[Key, Evidence] = {}
         self._lock = threading.Lock()
+        self.stood_in: set[str | None] = set()
+        """The stored losses for which a step has been given a response in place of an error."""
 
     def __bool__(self) -> bool:
         return bool(self._held)

@@ -16,6 +16,7 @@ from lameduck.core.responses.headers import Pairs
 from lameduck.core.responses.read import error_in, read_error, status_of_event
 from lameduck.core.responses.reading import LASTING
 from lameduck.core.responses.requests import HttpRequest
+from lameduck.core.standing import Source
 from lameduck.core.times import micros, moment
 from lameduck.effects.flow import Flow
 from lameduck.errors import Refused
@@ -54,7 +55,12 @@ class GuardedRequest:
         self.watched = bool(self._requests and self._requests.effect == "write")
         """It is a write in a step that must not be repeated."""
         self.watched &= self.target.writes
-        self.refused_inside_success: RefusedRequest | None = None
+        self.unraised: RefusedRequest | None = None
+        """A refusal that reaches the tool as a response: inside a success, or as a stand-in.
+
+        If `admit` raises and has set it, the tool may have a fallback that goes by the status, so a
+        library that returns errors should return the error's response.
+        """
         self._mark = object()
         if self._requests:
             self._requests.clients.add(client)
@@ -102,6 +108,12 @@ class GuardedRequest:
                 (one.capability, one.standing) for one in remembered if one.capability == subject
             ]
             refusal.loss, refusal.stop = (met[0], None) if met else (None, verdict)
+            narrow = subject != target.service and verdict.reasons[0].source == Source.ANSWER
+            # Only once, so that a tool which loops until it is served is stopped.
+            if narrow and not met and subject not in self._setting.step.holds.stood_in:
+                self._setting.step.holds.stood_in.add(subject)
+                refusal.hidden = (b"null", refused)
+                self.unraised = refusal
         if self._requests:
             self._requests.refused(target, refusal)
         return refused
@@ -189,5 +201,5 @@ class GuardedRequest:
         if reach and reach.loss.lost and body is not None:
             message = f"{reach.subject} was refused inside a success: {reach.loss.reason}."
             refusal.hidden = (body, Refused(reach.loss.lost, message))
-            self.refused_inside_success = refusal
+            self.unraised = refusal
         self._requests.refused(self.target, refusal)
