@@ -174,8 +174,8 @@ class _Inbound(worker.ActivityInboundInterceptor):
         results = _Results(_converter(self.next), input.fn)
         call = _calling(declared, lambda: self.next.execute_activity(input), results)
         invocation: Invocation = (call, tuple(input.args), {})
-        # Temporal does the waiting, so that it takes up no worker and none of the timeout.
-        policy = replace(self._guard.policy, max_wait=0)
+        # Temporal waits and retries, so that this takes up no worker and none of the timeout.
+        policy = replace(self._guard.policy, max_wait=0, retries=False)
         async with entered(self._guard, own, policy, past.depends) as session:
             unseen = (info.attempt > 1 and past.may_have_run) or session.saved.get(
                 _UNSEEN

@@ -1,6 +1,7 @@
 """What Lameduck's functions and methods return, for use in annotations."""
 
 from lameduck.api.contract_gate import ContractGate, Passage
+from lameduck.api.jobs import JobDecorator
 from lameduck.api.lifecycle import AsyncContract, Contract
 from lameduck.api.run import AsyncTogether, CurrentStep, Entry, Together
 from lameduck.capabilities.providing import Leased
@@ -23,9 +24,12 @@ from lameduck.core.handoff import StepNote
 from lameduck.core.responses.reading import Bucket
 from lameduck.core.verdict import Finding, Topic
 from lameduck.jobs.attention import Alert
+from lameduck.jobs.batches import BatchReport
+from lameduck.jobs.passes import Resumed
 from lameduck.operator.operator import Quota, Restoration, Retirement, Revocation
 from lameduck.operator.overview import CapabilityView, StandingView, Status
 from lameduck.operator.pruning import Pruning
+from lameduck.operator.reporting import ServerReport, UsageReport
 from lameduck.operator.run_views import Page, ReceiptView, RunDetail, RunView, StepView
 from lameduck.operator.stories import Difference, Story, Turn
 from lameduck.operator.verifying import Problem, Verification
@@ -34,6 +38,7 @@ __all__ = [
     "Alert",
     "AsyncContract",
     "AsyncTogether",
+    "BatchReport",
     "Bucket",
     "CapabilityView",
     "Change",
@@ -47,6 +52,7 @@ __all__ = [
     "Entry",
     "Event",
     "Finding",
+    "JobDecorator",
     "Leased",
     "Migration",
     "Original",
@@ -60,11 +66,13 @@ __all__ = [
     "ReceiptView",
     "Reconciliation",
     "Restoration",
+    "Resumed",
     "Retirement",
     "Revision",
     "Revocation",
     "RunDetail",
     "RunView",
+    "ServerReport",
     "StandingView",
     "Status",
     "StepNote",
@@ -74,6 +82,7 @@ __all__ = [
     "Tool",
     "Topic",
     "Turn",
+    "UsageReport",
     "Verification",
     "Window",
 ]

@@ -16,9 +16,22 @@ def test_the_demo_shows_damage_then_handoffs_and_leaves_the_users_files_alone(tm
     assert {path.name for path in tmp_path.iterdir()} == {"tmp", "lameduck.toml"}
     *story, command = done.stdout.splitlines()
     assert max(map(len, story)) < 80
-    told = re.findall(r"crashed: \d+|Damage|parked|lameduck handoff|paid once|intact", done.stdout)
-    guarded = ["Damage", "parked", "lameduck handoff", "paid once"]
-    assert told == ["crashed: 410", *guarded, "crashed: 403", *guarded, "intact"]
+    turns = (
+        r"crashed: \d+|again|Damage|moved to v2|parked|lameduck handoff|by itself|paid once|intact"
+    )
+    assert re.findall(turns, done.stdout) == [
+        *("crashed: 410", "again", "Damage", "moved to v2", "paid once"),
+        *(
+            "crashed: 403",
+            "again",
+            "Damage",
+            "parked",
+            "lameduck handoff",
+            "by itself",
+            "paid once",
+        ),
+        "intact",
+    ]
     assert "2 of 4 bills paid twice, and $100 debited that reached nobody" in done.stdout
     assert "made only the 4 writes left" in done.stdout
     shown = json.loads(spawn(*shlex.split(command)[1:], "--json").stdout)

@@ -69,7 +69,7 @@ async def test_two_thousand_calls_at_five_hundred_a_minute_simply_run(world):
 async def test_five_hundred_calls_against_a_hundred_an_hour_stop_before_the_first(world):
     world.guard.limit("crm", 100, per="1h")
     parked = await parks(world.batch(world.tool(), 500))
-    assert (parked.code, parked.retry_at) == ("QUOTA_EXHAUSTED", world.clock.after("1h"))
+    assert (parked.code, parked.retry_at) == ("QUOTA_EXHAUSTED", None)
     assert world.calls == []
     world.restart()
     assert len(await world.batch(world.tool(), 3)) == 3

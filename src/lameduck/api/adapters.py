@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 
 from lameduck.api.guard import Guard
+from lameduck.api.jobs import Jobs
 from lameduck.api.run import Entry
 from lameduck.capabilities.access import Access
 from lameduck.core.policy import Policy
@@ -14,6 +15,10 @@ def access_of(guard: Guard) -> Access:
     if not isinstance(guard, Guard):
         raise TypeError(f"guard must be a lameduck.Guard, not a {type(guard).__name__}")
     return guard._access
+
+
+def jobs_of(guard: Guard) -> Jobs:
+    return guard._jobs
 
 
 @asynccontextmanager

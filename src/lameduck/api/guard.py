@@ -3,9 +3,10 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from datetime import datetime
-from typing import Self, Unpack
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, overload
 
-from lameduck.api.run import Entry
+from lameduck.api.jobs import JobDecorator, Jobs, Needs
+from lameduck.api.run import AsyncRun, Entry, Run
 from lameduck.api.settings import find_settings
 from lameduck.api.stores import Location, open_store
 from lameduck.capabilities.access import Access
@@ -18,10 +19,16 @@ from lameduck.core.times import Span
 from lameduck.effects.blocking import drive
 from lameduck.effects.flow import Clock
 from lameduck.effects.lazy import async_driver
+from lameduck.jobs.alerts import Channels
+from lameduck.jobs.attention import Alert
+from lameduck.jobs.passes import Resumed
 from lameduck.runs import readiness, recovery, transfers
 from lameduck.runs.monitor import Monitor
 from lameduck.runs.session import Session
 from lameduck.store.database import Mode
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Guard:
@@ -44,6 +51,9 @@ class Guard:
         self.policy = policy or Policy()
         self._access = Access(open_store(store), caller, Clock(clock))
         self._monitor = Monitor(self._access)
+        self._channels = Channels(self._access.store, self._access.clock)
+        self._channels.add_addresses(settings.addresses() if settings else ())
+        self._jobs = Jobs(self._access, self._monitor, self._channels)
         for limit in settings.limits if settings else ():
             self.limit(limit.capability, limit.calls, per=limit.per)
 
@@ -98,12 +108,76 @@ class Guard:
         def new_session() -> Session:
             session = Session(self._access, run, policy, declared)
             session.entry.take_over, session.entry.retry_failed = take_over, retried
+            session.entry.send_alerts = self._channels.send
             return session
 
         return Entry(new_session, self._monitor)
 
+    @overload
+    def job(
+        self, function: Callable[Concatenate[Run, P], T], /
+    ) -> Callable[Concatenate[str, P], T]: ...
+    @overload
+    def job(
+        self, function: Callable[Concatenate[AsyncRun, P], T], /
+    ) -> Callable[Concatenate[str, P], T]: ...
+    @overload
+    def job(
+        self,
+        /,
+        *,
+        name: str | None = None,
+        needs: Needs = None,
+        retry_failed: bool | Collection[str] = False,
+        **choices: Unpack[Choices],
+    ) -> JobDecorator: ...
+    def job(
+        self,
+        function: Callable[..., Any] | None = None,
+        /,
+        *,
+        name: str | None = None,
+        needs: Needs = None,
+        retry_failed: bool | Collection[str] = False,
+        **choices: Unpack[Choices],
+    ) -> Any:
+        """Register a function that takes a run, so that `resume` can carry its runs on.
+
+        Call it with a run's id in place of the run. Its ``name`` and arguments are stored.
+        The options are those of `run`, and ``needs`` may be a function of the job's arguments.
+        """
+        policy = replace(self.policy, **choices) if choices else self.policy
+        retried = checks.all_or_some(retry_failed, "retry_failed")
+
+        def register(function: Callable[..., Any]) -> Callable[..., Any]:
+            return self._jobs.register(function, name, needs, policy, retried)
+
+        if function is not None and not callable(function):
+            raise TypeError("A job's options are keywords, as in @guard.job(name='nightly').")
+        return register if function is None else register(function)
+
+    def resume(self, *runs: str) -> list[Resumed]:
+        """Make one pass over this caller's stopped jobs, and resume each that can go on.
+
+        Given ``runs``, resume just those, whatever they wait for and even if they gave up.
+        """
+        resumed: list[Resumed] = []
+        self._jobs.resume(runs, resumed.append)
+        return resumed
+
+    async def resume_async(self, *runs: str) -> list[Resumed]:
+        """`resume`, for asyncio. A job that is not async runs in a thread."""
+        resumed: list[Resumed] = []
+        await self._jobs.resume_async(runs, resumed.append)
+        return resumed
+
+    def on_alert(self, callback: Callable[[Alert], T]) -> Callable[[Alert], T]:
+        """Call ``callback`` once with each thing that needs a person, or again if it raises."""
+        self._channels.add_callback(callback, self._access.caller)
+        return callback
+
     def ready(self) -> list[str]:
-        """This caller's runs that are parked or lost their owner, and can go on now."""
+        """This caller's runs that are parked, killed or failed, and can go on now."""
         return drive(readiness.ready(self._access))
 
     def wait_ready(self, run: str, timeout: Span | None = None) -> bool:

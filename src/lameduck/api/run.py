@@ -1,11 +1,20 @@
 """A run as a program holds it. Each method hands one flow to a driver."""
 
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import (
+    AsyncIterable,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NoReturn, ParamSpec, TypeVar, overload
 
 from lameduck import telemetry
+from lameduck.api.batches import Mapped
 from lameduck.capabilities.tools import Tool
 from lameduck.core import checks
 from lameduck.core.verdict import Verdict
@@ -14,6 +23,7 @@ from lameduck.effects.blocking import drive
 from lameduck.effects.flow import Flow, transact
 from lameduck.effects.lazy import async_driver
 from lameduck.errors import Parked, StoreError
+from lameduck.jobs.batches import BatchReport
 from lameduck.runs import admission, entries, groups, recovery, stepping
 from lameduck.runs.monitor import Monitor
 from lameduck.runs.session import Group, Session
@@ -156,6 +166,22 @@ class Run(_Run):
         result: T = drive(flow).unwrap()
         return result
 
+    def map(
+        self,
+        name: str,
+        tool: Tool[[T], Any],
+        items: Iterable[T],
+        *,
+        concurrency: int | None = None,
+        key: Callable[[T], object] | None = None,
+    ) -> BatchReport:
+        """Make a step of each item, as far as the quota goes. One that fails stops no other.
+
+        A step's key is ``name/0``, ``name/1`` and so on, or ends in what ``key`` gives its item.
+        """
+        session = self._session
+        return Mapped(session, _group_of(session), name, tool, items, key, concurrency).in_threads()
+
     def together(self, needs: Mapping[str, int] | None = None) -> Together:
         """A group: its steps all happen or are all undone. ``needs`` defaults to the run's."""
         return Together(self._session, needs)
@@ -196,6 +222,19 @@ class AsyncRun(_Run):
         session = self._session
         flow = stepping.step(session, _group_of(session), key, (tool, args, kwargs))
         return (await _await(flow)).unwrap()
+
+    async def map(
+        self,
+        name: str,
+        tool: Tool[[T], Any],
+        items: Iterable[T] | AsyncIterable[T],
+        *,
+        concurrency: int | None = None,
+        key: Callable[[T], object] | None = None,
+    ) -> BatchReport:
+        session = self._session
+        mapped = Mapped(session, _group_of(session), name, tool, items, key, concurrency)
+        return await mapped.in_tasks()
 
     def together(self, needs: Mapping[str, int] | None = None) -> AsyncTogether:
         return AsyncTogether(self._session, needs)

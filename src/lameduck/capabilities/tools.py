@@ -38,6 +38,7 @@ class Tool(Generic[P, T_co]):
         name: str | None = None,
         credentials: str | Iterable[str] = (),
         secrets: str | Iterable[str] = (),
+        successor: "Tool[..., Any] | None" = None,
     ) -> None:
         if effect not in get_args(Effect):
             raise ValueError(f"effect must be 'write', 'idempotent' or 'read', not {effect!r}")
@@ -66,6 +67,23 @@ class Tool(Generic[P, T_co]):
                 f"The undo of {self.name} must take the step's result first, "
                 f"and after that only arguments that {self.name} takes too."
             )
+        self.successor = successor
+        if successor is not None:
+            self._check_successor(successor)
+
+    def _check_successor(self, successor: "Tool[..., Any]") -> None:
+        if not isinstance(successor, Tool):
+            raise TypeError(
+                f"The successor of {self.name} must be a function declared with "
+                f"@lameduck.tool('its.capability'), not {successor!r:.80}."
+            )
+        if successor.capability == self.capability:
+            raise ValueError(f"The successor of {self.name} must use another capability.")
+        keywords = [p.name for p in self.parameters if p.kind == p.KEYWORD_ONLY]
+        takes_any = any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in self.parameters)
+        call = (None,) * len(self._positional), dict.fromkeys(keywords)
+        if self.signature and not takes_any and not successor.accepts(*call):
+            raise TypeError(f"{successor.name} must take the same arguments as {self.name}.")
 
     def _can_call(self, undo: "Tool[..., Any]") -> bool:
         leading = 2 if undo._positional[:1] == ["self"] else 1
@@ -101,6 +119,7 @@ class Tool(Generic[P, T_co]):
         bound = copy.copy(self)
         bound.function = self.function.__get__(instance)
         bound.undo = self.undo and self.undo.__get__(instance)
+        bound.successor = self.successor and self.successor.__get__(instance)
         if self.verify and "self" in inspect.signature(self.verify).parameters:
             bound.verify = self.verify.__get__(instance)
         bound._describe()
@@ -136,6 +155,7 @@ def tool(
     lands_within: Span = "5m",
     credentials: str | Iterable[str] = (),
     secrets: str | Iterable[str] = (),
+    successor: Tool[..., Any] | None = None,
 ) -> Callable[[Callable[P, T]], Tool[P, T]]:
     """Declare a function as a call to ``capability``, so that it can be a run's step.
 
@@ -143,6 +163,7 @@ def tool(
     step's result, and those of the step's arguments that it names as further parameters.
     ``verify`` gets the step's arguments when its outcome is unknown, and returns the result (or
     True) if it happened, else None or False. A "no" counts only ``lands_within`` after the call.
+    ``successor`` is a tool with the same arguments, which takes over when this capability ends.
 
     ``credentials`` names arguments that only say who calls, and may be renewed between entries.
     ``secrets`` names those that are part of the call, such as a card. Both are masked.
@@ -160,6 +181,7 @@ def tool(
             lands_within,
             credentials=credentials,
             secrets=secrets,
+            successor=successor,
         )
         _declared.setdefault(capability, WeakSet()).add(made)
         return made
@@ -169,6 +191,11 @@ def tool(
 
 def declared(capability: str) -> list[Tool[..., Any]]:
     return list(_declared.get(capability, ()))
+
+
+def capabilities() -> list[str]:
+    """Those that a tool is declared for."""
+    return [name for name, found in list(_declared.items()) if found]
 
 
 def find(capability: str, name: str) -> Tool[..., Any] | None:

@@ -1,5 +1,6 @@
 """The demo's processes and its store, all in a folder of their own."""
 
+import json
 import os
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from lameduck.demo.agent import PORT
 from lameduck.demo.bank import request
 from lameduck.errors import LameduckError
 from lameduck.operator.operator import Operator
@@ -32,14 +34,16 @@ class Stage:
         self.folder, self.store = folder, folder / "demo.db"
         self.port = 0
 
-    def start(self, module: str, *args: str) -> "subprocess.Popen[str]":
+    def start(self, module: str, *args: str, quiet: bool = False) -> "subprocess.Popen[str]":
         ours = {name: text for name, text in os.environ.items() if not name.startswith("LAMEDUCK_")}
+        ours |= {"LAMEDUCK_HOME": str(self.folder), "LAMEDUCK_STORE": str(self.store)}
         return subprocess.Popen(
-            [sys.executable, "-m", f"lameduck.demo.{module}", *args],
+            [sys.executable, "-m", module, *args],
             cwd=self.folder,
-            env=ours | {"LAMEDUCK_HOME": str(self.folder), "LAMEDUCK_STORE": str(self.store)},
+            env=ours | {PORT: str(self.port)},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL if quiet else None,
             text=True,
         )
 
@@ -47,12 +51,29 @@ class Stage:
         record: list[dict[str, Any]] = request(self.port, "POST", f"/admin/{order}", **settings)
         return record
 
-    def agent(self, version: str, run: str | None) -> Ending:
-        """Pay the bills in a new process: as this run, or unguarded."""
-        with self.start("agent", str(self.port), version, *filter(None, [run])) as process:
+    def agent(self, module: str, argument: str) -> Ending:
+        """Pay the bills in a new process."""
+        with self.start(f"lameduck.demo.{module}", argument) as process:
             said = process.communicate()[0].strip()
         if process.returncode:
             raise LameduckError(f"The demo's agent failed with exit code {process.returncode}.")
+        return self._ending(said)
+
+    def permit_and_watch(self) -> Ending:
+        """The bank gives its permission back. Nobody tells `lameduck resume --watch`."""
+        watch = ("resume", "lameduck.demo.guarded:guard", "--watch", "--every", "100ms", "--json")
+        with self.start("lameduck", *watch, quiet=True) as process:
+            assert process.stdout
+            try:
+                self.bank("permit")
+                line = process.stdout.readline()
+            finally:
+                process.terminate()
+        if not line:
+            raise LameduckError(f"The demo's resumer failed with exit code {process.returncode}.")
+        return self._ending(json.loads(line)["state"])
+
+    def _ending(self, said: str) -> Ending:
         record, paid, sums = self.bank("record"), Counter[str](), Counter[str]()
         for entry in record:
             sums[entry["operation"]] += entry["dollars"]
@@ -61,7 +82,7 @@ class Stage:
         return Ending(said, paid, lost, sums["refund"], len(record))
 
     def add_a_day(self) -> None:
-        with self.start("day") as process:
+        with self.start("lameduck.demo.day") as process:
             process.communicate()
         if process.returncode:
             raise LameduckError(f"The demo's other work failed: exit code {process.returncode}.")
@@ -74,7 +95,7 @@ class Stage:
 def staged(folder: Path) -> Iterator[Stage]:
     """The bank runs for as long as this lasts. The store lasts as long as the folder."""
     stage = Stage(folder)
-    with stage.start("bank") as bank:
+    with stage.start("lameduck.demo.bank") as bank:
         assert bank.stdout
         port = bank.stdout.readline()
         if not port:

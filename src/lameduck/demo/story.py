@@ -24,7 +24,7 @@ class Scene:
     bank: Mapping[str, float]
     mend: str
     then: str
-    """The version that the second process uses."""
+    """The version that the unguarded agent is started on again."""
 
 
 SCENES = (
@@ -81,15 +81,29 @@ class BillsStory:
         heading = Text(f"\n  {'With' if run else 'Without'} Lameduck".ljust(_SAID + 5), "bold")
         heading.append("".join(f"{name:>{_CELL}}" for name in (*BILLS, "lost")), "not bold dim")
         self.console.print(heading, soft_wrap=True)
-        first = self.stage.agent("v1", run)
+        first = self.stage.agent("guarded", run) if run else self.stage.agent("agent", "v1")
         refund = f", ${first.refunded} refunded" if first.refunded else ""
-        self._row(f"{first.said}{refund}", first)
-        if run:
+        moves = self._moves(run) if run else []
+        self._row(f"{'moved to v2: ' * bool(moves)}{first.said}{refund}", first)
+        last = first
+        if run is None:
+            self.stage.bank("permit")
+            last = self.stage.agent("agent", scene.then)
+            self._row(f"{scene.mend}: {last.said}", last)
+        elif first.said != "finished":
             self._handoff(run)
-        self.stage.bank("permit")
-        second = self.stage.agent(scene.then, run)
-        self._row(f"{scene.mend}: {second.said}", second)
-        self._indented(_moral(first, second))
+            last = self.stage.permit_and_watch()
+            self._row(f"resumed by itself: {last.said}", last)
+        for why in moves[:1]:
+            self._indented(Text(why, "dim"))
+        self._indented(_moral(first, last))
+
+    def _moves(self, run: str) -> list[str]:
+        """Why the run went to a successor, in its receipts' words."""
+        with self.stage.operator() as operator:
+            receipts = operator.receipts(f"run:{run}", limit=1000).items
+        moves = (one.facts for one in receipts if one.facts.get("action") == "moved")
+        return [facts["findings"][0]["message"] for facts in moves]
 
     def _row(self, label: str, ending: Ending) -> None:
         row = Text(f"    {label:<{_SAID}}")
@@ -122,6 +136,8 @@ def _moral(first: Ending, second: Ending) -> Text:
     ]
     if any(damage):
         return Text(f"Damage: {', and '.join(filter(None, damage))}.", "bold red")
+    if second is first:
+        return Text("Each bill paid once, by the tools' declared successors.", "bold green")
     made = second.writes - first.writes
-    resumed = f"made only the {made} writes left" if first.writes else f"made all {made} writes"
-    return Text(f"Each bill paid once. The resumed run {resumed}.", "bold green")
+    resumed = f"Once permitted, it made only the {made} writes left."
+    return Text(f"Each bill paid once. {resumed}", "bold green")

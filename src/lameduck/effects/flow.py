@@ -121,11 +121,11 @@ def include(tx: Tx, members: set[Any], member: object) -> None:
     tx.on_rollback.append(lambda: members.discard(member))
 
 
-def sleep_until(clock: Clock, at: int) -> Flow[None]:
+def sleep_until(clock: Clock, at: int, unless: "Future[Any] | None" = None) -> Flow[None]:
     seconds = max(at - clock.now(), 0) / SECOND
     if clock.sleep:
         clock.sleep(seconds)
-    yield Wait(0 if clock.sleep else seconds)
+    yield Wait(0) if clock.sleep else Wait(seconds, unless)
 
 
 def poll(condition: Callable[[], object], seconds: float) -> Flow[bool]:

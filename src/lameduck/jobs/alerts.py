@@ -3,7 +3,8 @@
 import logging
 from collections.abc import Callable, Iterable
 from hashlib import sha256
-from typing import NamedTuple
+from inspect import iscoroutinefunction
+from typing import Any, NamedTuple
 
 from lameduck.core.masks import scrubbed
 from lameduck.effects.flow import CallFunction, Clock, Flow, Result, transact
@@ -66,7 +67,7 @@ class Channels:
         for alert, tries in claimed:
             due = self._clock.now()
             if failures < _MOST_FAILURES:
-                sent: Result = yield CallFunction(channel.deliver, (alert,), {})
+                sent: Result = yield CallFunction(_callable(channel.deliver), (alert,), {})
                 if not isinstance(sent.error, Exception | None):
                     raise sent.error
                 if sent.error is None:
@@ -99,6 +100,19 @@ class Channels:
             deliveries.put(tx, channel.name, alert.id, delivery)
 
         return transact(self._store, Mode.WRITE, record)
+
+
+def _callable(deliver: Callable[[Alert], Any]) -> Callable[[Alert], object]:
+    """An async callback is awaited on the loop that is running, or else on one of its own."""
+    if not iscoroutinefunction(deliver):
+        return deliver
+    import asyncio
+
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return lambda alert: asyncio.run(deliver(alert))
+    return deliver
 
 
 def _sender(address: str, number: int) -> Callable[[Alert], None]:

@@ -20,6 +20,7 @@ from lameduck.errors import Refused
 from lameduck.runs.recovery import find
 from lameduck.store import audit, receipts, reports, runs, steps
 from lameduck.store.database import Tx
+from lameduck.store.jobs import history, jobs
 from lameduck.store.runs import RunRow
 from lameduck.store.steps import Part
 from lameduck.store.values import codec
@@ -83,10 +84,20 @@ class RunDetail(RunView, frozen=True):
     """While the run is parked or transferred."""
     proxied: bool
     """A proxy began it."""
+    error: str | None = None
+    """What its program raised, if that ended its last entry."""
+    job: str | None = None
+    """The job whose run it is, until it has finished."""
+    problem: str | None = None
+    """Why that job needs a person."""
 
     @property
     def way_on(self) -> str:
         """How it is resumed."""
+        if self.job:
+            return "run lameduck resume on its application" + (
+                ", with --run" if self.problem else ""
+            )
         return BY_THE_MODEL if self.proxied else ENTER_AGAIN
 
 
@@ -189,6 +200,7 @@ def run_detail(tx: Tx, run: str) -> RunDetail:
     [view] = run_views(tx, [row])
     unknown = steps.in_state(tx, chain, State.UNKNOWN, MOST_UNKNOWN) + abandoned(tx, chain)
     stopped = row.state in (RunState.PARKED, RunState.TRANSFERRED)
+    job = jobs.get(tx, run) if row.state in runs.UNFINISHED else None
     return RunDetail(
         **{field: getattr(view, field) for field in view.__struct_fields__},
         needs={need.capability: need.total for need in runs.needs(tx, run)},
@@ -197,6 +209,9 @@ def run_detail(tx: Tx, run: str) -> RunDetail:
         saved={name: _shown(value, name) for name, _, value in runs.saved(tx, run)},
         handoff=runs.handoff(tx, run) if stopped else None,
         proxied=audit.is_relayed(tx, run),
+        error=history.error(tx, run) if row.state != RunState.RUNNING else None,
+        job=job.name if job else None,
+        problem=f"It {job.problem}" if job and job.problem else None,
     )
 
 

@@ -1,6 +1,7 @@
 """What an adapter asks of `calls.begin`, and the answers that it can get."""
 
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from typing import Generic, TypeVar
 
 from msgspec import Struct
@@ -17,6 +18,30 @@ from lameduck.runs.session import Group, Session
 from lameduck.store.database import Tx
 
 T = TypeVar("T")
+
+
+class Batched(Struct):
+    """The call is an item of a batch, which parks by itself once its other items have ended."""
+
+    patient: bool
+    """Else it is set aside at its first passing fault."""
+    stopping: "Future[None] | None"
+
+
+class OnError(Struct, frozen=True):
+    """What becomes of a step that raises or is stopped."""
+
+    model_reads: bool | Callable[[Exception], bool] = False
+    """Whether a model is given the error that its function raises."""
+    retries: bool = True
+    batched: Batched | None = None
+
+
+class SetAside(Exception):
+    """Raised for an item of a batch, in place of `Parked`."""
+
+    def __init__(self, verdict: Verdict) -> None:
+        self.verdict = verdict
 
 
 class Request(Struct):
@@ -40,8 +65,7 @@ class Request(Struct):
     """In a proxy, the lease that the call claims to have from this store."""
     leased_upstream: bool = False
     """In a proxy, the call has a lease from the server, which will judge it."""
-    model_reads: bool | Callable[[Exception], bool] = False
-    """Whether a model is given the error that a step's function raises."""
+    on_error: OnError = OnError()
     is_same: Callable[[str], bool] | None = None
     """Whether a digest that was made by other rules is of these arguments."""
 
@@ -77,6 +101,8 @@ class Admitted(Struct, eq=False):
     """Set by an adapter that watched its requests. It is asked about the function's error."""
     unnoticed: Callable[[object], Exception | None] | None = None
     """Set by an adapter that watched its requests. Gives the error that a result only passes on."""
+    retry_at: int | None = None
+    """It met a passing fault, and can safely be made again from then."""
     stop: Verdict | None = None
     """Why an adapter did not make this one call. The run parks, and no loss is remembered."""
 

@@ -14,6 +14,7 @@ from lameduck.core import checks
 from lameduck.core.codes import Code
 from lameduck.core.evidence import gist
 from lameduck.core.handoff import Handoff
+from lameduck.core.masks import scrubbed, without
 from lameduck.core.raised import is_pause
 from lameduck.core.receipts import START, Kind
 from lameduck.core.run_states import CLOSED, RunState
@@ -22,8 +23,10 @@ from lameduck.core.times import SECOND
 from lameduck.core.verdict import Verdict
 from lameduck.effects.blocking import drive
 from lameduck.effects.flow import Flow, assign, poll, transact
+from lameduck.effects.owning import new_owner
 from lameduck.errors import Parked, Refused, StoreError
 from lameduck.runs import due_probes, findings, group_leases, handoffs, recovery
+from lameduck.runs.carrying_on import successors
 from lameduck.runs.failures import paths
 from lameduck.runs.plan import Portion, Timing
 from lameduck.runs.session import Group, Ownership, Session
@@ -31,6 +34,7 @@ from lameduck.runs.shortlist import FEW
 from lameduck.store import demand, leases, receipts, runs, standings, steps
 from lameduck.store.database import Mode, Tx
 from lameduck.store.failures.step_errors import ErrorKind
+from lameduck.store.jobs import history
 from lameduck.store.keys import signer
 from lameduck.store.runs import NeedRow, RunRow
 from lameduck.store.values import codec
@@ -47,12 +51,17 @@ def enter(session: Session, *, judged: bool = True) -> Flow[None]:
     if _lingering:
         patience = session.plan.policy.spans.max_wait / SECOND
         yield from poll(lambda: _place(session) not in _lingering, patience)
-    owner = session.access.store.new_owner()
+    owner = yield from new_owner(session.access.store)
     judge_now = judged and not session.access.probes.watches
     try:
         verdict = yield from transact(
             session.access.store, Mode.WRITE, _claim, session, owner, judge_now
         )
+    except (StoreError, KeyboardInterrupt):
+        if session.owner != owner:  # The claim may have been committed all the same.
+            session.access.store.drop_owner(owner)
+            session.access.store.eventually(_give_up, session)
+        raise
     finally:
         if session.owner != owner:
             session.access.store.drop_owner(owner)
@@ -91,7 +100,7 @@ def _claim(tx: Tx, session: Session, owner: str, judge_now: bool) -> Verdict | N
         needs = runs.needs(tx, run)
         if exclusive:
             paths.load(tx, session, spent)
-        assign(tx, session.active, leases=leases.held(tx, run))
+        assign(tx, session.active, leases=leases.held(tx, run), moved=history.successions(tx, run))
         saved = {name: value for name, _, value in runs.saved(tx, run)}
     row.owner, row.caller = owner, caller
     runs.put(tx, row)
@@ -107,6 +116,8 @@ def _claim(tx: Tx, session: Session, owner: str, judge_now: bool) -> Verdict | N
         assign(tx, session.plan, totals=totals if session.shared else declared)
     else:
         _plan(tx, session, declared, {need.capability: need.total for need in needs})
+    if session.entry.job:
+        session.entry.job.entered(tx, session)
     verdict = _start(tx, session) if judge_now else None
     if session.entry.new:
         runs.expect(tx, run, owner, exclusive)
@@ -143,6 +154,8 @@ def _judge(tx: Tx, session: Session, added: Collection[str] = ()) -> Verdict:
     portion = Portion(writes=False, added=added, handed_off=session.state == RunState.PARKED)
     revision = standings.revision(tx, recent=session.entry.new and not session.plan.passed)
     verdict, needs = plan.ask(plan.gate(tx, now, revision), portion)
+    if verdict.stops and not _lenient(session) and successors.move(tx, session, verdict):
+        return _judge(tx, session)
     footprint = {
         "caller": session.access.caller,
         "left": {name: session.plan.left(name) for name in added or session.plan.totals} or None,
@@ -160,14 +173,9 @@ def _judge(tx: Tx, session: Session, added: Collection[str] = ()) -> Verdict:
 def _plan(
     tx: Tx, session: Session, totals: dict[str, int], before: Mapping[str, int | None]
 ) -> None:
-    changed = dict(totals.items() ^ before.items()) if session.plan.totals else {**before, **totals}
-    for name in changed:
-        declared = (session.entry.declared or {}).get(name)
-        need = NeedRow(name, declared, totals.get(name), int(name in session.plan.depends))
-        runs.put_need(tx, session.id, need)
-        if name not in before:
-            standings.mention(tx, name, session.access.caller)
-    assign(tx, session.plan, totals=totals)
+    if moved := session.active.moved:
+        totals = successors.moved_needs(session.plan, totals, moved)
+    session.set_needs(tx, totals, before)
 
 
 def need(session: Session, calls: dict[str, int], *, replace: bool) -> Flow[Verdict | None]:
@@ -285,6 +293,8 @@ def leave(session: Session, error: BaseException | None) -> Flow[Handoff | None]
         handoff = yield from ending
     for parked in parks:
         parked.revise(session.stop.handoff or parked.handoff)
+    if (handoff or error) and session.entry.send_alerts and isinstance(error, Exception | None):
+        yield from session.entry.send_alerts()
     return handoff
 
 
@@ -328,7 +338,9 @@ def _linger(session: Session, error: BaseException | None, key: str) -> Flow[Han
 
 def _give_up(tx: Tx, session: Session) -> None:
     """Other processes take the run for owned while this one lives, until the store says not."""
-    recovery.recover(tx, recovery.find(tx, session.id), session.access.clock.now())
+    tx.lock(session.chain)
+    if row := runs.get(tx, session.id):
+        recovery.recover(tx, row, session.access.clock.now())
 
 
 def _leave(tx: Tx, session: Session, error: BaseException | None) -> Handoff | None:
@@ -354,6 +366,10 @@ def _leave(tx: Tx, session: Session, error: BaseException | None) -> Handoff | N
         handoff = handoffs.park_in(tx, session, verdict)
     elif session.state not in (RunState.FINISHED, RunState.ROLLED_BACK):
         session.move(tx, RunState.FAILED if failed else RunState.FINISHED)
+    if error is not None or not session.entry.new:
+        history.put_error(tx, session.id, _error_text(session, error))
+    if session.entry.job:
+        session.entry.job.left(tx, session, error)
     receipts.seal(tx, session.chain, likely_new=smooth and not loose_ends)
     runs.release(tx, session.id)
     if session.plan.reserved:
@@ -361,6 +377,17 @@ def _leave(tx: Tx, session: Session, error: BaseException | None) -> Handoff | N
     for name in sorted(session.plan.depends.intersection(session.access.histories)):
         session.access.histories[name].store(tx, name, session.access.caller)
     return handoff
+
+
+def _error_text(session: Session, error: BaseException | None) -> str | None:
+    """None where the handoff says it all, or the run's work is over."""
+    error = next((e for e in handoffs.errors_in(error) if not handoffs.is_own(e, session)), None)
+    if error is None or session.state not in (RunState.PARKED, RunState.FAILED):
+        return None
+    text = type(error).__name__
+    with suppress(Exception):  # Its own __str__ may raise.
+        text = f"{text}: {error}".removesuffix(": ")
+    return scrubbed(without(text, list(session.stop.secrets)))
 
 
 def _unfinished(tx: Tx, session: Session) -> Verdict | None:

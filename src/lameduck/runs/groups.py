@@ -18,6 +18,7 @@ from lameduck.core.verdict import Verdict
 from lameduck.effects.flow import Flow, poll, transact
 from lameduck.errors import LameduckError, Parked, Refused, StoreError
 from lameduck.runs import group_leases, handoffs, settling, stepping
+from lameduck.runs.carrying_on import successors
 from lameduck.runs.failures import paths
 from lameduck.runs.plan import Portion
 from lameduck.runs.session import Group, Session
@@ -25,7 +26,13 @@ from lameduck.store import receipts, runs, steps
 from lameduck.store.database import Mode, Tx
 from lameduck.store.values import codec
 
-_NO_UNDO = (Code.NO_MONITORING, Code.STEP_MISMATCH, Code.RESULT_UNAVAILABLE, Code.RUN_BUSY)
+_NO_UNDO = (
+    Code.NO_MONITORING,
+    Code.STEP_MISMATCH,
+    Code.RESULT_UNAVAILABLE,
+    Code.RUN_BUSY,
+    Code.INTERRUPTED,
+)
 """Stops that say nothing against the group's work."""
 
 
@@ -59,6 +66,7 @@ def close(group: Group, error: BaseException | None) -> Flow[None]:
             yield from group_leases.release(session, group.ids.difference(half_done))
             if obstacle is None:
                 yield from paths.note_undone(group, error or failure)
+                yield from successors.move_after(group, failure)
         yield from _report(session, failure, obstacle, raised=error is not None)
     finally:
         session.active.groups.discard(group)

@@ -171,6 +171,15 @@ def _describe(
     return replace(handoff, signature=signer().sign(handoff.statement()))
 
 
+def saved_depends_on(tx: Tx, run: str, capability: str) -> bool:
+    """Whether a handoff would call some of the run's state stale, if it lost this capability."""
+    if not runs.saved(tx, run):
+        return False
+    loss = Finding(capability, Topic.LOSS, Action.HALT, Code.TOOL_RETIRED, "")
+    index = StepIndex(run_chain(run))
+    return bool(_describe(tx, run, "", Verdict.of([loss]), tx.now(), index).stale_state)
+
+
 def _notes(found: list[Step]) -> list[StepNote]:
     return [StepNote(step.key, step.capability, step.tool, step.group) for step in found]
 

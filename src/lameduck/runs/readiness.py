@@ -1,6 +1,7 @@
 """Which stopped runs can go on again. Each is judged by itself, as entering it now would be."""
 
 import math
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from msgspec import json
@@ -14,14 +15,16 @@ from lameduck.core.receipts import Kind, run_chain
 from lameduck.core.run_states import CLOSED, RunState
 from lameduck.core.steps import UNSETTLED
 from lameduck.core.times import SECOND, Span, span
-from lameduck.core.verdict import Verdict
+from lameduck.core.verdict import Need, Verdict
 from lameduck.effects.flow import Clock, Flow, sleep_until, transact
 from lameduck.errors import Refused
 from lameduck.runs import recovery
+from lameduck.runs.carrying_on import successors
 from lameduck.runs.plan import Plan, Portion
 from lameduck.store import receipts, runs, steps
 from lameduck.store.database import Mode, Tx
 from lameduck.store.failures import step_errors
+from lameduck.store.jobs import history
 from lameduck.store.runs import RunRow
 from lameduck.store.store import Store
 
@@ -48,11 +51,11 @@ def on_record(tx: Tx, store: Store, clock: Clock) -> list[str]:
 def ready(access: Access, loop: "AbstractEventLoop | None" = None) -> Flow[list[str]]:
     """One caller's runs that can go on, once its probes have looked."""
 
-    def judge(tx: Tx) -> list[str]:
+    def ask(tx: Tx) -> list[str]:
         return [row.id for row in runs.stopped(tx, access.caller) if _fits(tx, access, row)]
 
-    yield from _look(access, None, loop, first=True)
-    return (yield from transact(access.store, Mode.READ, judge))
+    yield from look_for(access, None, loop, first=True)
+    return (yield from transact(access.store, Mode.READ, ask))
 
 
 def wait(
@@ -60,7 +63,7 @@ def wait(
 ) -> Flow[bool]:
     """Until a run can be entered and go on, or ``timeout`` has passed."""
 
-    def judge(tx: Tx) -> bool:
+    def ask(tx: Tx) -> bool:
         row = recovery.find(tx, run, access.caller)
         if row.state in CLOSED:
             raise Refused(Code.RUN_CLOSED, f"Run {run!r} was {row.state}, so it cannot go on here.")
@@ -70,8 +73,8 @@ def wait(
     clock, pause = access.clock, _FIRST_PAUSE
     give_up = math.inf if timeout is None else clock.now() + span(timeout, "timeout")
     while True:
-        yield from _look(access, run, loop, first=pause == _FIRST_PAUSE)
-        if (yield from transact(access.store, Mode.READ, judge)):
+        yield from look_for(access, run, loop, first=pause == _FIRST_PAUSE)
+        if (yield from transact(access.store, Mode.READ, ask)):
             return True
         if clock.now() >= give_up:
             return False
@@ -79,19 +82,27 @@ def wait(
         pause = min(2 * pause, _LONGEST_PAUSE)
 
 
-def _look(
-    access: Access, run: str | None, loop: "AbstractEventLoop | None", *, first: bool
+def look_for(
+    access: Access, run: str | None, loop: "AbstractEventLoop | None", *, first: bool = True
 ) -> Flow[None]:
+    """Have the probes look at what one run needs, or all that are stopped."""
+
     def needed(tx: Tx) -> set[str]:
         ids = [run] if run else [row.id for row in runs.stopped(tx, access.caller)]
         names = {need.capability for one in ids for need in runs.needs(tx, one)}
         return names.union(*(_refused(tx, one) for one in ids))
 
+    names = (yield from transact(access.store, Mode.READ, needed)) if access.probes.watches else ()
+    yield from look(access, names, loop, first=first)
+
+
+def look(
+    access: Access, names: Collection[str], loop: "AbstractEventLoop | None", *, first: bool = True
+) -> Flow[None]:
     if access.unstored_limits:
         yield from access.store_limits()
     if access.probes.watches:
-        names, now = (yield from transact(access.store, Mode.READ, needed)), access.clock.now()
-        watches = access.probes.among(names)
+        now, watches = access.clock.now(), access.probes.among(names)
         due = [w for w in watches if w.older_than(w.max_age if first else w.every, now)]
         yield from access.probes.look(due, loop)
 
@@ -107,13 +118,28 @@ def _fits(tx: Tx, access: Access, row: RunRow) -> bool:
     held = (s for s in unsettled if s.effect == "write" or step_errors.of_step(tx, chain, s.key))
     if not verifiable and any(held):
         return False
+    if row.code == Code.UNAVAILABLE and (row.retry_at or 0) > now:
+        return False
+    return not judge(tx, access, row)[0].stops
+
+
+def judge(tx: Tx, access: Access, row: RunRow) -> tuple[Verdict, list[Need]]:
+    """The verdict on what is left of a stopped run, once it has made the moves that it can."""
+    chain, now = run_chain(row.id), access.clock.now()
     plan, needs = Plan(access, row.id, _policy(tx, chain)), runs.needs(tx, row.id)
     plan.totals = {need.capability: need.total for need in needs if need.total is not None}
     plan.depends = {need.capability for need in needs if need.depends}
     plan.spent, plan.timing.entered = steps.tally(tx, chain)[1], now
     refused = _refused(tx, row.id) if row.state == RunState.PARKED else {}
-    portion = Portion(whole=not plan.policy.partial, extra=refused)
-    return not plan.ask(plan.gate(tx, now), portion)[0].stops
+    gate, moved = plan.gate(tx, now), history.successions(tx, row.id)
+    while True:
+        plan.totals = successors.moved_needs(plan, plan.totals, moved)
+        portion = Portion(whole=not plan.policy.partial, extra=successors.renamed(refused, moved))
+        verdict, asked = plan.ask(gate, portion)
+        further = successors.possible(gate, row.id, verdict, moved) if verdict.stops else {}
+        if not further:
+            return verdict, asked
+        moved |= further
 
 
 def _refused(tx: Tx, run: str) -> dict[str, int]:

@@ -11,6 +11,7 @@ from lameduck.errors import Refused
 from lameduck.runs import handoffs, states
 from lameduck.store import demand, receipts, runs, steps
 from lameduck.store.database import Tx
+from lameduck.store.jobs import jobs
 from lameduck.store.runs import RunRow
 
 
@@ -87,6 +88,7 @@ def resolve(
         raise Refused(Code.RUN_CLOSED, f"Run {run!r} was {row.state}, so it cannot change here.")
     recover(tx, row, now)
     step = journal.resolve(tx, run_chain(run), key, happened, result, now, "operator")
+    jobs.wake(tx, run)
     if row.state == RunState.PARKED and row.owner is None:
         why = _why(tx, run, runs.handoff(tx, run), f"Step {key!r} is settled.")
         handoffs.hand_off(tx, run, row.caller, why, now)

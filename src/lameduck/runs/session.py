@@ -1,10 +1,10 @@
 """A session is one entry into a run, as its owner holds it in memory."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Mapping
 from enum import Enum, auto
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Struct, field
 
@@ -19,17 +19,19 @@ from lameduck.core.policy import Policy
 from lameduck.core.receipts import run_chain
 from lameduck.core.run_states import RunState
 from lameduck.core.verdict import Verdict
-from lameduck.effects.flow import assign
+from lameduck.effects.flow import Flow, assign
 from lameduck.errors import Refused
 from lameduck.runs import states
 from lameduck.runs.plan import Plan
-from lameduck.store import runs
+from lameduck.store import runs, standings
 from lameduck.store.database import Tx
 from lameduck.store.failures.step_errors import KeptError
+from lameduck.store.runs import NeedRow
 from lameduck.store.step_index import StepIndex
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
+    from concurrent.futures import Future
 
 Invocation = tuple[Tool[..., Any], tuple[Any, ...], dict[str, Any]]
 
@@ -85,6 +87,8 @@ class Active(Struct):
     """By group, then by provider."""
     tools: dict[tuple[str, str], Tool[..., Any]] = {}
     """Those that steps were made with, by capability and name."""
+    moved: dict[str, str] = {}
+    """For each capability that the run has left, its successor."""
 
 
 class Path(Struct):
@@ -112,6 +116,18 @@ class Stop(Struct):
     handoff: Handoff | None = None
     changes: int = 0
     changes_handed_off: int = -1
+    secrets: deque[str] = field(default_factory=lambda: deque(maxlen=1000))
+    """What the error that ends the entry may quote: those of its job, and of steps that raised."""
+
+
+class OfJob(Protocol):
+    """What a job adds to an entry into its run."""
+
+    stopping: "Future[None]"
+    """Once it is done, the run parks at its next safe point."""
+
+    def entered(self, tx: Tx, session: "Session") -> None: ...
+    def left(self, tx: Tx, session: "Session", error: BaseException | None) -> None: ...
 
 
 class EntryState(Struct):
@@ -126,6 +142,9 @@ class EntryState(Struct):
     """The run may be another caller's, and becomes this one's."""
     retry_failed: bool | frozenset[str] = False
     """Steps are tried again although the program went on from their errors: all, or these."""
+    job: OfJob | None = None
+    send_alerts: Callable[[], Flow[None]] | None = None
+    """Follows an entry that leaves the run unfinished."""
     closing: bool = False
     left: bool = False
     """No call starts any more, though the run stays owned while a write is under way."""
@@ -172,6 +191,17 @@ class Session:
         states.move(tx, self.id, self.state, state, self.access.clock.now(), facts)
         assign(tx, self, state=state)
 
+    def set_needs(self, tx: Tx, totals: dict[str, int], before: Mapping[str, int | None]) -> None:
+        plan = self.plan
+        changed = dict(totals.items() ^ before.items()) if plan.totals else {**before, **totals}
+        for name in changed:
+            declared = (self.entry.declared or {}).get(name)
+            need = NeedRow(name, declared, totals.get(name), int(name in plan.depends))
+            runs.put_need(tx, self.id, need)
+            if name not in before:
+                standings.mention(tx, name, self.access.caller)
+        assign(tx, plan, totals=totals)
+
     def fence(self, tx: Tx) -> None:
         """Lock the run, and make sure that it is still this session's."""
         tx.lock(self.chain)
@@ -179,7 +209,7 @@ class Session:
         self.check_owner(row.owner if row else None)
 
     def check_owner(self, stored: str | None) -> None:
-        if self.owner is None or (stored is None and self.entry.left):
+        if self.owner is None or (stored is None and self.entry.left and not self.shared):
             raise Refused(Code.RUN_CLOSED, f"Run {self.id!r} has been left. Enter it again.")
         if stored != self.owner and not self.shared:
             message = f"Run {self.id!r} has another owner now. Leave it to them."

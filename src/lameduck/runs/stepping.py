@@ -33,7 +33,18 @@ from lameduck.effects.flow import (
 )
 from lameduck.errors import Parked, Refused, StoreError
 from lameduck.runs import admission, calls, findings, group_leases, handoffs, joining, settling
-from lameduck.runs.admission import Admitted, NotYet, Request, Stopped, Used
+from lameduck.runs.admission import (
+    Admitted,
+    Batched,
+    NotYet,
+    OnError,
+    Request,
+    SetAside,
+    Stopped,
+    Used,
+)
+from lameduck.runs.carrying_on import retries, successors
+from lameduck.runs.carrying_on.retries import Retries
 from lameduck.runs.failures import late_starts, mismatches, paths, raising
 from lameduck.runs.failures.late_starts import FRESH_FOR, Withdrawn
 from lameduck.runs.session import Group, Invocation, Session
@@ -53,11 +64,14 @@ def step(
     *,
     independent: bool = False,
     model_reads: bool | Callable[[Exception], bool] = False,
+    retries: bool = True,
+    batched: Batched | None = None,
 ) -> Flow[Result]:
     """The function's own result or error comes back as a value. A refusal is raised.
 
     Nothing that the program does next depends on the error of an ``independent`` step, so a later
     entry always tries it again. ``model_reads`` says which of its errors a model is given.
+    Without ``retries``, a passing fault is an error like any other.
     """
     tool = invocation[0]
     if not isinstance(tool, Tool):
@@ -75,7 +89,7 @@ def step(
         group.stop = yield from handoffs.park(session, handoffs.unknown_outcome(min(group.unknown)))
         raise group.stop
     request = request_for(session, key, invocation)
-    request.model_reads, path = model_reads, session.path
+    request.on_error, path = OnError(model_reads, retries, batched), session.path
     if path.pending and tool.effect != "read":
         request.check = partial(paths.keep_noted, session, key, request.digest, next(path.numbers))
     session.active.tools[tool.capability, tool.name] = tool
@@ -140,12 +154,20 @@ def request_for(session: Session, key: str, invocation: Invocation) -> Request:
 def perform(session: Session, request: Request, invocation: Invocation) -> Flow[Result]:
     """Make a call, waiting where that helps and parking where it does not."""
     limited = waited = 0
+    tries: Retries | None = None
+    if session.active.moved and not request.undoes:
+        invocation = yield from _follow_moves(session, request, invocation)
+    stoppable = session.entry.job or request.on_error.batched
+    stopping = _stopping(session, request) if stoppable else None
     tool, stand_in, under_way = invocation[0], session.access.stand_in, session.active.writes
     function = stand_in(tool) if stand_in else tool.function
     in_thread = session.entry.loop is not None and not iscoroutinefunction(function)
     if request.key in under_way:  # The thread of a try that was cancelled still runs.
         yield from poll(lambda: request.key not in under_way, math.inf)
     while True:
+        if stopping and stopping.done() and not (request.group and request.group.admitted):
+            message = "It was asked to stop. Resume the run to carry it on."
+            raise (yield from refuse(session, request, handoffs.stop(Code.INTERRUPTED, message)))
         thread_done = (yield ReserveThread()) if in_thread else None
         try:
             if session.entry.left:
@@ -162,6 +184,14 @@ def perform(session: Session, request: Request, invocation: Invocation) -> Flow[
             case Admitted():
                 if type(result.error) is Withdrawn:
                     continue
+                if begun.stop and isinstance(result.error, Exception):
+                    return (yield from _stop(session, request, invocation, begun.stop, result))
+                if begun.retry_at:
+                    tries = tries or Retries(
+                        session.access.clock.now(), _patience(session, request)
+                    )
+                    if (yield from _back_off(begun, request, tries, result, stopping)):
+                        continue
                 if not losses:
                     return result
                 request.also = {**dict.fromkeys(losses, 1), **request.also}
@@ -171,28 +201,89 @@ def perform(session: Session, request: Request, invocation: Invocation) -> Flow[
                     verdict = yield from transact(store, Mode.WRITE, _after_loss, session, request)
                     if not verdict.stops:
                         return result
-                    raise (yield from refuse(session, request, verdict)) from result.error
+                    return (yield from _stop(session, request, invocation, verdict, result))
             case NotYet() as wait:
-                waited += yield from _wait(session, request, wait)
+                waited += yield from _wait(session, request, wait, stopping)
             case Stopped(verdict):
-                raise (yield from refuse(session, request, verdict))
+                return (yield from _stop(session, request, invocation, verdict))
             case Used() as used:
                 if (replayed := (yield from _used(session, request, invocation, used))) is not None:
                     return replayed
 
 
-def _wait(session: Session, request: Request, wait: NotYet) -> Flow[int]:
+def _stopping(session: Session, request: Request) -> "Future[None] | None":
+    """What tells the step to give up. An undo is the way to a safe point, so nothing stops it."""
+    if (batched := request.on_error.batched) and batched.stopping:
+        return batched.stopping
+    return session.entry.job.stopping if session.entry.job and not request.undoes else None
+
+
+def _patience(session: Session, request: Request) -> int:
+    batched = request.on_error.batched
+    return 0 if batched and not batched.patient else session.plan.policy.spans.max_wait
+
+
+def _back_off(
+    call: Admitted, request: Request, tries: Retries, met: Result, stopping: "Future[None] | None"
+) -> Flow[bool]:
+    """Wait for a step's next try, or park. An undo that has no try left only says so."""
+    clock, not_before = call.session.access.clock, call.retry_at or 0
+    if at := tries.next_try(clock.now(), not_before):
+        yield from sleep_until(clock, at, None if request.group else stopping)
+    elif not request.undoes:
+        verdict = tries.verdict(call, clock.now(), not_before)
+        raise (yield from refuse(call.session, request, verdict)) from met.error
+    return bool(at)
+
+
+def _stop(
+    session: Session,
+    request: Request,
+    invocation: Invocation,
+    verdict: Verdict,
+    met: Result | None = None,
+) -> Flow[Result]:
+    """Go on with a successor, or else park. ``met`` is the end of a call that met the loss."""
+    if not request.undoes and (yield from successors.way_on(session, request, invocation, verdict)):
+        request.also = {}
+        return (yield from perform(session, request, invocation))
+    parked = yield from refuse(session, request, verdict)
+    if met:
+        raise parked from met.error
+    raise parked
+
+
+def _follow_moves(session: Session, request: Request, invocation: Invocation) -> Flow[Invocation]:
+    """Make the request one for the tool that takes the step, now that the run has moved."""
+    tool = yield from successors.tool_for(session, request.key, invocation[0])
+    if tool is not invocation[0]:
+        invocation = (tool, *invocation[1:])
+        session.active.tools[tool.capability, tool.name] = tool
+        fresh = request_for(session, request.key, invocation)
+        for field in ("capability", "tool", "effect", "digest", "arguments", "is_same"):
+            setattr(request, field, getattr(fresh, field))
+    if group := request.group:
+        group.needs = group.needs and successors.renamed(group.needs, session.active.moved)
+        joining.join(group, request, invocation)
+    return invocation
+
+
+def _wait(
+    session: Session, request: Request, wait: NotYet, stopping: "Future[None] | None"
+) -> Flow[int]:
     """Returns the time that it took."""
     access, patience = session.access, session.plan.policy.spans.max_wait / SECOND
     since = access.clock.now()
     if not wait.testing:
-        yield from sleep_until(access.clock, wait.until)
+        yield from sleep_until(access.clock, wait.until, None if request.group else stopping)
     elif not (yield from poll(lambda: access.testing.isdisjoint(wait.testing), patience)):
         raise (yield from refuse(session, request, wait.verdict))
     return access.clock.now() - since
 
 
 def refuse(session: Session, request: Request, verdict: Verdict) -> Flow[Parked]:
+    if request.on_error.batched:
+        raise SetAside(verdict)
     if not request.undoes:
         session.stop.verdict = verdict
     return (yield from handoffs.park(session, verdict))
@@ -227,13 +318,11 @@ def _call(
     error = result.error
     stop = call.stop if isinstance(error, Exception) else None
     if not request.undoes:
-        stopped = bool(losses or stop) or type(error) is Withdrawn
+        stopped = bool(losses or stop or call.retry_at) or type(error) is Withdrawn
         _tally(session, request, call.step, stopped=stopped)
     if running:
         late = _record_late(call, request, invocation, running)
         Thread(target=drive, args=(late,), name="lameduck-late", daemon=False).start()
-    if stop:
-        raise (yield from refuse(session, request, stop))
     return result, losses
 
 
@@ -273,7 +362,9 @@ def _record(
     outcome, losses, after = call.outcome or shown, {}, None
     if outcome is Outcome.REFUSED:
         losses = {under: seen.lost for under, seen in call.reports if seen.lost}
-    if not (losses or call.stop) and raising.is_read_by_model(request, result):
+    if not (losses or call.stop) and result.started:
+        call.retry_at = retries.earliest(call, request, outcome, error)
+    if not (losses or call.stop or call.retry_at) and raising.is_read_by_model(request, result):
         call.model_reads, after = True, partial(paths.keep_read, call, invocation, error)
     yield from calls.finish(call, outcome, after)
     if call.step.state == State.UNKNOWN and request.effect == "write":
@@ -292,7 +383,7 @@ def _record_late(
         if iscoroutine(result.value):  # Nobody is left to await it.
             result.value.close()
             result = Result(error=TimeoutError("It was cancelled."))
-        request.model_reads = False
+        request.on_error = OnError(retries=False)
         yield from _record(call, request, invocation, result)
         if call.step.state == State.NOT_DONE and not request.undoes:
             call.session.plan.skipped.add(request.key)
@@ -337,6 +428,8 @@ def _used(
         group.ids.add(old.group)
     if found.next is Next.SETTLE:
         if verdict := (yield from settling.settle(session, old, invocation, wait=True)):
+            if request.on_error.batched:
+                raise SetAside(verdict)
             raise (yield from handoffs.park(session, verdict))
         return None
     if found.next is Next.FINISH_UNDO:

@@ -163,6 +163,6 @@ def family_depends(tx: Tx, family: str, capability: str) -> bool:
 
 
 def stopped(tx: Tx, caller: str | None) -> list[RunRow]:
-    """Those that are parked, and those that are running if their owners live. Oldest first."""
-    rows = tx.all(f"{SELECT} WHERE state IN ('parked', 'running') ORDER BY updated, id")
+    """Those that are parked or failed, and those that are running if their owners live."""
+    rows = tx.all(f"{SELECT} WHERE state IN ('parked', 'failed', 'running') ORDER BY updated, id")
     return [run for row in rows if caller in (None, (run := RunRow(*row)).caller)]

@@ -2,6 +2,7 @@
 
 from lameduck.testing.clock import ManualClock
 from lameduck.testing.drill import Drill
+from lameduck.testing.faults import Killed
 from lameduck.testing.service import Call
 
-__all__ = ["Call", "Drill", "ManualClock"]
+__all__ = ["Call", "Drill", "Killed", "ManualClock"]

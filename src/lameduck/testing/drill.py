@@ -1,9 +1,11 @@
 """A real guard on a temporary store, whose tools fail as a script says."""
 
 import os
+import re
 from collections.abc import Callable
 from contextlib import ExitStack
 from datetime import datetime
+from difflib import get_close_matches
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
@@ -12,7 +14,7 @@ from msgspec.structs import replace
 
 from lameduck.api.guard import Guard
 from lameduck.api.stores import open_store
-from lameduck.capabilities import learning
+from lameduck.capabilities import learning, tools
 from lameduck.core import checks
 from lameduck.core.codes import Code
 from lameduck.core.evidence import scopes
@@ -23,7 +25,7 @@ from lameduck.operator.operator import Operator
 from lameduck.store import reports
 from lameduck.store.database import Mode, Tx
 from lameduck.testing.clock import ManualClock
-from lameduck.testing.faults import Cut, Fault, Loss, LostAnswer, Sunsetting
+from lameduck.testing.faults import Cut, Fault, Loss, LostAnswer, Outage, Sunsetting, Throttling
 from lameduck.testing.service import Call, Service
 
 
@@ -79,11 +81,11 @@ class Drill:
     ) -> None:
         """It ends ``after`` so long."""
         about = _about(capability, at_call, announced)
-        self._service.add(Sunsetting(after=span(after, "after"), successor=successor, **about))
+        self._add(Sunsetting(after=span(after, "after"), successor=successor, **about))
 
     def revoke(self, capability: str, *, at_call: int = 1, announced: bool = False) -> None:
         about = _about(capability, at_call, announced)
-        self._service.add(Loss(code=Code.DENIED, reason="revoked in a drill", **about))
+        self._add(Loss(code=Code.DENIED, reason="revoked in a drill", **about))
 
     def cut_quota(
         self,
@@ -97,17 +99,33 @@ class Drill:
         """Allow ``to`` calls in each ``per``, or in all."""
         window = None if per is None else span(per, "per", zero=False)
         about = _about(capability, at_call, announced)
-        self._service.add(Cut(calls=checks.count(to, "to"), per=window, **about))
+        self._add(Cut(calls=checks.count(to, "to"), per=window, **about))
 
     def change_schema(self, capability: str, *, at_call: int = 1, announced: bool = False) -> None:
         """Calls made by the old contract are refused."""
         about = _about(capability, at_call, announced)
-        self._service.add(Loss(code=Code.CONTRACT_CHANGED, reason="changed in a drill", **about))
+        self._add(Loss(code=Code.CONTRACT_CHANGED, reason="changed in a drill", **about))
 
     def lose_answer(self, capability: str, *, at_call: int = 1, happened: bool = True) -> None:
         """One call raises `TimeoutError`. Its function runs only if it ``happened``."""
         about = _about(capability, at_call, False)
-        self._service.add(LostAnswer(happened=checks.flag(happened, "happened"), **about))
+        self._add(LostAnswer(happened=checks.flag(happened, "happened"), **about))
+
+    def rate_limit(self, capability: str, lasts: Span = "5s", *, at_call: int = 1) -> None:
+        """A 429: calls are refused for so long, and are told when to come back."""
+        about = _about(capability, at_call, False)
+        self._add(Throttling(lasts=span(lasts, "lasts", zero=False), **about))
+
+    def outage(self, capability: str, lasts: Span = "5s", *, at_call: int = 1) -> None:
+        """Calls get no connection for so long, and have no effect."""
+        about = _about(capability, at_call, False)
+        self._add(Outage(lasts=span(lasts, "lasts", zero=False), **about))
+
+    def kill(self, capability: str, *, at_call: int = 1, happened: bool = True) -> None:
+        """The run's owner dies in one call, which raises `Killed`. It ran if it ``happened``."""
+        about = _about(capability, at_call, False)
+        checks.flag(happened, "happened")
+        self._add(LostAnswer(happened=happened, kills=True, **about))
 
     def restore(self, capability: str = EVERY, *, announced: bool = True) -> None:
         """End the faults under this name. Unless ``announced``, the guard has to find out."""
@@ -141,17 +159,48 @@ class Drill:
         os.environ[variable] = value
 
     def close(self) -> None:
-        """Delete the store."""
-        self._stack.close()
+        """Delete the store. Raises if a fault was on a name that nothing used."""
+        with self._stack:
+            scripted, self._service.scripted = self._service.scripted, []
+            for name in dict.fromkeys(fault.capability for fault in scripted):
+                if not self._is_used(name):
+                    raise ValueError(_unused(name, self._names()))
+
+    def _is_used(self, name: str) -> bool:
+        if name in self._names():
+            return True
+        return bool(self.operator.runs(needing=name, limit=1).items)
+
+    def _names(self) -> set[str]:
+        """Those of the tools that are declared or were called, with the wildcards over them."""
+        used = {*tools.capabilities(), *(call.capability for call in self.calls)}
+        return {scope for name in used for scope in scopes(name)} | {EVERY}
+
+    def _add(self, fault: Fault) -> None:
+        """A likely typo is refused at once. Any other name may be that of a tool yet to be made."""
+        name = fault.capability
+        close = get_close_matches(name, self._names(), 1, cutoff=0.85)
+        typo = close and re.sub(r"\d", "", close[0]) != re.sub(r"\d", "", name)
+        if typo and not self._is_used(name):
+            raise ValueError(_unused(name, self._names()))
+        self._service.add(fault)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if error:  # It says more than an unused fault would.
+            self._service.scripted.clear()
         self.close()
 
 
 _NOTICE = f"{Source.NOTICE}:drill"
+
+
+def _unused(name: str, known: set[str]) -> str:
+    close = get_close_matches(name, known, 1)
+    advice = f"Did you mean {close[0]!r}?" if close else "Name a tool's capability."
+    return f"No tool or run uses {name!r}, so a fault on it tests nothing. {advice}"
 
 
 def _about(capability: str, at_call: int, announced: bool) -> dict[str, Any]:

@@ -6,7 +6,11 @@ from dataclasses import dataclass, field
 from lameduck.core.codes import Code
 from lameduck.core.standing import Standing
 from lameduck.core.times import MINUTE, SECOND, moment
-from lameduck.errors import Lost
+from lameduck.errors import Lost, NothingHappened
+
+
+class Killed(BaseException):
+    """In a drill, the process has died. Catch it outside the run, and go on as its restart."""
 
 
 @dataclass(kw_only=True, eq=False)
@@ -21,7 +25,7 @@ class Fault:
         """What a probe would see, and a notice say."""
         return None
 
-    def refusal(self, now: int) -> Lost | None:
+    def refusal(self, now: int) -> NothingHappened | None:
         """Asked once for each call that arrives."""
         return None
 
@@ -83,5 +87,31 @@ class Cut(Fault):
 
 
 @dataclass(kw_only=True, eq=False)
+class Throttling(Fault):
+    lasts: int
+    first_met: int | None = None
+
+    def left(self, now: int) -> int:
+        """It lasts from the first call that meets it."""
+        self.first_met = self.first_met or now
+        return max(self.first_met + self.lasts - now, 0)
+
+    def refusal(self, now: int) -> NothingHappened | None:
+        left = self.left(now)
+        return Lost(Code.RATE_LIMITED, retry_after=left / SECOND) if left else None
+
+
+@dataclass(kw_only=True, eq=False)
+class Outage(Throttling):
+    def refusal(self, now: int) -> NothingHappened | None:
+        if not self.left(now):
+            return None
+        refusal = NothingHappened(f"{self.capability} cannot be reached (a fault of the drill).")
+        refusal.__cause__ = ConnectionRefusedError()
+        return refusal
+
+
+@dataclass(kw_only=True, eq=False)
 class LostAnswer(Fault):
     happened: bool
+    kills: bool = False

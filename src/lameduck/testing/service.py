@@ -12,11 +12,15 @@ from msgspec import structs
 
 from lameduck.api.run import current_step
 from lameduck.capabilities.tools import Tool
+from lameduck.core.codes import Code
 from lameduck.core.evidence import scopes
 from lameduck.core.standing import Standing
 from lameduck.core.times import SECOND, micros
+from lameduck.runs import admission, recovery
+from lameduck.store import demand, runs
+from lameduck.store.database import Mode, Tx
 from lameduck.testing.clock import ManualClock
-from lameduck.testing.faults import Fault, LostAnswer
+from lameduck.testing.faults import Fault, Killed, LostAnswer
 
 
 @dataclass
@@ -41,11 +45,13 @@ class Service:
     def __init__(self, clock: ManualClock, takes: int, announce: Callable[[Fault], None]) -> None:
         self.calls: list[Call] = []
         self._clock, self._takes, self._announce = clock, takes, announce
+        self.scripted: list[Fault] = []
         self._faults: list[Fault] = []
         self._lock = threading.RLock()
 
     def add(self, fault: Fault) -> None:
         with self._lock:
+            self.scripted.append(fault)
             self._faults.append(fault)
             self._begin_if_due(fault)
 
@@ -72,7 +78,7 @@ class Service:
                 return finish(logged, lost, result)
             return self._answer(logged, lost, result)
 
-        async def finish(logged: Call, lost: bool, pending: Any) -> Any:
+        async def finish(logged: Call, lost: LostAnswer | None, pending: Any) -> Any:
             with self._raising(logged):
                 result = await pending
             return self._answer(logged, lost, result)
@@ -93,8 +99,8 @@ class Service:
 
     def _arrive(
         self, tool: Tool[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Call, bool]:
-        """Raises if the function is not to run. Else also says whether its answer gets lost."""
+    ) -> tuple[Call, LostAnswer | None]:
+        """Raises if the function is not to run. Else also says how its answer gets lost."""
         step = current_step()
         with self._lock:
             at, faults = self._clock(), self._on(tool.capability)
@@ -108,15 +114,15 @@ class Service:
                     fault.spared -= 1
                     self._begin_if_due(fault)
             if refusal:
-                call.outcome, call.code = "refused", refusal.code
+                call.outcome, call.code = "refused", getattr(refusal, "code", Code.UNAVAILABLE)
                 raise refusal
             loss = next((fault for fault in active if isinstance(fault, LostAnswer)), None)
             if loss:
                 self._faults.remove(loss)
                 if not loss.happened:
                     call.outcome = "call_lost"
-                    raise _no_answer(call)
-        return call, loss is not None
+                    raise _no_answer(call, loss)
+        return call, loss
 
     @contextmanager
     def _raising(self, call: Call) -> Iterator[None]:
@@ -126,12 +132,25 @@ class Service:
             call.outcome = "raised"
             raise
 
-    def _answer(self, call: Call, lost: bool, result: Any) -> Any:
+    def _answer(self, call: Call, lost: LostAnswer | None, result: Any) -> Any:
         call.outcome, call.result = "answer_lost" if lost else "done", result
         if lost:
-            raise _no_answer(call)
+            raise _no_answer(call, lost)
         return result
 
 
-def _no_answer(call: Call) -> TimeoutError:
+def _orphan(tx: Tx, run: str) -> None:
+    """Give the run an owner that every process sees as dead."""
+    runs.put(tx, structs.replace(recovery.find(tx, run), owner="0:0"))
+    demand.unreserve(tx, run)
+
+
+def _no_answer(call: Call, loss: LostAnswer) -> BaseException:
+    if loss.kills and (admitted := admission.current()):
+        # With no owner the session can write no more, and is not left. So it is after a kill.
+        session = admitted.session
+        session.access.store.transact(Mode.WRITE, _orphan, session.id)
+        session.access.store.drop_owner(session.owner or "")
+        session.owner = None
+        return Killed(f"in step {call.key!r} of run {call.run!r} (a fault of the drill)")
     return TimeoutError(f"{call.capability} did not answer (a fault of the drill).")

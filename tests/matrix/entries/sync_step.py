@@ -8,7 +8,8 @@ class SyncStep(Entry):
 
     def start(self):
         self.service = HttpService(self)
-        self.guard = self.enter_context(lameduck.Guard(self.store, caller=self.caller))
+        once = lameduck.Policy(retries=False)  # So that each answer is seen by itself.
+        self.guard = self.enter_context(lameduck.Guard(self.store, caller=self.caller, policy=once))
 
     def declare(self):
         return lameduck.tool(self.capability)(self.service.create_unguarded)

@@ -57,6 +57,13 @@ def _quota(
     plan = quota.plan(supply, calls + need.reserved, now)
     if plan is None or plan.longest_wait > policy.spans.max_wait:
         retry = plan and plan.retry
+        window = sum(count for _, count in supply.refills)
+        if 0 < window < calls and supply.period > policy.spans.max_wait:
+            retry = None
+            message += (
+                f" That can never fit at once, as a window holds {window}. Spread it over "
+                "several: with run.map and no needs for it, or with partial=True."
+            )
         if retry:
             message += f" More comes at {show_time(retry)}."
         return 0, _finding(need, evidence, Action.HAND_OFF, Code.QUOTA_EXHAUSTED, message, retry)

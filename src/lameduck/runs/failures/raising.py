@@ -29,6 +29,7 @@ def take_in(call: Admitted, invocation: Invocation, result: Result) -> Outcome:
     elif outcome is Outcome.FAILED and lost_its_answer(error):
         outcome = Outcome.LOST
     secrets = secrets_of(invocation)
+    call.session.stop.secrets.extend(secrets)
     if isinstance(error, Lost):
         error.reason = error.reason and without(error.reason, secrets)
         loss = standing_after(error, call.session.access.clock.now())
@@ -49,7 +50,7 @@ def _had_no_effect(call: Admitted, invocation: Invocation, error: BaseException)
 
 
 def is_read_by_model(request: Request, result: Result) -> bool:
-    error, reads = result.error, request.model_reads
+    error, reads = result.error, request.on_error.model_reads
     if not isinstance(error, Exception) or isinstance(error, Withdrawn) or is_pause(error):
         return False
     return result.started and (reads(error) if callable(reads) else reads)

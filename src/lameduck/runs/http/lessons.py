@@ -50,6 +50,8 @@ def reach_of(
     record_is_gone = reading.kind is Kind.RETIRED and requests.names_a_record(target.request.url)
     quoted = not names_model and requests.quotes_an_argument(target.request, error.message)
     if not (record_is_gone or quoted):
+        if reading.kind is Kind.RETIRED and setting.step and setting.step.has_successor:
+            return Reach(target.endpoint, target.mark(suspected))  # Its end was to be expected.
         wider = yield from widening.refused(
             setting.access, target.subjects, suspected, names_operation=names_model
         )

@@ -43,6 +43,7 @@ class StepRequests:
         self.capability, self.effect = call.step.capability, call.step.effect
         tool = call.session.active.tools.get((call.step.capability, call.step.tool))
         self._home = tool.namespace if tool else {}
+        self.has_successor = bool(tool and tool.successor)
         self.holds = Holds()
         self.narrow_losses: dict[str, Standing] = {}
         """Of models and endpoints. They are true whether or not the tool finds another way."""

@@ -64,6 +64,9 @@ HOMES = {
     "flows.verifying:Problem": "lameduck.operator.verifying:Problem",
     "flows.verifying:Verification": "lameduck.operator.verifying:Verification",
     "jobs:Alert": "lameduck.jobs.attention:Alert",
+    "jobs:Resumed": "lameduck.jobs.passes:Resumed",
+    "operator.reporting:ServerReport": "lameduck.operator.reporting:ServerReport",
+    "operator.reporting:UsageReport": "lameduck.operator.reporting:UsageReport",
     "testing.service:Call": "lameduck.testing.service:Call",
 }
 _PREFIX = "lameduck."

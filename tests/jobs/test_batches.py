@@ -1,0 +1,256 @@
+"""`run.map` uses each window of a quota, and lets no item stall the rest."""
+
+import asyncio
+import io
+import sys
+import threading
+from collections import Counter
+from contextlib import suppress
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import lameduck
+from lameduck.testing import Drill, Killed
+from tests.jobs.conftest import Agent, both_drivers, parked, started
+
+
+def importer(agent, faults=None, effect="write", **options):
+    """The job, and the records that the service holds."""
+    held = []
+
+    @lameduck.tool("books.add", effect=effect)
+    def add(record):
+        if fault := (faults or {}).get(record):
+            raise fault
+        held.append(record)
+
+    @agent.job
+    async def load(run, records):
+        return await run.map("record", add, records, **options)
+
+    return load, held
+
+
+@pytest.mark.parametrize("concurrency", [1, 8])
+def test_a_batch_uses_each_window_fully_and_parks_between_them(stored, concurrency):
+    stored.guard.limit("books.add", 14, per="1d")
+    load, held = importer(stored, concurrency=concurrency)
+    stop = parked(load, "june", list(range(40)))
+    assert (stop.code, stop.retry_at, len(held)) == (
+        "QUOTA_EXHAUSTED",
+        stored.clock.after("1d"),
+        14,
+    )
+    assert stored.states(after="23h") == {}
+    assert (stored.states(after="1h"), len(held)) == ({"june": "parked"}, 28)
+    stored.clock.advance("1d")
+    [resumed] = stored.resume()
+    assert (resumed.result.done, sorted(held), stored.alerts) == (40, list(range(40)), [])
+
+
+def test_needs_that_can_never_fit_are_told_so(agent):
+    agent.guard.limit("books.add", 150, per="1d")
+
+    async def nothing(run): ...
+
+    stop = parked(agent.job(nothing, needs={"books.add": 400}), "big")
+    assert stop.retry_at is None and "never fit" in stop.message and "run.map" in stop.message
+    assert [(alert.kind, alert.run) for alert in agent.alerts] == [("parked_run", "big")]
+    assert agent.states(after="9d") == {}
+
+
+@pytest.mark.parametrize("concurrency", [1, 4])
+@both_drivers
+def test_bad_items_are_reported_and_tried_again_on_a_resume(drill, agent, concurrency):
+    faults = {1: lameduck.NothingHappened("no name"), 2: TimeoutError("slow")}
+    load, held = importer(agent, faults, concurrency=concurrency)
+    assert parked(load, "june", list(range(5))).code == "OUTCOME_UNKNOWN"
+    assert sorted(held) == [0, 3, 4]
+    drill.operator.resolve_many("june", happened=False)
+    del faults[2]
+    [resumed] = agent.resume()
+    report = resumed.result
+    assert (report.done, report.failed, report.unknown) == (4, 1, 0)
+    assert report.errors == {"record/1": "NothingHappened: no name"}
+
+
+def test_an_unknown_item_does_not_hold_up_the_next_window(drill, agent):
+    agent.guard.limit("books.add", 3, per="1d")
+    load, held = importer(agent)
+    drill.kill("books.add", at_call=2)
+    with pytest.raises(Killed):
+        load("june", list(range(6)))
+    assert [agent.states(), agent.states(after="25h")] == [{"june": "parked"}] * 2
+    assert held == list(range(6))
+    assert [alert.kind for alert in agent.alerts] == ["unknown_write"]
+
+
+def test_items_that_never_get_an_answer_fail_alone_even_in_a_row(agent):
+    load, held = importer(agent, dict.fromkeys(range(2, 7), TimeoutError()), "read")
+    started(load, "june", list(range(10)))
+    agent.clock.advance("1m")
+    [resumed] = agent.resume()
+    assert (resumed.result.failed, held) == (5, [0, 1, 7, 8, 9])
+
+
+@pytest.mark.parametrize("at_call", [1, 4, 10])
+@pytest.mark.parametrize("lasts", ["100s", "30m"])
+def test_an_outage_loses_no_item(drill, agent, at_call, lasts):
+    load, held = importer(agent)
+    drill.outage("books.add", lasts, at_call=at_call)
+    started(load, "june", list(range(10)))
+    agent.states(after="1m")
+    agent.states(after="1h")
+    assert (sorted(held), drill.operator.run("june").state) == (list(range(10)), "finished")
+
+
+def test_items_that_have_moved_are_refused_unless_they_have_keys(drill, agent):
+    load, held = importer(agent, {"bad": lameduck.NothingHappened()}, concurrency=4)
+    load("by place", ["bad", "b"])
+    with pytest.raises(lameduck.Refused, match=r"STEP_MISMATCH: Item 0 .* key="):
+        load("by place", ["b"])
+    assert held == ["b"]
+    load, held = importer(agent, key=str)
+    load("by key", ["a", "b"])
+    assert (load("by key", ["c", "b"]).done, held) == (2, ["a", "b", "c"])
+
+
+@both_drivers
+def test_items_run_side_by_side_and_are_taken_only_as_there_is_room(agent):
+    together, taken, ended = threading.Barrier(3, timeout=20), [], []
+
+    @lameduck.tool("books.add")
+    def add(record):
+        together.wait()
+        ended.append(record)
+
+    def records():
+        for number in range(9):
+            taken.append(number)
+            assert len(taken) - len(ended) <= 3
+            yield number
+
+    @agent.job
+    async def load(run):
+        return await run.map("record", add, records(), concurrency=3)
+
+    assert load("june").done == 9
+
+
+def test_a_cancelled_batch_leaves_no_task_and_is_resumed(drill):
+    held, hang = [], {2, 3}
+
+    @lameduck.tool("books.add", effect="idempotent")
+    async def add(record):
+        if record in hang:
+            hanging.release()
+            await asyncio.Event().wait()
+        held.append(record)
+
+    async def records():
+        for number in range(6):
+            yield number
+
+    @drill.guard.job
+    async def load(run):
+        return await run.map("record", add, records(), concurrency=2)
+
+    async def main():
+        task = asyncio.create_task(load("june"))
+        await hanging.acquire()
+        await hanging.acquire()
+        task.cancel()
+        await asyncio.wait([task])
+        hang.clear()
+        return await drill.guard.resume_async()
+
+    hanging = asyncio.Semaphore(0)
+    assert [one.state for one in asyncio.run(main())] == ["finished"]
+    assert sorted(held) == list(range(6))
+
+
+@pytest.mark.parametrize(
+    ("items", "options", "said"),
+    [
+        ("abc", {}, "not a str"),
+        ({"a": 1}, {}, r"\.items\(\)"),
+        ({1, 2}, {}, "Sort it"),
+        ([1], {"concurrency": 0}, "1 or more"),
+        ([1], {"key": lambda record: None}, "string or a number"),
+    ],
+)
+def test_bad_input_is_refused_before_any_call(drill, items, options, said):
+    load, _ = importer(Agent(drill.guard, "sync", drill.clock), **options)
+    with pytest.raises((TypeError, ValueError), match=said):
+        load("june", items)
+    assert drill.calls == []
+
+
+def test_a_terminal_shows_progress_and_a_pipe_does_not(drill, monkeypatch):
+    load, _ = importer(Agent(drill.guard, "sync", drill.clock))
+    monkeypatch.setenv("TERM", "xterm")
+    for terminal in (True, False):
+        monkeypatch.setattr(sys, "stderr", screen := io.StringIO())
+        screen.isatty = lambda terminal=terminal: terminal
+        load(f"run {terminal}", [1, 2, 3])
+        assert ("3 done, 0 failed, 0 unknown, of 3" in screen.getvalue()) == terminal
+
+
+def test_a_long_runs_handoff_is_the_same_without_its_index(drill, monkeypatch):
+    load, _ = importer(Agent(drill.guard, "sync", drill.clock), {1: TimeoutError()})
+    drill.revoke("books.add", at_call=5)
+    short = parked(load, "june", list(range(9))).handoff
+    monkeypatch.setattr("lameduck.store.step_index._LONG", 0)
+    long = parked(load, "june", list(range(9))).handoff
+    assert (long.counts, long.done, long.unknown) == (short.counts, short.done, short.unknown)
+
+
+FAULTS = st.tuples(
+    st.sampled_from(["outage", "rate_limit", "lose_answer", "kill", "revoke", "cut_quota"]),
+    st.integers(1, 12),
+)
+
+
+@settings(max_examples=15)
+@given(st.lists(FAULTS, max_size=4), st.sampled_from(["sync", "async"]), st.integers(1, 3))
+def test_whatever_goes_wrong_each_item_happens_once(faults, driver, concurrency):
+    held = []
+
+    @lameduck.tool("books.add", verify=lambda record: record in held)
+    def add(record):
+        held.append(record)
+
+    with Drill() as drill:
+        agent = Agent(drill.guard, driver, drill.clock)
+
+        @agent.job
+        async def load(run):
+            await run.map("record", add, range(10), concurrency=concurrency)
+
+        for fault, at_call in faults:
+            more = {"to": 4, "per": "1d"} if fault == "cut_quota" else {}
+            getattr(drill, fault)("books.add", at_call=at_call, **more)
+        for day in range(12):
+            with suppress(Killed):
+                agent.states(after="1d") if day else started(load, "june")
+            if day == 6:
+                drill.restore()
+        assert drill.operator.run("june").state == "finished"
+    assert Counter(held) == Counter(range(10))
+
+
+def test_items_that_were_refused_before_the_end_showed_go_to_the_successor(agent):
+    new = lameduck.tool("books.v2")(lambda record: record)
+
+    @lameduck.tool("books.v1", successor=new)
+    def add(record):
+        raise lameduck.Lost("TOOL_RETIRED") if record == 2 else lameduck.NothingHappened("gone")
+
+    @agent.job
+    async def load(run):
+        return await run.map("record", add, range(4))
+
+    report = load("june")
+    assert (report.done, report.failed, report.errors) == (4, 0, {})
