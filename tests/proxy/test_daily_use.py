@@ -12,7 +12,7 @@ from lameduck.core.responses import Kind, Reading
 from lameduck.wire import catalogue
 from lameduck.wire.http.endpoint import Answer
 from lameduck.wire.http.headers import mismatch
-from tests.proxy.harness import GUARD, LOOK, MODERN, TOOLS, code, pay, tool, words
+from tests.proxy.harness import GUARD, LOOK, MODERN, TOOLS, code, pay, tool, until, words
 from tests.proxy.web import Visitor
 
 BROKEN = {"tools/list": {"error": {"code": -32603, "message": "Internal error"}}}
@@ -107,6 +107,30 @@ def test_the_last_listing_stands_in_for_one_that_fails_or_is_slow(shop, site, tr
 def test_a_forgotten_session_is_known_by_its_words(status, code_, message, forgot):
     body = json.dumps({"error": {"code": code_, "message": message}}).encode()
     assert Answer(status, {}, body).forgot_session is forgot
+
+
+def test_a_session_that_is_forgotten_with_a_400_is_begun_anew(shop, site):
+    shop.change(forgotten=(400, "Bad Request: No valid session ID provided"))
+    window, visitor = shop.proxy(target=[site.url]), Visitor(shop.listen(site.url), "legacy")
+    visitor.greet()
+    for client in (window, visitor):
+        assert words(client.call("send")) == "done"
+    site.sessions.clear()
+    assert words(window.call("send")).startswith("done\nNote")
+    assert visitor.attempt("send").status_code == 404
+    assert len(json.dumps(Visitor(visitor.url).tools()[GUARD])) <= 600
+
+
+def test_a_first_listing_that_fails_is_tried_again(shop):
+    shop.change(methods={"tools/list": BROKEN["tools/list"] | {"until": "go"}})
+    window = shop.proxy(greet=False)
+    window.greet()
+    window.write(asked := window.message("tools/list"))
+    until(lambda: shop.received("tools/list"))
+    time.sleep(0.05)
+    shop.change(methods={})
+    shop.release("go")
+    assert len(window.answer(asked["id"])["result"]["tools"]) == len(TOOLS) + 1
 
 
 def test_a_note_reaches_a_client_that_shows_only_structured_content(shop):

@@ -74,7 +74,8 @@ class _Handler(BaseHTTPRequestHandler):
         does |= params.get("arguments", {}).get("do", {})
         status, headers = does.get("http", (200, {}))
         if self.headers["Mcp-Session-Id"] not in (None, *self.server.sessions):
-            return self.begin(404)
+            status, why = does.get("forgotten", (404, "Session not found"))
+            return self.begin(status, body=json.dumps({"error": {"message": why}}).encode())
         if status != 200 or "id" not in message:
             return self.begin(202 if status == 200 else status, headers)
         if message.get("method") == "initialize":

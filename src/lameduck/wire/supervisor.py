@@ -8,6 +8,8 @@ from lameduck.wire.frames import Frame, RequestId, is_id
 from lameduck.wire.upstream import Address, Command, Listener, ServerError, Upstream, log
 
 _START_TIMEOUT = 120
+_NO_WORK = ("server/discover", "tools/list")
+"""These may never be answered, and the client has stopped waiting for them."""
 
 
 def connect(target: Command | Address, listener: Listener) -> Upstream:
@@ -43,8 +45,7 @@ class Supervisor(Listener):
     @property
     def busy(self) -> bool:
         """Many servers do one thing at a time, so silence is then no sign of a fault."""
-        # An old server may never answer the modern era's probe.
-        working = (request["method"] != "server/discover" for request in self._sent.values())
+        working = (request["method"] not in _NO_WORK for request in self._sent.values())
         return bool(self._starting) or any(working)
 
     async def open(self) -> None:
