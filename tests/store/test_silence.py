@@ -10,7 +10,7 @@ import pytest
 import lameduck
 from lameduck.store import database
 from lameduck.store.database import Mode
-from lameduck.store.postgres import connecting, pipeline, pool
+from lameduck.store.postgres import commits, connecting, pipeline, pool
 from lameduck.store.transactions import batches, cancelling, loop_queue
 from tests.store.things import eventually, held, put
 from tests.store.wire import Wire
@@ -88,7 +88,7 @@ def test_a_server_that_stays_silent_is_an_error(wire, open_store, monkeypatch):
     assert held(store) == {"a": 0}
 
 
-@pytest.mark.parametrize("when", ["before the call", "after the call"])
+@pytest.mark.parametrize("when", ["entering", "before the call", "after the call"])
 def test_a_timeout_gets_through_and_no_result_is_lost(wire, when):
     calls = []
 
@@ -101,6 +101,9 @@ def test_a_timeout_gets_through_and_no_result_is_lost(wire, when):
 
     async def work(guard):
         async with asyncio.timeout(None) as timeout:
+            if when == "entering":
+                timeout.reschedule(time.monotonic() + 0.1)
+                wire.passing.clear()
             async with guard.run("run") as run:
                 timeout.reschedule(time.monotonic() + 0.2)
                 if when == "before the call":
@@ -154,3 +157,17 @@ def test_a_silent_session_hands_on_the_lock_of_its_process(wire, open_store):
         assert alive()
     store.close()
     eventually(lambda: not alive())
+
+
+def test_a_run_that_was_claimed_unawares_is_given_up(wire, open_store, monkeypatch):
+    def unreachable(*_):
+        raise connecting.Silent
+
+    monkeypatch.setattr(database, "RETRY_FOR", 0)
+    with lameduck.Guard(wire.url) as guard:
+        with monkeypatch.context() as patch, pytest.raises(lameduck.StoreError):
+            patch.setattr(commits, "landed", unreachable)
+            wire.cut = (b"footprint", "answer")
+            guard.run("run").__enter__()
+        other = lameduck.Guard(open_store(wire.direct))
+        eventually(lambda: other.ready() == ["run"])
