@@ -1,6 +1,7 @@
 """The real OpenAI and Anthropic SDKs, with their own retries on, against a loopback service."""
 
 import asyncio
+import json
 import pickle
 import subprocess
 import sys
@@ -94,6 +95,28 @@ def test_a_completion_streams(service, guard):
     events = [b'data: {"id": "%d"}\n\n' % number for number in range(3)] + [b"data: [DONE]\n\n"]
     service.answer((200, {"Content-Type": "text/event-stream"}, iter(events)))
     assert [chunk.id for chunk in asker(openai, service, guard)(stream=True)] == ["0", "1", "2"]
+
+
+@pytest.mark.parametrize("prefix", ["", "Async"])
+def test_an_error_as_a_streams_first_event_parks_the_run(sdk, service, guard, prefix):
+    event = (
+        b"event: error\n" * (sdk is anthropic)
+        + b"data: %s\n\n" % json.dumps(SPENT[sdk][2]).encode()
+    )
+    service.answer((200, {"Content-Type": "text/event-stream"}, event))
+    ask = asker(sdk, service, guard, prefix)
+
+    async def read_async():
+        return [part async for part in await ask(stream=True)]
+
+    async def main():
+        read = read_async if prefix else lambda: list(ask(stream=True))
+        async with guard.run("essay") as run:
+            await run.step("draft", lameduck.tool("llm")(read))
+
+    with pytest.raises(lameduck.Parked, match="QUOTA_EXHAUSTED"):
+        asyncio.run(main())
+    assert len(service.asked) == 1
 
 
 AGENT = """

@@ -25,7 +25,7 @@ from lameduck.runs.http import lessons
 from lameduck.runs.http.check import Objection, RequestCheck, Setting
 from lameduck.runs.http.client import Client
 from lameduck.runs.http.replies import Disguise, Reply, reply_for
-from lameduck.runs.http.step_requests import RefusedRequest, StepRequests
+from lameduck.runs.http.step_requests import RefusedRequest, StepRequests, StreamProof
 from lameduck.runs.http.target import Target
 
 NO_EFFECT = frozenset({401, 403, 407, 429, 529})
@@ -112,7 +112,7 @@ class GuardedRequest:
             # Only once, so that a tool which loops until it is served is stopped.
             if narrow and not met and subject not in self._setting.step.holds.stood_in:
                 self._setting.step.holds.stood_in.add(subject)
-                refusal.hidden = (b"null", refused)
+                refusal.hidden = (earlier.body if earlier else b"", refused)
                 self.unraised = refusal
         if self._requests:
             self._requests.refused(target, refusal)
@@ -151,7 +151,7 @@ class GuardedRequest:
         error.partial = not event.first
         now = moment(self._setting.access.clock.now())
         status = status_of_event(error, now, self._setting.client.rules)
-        return self._heed(proof, status, (), event.data, error)
+        return self._heed(StreamProof(proof, event.data), status, (), event.data, error)
 
     def _heed(
         self, proof: object, status: int, headers: Pairs, body: bytes, error: Error | None

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from traceback import walk_tb
-from typing import Any
+from typing import Any, NamedTuple
 
 from lameduck.core.codes import Code
 from lameduck.core.evidence import parts
@@ -25,6 +25,18 @@ _DEEPEST_CAUSE = 16
 _making = threading.Lock()
 
 
+class StreamProof(NamedTuple):
+    """For an error event, an SDK's exception carries the response, or only the event's data."""
+
+    headers: object
+    data: bytes
+
+    def is_in(self, error: BaseException, shown: object) -> bool:
+        event, body = _parsed(self.data), getattr(error, "body", None)
+        same_body = isinstance(event, dict) and body and body in (event, event.get("error"))
+        return self.headers is shown or bool(same_body)
+
+
 @dataclass(slots=True)
 class RefusedRequest:
     proof: object
@@ -34,7 +46,7 @@ class RefusedRequest:
     stop: Verdict | None = None
     """The same, where it was held back for what the store knows already."""
     hidden: tuple[bytes, Refused] | None = None
-    """The body of the success that it came in, and the error to raise if the tool misses it."""
+    """The body of the response that it came in, and the error to raise if the tool misses it."""
     was_read: Callable[[], bool] | None = None
 
 
@@ -165,7 +177,10 @@ class StepRequests:
         for _ in range(_DEEPEST_CAUSE):
             shown = getattr(getattr(error, "response", error), "headers", None)
             for refusal in tuple(self._refusals):
-                if refusal.proof is error or refusal.proof is shown:
+                proof = refusal.proof
+                if proof is error or proof is shown:
+                    return refusal
+                if isinstance(proof, StreamProof) and proof.is_in(error, shown):
                     return refusal
             if error.__cause__ is None:
                 break
@@ -173,11 +188,18 @@ class StepRequests:
         return None
 
 
+def _parsed(body: bytes) -> object:
+    try:
+        return json.loads(body)
+    except (ValueError, RecursionError):
+        return None
+
+
 def _passes_on(result: object, body: bytes, headers: object) -> bool:
     if isinstance(result, str | bytes):
         return result in (body, body.decode(errors="replace"))
     if isinstance(result, dict):
-        answer = json.loads(body)
+        answer = _parsed(body)
         return any(isinstance(it, dict) and it == answer for it in (result, *result.values()))
     return getattr(result, "headers", None) is headers
 
