@@ -463,7 +463,7 @@ def test_a_write_that_never_connected_is_made_on_resume(connect, service, guard)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         service.url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
-        with pytest.raises((httpx.ConnectError, httpx2.ConnectError, requests.ConnectionError)):
+        with pytest.raises(lameduck.Parked, match="UNAVAILABLE"):
             write_in_a_run(guard, add)
     service.url = url
     service.answer(OK)
