@@ -20,7 +20,7 @@ from lameduck.core.mcp.answers import (
     suspect_text,
     task_begun,
 )
-from lameduck.core.mcp.reader import WORKED, ToolAnswer, read_call
+from lameduck.core.mcp.reader import RATE_LIMITED, WORKED, ToolAnswer, read_call
 from lameduck.core.outcomes import Outcome, state_after
 from lameduck.core.responses import Kind, Reading, Scope
 from lameduck.core.standing import Standing
@@ -37,7 +37,6 @@ from lameduck.runs.proxied.holds import Hold, UnderWay, WorkedUnseen
 from lameduck.runs.proxied.proxied_calls import Asked, Blind, Objection, ProxiedCall
 from lameduck.wire import frames, refusals
 from lameduck.wire.frames import Frame
-from lameduck.wire.listing import RATE_LIMITED
 from lameduck.wire.upstream import ServerError, log
 
 _UNLISTED = 300.0

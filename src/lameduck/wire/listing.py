@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from lameduck.core.mcp.answers import Json, member
-from lameduck.core.mcp.reader import read_call
+from lameduck.core.mcp.reader import RATE_LIMITED, read_call
 from lameduck.wire.frames import Frame
 from lameduck.wire.upstream import ServerError
 
@@ -16,7 +16,6 @@ Ask = Callable[[str, Json], Awaitable[Frame]]
 Tools = dict[str, Json]
 
 MAX_PAGES = 10_000
-RATE_LIMITED = -32023
 
 
 class Listing(NamedTuple):

@@ -19,7 +19,7 @@ from lameduck.core.responses.text import arguments as own
 from lameduck.core.responses.text import parts
 from lameduck.core.responses.text.read import UNKNOWN, read_text
 
-_RATE_LIMITED = -32023
+RATE_LIMITED = -32023
 _LOST_FURTHER_ON = (-32000, -32001)
 _WORKED = Reading(Kind.OK)
 _LOST = Reading(Kind.TRANSIENT, reason="the answer was lost")
@@ -120,7 +120,7 @@ def _is_alone(reading: Reading, text: str, arguments: Mapping[str, Any], values:
 def _of_error(answer: Json, text: str, now: datetime, rules: Iterable[Rule]) -> Reading:
     error = member(answer, "error")
     reading = read_text(text, now=now, rules=rules)
-    if error.get("code") == _RATE_LIMITED:
+    if error.get("code") == RATE_LIMITED:
         wait = member(error, "data").get("retryAfterMs")
         stated = isinstance(wait, int | float) and 0 < wait < 365 * 86400e3
         retry_at = times.after(now, wait / 1000) if wait and stated else reading.retry_at
