@@ -34,6 +34,7 @@ from lameduck.effects.flow import Flow
 from lameduck.errors import Parked, Refused
 from lameduck.runs import calls, entries, families, stepping
 from lameduck.runs.admission import Admitted, NotYet, Stopped
+from lameduck.runs.carrying_on import waits
 from lameduck.runs.session import Invocation, Session
 
 __all__ = ["Interceptor", "need", "tool"]
@@ -197,7 +198,7 @@ def _record_unseen(session: Session, invocation: Invocation) -> Flow[None]:
             )
             yield from calls.finish(call, Outcome.LOST)
         case Stopped(verdict) | NotYet(verdict=verdict):
-            raise (yield from stepping.refuse(session, request, verdict))
+            raise (yield from waits.refuse(session, request, verdict))
     yield from entries.save(session, _UNSEEN, False, None)
 
 

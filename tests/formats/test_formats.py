@@ -49,6 +49,7 @@ def test_its_runs_replay_resume_and_roll_back(old, clock):
         assert states.pop("unknown") == "parked"
         assert list(states) == list(states.values()) and len(states) == 7
 
+        assert "failed" in guard.ready() and "unknown" not in guard.ready()
         assert work.onboard(guard, "finished") == [work.contact(f"finished {key}") for key in "ab"]
         for name in ("pruned", "transferred"):
             with pytest.raises(lameduck.Refused, match="RUN_CLOSED"):

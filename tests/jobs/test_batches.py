@@ -254,3 +254,15 @@ def test_items_that_were_refused_before_the_end_showed_go_to_the_successor(agent
 
     report = load("june")
     assert (report.done, report.failed, report.errors) == (4, 0, {})
+
+
+@pytest.mark.parametrize("concurrency", [1, 4])
+def test_an_outage_does_not_make_every_write_unknown(drill, agent, concurrency):
+    faults = dict.fromkeys(range(2, 100), TimeoutError())
+    load, held = importer(agent, faults, concurrency=concurrency)
+    stop = parked(load, "june", list(range(100)))
+    unknown = stop.handoff.counts["unknown"]
+    assert stop.code == "UNAVAILABLE" and 10 <= unknown < 20
+    faults.clear()
+    agent.states(after="1m")
+    assert len(held) == 100 - unknown

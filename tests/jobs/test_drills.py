@@ -28,3 +28,10 @@ def test_a_fault_may_come_before_its_tool_and_hides_no_error():
     with pytest.raises(KeyError), Drill() as drill:
         drill.kill("zeppelin")
         raise KeyError
+
+
+def test_a_drill_pages_nobody(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "lameduck.toml").write_text('alerts = "${AN_ADDRESS_THAT_ONLY_PRODUCTION_HAS}"')
+    with Drill() as drill:
+        assert drill.guard.resume() == []

@@ -38,6 +38,8 @@ class Guard:
     the user's data folder. ``caller`` says whose access this is: losses are kept apart by it.
     """
 
+    _sends_to_addresses = True
+
     def __init__(
         self,
         store: Location | None = None,
@@ -52,7 +54,8 @@ class Guard:
         self._access = Access(open_store(store), caller, Clock(clock))
         self._monitor = Monitor(self._access)
         self._channels = Channels(self._access.store, self._access.clock)
-        self._channels.add_addresses(settings.addresses() if settings else ())
+        if settings and self._sends_to_addresses:
+            self._channels.add_addresses(settings.addresses())
         self._jobs = Jobs(self._access, self._monitor, self._channels)
         for limit in settings.limits if settings else ():
             self.limit(limit.capability, limit.calls, per=limit.per)

@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from lameduck.capabilities.tools import Tool
 from lameduck.core.codes import Code
+from lameduck.core.evidence import FIRST_BACK_OFF
 from lameduck.core.steps import State, Step
 from lameduck.core.verdict import Verdict
 from lameduck.effects.flow import Flow, Wait, transact
@@ -28,6 +29,8 @@ END = object()
 MOST_ERRORS = 100
 _STOPS_IN_A_ROW = 3
 """So many show that the service stops the batch, and not something about one item."""
+_UNKNOWN_IN_A_ROW = 10
+"""Past so many, each further write would only be one more for a person to look up."""
 _MOST_SET_ASIDE = 1000
 
 Spawn = Callable[[Flow[None]], object]
@@ -66,6 +69,13 @@ class _Item(Struct):
     """How many moves to a successor the run had made when it was started."""
 
 
+class _Streak(Struct):
+    """What has happened since an item last worked."""
+
+    stops: int = 0
+    unknown: int = 0
+
+
 class Batch:
     """Items are read, and their endings counted, by one flow. Only their steps run side by side."""
 
@@ -86,14 +96,16 @@ class Batch:
         self._running = 0
         self._aside: list[_Item] = []
         self._refused: deque[_Item] = deque(maxlen=MOST_ERRORS)
-        self._stops_in_a_row = 0
+        self._in_a_row = _Streak()
         self._last_done = -1
         self._fault: BaseException | None = None
 
     def run(self, source: Callable[[], Flow[Any]], spawn: Spawn) -> Flow[BatchReport]:
-        position = 0
+        position, cut_short = 0, True
         try:
-            while not self._halted and (value := (yield from source())) is not END:
+            while (value := (yield from source())) is not END:
+                if self._halted:
+                    break
                 label = position if self._key is None else _label(self._key(value))
                 item = _Item(position, f"{self._name}/{label}", value)
                 position += 1
@@ -105,13 +117,23 @@ class Batch:
                     if self._aside:
                         break
             else:
+                cut_short = False
                 yield from self._second_go(spawn)
+            yield from self._until_fewer_than(1)
         except Exception:
             yield from self._until_fewer_than(1)
             raise
         if self._fault:
             raise self._fault
-        if stops := [item.stop for item in self._aside if item.stop]:
+        stops = [item.stop for item in self._aside if item.stop]
+        if cut_short and not stops:
+            message = (
+                f"{_UNKNOWN_IN_A_ROW} items in a row of the batch {self._name!r} may or may not "
+                "have happened, so the rest waits. See their errors with lameduck show."
+            )
+            retry = self._session.access.clock.now() + FIRST_BACK_OFF
+            stops = [handoffs.stop(Code.UNAVAILABLE, message, retry)]
+        if stops:
             self._session.stop.verdict = stops[-1]
             raise (yield from handoffs.park(self._session, stops[-1]))
         if self.report.failed:
@@ -125,7 +147,9 @@ class Batch:
 
     @property
     def _halted(self) -> bool:
-        return self._fault is not None or self._stops_in_a_row >= _STOPS_IN_A_ROW
+        streak = self._in_a_row
+        hopeless = streak.stops >= _STOPS_IN_A_ROW or streak.unknown >= _UNKNOWN_IN_A_ROW
+        return hopeless or self._fault is not None
 
     def _is_left(self, item: _Item) -> Flow[bool]:
         """Count an item that an earlier entry did, without loading its result."""
@@ -205,11 +229,14 @@ class Batch:
     def _count(self, item: _Item, ending: Step | BaseException | None) -> Flow[None]:
         if ending is None:
             self._count_done(item)
-            self._stops_in_a_row = 0
+            if not self._halted:
+                self._in_a_row = _Streak()
         elif isinstance(ending, Step):
             self._count_failure(ending)
             if ending.state == State.NOT_DONE:
                 self._refused.append(item)
+            else:
+                self._in_a_row.unknown += not item.tried_before
         elif not isinstance(ending, SetAside):
             if self._fault is None or not isinstance(ending, Exception):
                 self._fault = ending
@@ -217,7 +244,7 @@ class Batch:
             self._count_failure((yield from self._stored(item)))
         else:
             self._aside.append(item)
-            self._stops_in_a_row += not item.tried_before
+            self._in_a_row.stops += not item.tried_before
 
     def _count_done(self, item: _Item) -> None:
         self.report.done += 1

@@ -3,6 +3,7 @@
 from concurrent.futures import Future
 
 from lameduck.core.codes import Code
+from lameduck.core.receipts import run_chain
 from lameduck.core.run_states import RunState
 from lameduck.core.steps import State
 from lameduck.effects.flow import assign
@@ -43,10 +44,10 @@ class JobEntry:
         job = JobRow(session.id, session.access.caller, self.name)
         if held:
             job.entries, job.progress = held.entries, held.progress
-            job.tries = self.picked.tries if self.picked else 0
+        if self.picked:
+            job.tries, job.progress = self.picked.tries, self.picked.progress
         job.entries += 1
         job.tries += 1
-        note_progress(job, session.plan.spent.total())
         # It counts as a failure until it is left, so a job that kills its process backs off too.
         job.due = session.access.clock.now() + pause(job.tries) if job.tries > 1 else 0
         assign(tx, self, was_entered=True)
@@ -59,14 +60,17 @@ class JobEntry:
         if session.state in (RunState.FINISHED, RunState.ROLLED_BACK):
             jobs.delete(tx, session.id)
         elif job := jobs.get(tx, session.id):
-            note_progress(job, steps.tally(tx, session.chain)[1].total())
+            if got_further(tx, job):
+                job.tries = 1
             _wait(tx, session, job, error)
             jobs.update(tx, job)
 
 
-def note_progress(job: JobRow, spent: int) -> None:
-    if spent > job.progress:
-        job.progress, job.tries = spent, 1
+def got_further(tx: Tx, job: JobRow) -> bool:
+    """Whether more of its steps are done than when this was last asked."""
+    before = job.progress
+    job.progress = max(before, steps.tally(tx, run_chain(job.run))[0][State.DONE])
+    return job.progress > before
 
 
 def gave_up(job: JobRow, why: str | None) -> None:

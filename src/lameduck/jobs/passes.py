@@ -17,7 +17,7 @@ from lameduck.jobs import arguments, entries, waiting
 from lameduck.jobs.entries import JobEntry
 from lameduck.jobs.pauses import MOST_TRIES
 from lameduck.runs import readiness, recovery
-from lameduck.store import runs, steps
+from lameduck.store import runs
 from lameduck.store.database import Mode, Tx
 from lameduck.store.jobs import history, jobs
 from lameduck.store.jobs.jobs import NEVER, JobRow, Waiters
@@ -172,7 +172,8 @@ def _pick(tx: Tx, this: Pass, run: str, judged: bool) -> tuple[JobRow, bytes] | 
     if judged and not job.waits_for and job.due > access.clock.now():
         return None  # Another pass has just tried it.
     if row.owner:  # It was killed, and has to be entered to put its steps and groups in order.
-        entries.note_progress(job, steps.tally(tx, run_chain(run))[1].total())
+        if entries.got_further(tx, job):
+            job.tries = 0
         if job.tries >= MOST_TRIES:
             entries.gave_up(job, "Its process died each time.")
             jobs.update(tx, job)

@@ -19,7 +19,6 @@ from lameduck.core.codes import Code
 from lameduck.core.outcomes import Outcome
 from lameduck.core.secrets.declared import UNDECLARED
 from lameduck.core.steps import UNDO, UNSETTLED, Next, State, Step
-from lameduck.core.times import SECOND
 from lameduck.core.verdict import Verdict
 from lameduck.effects.blocking import drive
 from lameduck.effects.flow import (
@@ -28,7 +27,6 @@ from lameduck.effects.flow import (
     ReserveThread,
     Result,
     poll,
-    sleep_until,
     transact,
 )
 from lameduck.errors import Parked, Refused, StoreError
@@ -43,7 +41,7 @@ from lameduck.runs.admission import (
     Stopped,
     Used,
 )
-from lameduck.runs.carrying_on import retries, successors
+from lameduck.runs.carrying_on import retries, successors, waits
 from lameduck.runs.carrying_on.retries import Retries
 from lameduck.runs.failures import late_starts, mismatches, paths, raising
 from lameduck.runs.failures.late_starts import FRESH_FOR, Withdrawn
@@ -158,7 +156,7 @@ def perform(session: Session, request: Request, invocation: Invocation) -> Flow[
     if session.active.moved and not request.undoes:
         invocation = yield from _follow_moves(session, request, invocation)
     stoppable = session.entry.job or request.on_error.batched
-    stopping = _stopping(session, request) if stoppable else None
+    stopping = waits.stopping_of(session, request) if stoppable else None
     tool, stand_in, under_way = invocation[0], session.access.stand_in, session.active.writes
     function = stand_in(tool) if stand_in else tool.function
     in_thread = session.entry.loop is not None and not iscoroutinefunction(function)
@@ -166,8 +164,7 @@ def perform(session: Session, request: Request, invocation: Invocation) -> Flow[
         yield from poll(lambda: request.key not in under_way, math.inf)
     while True:
         if stopping and stopping.done() and not (request.group and request.group.admitted):
-            message = "It was asked to stop. Resume the run to carry it on."
-            raise (yield from refuse(session, request, handoffs.stop(Code.INTERRUPTED, message)))
+            raise (yield from waits.refuse(session, request, waits.ASKED_TO_STOP))
         thread_done = (yield ReserveThread()) if in_thread else None
         try:
             if session.entry.left:
@@ -188,9 +185,9 @@ def perform(session: Session, request: Request, invocation: Invocation) -> Flow[
                     return (yield from _stop(session, request, invocation, begun.stop, result))
                 if begun.retry_at:
                     tries = tries or Retries(
-                        session.access.clock.now(), _patience(session, request)
+                        session.access.clock.now(), waits.patience_of(session, request)
                     )
-                    if (yield from _back_off(begun, request, tries, result, stopping)):
+                    if (yield from waits.back_off(begun, request, tries, result, stopping)):
                         continue
                 if not losses:
                     return result
@@ -203,37 +200,12 @@ def perform(session: Session, request: Request, invocation: Invocation) -> Flow[
                         return result
                     return (yield from _stop(session, request, invocation, verdict, result))
             case NotYet() as wait:
-                waited += yield from _wait(session, request, wait, stopping)
+                waited += yield from waits.wait_for_quota(session, request, wait, stopping)
             case Stopped(verdict):
                 return (yield from _stop(session, request, invocation, verdict))
             case Used() as used:
                 if (replayed := (yield from _used(session, request, invocation, used))) is not None:
                     return replayed
-
-
-def _stopping(session: Session, request: Request) -> "Future[None] | None":
-    """What tells the step to give up. An undo is the way to a safe point, so nothing stops it."""
-    if (batched := request.on_error.batched) and batched.stopping:
-        return batched.stopping
-    return session.entry.job.stopping if session.entry.job and not request.undoes else None
-
-
-def _patience(session: Session, request: Request) -> int:
-    batched = request.on_error.batched
-    return 0 if batched and not batched.patient else session.plan.policy.spans.max_wait
-
-
-def _back_off(
-    call: Admitted, request: Request, tries: Retries, met: Result, stopping: "Future[None] | None"
-) -> Flow[bool]:
-    """Wait for a step's next try, or park. An undo that has no try left only says so."""
-    clock, not_before = call.session.access.clock, call.retry_at or 0
-    if at := tries.next_try(clock.now(), not_before):
-        yield from sleep_until(clock, at, None if request.group else stopping)
-    elif not request.undoes:
-        verdict = tries.verdict(call, clock.now(), not_before)
-        raise (yield from refuse(call.session, request, verdict)) from met.error
-    return bool(at)
 
 
 def _stop(
@@ -247,7 +219,7 @@ def _stop(
     if not request.undoes and (yield from successors.way_on(session, request, invocation, verdict)):
         request.also = {}
         return (yield from perform(session, request, invocation))
-    parked = yield from refuse(session, request, verdict)
+    parked = yield from waits.refuse(session, request, verdict)
     if met:
         raise parked from met.error
     raise parked
@@ -266,27 +238,6 @@ def _follow_moves(session: Session, request: Request, invocation: Invocation) ->
         group.needs = group.needs and successors.renamed(group.needs, session.active.moved)
         joining.join(group, request, invocation)
     return invocation
-
-
-def _wait(
-    session: Session, request: Request, wait: NotYet, stopping: "Future[None] | None"
-) -> Flow[int]:
-    """Returns the time that it took."""
-    access, patience = session.access, session.plan.policy.spans.max_wait / SECOND
-    since = access.clock.now()
-    if not wait.testing:
-        yield from sleep_until(access.clock, wait.until, None if request.group else stopping)
-    elif not (yield from poll(lambda: access.testing.isdisjoint(wait.testing), patience)):
-        raise (yield from refuse(session, request, wait.verdict))
-    return access.clock.now() - since
-
-
-def refuse(session: Session, request: Request, verdict: Verdict) -> Flow[Parked]:
-    if request.on_error.batched:
-        raise SetAside(verdict)
-    if not request.undoes:
-        session.stop.verdict = verdict
-    return (yield from handoffs.park(session, verdict))
 
 
 def _after_loss(tx: Tx, session: Session, request: Request) -> Verdict:

@@ -29,6 +29,10 @@ from lameduck.testing.faults import Cut, Fault, Loss, LostAnswer, Outage, Sunset
 from lameduck.testing.service import Call, Service
 
 
+class _DrillGuard(Guard):
+    _sends_to_addresses = False  # A drill pages nobody.
+
+
 class Drill:
     """Give ``drill.guard`` to your agent, script faults, and assert on `calls` and `effects`.
 
@@ -55,7 +59,7 @@ class Drill:
 
     def new_guard(self, *, caller: str = "default", policy: Policy | None = None) -> Guard:
         """Another guard in the same drill: a restarted agent, or another caller."""
-        guard = Guard(self.store, caller=caller, policy=policy, clock=self.clock)
+        guard = _DrillGuard(self.store, caller=caller, policy=policy, clock=self.clock)
         guard._access.stand_in = self._service.stand_in
         return self._stack.enter_context(guard)
 

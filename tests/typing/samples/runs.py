@@ -74,6 +74,24 @@ async def onboard_async() -> None:
     assert_type(await guard.ready_async(), list[str])
 
 
+@guard.job
+def nightly(run: lameduck.Run, emails: list[str]) -> int:
+    return run.map("contact", create_contact, emails, concurrency=8).done
+
+
+@guard.job(needs=lambda text: {"crm.read": 1}, margin="5m")
+async def look_up(run: lameduck.AsyncRun, text: str) -> list[str]:
+    await run.map("search", search, [text], key=str.lower)
+    return await run.step("search", search, text)
+
+
+async def jobs() -> None:
+    assert_type(nightly("monday", ["ada@example.com"]), int)
+    assert_type(await look_up("monday", "ada"), list[str])
+    nightly("monday", 7)  # type: ignore
+    assert_type(guard.resume()[0].reason, str | None)
+
+
 verdict = lameduck.assess({"crm": 10}, {"crm": probe()}, now=datetime.now(UTC))
 assert_type(verdict.action, lameduck.Action)
 assert_type(verdict.deprecation["crm"], lameduck.DeprecationVerdict)
