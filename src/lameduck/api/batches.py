@@ -30,7 +30,7 @@ class Mapped:
         session: Session,
         group: Group | None,
         name: str,
-        tool: Tool[..., Any],
+        tool: object,
         items: Iterable[Any] | AsyncIterable[Any],
         key: Callable[[Any], object] | None,
         concurrency: int | None,
