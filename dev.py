@@ -54,10 +54,10 @@ def main(task="", *more):
         install()
         run(PYTHON, "-m", "lameduck", "demo", *more)
     elif task == "test":
-        install("test", "recipes")
+        install("test", "frameworks")
         run(PYTHON, "-m", "pytest", "--numprocesses=auto", "--dist=loadfile", *more)
     elif task == "lint":
-        install("lint", "test")
+        install("lint", "test", "frameworks")
         run(BIN / "ruff", "check")
         run(BIN / "ruff", "format", "--check")
         run(BIN / "mypy")
@@ -65,7 +65,7 @@ def main(task="", *more):
     elif task == "floors":
         try_floors()
     elif task == "bench":
-        install("bench", "test")
+        install("bench", "test", "frameworks")
         run(PYTHON, "-m", "benchmarks", *more)
     else:
         sys.exit(__doc__)

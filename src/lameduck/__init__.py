@@ -5,8 +5,11 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from lameduck import http as http
+    from lameduck import langchain as langchain
     from lameduck import mcp as mcp
     from lameduck import notices as notices
+    from lameduck import openai_agents as openai_agents
+    from lameduck import pydantic_ai as pydantic_ai
     from lameduck import temporal as temporal
     from lameduck import testing as testing
     from lameduck import types as types
@@ -71,6 +74,10 @@ _HOMES = {
     "errors": "LameduckError Lost NothingHappened Parked Refused StoreError",
     "capabilities.tools": "tool",
 }
+_MODULES = {
+    *("http", "mcp", "notices", "temporal", "testing", "types", "web"),
+    *("langchain", "openai_agents", "pydantic_ai"),
+}
 
 if not TYPE_CHECKING:
 
@@ -78,7 +85,7 @@ if not TYPE_CHECKING:
         for home, names in _HOMES.items():
             if name in names.split():
                 return globals().setdefault(name, getattr(import_module(f"lameduck.{home}"), name))
-        if name in ("http", "mcp", "notices", "temporal", "testing", "types", "web"):
+        if name in _MODULES:
             return import_module(f"lameduck.{name}")
         raise AttributeError(f"module 'lameduck' has no attribute {name!r}")
 

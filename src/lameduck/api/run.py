@@ -9,7 +9,6 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
-from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NoReturn, ParamSpec, TypeVar, overload
 
@@ -24,7 +23,7 @@ from lameduck.effects.flow import Flow, transact
 from lameduck.effects.lazy import async_driver
 from lameduck.errors import Parked, StoreError
 from lameduck.jobs.batches import BatchReport
-from lameduck.runs import admission, entries, groups, recovery, stepping
+from lameduck.runs import admission, around, entries, groups, recovery, stepping
 from lameduck.runs.monitor import Monitor
 from lameduck.runs.session import Group, Session
 from lameduck.store.database import Mode
@@ -32,8 +31,6 @@ from lameduck.store.values import codec
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-_groups: ContextVar[tuple[Group, ...]] = ContextVar("lameduck.groups", default=())
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,10 +68,7 @@ def _await(flow: Flow[T]) -> Awaitable[T]:
 
 
 def _group_of(session: Session) -> Group | None:
-    for group in _groups.get():
-        if group.session is session:
-            return group
-    return None
+    return around.group_of(session) if around.groups.get() else None
 
 
 class _Saved(Mapping[str, Any]):
@@ -104,12 +98,14 @@ class _Together:
             self._done_before = len(self._outer.results)
         else:
             self._group.session.active.groups.add(self._group)
-            _groups.set((*_groups.get(), self._group))
+            around.groups.set((*around.groups.get(), self._group))
 
     def _close(self, error: BaseException | None) -> Flow[None]:
         if self._outer is None:
             # Not by a token, which another task than the one that entered could not reset.
-            _groups.set(tuple(group for group in _groups.get() if group is not self._group))
+            around.groups.set(
+                tuple(group for group in around.groups.get() if group is not self._group)
+            )
             yield from groups.close(self._group, error)
         elif error and len((outer := self._outer).results) > self._done_before:
             # It is half done, even if the program catches the error.

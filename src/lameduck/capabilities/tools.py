@@ -4,8 +4,10 @@ import copy
 import gc
 import inspect
 from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
 from functools import update_wrapper
-from typing import Any, Generic, ParamSpec, TypeVar, get_args
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast, get_args
 from weakref import WeakSet
 
 from lameduck.core import checks
@@ -22,6 +24,10 @@ T_co = TypeVar("T_co", covariant=True)
 
 _declared: "dict[str, WeakSet[Tool[..., Any]]]" = {}
 """By capability, so that a later process can find the undo of a step that it did not make."""
+
+replaced: "ContextVar[tuple[Tool[..., Any], Tool[..., Any]] | None]"
+replaced = ContextVar("lameduck.replaced", default=None)
+"""A tool that a framework is about to call, and the successor that its step has gone to."""
 
 
 class Tool(Generic[P, T_co]):
@@ -110,7 +116,17 @@ class Tool(Generic[P, T_co]):
                 "neither checked nor recorded, and would be called again on each resume. "
                 f"Write run.step(key, {self.name}, ...).",
             )
+        if self.successor and (moved := replaced.get()) and moved[0] is self:
+            replaced.set(None)
+            return cast(T_co, moved[1].function(*args, **kwargs))
         return self.function(*args, **kwargs)
+
+    if not TYPE_CHECKING:
+        # By these `inspect` takes it for a function, and so frameworks see whether to await it.
+        __code__ = property(attrgetter("function.__code__"))
+        __defaults__ = property(attrgetter("function.__defaults__"))
+        __kwdefaults__ = property(attrgetter("function.__kwdefaults__"))
+        __globals__ = property(attrgetter("namespace"))
 
     def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., T_co]":
         """As a method. An undo or verify whose first parameter is ``self`` is bound too."""

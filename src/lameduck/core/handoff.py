@@ -14,6 +14,8 @@ from lameduck.core.verdict import Finding
 MOST_STEPS = 200
 """A handoff lists this many steps of each sort, the latest; ``counts`` covers them all."""
 _SHOWN = 10
+CONVERSATIONS = "lameduck.conversations"
+"""The name in ``state`` of an agent's conversations: lines of text, by key."""
 
 ENTER_AGAIN = "enter the same run id again"
 BY_THE_MODEL = "have the model call the proxy's extra tool with the action resume"
@@ -86,7 +88,8 @@ class Handoff(Struct, frozen=True, kw_only=True):
             left = [f"{calls} x {_code(name)}" for name, calls in self.left.items()]
             more = f" and {len(left) - _SHOWN} more" if len(left) > _SHOWN else ""
             lines.append(f"- Left: {', '.join(left[:_SHOWN]) or 'nothing'}{more}")
-        for name, value in list(self.state.items())[:_SHOWN]:
+        saved = [(name, value) for name, value in self.state.items() if name != CONVERSATIONS]
+        for name, value in saved[:_SHOWN]:
             stale = " (refers to the lost capability)" if name in self.stale_state else ""
             text = json.encode(value).decode()
             text = text if len(text) <= 500 else f"{text[:497]}..."
@@ -95,6 +98,8 @@ class Handoff(Struct, frozen=True, kw_only=True):
             lines.append(f"- Successor: {_code(self.successor)}")
         if self.retry_at:
             lines.append(f"- Retry at: {show_time(self.retry_at)}")
+        for key, said in self.state.get(CONVERSATIONS, {}).items():
+            lines += ["", f"## Conversation {_code(key)}", "", *(f"    {line}" for line in said)]
         return "\n".join(printable(line) for line in lines)
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from lameduck import journal, telemetry
 from lameduck.core.codes import Code
-from lameduck.core.handoff import MOST_STEPS, Handoff, StepNote, next_command
+from lameduck.core.handoff import CONVERSATIONS, MOST_STEPS, Handoff, StepNote, next_command
 from lameduck.core.masks import masked
 from lameduck.core.receipts import Kind, run_chain
 from lameduck.core.run_states import RunState
@@ -18,6 +18,7 @@ from lameduck.core.verdict import Action, DeprecationVerdict, Finding, Topic, Ve
 from lameduck.effects.flow import Flow, assign, transact
 from lameduck.errors import Parked
 from lameduck.runs import states
+from lameduck.runs.agents import transcripts
 from lameduck.runs.session import Session
 from lameduck.store import receipts, runs, steps
 from lameduck.store.database import Mode, Tx
@@ -144,6 +145,7 @@ def _describe(
         for name, depends_on, _ in saved
         if (depends_on in lost if depends_on else not handles.isdisjoint(_leaves(state[name])))
     ]
+    said = transcripts.of_run(tx, run)
     handoff = Handoff(
         run=run,
         caller=caller,
@@ -163,7 +165,7 @@ def _describe(
         undone=_notes(undone),
         half_done_groups=runs.open_groups(tx, run),
         left=left if totals else None,
-        state=masked(state),
+        state=masked(state) | ({CONVERSATIONS: said} if said else {}),
         stale_state=stale,
         next_command=next_command(run, _notes(unknown), tx.database.name),
         signer=signer().public,

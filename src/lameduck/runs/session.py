@@ -87,6 +87,8 @@ class Active(Struct):
     """By group, then by provider."""
     tools: dict[tuple[str, str], Tool[..., Any]] = {}
     """Those that steps were made with, by capability and name."""
+    agents: dict[object, Any] = {}
+    """The conversations of agents, and what their adapters hold of them."""
     moved: dict[str, str] = {}
     """For each capability that the run has left, its successor."""
 

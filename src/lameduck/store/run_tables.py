@@ -12,6 +12,7 @@ from lameduck.store.database import Row, Tx
 from lameduck.store.sql import insert, select
 
 TABLES: dict[str, Literal["run", "chain"]] = {
+    "conversations": "run",
     "handoffs": "run",
     "heads": "chain",
     "held_leases": "run",

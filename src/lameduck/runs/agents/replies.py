@@ -1,0 +1,102 @@
+"""What an adapter says of an agent's tools, and of what they answer."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+from msgspec import Struct
+
+from lameduck.capabilities.tools import Tool
+from lameduck.core.masks import scrubbed
+from lameduck.core.steps import Effect
+from lameduck.runs.agents.transcripts import REPLY
+
+
+class AgentTool(Struct, frozen=True):
+    """One of an agent's tools, as its framework describes it."""
+
+    name: str
+    function: Callable[..., Any] | None = None
+    read_only: bool = False
+    idempotent: bool = False
+    is_mcp: bool = False
+    """Its error is a server's answer to the whole call, and not to one request of several."""
+    is_agent: bool = False
+
+    @property
+    def declared(self) -> Tool[..., Any] | None:
+        """What ``@lameduck.tool`` made of its function, beneath any other decorator."""
+        found = self.function and inspect.unwrap(self.function, stop=_is_declared)
+        return found if isinstance(found, Tool) else None
+
+    @property
+    def has_undo(self) -> bool:
+        """The undo is given the stored result, which then has to be the function's own."""
+        return self.as_tool().undo is not None
+
+    def as_tool(self) -> Tool[..., Any]:
+        """Undeclared, it is a write named after itself, unless its annotations say more."""
+        effect = "read" if self.read_only else "idempotent" if self.idempotent else "write"
+        return self.declared or undeclared(self.name, self.name, effect)
+
+
+class AgentTools(Mapping[str, AgentTool]):
+    """An agent's tools by name. Each is described only when it is asked for."""
+
+    def __init__(self, own: Mapping[str, Any], describe: Callable[[str, Any], AgentTool]) -> None:
+        self._own, self._describe = own, describe
+
+    def __getitem__(self, name: str) -> AgentTool:
+        return self._describe(name, self._own[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._own)
+
+    def __len__(self) -> int:
+        return len(self._own)
+
+
+def _is_declared(function: object) -> bool:
+    return isinstance(function, Tool)
+
+
+@lru_cache(maxsize=4096)
+def undeclared(capability: str, name: str, effect: Effect) -> Tool[..., Any]:
+    return Tool(lambda **_: None, capability, effect, name=name)
+
+
+class ToolReply(Struct):
+    """How a tool call ended, in the framework's view."""
+
+    value: Any = None
+    """The tool's result. It is all that a resolved or verified step has."""
+    error: str | None = None
+    """What the model is told instead."""
+    extra: Any = None
+    """Whatever else the adapter needs to give the same answer again."""
+    successor: str | None = None
+    """The tool that the model is told to call instead."""
+    text: str | None = None
+    """The result as text, which may be an error that does not say so. It is not stored."""
+    cause: BaseException | None = None
+    """The exception behind ``error``. It is read, and not stored."""
+    pause: bool = False
+    """The framework stopped to ask someone, and will make the call again."""
+    is_live: bool = False
+    """The adapter has just given it, and still holds the framework's own result."""
+
+    def stored(self) -> Any:
+        plain = self.error is None and self.extra is None
+        return (
+            self.value if plain else {REPLY: [self.value, self.error, self.extra, self.successor]}
+        )
+
+    @classmethod
+    def from_stored(cls, kept: Any) -> "ToolReply":
+        return cls(*kept[REPLY]) if type(kept) is dict and REPLY in kept else cls(kept)
+
+
+def error_text(error: BaseException) -> str:
+    """What a model is told of an exception that would otherwise have ended the agent."""
+    return scrubbed(f"{type(error).__name__}: {error}".removesuffix(": "), longest=2000)

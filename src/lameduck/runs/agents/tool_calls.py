@@ -1,0 +1,246 @@
+"""A tool call that a model asked for, as a step: what the model is told, and when the run parks."""
+
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from inspect import iscoroutinefunction
+from typing import Any, cast
+
+from lameduck import journal
+from lameduck.capabilities import tools
+from lameduck.capabilities.tools import Tool
+from lameduck.core.outcomes import Outcome
+from lameduck.core.steps import UNSETTLED, Effect, State, Step
+from lameduck.core.times import SECOND
+from lameduck.effects.blocking import drive
+from lameduck.effects.flow import Flow, poll, transact
+from lameduck.effects.lazy import async_driver
+from lameduck.errors import LameduckError, Parked
+from lameduck.runs import admission, around, handoffs, stepping
+from lameduck.runs.admission import Admitted
+from lameduck.runs.agents import delegates, failures, needs, opening
+from lameduck.runs.agents.conversations import AgentTurn, AskedCall, Conversation
+from lameduck.runs.agents.replies import AgentTool, ToolReply, undeclared
+from lameduck.runs.carrying_on import successors
+from lameduck.runs.session import Session
+from lameduck.store import steps
+from lameduck.store.database import Mode, Tx
+from lameduck.store.values import codec
+
+_NOT_MADE = "This call was not made."
+GONE = f"{_NOT_MADE} There is no such tool any more."
+
+
+class _Invoker:
+    """The framework's way to make one call, as a step's function."""
+
+    def __init__(self, invoke: Callable[[], Any], asked: AskedCall, tool: AgentTool) -> None:
+        self.invoke, self.asked, self.tool = invoke, asked, tool
+        self.call: Admitted | None = None
+        self.reply: ToolReply | None = None
+
+    def standing_in_for(self, declared: Tool[..., Any]) -> Tool[..., Any]:
+        tool = copy.copy(declared)
+        tool.function = self._awaited if iscoroutinefunction(self.invoke) else self._called
+        heir = declared.successor
+        # The framework has settled whether it awaits the tool.
+        alike = heir and iscoroutinefunction(heir.function) == iscoroutinefunction(
+            declared.function
+        )
+        tool.successor = self.standing_in_for(heir) if heir and alike else None
+        return tool
+
+    @contextmanager
+    def _entered(self) -> Iterator[None]:
+        """If the step has gone to a declared successor, the framework's call goes there too."""
+        self.call, self.reply, declared = admission.current(), None, self.tool.declared
+        maker = declared and self.call and successors.maker_of(self.call.step, declared)
+        token = tools.replaced.set((declared, maker) if declared and maker else None)
+        try:
+            yield
+        finally:
+            tools.replaced.reset(token)
+
+    def _called(self, /, **_: Any) -> Any:
+        with self._entered():
+            return drive(self._read(self.invoke()))
+
+    async def _awaited(self, /, **_: Any) -> Any:
+        with self._entered():
+            return await async_driver()(self._read(await self.invoke()))
+
+    def _read(self, reply: ToolReply) -> Flow[Any]:
+        assert self.call is not None
+        self.reply, reply.is_live = reply, True
+        session, key = self.call.session, self.call.step.key
+        if isinstance(reply.cause, Parked) and (yield from self.only_delegated(session, key)):
+            self.call.outcome = Outcome.REFUSED
+        yield from failures.of_tool(self.call, reply, self.asked, self.tool)
+        return reply.stored()
+
+    def only_delegated(self, session: Session, key: str) -> Flow[bool]:
+        """Whether all that the tool did is in the steps of another agent's conversation."""
+        if key not in (yield from opening.of_session(session)).first:
+            return False
+        return self.tool.is_agent or delegates.only_runs_an_agent(self.tool.function)
+
+
+def make(
+    conversation: Conversation,
+    asked: AskedCall,
+    tool: AgentTool,
+    invoke: Callable[[], Any],
+) -> Flow[ToolReply]:
+    """Make a call with ``invoke``, which gives a `ToolReply`, or give the reply that it had before.
+
+    Raises `Parked` where the model must not go on, once the turn's other calls have ended.
+    """
+    if conversation.stop:
+        raise conversation.stop
+    turn = conversation.turn
+    place = turn.place_of(asked)
+    key = conversation.call_key(turn, place)
+    conversation.busy.add(key)
+    try:
+        reply = yield from _make(conversation, turn, key, _Invoker(invoke, asked, tool))
+    except LameduckError as stop:
+        conversation.stop, conversation.broke_off = conversation.stop or stop, True
+        conversation.busy.discard(key)
+        # The frameworks cancel a call's siblings when it raises, which would leave them unknown.
+        patience = conversation.session.plan.policy.spans.max_wait / SECOND
+        yield from poll(lambda: not conversation.busy, patience)
+        raise
+    finally:
+        conversation.busy.discard(key)
+    if reply.pause:
+        turn.taken.discard(place)
+    elif reply.successor:
+        conversation.owed[reply.successor] = reply.error or ""
+    else:
+        conversation.owed.pop(asked.name, None)
+    return reply
+
+
+def was_made(conversation: Conversation, asked: AskedCall) -> bool:
+    """Whether a call of the latest turn will only be replayed."""
+    turn = conversation.turn
+    places = (place for place, one in enumerate(turn.calls, 1) if one == asked)
+    return any(conversation.ended_before(conversation.call_key(turn, place)) for place in places)
+
+
+def aside(
+    conversation: Conversation, name: str, call_id: str | None, function: Callable[[], Any]
+) -> Flow[Any]:
+    """A step of the framework's own, between turns or beside a call. It may be repeated."""
+    session, turn = conversation.session, conversation.turn
+    beside = [f"{place}-" for place, one in enumerate(turn.calls, 1) if one.id == call_id]
+    key = f"{conversation.turn_key(turn.number)}/{turn.next_other(''.join(beside[:1]) + name)}"
+    tool = copy.copy(undeclared(name, name, "read"))
+    tool.function = function
+    result = yield from stepping.step(
+        session, None, key, (tool, (), {}), independent=True, retries=False
+    )
+    return result.unwrap()
+
+
+def _make(
+    conversation: Conversation, turn: AgentTurn, key: str, invoker: _Invoker
+) -> Flow[ToolReply]:
+    session, before = conversation.session, conversation.past.get(key)
+    declared = invoker.tool.as_tool()
+    if before and before.state == State.FAILED:
+        body = yield from transact(session.access.store, Mode.READ, steps.payload, before, "result")
+        session.plan.passed[before.capability] += 1
+        return ToolReply.from_stored(codec.load(body)) if body else ToolReply(error=before.error)
+    begun = before if before and before.state != State.NOT_DONE else None
+    if not begun and conversation.answered_before(turn.number + 1):
+        # The model went on without it: its arguments were invalid then, or it was not approved.
+        return ToolReply(error=_NOT_MADE)
+    tool = invoker.standing_in_for(declared)
+    if begun and (successors.maker_of(begun, tool) in (None, tool)):
+        # A redeploy may declare a tool anew, or drop it. The call in this place is still the same.
+        tool.capability, tool.name = begun.capability, begun.tool
+        tool.effect = cast(Effect, begun.effect)
+    if begun and begun.state in UNSETTLED and (yield from invoker.only_delegated(session, key)):
+        tool.verify, tool.lands_within = lambda **_: False, 0
+    try:
+        if not begun and tool.effect != "read":
+            yield from needs.of_turn(conversation, turn)
+        return (yield from _step(conversation, key, tool, invoker))
+    except Parked as parked:
+        own = handoffs.is_own(parked, session) and not _may_have_acted(invoker)
+        successor = own and needs.way_on(parked.handoff.findings, declared, conversation.tools)
+        if not successor:
+            raise
+        error = f"{_NOT_MADE} {parked} Call the tool {successor} instead."
+        return (
+            yield from _tell(conversation, key, tool, ToolReply(error=error, successor=successor))
+        )
+
+
+def _may_have_acted(invoker: _Invoker) -> bool:
+    return invoker.call is not None and invoker.call.step.state != State.NOT_DONE
+
+
+def _is_unknown(invoker: _Invoker) -> bool:
+    return invoker.call is not None and invoker.call.step.state in UNSETTLED
+
+
+def _step(
+    conversation: Conversation, key: str, tool: Tool[..., Any], invoker: _Invoker
+) -> Flow[ToolReply]:
+    session, invocation = conversation.session, (tool, (), dict(invoker.asked.arguments))
+    for _ in range(2):  # The second time, an unknown write is verified or parks the run.
+        invoker.call = invoker.reply = None
+        group = around.group_of(session)
+        # A model may well go on without a read, so it is told of a passing fault at once.
+        result = yield from stepping.step(
+            session, group, key, invocation, independent=True, retries=tool.effect != "read"
+        )
+        error, reply = result.error, invoker.reply
+        if error is None and reply and invoker.call:
+            if loss := (yield from failures.loss_behind(invoker.call)):
+                raise (yield from handoffs.park(session, loss))
+            return reply
+        if error is None:
+            return ToolReply.from_stored(result.value)
+        if reply is None or isinstance(error, Parked):
+            conversation.broke_off = True
+            if tool.effect == "write" and _is_unknown(invoker):
+                conversation.unknown = key
+            raise error
+        if not _is_unknown(invoker):
+            return (yield from _tell(conversation, key, tool, reply))
+    raise (yield from handoffs.park(session, handoffs.unknown_outcome(key)))
+
+
+def _tell(
+    conversation: Conversation, key: str, tool: Tool[..., Any], reply: ToolReply
+) -> Flow[ToolReply]:
+    """Keep the error of a call that had no effect, since the model's next turn rests on it."""
+    session, now = conversation.session, conversation.session.access.clock.now()
+    step = Step(
+        chain=session.chain,
+        key=key,
+        seq=0,
+        attempt=1,
+        state=State.FAILED.value,
+        capability=tool.capability,
+        tool=tool.name,
+        effect="read",
+        digest=session.nonce,
+        group=None,
+        owner=session.owner or "",
+        started=now,
+        ended=now,
+    )
+    journal.keep_result(step, reply.stored())
+
+    def record(tx: Tx) -> None:
+        session.fence(tx)
+        journal.conclude_read(tx, step, now, used=True)
+
+    yield from transact(session.access.store, Mode.WRITE, record)
+    conversation.past[key] = step
+    session.stop.changes += 1
+    return reply

@@ -1,0 +1,213 @@
+"""A model's turn is a step that reads. Its key is its place, whichever model answers.
+
+An adapter tries `recall`. If that has nothing, it calls `begin` for each model that the framework
+tries, and then `answered` or `failed`. No model's loss parks the run until `give_up`.
+"""
+
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+from lameduck import journal
+from lameduck.core.codes import Code
+from lameduck.core.handoff import Handoff
+from lameduck.core.outcomes import Outcome
+from lameduck.core.responses.requests import model_capability
+from lameduck.core.secrets.declared import UNDECLARED, Declared
+from lameduck.core.verdict import Verdict
+from lameduck.effects.blocking import drive
+from lameduck.effects.flow import Flow, context, sleep_until
+from lameduck.errors import Parked, Refused
+from lameduck.runs import calls, handoffs
+from lameduck.runs.admission import Admitted, NotYet, Request, Stopped, Used
+from lameduck.runs.agents import failures, transcripts
+from lameduck.runs.agents.conversations import AgentTurn, AskedCall, Conversation
+from lameduck.store import steps
+from lameduck.store.database import Mode
+from lameduck.store.transactions.batches import Job
+from lameduck.store.values import arguments, codec
+
+_TOOL = "turn"
+
+
+def recall(conversation: Conversation) -> Flow[Any]:
+    """The next turn's answer, if it was paid for before. Follow it with `advance`."""
+    session = conversation.session
+    if conversation.unknown and not conversation.stop:
+        verdict = handoffs.unknown_outcome(conversation.unknown)
+        conversation.stop = yield from handoffs.park(session, verdict)
+    if conversation.stop:
+        conversation.broke_off = True
+        raise conversation.stop
+    return (yield from answer_of(conversation, conversation.turn.number + 1))
+
+
+def answer_of(conversation: Conversation, turn: int) -> Flow[Any]:
+    try:
+        packed = yield from _kept(conversation, turn, "answer")
+        return packed and codec.load(zlib.decompress(packed))
+    except (codec.Unstorable, TypeError):
+        raise Refused(
+            Code.RESULT_UNAVAILABLE,
+            f"Turn {conversation.turn_key(turn)!r} passed a secret to a tool, so it was encrypted. "
+            "Resume the run where the key that it was made with is at hand.",
+        ) from None
+
+
+def _kept(conversation: Conversation, turn: int, part: str) -> Flow[Any]:
+    step, store = conversation.answered_before(turn), conversation.session.access.store
+    body = step and (yield Job(store, Mode.READ, steps.payload, (step, "result"), brief=True))
+    return codec.load(body, only=part) if body else None
+
+
+def upcoming(conversation: Conversation) -> Flow[set[str]]:
+    """The tools whose calls the next turn replays, so that an adapter can stand in for any."""
+    turn = AgentTurn(conversation.turn.number + 1)
+    asked = yield from _kept(conversation, turn.number, "calls")
+    return {
+        call.partition("(")[0]
+        for place, call in enumerate(asked or (), 1)
+        if conversation.call_key(turn, place) in conversation.past
+    }
+
+
+def advance(conversation: Conversation, asked: list[AskedCall], *, to: int | None = None) -> None:
+    conversation.turn = AgentTurn(to or conversation.turn.number + 1, asked)
+    conversation.refusals, conversation.broke_off = [], False
+    if step := conversation.answered_before(conversation.turn.number):
+        conversation.session.plan.passed[step.capability] += 1
+
+
+def begin(conversation: Conversation, model: str) -> Flow[Admitted]:
+    """Raises `Refused` if this model may not be asked. Another still may."""
+    session, key = conversation.session, conversation.turn_key(conversation.turn.number + 1)
+    request = Request(key, model_capability(model), _TOOL, "read", session.nonce, None)
+    while True:
+        match (yield from calls.begin(session, request)):
+            case Admitted() as call:
+                session.stop.verdict = None
+                return call
+            case NotYet(until):
+                yield from sleep_until(session.access.clock, until)
+            case Stopped(verdict):
+                _refused(conversation, verdict)
+                raise Refused(
+                    str(verdict.code),
+                    verdict.directive,
+                    successor=verdict.successor,
+                    retry_at=verdict.retry_at,
+                )
+            case Used():
+                raise Refused(Code.RUN_BUSY, f"Another agent has taken turn {key!r} meanwhile.")
+
+
+@contextmanager
+def inside(call: Admitted | None) -> Iterator[None]:
+    """Around a request to the model, so that a guarded HTTP client beneath it finds the step."""
+    token = context.set(call or context.get())
+    try:
+        yield
+    finally:
+        context.reset(token)
+
+
+def answered(
+    conversation: Conversation,
+    call: Admitted,
+    answer: Any,
+    text: str,
+    asked: list[AskedCall],
+    *,
+    last: bool = False,
+) -> Flow[None]:
+    """``answer`` is the framework's own record of this one turn, without those before it."""
+    if conversation.owed and (last or not asked):
+        yield from _refuse_answer(conversation, call)
+    call.step.result = _record(conversation, answer, text, asked)
+    yield from calls.finish(call, Outcome.WORKED)
+    conversation.session.plan.passed[call.step.capability] += 1
+    advance(conversation, asked)
+
+
+def _record(conversation: Conversation, answer: Any, text: str, asked: list[AskedCall]) -> bytes:
+    """The answer has to come back word for word, so one that passes a secret is encrypted."""
+    written = [_written(conversation, one) for one in asked]
+    kept = transcripts.summary(
+        text, [(one.name, each.body) for one, each in zip(asked, written, strict=True)]
+    )
+    packer = zlib.compressobj(level=1, wbits=10, memLevel=2)  # Larger tables take longer to set up.
+    kept["answer"] = packer.compress(codec.dump(answer)) + packer.flush()
+    if any(one.found for one in written):
+        return arguments.write(kept, Declared(secrets=frozenset({"answer"})), keep=["answer"]).body
+    return codec.dump(kept)
+
+
+def _written(conversation: Conversation, asked: AskedCall) -> arguments.Written:
+    tool = conversation.tools.get(asked.name)
+    declared = tool.as_tool().declared if tool else UNDECLARED
+    if declared.private:
+        declared = Declared(secrets=frozenset(asked.arguments))
+    return arguments.write(asked.arguments, declared)
+
+
+def _refuse_answer(conversation: Conversation, call: Admitted) -> Flow[None]:
+    """An agent never ends over a write that was not made. On a resume the model is asked again."""
+    successor, told = next(iter(conversation.owed.items()))
+    message = f"The model ended without calling {successor}, after it was told: {told}"
+    call.step.error = "The answer was not accepted."
+    yield from calls.finish(call, Outcome.FAILED)
+    session, verdict = conversation.session, handoffs.stop(Code.HANDOFF_REQUIRED, message)
+    session.stop.verdict, conversation.broke_off = verdict, True
+    conversation.stop = yield from handoffs.park(session, verdict)
+    raise conversation.stop
+
+
+def failed(conversation: Conversation, call: Admitted, error: BaseException) -> Flow[None]:
+    """Learn what the model's error shows. The error is the adapter's to raise."""
+    session = conversation.session
+    journal.keep_error(call.step, error)
+    passing = failures.of_model(call, error)
+    yield from calls.finish(call, Outcome.FAILED)
+    session.plan.spent[call.step.capability] -= 1
+    conversation.broke_off = True
+    if verdict := (yield from failures.loss_behind(call)) or passing:
+        _refused(conversation, verdict)
+    else:  # The request itself is at fault, and waiting will not mend it.
+        conversation.refusals, session.stop.verdict = [], None
+
+
+def _refused(conversation: Conversation, verdict: Verdict) -> None:
+    """The run ends parked unless another model answers. It can go on once any of them is back."""
+    conversation.refusals.append(verdict)
+    conversation.broke_off = True
+    timed = [(one.retry_at, n) for n, one in enumerate(conversation.refusals) if one.retry_at]
+    conversation.session.stop.verdict = conversation.refusals[min(timed)[1] if timed else -1]
+
+
+def give_up(conversation: Conversation) -> Flow[Parked | None]:
+    """The framework has no model left. None if that is not because of a loss."""
+    session = conversation.session
+    if not conversation.refusals:
+        return None
+    return (yield from handoffs.park(session, session.stop.verdict or conversation.refusals[-1]))
+
+
+class ParkedUnlessCaught(Parked):
+    """For an adapter that cannot see whether a fallback is waiting to catch a model's error.
+
+    The run is parked when the handoff is first asked for, as leaving the run does.
+    """
+
+    def __init__(self, conversation: Conversation) -> None:
+        verdict = conversation.session.stop.verdict or conversation.refusals[-1]
+        code, retry_at = str(verdict.code), verdict.retry_at
+        Refused.__init__(
+            self, code, verdict.directive, successor=verdict.successor, retry_at=retry_at
+        )
+        self._parking = handoffs.park(conversation.session, verdict)
+
+    @cached_property
+    def handoff(self) -> Handoff:  # type: ignore[override]
+        return drive(self._parking).handoff

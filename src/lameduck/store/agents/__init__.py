@@ -1,0 +1,1 @@
+"""What agents add to a run."""

@@ -1,0 +1,18 @@
+import subprocess
+import sys
+
+from benchmarks import agents
+from tests.support import ROOT
+
+
+def test_the_support_agent_comes_to_a_correct_end():
+    said = subprocess.check_output([sys.executable, "-m", "examples.support"], cwd=ROOT, text=True)
+    for event in ("old-model is retired", "**DENIED**", "is killed", "the customer knows"):
+        assert said.count(event) == 1, said
+    assert said.endswith("Turns bought: [1, 2, 3, 4]. Refunds: 1. E-mails: 1.\n")
+
+
+def test_a_turn_costs_no_more_later_in_a_conversation(framework, tmp_path, monkeypatch):
+    monkeypatch.setattr(agents, "WINDOW", 10)
+    early, late = agents.workloads(framework, "Lameduck", tmp_path / "store.db")["growth"](60)
+    assert all(0 < after < 1.1 * before for before, after in zip(early, late, strict=True))

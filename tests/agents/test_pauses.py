@@ -1,0 +1,159 @@
+"""Approvals, interrupts, and the frameworks' own memories of a conversation."""
+
+import asyncio
+
+import agents
+import pydantic_ai
+import pytest
+from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolErrorMiddleware
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command, interrupt
+
+import lameduck
+from lameduck.openai_agents import guarded
+from tests.agents.frameworks import LangChain, OpenAIAgents, PydanticAI, client
+from tests.agents.test_conversations import REFUND, SCRIPT, SEND, parks
+
+THREAD = {"configurable": {"thread_id": "t"}}
+
+
+def once_each(model, desk, turns):
+    assert (len(desk.sent), desk.refunds) == (1, ["7"])
+    assert model.bought() == [("old", turn + 1) for turn in range(turns)]
+
+
+@pytest.mark.parametrize("asks", ["first", "inside"])
+def test_pydantic_ai_approves_in_a_later_entry(guard, model, desk, asks):
+    def refund(ctx: pydantic_ai.RunContext, order: str) -> str:
+        if not ctx.tool_call_approved:
+            raise pydantic_ai.ApprovalRequired
+        return desk.refund(order)
+
+    tools = [desk.send, pydantic_ai.Tool(refund, requires_approval=asks == "first")]
+    agent = PydanticAI(model.url, tools, output=[str, pydantic_ai.DeferredToolRequests]).agent
+
+    async def work():
+        async with guard.run("ticket"):
+            paused = await agent.run("Help")
+        async with guard.run("ticket"):
+            results = paused.output.build_results(approve_all=True)
+            history = paused.all_messages()
+            return (await agent.run(message_history=history, deferred_tool_results=results)).output
+
+    model.scripts["Help"] = [[SEND, REFUND], "Done {n}"]
+    assert asyncio.run(work()) == asyncio.run(work())
+    once_each(model, desk, turns=2)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_openai_agents_approves_from_a_saved_state(guard, model, desk, nested):
+    def build():
+        tools = [desk.send, agents.function_tool(desk.refund, needs_approval=True)]
+        inner = OpenAIAgents(model.url, tools).agent
+        return OpenAIAgents(model.url, [inner.as_tool("ask", "Ask.")]).agent if nested else inner
+
+    async def work():
+        async with guard.run("ticket"):
+            saved = (await agents.Runner.run(build(), "Top" if nested else "Help")).to_state()
+        state = await agents.RunState.from_json(agent := build(), saved.to_json())
+        state.approve(*state.get_interruptions())
+        async with guard.run("ticket"):
+            return (await agents.Runner.run(agent, state)).final_output
+
+    model.scripts["Top"] = [[("ask", {"input": "Help"})], "Asked {n}"]
+    model.scripts["Help"] = [[SEND, REFUND], "Done {n}"]
+    assert asyncio.run(work()) == asyncio.run(work())
+    assert (len(desk.sent), desk.refunds, len(model.bought())) == (1, ["7"], 2 + 2 * nested)
+
+
+@pytest.mark.parametrize("run", ["ticket", "another"])
+@pytest.mark.parametrize("asks", ["first", "inside"])
+def test_langgraph_resumes_an_interrupt(guard, model, desk, asks, run):
+    def refund(order: str) -> str:
+        """Refund an order."""
+        if asks == "inside":
+            interrupt("May I?")
+        return desk.refund(order)
+
+    middleware = [HumanInTheLoopMiddleware({"refund": True})] if asks == "first" else []
+    options = {"middleware": middleware, "checkpointer": InMemorySaver()}
+    model.scripts["Help"] = [[SEND, REFUND], "Done"]
+    with guard.run("ticket"):
+        agent = LangChain(model.url, [desk.send, refund], **options).agent
+        assert "__interrupt__" in agent.invoke({"messages": "Help"}, THREAD)
+    with guard.run(run):
+        state = agent.invoke(Command(resume={"decisions": [{"type": "approve"}]}), THREAD)
+    assert state["messages"][-1].text == "Done" and "lameduck" not in state
+    once_each(model, desk, turns=2)
+
+
+@pytest.mark.parametrize("again", [None, {"messages": "Help"}], ids=["checkpoint", "prompt"])
+def test_langgraph_goes_on_with_a_checkpointer(guard, model, desk, operator, again):
+    agent = LangChain(model.url, desk.tools, checkpointer=InMemorySaver()).agent
+    model.scripts = {"Help": SCRIPT, "Thanks": ["Welcome"]}
+    operator("revoke", "refund")
+    with pytest.raises(lameduck.Parked), guard.run("ticket"):
+        agent.invoke({"messages": "Help"}, THREAD)
+    operator("restore", "refund")
+    for _ in range(2):
+        with guard.run("ticket"):
+            messages = agent.invoke(again, THREAD)["messages"]
+        assert [one.type for one in messages] == ["human", *["ai", "tool"] * 3, "ai"]
+    once_each(model, desk, turns=4)
+    with guard.run("ticket"):
+        assert agent.invoke({"messages": "Thanks"}, THREAD)["messages"][-1].text == "Welcome"
+
+
+def test_openai_agents_goes_on_with_a_session(guard, model, desk, operator):
+    async def work():
+        async with guard.run("ticket"):
+            agent = OpenAIAgents(model.url, desk.tools).agent
+            return (await agents.Runner.run(agent, "Help", session=session)).final_output
+
+    session, model.scripts["Help"] = agents.SQLiteSession("s"), SCRIPT
+    operator("revoke", "refund")
+    with pytest.raises(lameduck.Parked):
+        asyncio.run(work())
+    operator("restore", "refund")
+    assert asyncio.run(work()) == asyncio.run(work())
+    once_each(model, desk, turns=4)
+    assert len(model.requests[-1][3]) == 7
+    assert len(asyncio.run(session.get_items())) == 8
+
+
+def test_a_middleware_that_catches_errors_cannot_hide_a_stop(guard, model, desk, operator):
+    model.scripts["Help"] = [[SEND], "All done"]
+    operator("revoke", "send")
+    catching = [ToolErrorMiddleware(lambda error, request: "It failed.")]
+    assert parks(guard, LangChain(model.url, desk.tools, middleware=catching)).code == "DENIED"
+    assert len(model.bought()) == 1
+
+
+def test_a_write_that_the_framework_stops_waiting_for_is_unknown(guard, agent, framework, model):
+    async def slow() -> str:
+        """Slow."""
+        await asyncio.wait_for(asyncio.Event().wait(), 0.2)
+
+    tool = {
+        "pydantic_ai": pydantic_ai.Tool(slow, timeout=0.02),
+        "openai_agents": agents.function_tool(slow, timeout=0.02),
+    }
+    model.scripts["Help"] = [[("slow", {})], "Done"]
+    assert parks(guard, agent([tool.get(framework, slow)])).code == "OUTCOME_UNKNOWN"
+
+
+def test_openai_agents_sends_the_same_requests_by_the_runs_provider(guard, model, desk):
+    config = agents.RunConfig(model_provider=agents.OpenAIProvider(openai_client=client(model.url)))
+    agent = agents.Agent("support", model="gpt-5", tools=[agents.function_tool(desk.send)])
+    model.scripts["Help"] = ["Done"]
+
+    async def work():
+        await agents.Runner.run(agent, "Help", run_config=config)
+        async with guard.run("ticket"):
+            await agents.Runner.run(guarded(agent), "Help", run_config=config)
+            with pytest.raises(agents.UserError, match="Give the model to the agent"):
+                await agents.Runner.run(guarded(agent), "Help", run_config={"model": "gpt-5"})
+
+    asyncio.run(work())
+    plain, kept = ({**body, "prompt_cache_key": None} for body in model.bodies)
+    assert plain == kept and "reasoning" in kept
