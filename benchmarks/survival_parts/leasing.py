@@ -57,6 +57,7 @@ class LeasingService(Service):
             self._operator.quota(self._target, None)
         elif "operated" in self.happened:
             self._operator.restore(self._target)
+            self._operator.cancel_retirement(self._target)
         super().mend()
 
     def _expired(self):

@@ -96,9 +96,25 @@ def test_restoring_access_keeps_a_deadline_and_says_so(shell):
     shell("revoke", "crm.write")
     assert [one["condition"] for one in shell.json("restore", "crm.write")["still"]] == ["ending"]
     assert parks(shell, "next").code == "HANDOFF_REQUIRED"
-    assert shell.json("restore", "crm.write")["still"] == []
+    assert "retire crm.write --cancel" in shell("restore", "crm.write").stdout
+    assert shell.json("retire", "crm.write", "--cancel")["still"] == []
     assert shell.finish("next")
     assert "nothing to lift" in shell("restore", "crm.write").stdout
+
+
+def test_calling_off_a_retirement_keeps_a_revocation(shell):
+    shell("retire", "crm.write", "--deadline", "now", "--new")
+    shell("revoke", "crm.write")
+    [still] = shell.json("retire", "crm.write", "--cancel")["still"]
+    assert (still["code"], still["deadline"]) == ("DENIED", None)
+
+
+def test_moving_a_deadline_moves_nothing_else(shell):
+    terms = ["--cutoff", "now", "--successor", "crm.v2", "--new"]
+    first = shell.json("retire", "crm.write", "--deadline", "+1h", *terms)
+    moved = shell.json("retire", "crm.write", "--deadline", "+9h")
+    assert (moved["cutoff"], moved["successor"]) == (first["cutoff"], "crm.v2")
+    assert parks(shell, "new").code == "DEPRECATED"
 
 
 def test_restore_points_at_the_wildcard_that_still_holds(shell):

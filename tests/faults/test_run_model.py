@@ -121,7 +121,8 @@ class Runs(RuleBasedStateMachine):
     @rule()
     def restore(self):
         while self.closed:
-            self.operator.restore(self.closed.pop())
+            self.operator.restore(name := self.closed.pop())
+            self.operator.cancel_retirement(name)
 
     @rule()
     def restart_an_hour_later(self):

@@ -58,7 +58,7 @@ def test_reopening_is_explicit_and_recorded(stored):
     stored.v1.resume("ada", draft)
     with refusal("DEPRECATED_USE_V2"):
         stored.open()
-    assert [stored.life.restore("enquiry@1") for _ in range(2)] == [True, False]
+    assert [stored.life.cancel_retirement("enquiry@1") for _ in range(2)] == [True, False]
     stored.open()
     gate = [one.what for one in stored.life.history("enquiry@1") if one.part == "gate"]
     assert gate == ["retired", "rescheduled", "reopened", "reopened"]
@@ -213,7 +213,7 @@ def test_the_timeline_coarsens_as_time_passes(stored):
 
 
 ACTS = [*["open", "complete"] * 2, "fail", "export", "retire", "wait", "revoke", "restore"]
-ACTS += ["migrate", "confirm"]
+ACTS += ["migrate", "confirm", "cancel_retirement"]
 
 
 @settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])

@@ -90,6 +90,7 @@ async def test_without_a_lease_the_run_is_parked_and_resumable(world, tmp_path, 
     assert (seats.booked, parked.value.handoff.half_done_groups) == (["a", "b"], ["a"])
     assert "best effort" in str([receipt.facts for receipt in world.receipts()])
     seats.operator.restore("seats")
+    seats.operator.cancel_retirement("seats")
     seats.operator.quota("seats", 10, per="1d")
     world.clock.advance("1h")
     await seats.order(leased=False)

@@ -5,10 +5,11 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from lameduck.capabilities import learning
+from lameduck.core.codes import Code
 from lameduck.core.evidence import Evidence
 from lameduck.core.receipts import capability_chain
 from lameduck.core.responses.requests import is_endpoint
-from lameduck.core.standing import EVERY, Source, Standing
+from lameduck.core.standing import EVERY, LISTING, Source, Standing
 from lameduck.core.times import micros, show_time
 from lameduck.store import standings
 from lameduck.store.database import Tx
@@ -32,66 +33,104 @@ def retire(
     successor: str | None,
     now: int,
 ) -> Standing:
-    """Close a capability to new runs at the cutoff, by default the deadline, and to all then."""
-    check_window(capability, cutoff, deadline, successor)
-    standing = replace(
-        _imposed(tx, EVERY, capability),
-        cutoff=cutoff or deadline,
-        deadline=deadline,
-        successor=successor,
-    )
+    """Close a capability to new runs at the cutoff, and to all at the deadline."""
+    standing = retired(tx, capability, cutoff, deadline, successor)
     learning.record(tx, EVERY, capability, standing, now)
     return standing
 
 
-def successor_of(tx: Tx, capability: str) -> str | None:
-    """The one that an operator named, which moving the deadline does not take back."""
-    held = standings.get(tx, EVERY, capability, Source.OPERATOR)
-    return held.standing.successor if held else None
+def retired(
+    tx: Tx, capability: str, cutoff: datetime | None, deadline: datetime, successor: str | None
+) -> Standing:
+    """The standing that `retire` records. A cutoff or a successor that was set before stays.
+
+    A retirement that has no cutoff of its own closes at its deadline, wherever that moves.
+    """
+    check_window(capability, cutoff, deadline, successor)
+    held = imposed(tx, EVERY, capability)
+    if cutoff is None and held.cutoff and held.cutoff != held.deadline:
+        cutoff = min(held.cutoff, deadline)
+    return replace(
+        held, cutoff=cutoff or deadline, deadline=deadline, successor=successor or held.successor
+    )
 
 
 def revoke(tx: Tx, capability: str, caller: str | None, reason: str | None, now: int) -> None:
     """Deny a capability at once, to one caller or to all."""
-    standing = replace(_imposed(tx, caller or EVERY, capability), granted=False, reason=reason)
+    standing = replace(imposed(tx, caller or EVERY, capability), granted=False, reason=reason)
     learning.record(tx, caller or EVERY, capability, standing, now)
 
 
 def restore(tx: Tx, capability: str, caller: str | None, now: int) -> list[Evidence]:
-    """Lift what was imposed and forget what was observed. Returns what it lifted.
+    """Lift revocations and forget observed losses, also of its HTTP endpoints. Returns them.
 
-    Giving access back does not call off an end that is yet to come. That takes a second restore.
-    What its HTTP endpoints have met is forgotten with it.
+    A retirement stays, and so does whatever else says when the capability will end.
     """
-    endpoints = [
-        name
-        for name in standings.names_under(tx, f"{capability} ")
-        if is_endpoint(name, capability)
-    ]
-    return [one for name in (capability, *endpoints) for one in _restore(tx, name, caller, now)]
-
-
-def _restore(tx: Tx, capability: str, caller: str | None, now: int) -> list[Evidence]:
-    tx.lock(capability_chain(capability))
-    held = [e for e in standings.of_capability(tx, capability) if caller in (None, e.caller)]
-    denied = any(not evidence.standing.granted for evidence in held)
-    lifted = []
-    for evidence in held:
+    lifted = [one for one in _held(tx, capability, caller) if can_restore(one.standing, now)]
+    for evidence in lifted:
         standing = evidence.standing
-        ends = filter(None, (standing.deadline, standing.credential_expires))
-        if denied and standing.ending and all(micros(end) > now for end in ends):
-            if standing.granted:
-                continue
+        keeps_end = is_retirement(standing) or (standing.observed and _ends_later(standing, now))
+        if keeps_end and not standing.granted:
             granted = replace(standing, granted=True, loss=None, reason=None, retry_at=None)
-            learning.record(tx, evidence.caller, capability, granted, now)
-        elif standing.ending or not standing.granted or (standing.rationed and standing.observed):
-            learning.forget(tx, evidence, now, Source.OPERATOR)
+            learning.record(tx, evidence.caller, evidence.capability, granted, now)
         else:
-            continue
-        lifted.append(evidence)
+            learning.forget(tx, evidence, now, Source.OPERATOR)
     return lifted
 
 
-def _imposed(tx: Tx, caller: str, capability: str) -> Standing:
+def cancel_retirement(tx: Tx, capability: str, now: int) -> list[Evidence]:
+    """Call off every end that was set or announced for it. Returns them. A revocation stays."""
+    lifted = [one for one in _held(tx, capability, None) if can_cancel(one.standing)]
+    for evidence in lifted:
+        standing = evidence.standing
+        if standing.lost in (None, Code.TOOL_RETIRED):
+            learning.forget(tx, evidence, now, Source.OPERATOR)
+        else:
+            denied = replace(standing, cutoff=None, deadline=None, successor=None)
+            denied = replace(denied, deprecated=False, withdrawing=False)
+            learning.record(tx, evidence.caller, evidence.capability, denied, now)
+    return lifted
+
+
+def can_restore(standing: Standing, now: int) -> bool:
+    """A tool that its server does not list comes back only when the server lists it."""
+    if standing.source == LISTING and standing.lost == Code.TOOL_WITHDRAWN:
+        return False
+    if standing.observed:
+        ended = standing.ending and not _ends_later(standing, now)
+        return ended or not standing.granted or (standing.rationed and not standing.ending)
+    if is_retirement(standing):
+        return standing.lost not in (None, Code.TOOL_RETIRED)
+    return standing.ending or not standing.granted
+
+
+def can_cancel(standing: Standing) -> bool:
+    return is_retirement(standing) or (standing.observed and standing.ending)
+
+
+def is_retirement(standing: Standing) -> bool:
+    """An operator or a notice has set its end. A notice may also revoke from a later time on."""
+    if standing.source == Source.OPERATOR:
+        return standing.ending
+    return not standing.observed and standing.loss == Code.TOOL_RETIRED
+
+
+def imposed(tx: Tx, caller: str, capability: str) -> Standing:
+    """What an operator has set for it, which may be nothing."""
     tx.lock(capability_chain(capability))
     held = standings.get(tx, caller, capability, Source.OPERATOR)
     return held.standing if held else Standing(source=Source.OPERATOR)
+
+
+def _ends_later(standing: Standing, now: int) -> bool:
+    ends = filter(None, (standing.deadline, standing.credential_expires))
+    return standing.ending and all(micros(end) > now for end in ends)
+
+
+def _held(tx: Tx, capability: str, caller: str | None) -> list[Evidence]:
+    endpoints = standings.names_under(tx, f"{capability} ")
+    found: list[Evidence] = []
+    for name in (capability, *(one for one in endpoints if is_endpoint(one, capability))):
+        tx.lock(capability_chain(name))
+        found += standings.of_capability(tx, name)
+    return [one for one in found if caller in (None, one.caller)]

@@ -28,6 +28,7 @@ class Code(StrEnum):
     RUN_BUSY = "RUN_BUSY"
     RUN_CLOSED = "RUN_CLOSED"
     NOT_FOUND = "NOT_FOUND"
+    OUT_OF_DATE = "OUT_OF_DATE"
 
 
 LOSSES = {

@@ -29,6 +29,9 @@ class Source(StrEnum):
 WRITES_ONLY = f"{Source.ANSWER}:writes"
 """The source of a denial that only writes have met, as with a read-only token. Reads go on."""
 
+LISTING = f"{Source.PROBE}:listing"
+"""The source of what a server's list of tools shows."""
+
 _OBSERVED = (Source.PROBE, Source.ANSWER, Source.PROVIDER)
 _TIMES = ("resets_at", "cutoff", "deadline", "credential_expires", "retry_at", "observed_at")
 

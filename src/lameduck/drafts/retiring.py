@@ -5,7 +5,7 @@ from typing import get_args
 
 from msgspec.structs import replace
 
-from lameduck.capabilities import imposing, providing
+from lameduck.capabilities import fingerprints, imposing, providing
 from lameduck.core import checks
 from lameduck.core.drafts import window
 from lameduck.core.drafts.reports import Window
@@ -33,6 +33,7 @@ def retire(
     remedy: Remedy | None = None,
     reopen: bool = False,
     dry_run: bool = False,
+    seen: str | None = None,
 ) -> Flow[Window]:
     """Close a contract to new work at ``cutoff``, by default now, and to drafts at ``deadline``.
 
@@ -51,14 +52,17 @@ def retire(
 
     def body(tx: Tx, now: int) -> Window | Refused:
         old = locked_terms(tx, name)
+        fingerprints.check(tx, name, seen)
         first = window.default_cutoff(old, end, now) if start is None else start
         promised = None if old.phase(now).over else _promised(tx, now, old)
         proposed = window.proposal(old, promised, first, now)
         last = proposed if end is None else end
         new = window.rescheduled(old, first, last, now, reopen=reopen or (dry_run and end is None))
         new.successor = successor or old.successor
-        new.remedy = remedy or (old.remedy if last == old.deadline else None)
         broken = promised is not None and last < promised and now < promised
+        # Breaking a promise by more than before takes a remedy anew.
+        worse = broken and (old.deadline is None or last < old.deadline)
+        new.remedy = remedy or (None if worse else old.remedy)
         if broken and not new.remedy and not dry_run and last != old.deadline:
             return Refused(
                 PROMISE_BROKEN,
@@ -106,6 +110,7 @@ def revoke(
     reason: str | None = None,
     caller: str | None = None,
     unsafe: bool = False,
+    seen: str | None = None,
 ) -> Flow[None]:
     """Close a contract at once as unsafe. Its drafts are kept, and can be exported or migrated.
 
@@ -115,7 +120,9 @@ def revoke(
     checks.flags(unsafe=unsafe)
 
     def body(tx: Tx, now: int) -> None:
-        if whole := _whole_contract(tx, name, caller):
+        whole = _whole_contract(tx, name, caller)
+        fingerprints.check(tx, name, seen)
+        if whole:
             why = scrubbed(reason) if reason else whole.reason
             _change(
                 tx, now, whole, replace(whole, closed=whole.closed or now, reason=why), "closed"
@@ -128,16 +135,31 @@ def revoke(
     return provider._transact(Mode.SYNCED, body)
 
 
-def restore(provider: Provider, name: str, *, caller: str | None = None) -> Flow[bool]:
-    """Lift a closure or revocation or, if there is none, a retirement. False if neither is set."""
+def restore(
+    provider: Provider, name: str, *, caller: str | None = None, seen: str | None = None
+) -> Flow[bool]:
+    """Lift a closure or a revocation. False if there is none. A retirement stays."""
 
     def body(tx: Tx, now: int) -> bool:
-        if (old := _whole_contract(tx, name, caller)) is None:
+        old = _whole_contract(tx, name, caller)
+        fingerprints.check(tx, name, seen)
+        if old is None:
             return bool(imposing.restore(tx, name, caller, now))
-        if old.closed is not None:
-            return _change(tx, now, old, replace(old, closed=None, reason=None), "restored")
-        release = (old.name, old.noun, old.revision, old.handler, old.lifetime, old.registered)
-        return _change(tx, now, old, Terms(*release, old.listed), "reopened")
+        return _change(tx, now, old, replace(old, closed=None, reason=None), "restored")
+
+    return provider._transact(Mode.SYNCED, body)
+
+
+def cancel_retirement(provider: Provider, name: str, *, seen: str | None = None) -> Flow[bool]:
+    """Call a retirement off. False if there is none. A closure or a revocation stays."""
+
+    def body(tx: Tx, now: int) -> bool:
+        old = _whole_contract(tx, name, None)
+        fingerprints.check(tx, name, seen)
+        if old is None:
+            return bool(imposing.cancel_retirement(tx, name, now))
+        new = replace(old, cutoff=None, deadline=None, successor=None, remedy=None, passed=0)
+        return _change(tx, now, old, new, "reopened")
 
     return provider._transact(Mode.SYNCED, body)
 

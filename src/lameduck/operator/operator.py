@@ -1,19 +1,21 @@
 """What an operator reads and does. The command line and the console are both built on it."""
 
+from collections.abc import Callable
 from datetime import datetime
 
 from msgspec import Struct
 
-from lameduck.capabilities import imposing, model_ends, providing, quotas
+from lameduck.capabilities import fingerprints, imposing, model_ends, providing, quotas
 from lameduck.capabilities.providing import Leased
 from lameduck.core import checks
 from lameduck.core.drafts.reports import ContractStatus, Window
 from lameduck.core.drafts.terms import Remedy
-from lameduck.core.evidence import scopes
+from lameduck.core.evidence import Evidence, scopes
 from lameduck.core.standing import EVERY, Source, Standing
-from lameduck.core.times import SECOND, Span, span
+from lameduck.core.times import DAY, MINUTE, SECOND, Span, micros, show_time, span
 from lameduck.drafts import retiring
 from lameduck.effects.blocking import drive
+from lameduck.effects.flow import Flow
 from lameduck.operator import overview, run_views
 from lameduck.operator.for_history import HistoryOperator
 from lameduck.operator.for_runs import PAGE, page_size
@@ -23,6 +25,7 @@ from lameduck.store import contracts, reports, standings
 from lameduck.store.database import Mode, Tx
 
 _IF_NEW = "If the name is right, add --new."
+_FAR = 10 * 366 * DAY
 
 
 class Retirement(Struct, frozen=True, kw_only=True):
@@ -34,6 +37,8 @@ class Retirement(Struct, frozen=True, kw_only=True):
     dry_run: bool
     affected: Page[RunView]
     """The unfinished runs that depend on it."""
+    parking: list[str] = []
+    """Those of ``affected`` that cannot finish in time."""
     warnings: list[str]
     window: Window | None = None
     """For a contract: its drafts, their promises and the proposed deadline."""
@@ -76,6 +81,8 @@ class Operator(HistoryOperator):
     """Reads and changes one store. Results are frozen values that encode as JSON, secrets masked.
 
     A store that does not exist is an error unless ``create`` is set. Reading changes nothing.
+    An action that is given the `fingerprint` that was ``seen`` is refused as ``OUT_OF_DATE`` if
+    someone has changed its subject since.
     """
 
     def status(self, *, limit: int = 10) -> Status:
@@ -95,6 +102,18 @@ class Operator(HistoryOperator):
         checks.name(name, "the name")
         return self._store.transact(Mode.READ, read)
 
+    def fingerprint(self, name: str) -> str:
+        """Read it before showing how ``name`` stands, and pass it to the action as ``seen``."""
+        checks.name(name, "the name")
+        return self._store.transact(Mode.READ, fingerprints.fingerprint, name)
+
+    def retirement(self, name: str) -> Standing:
+        """The cutoff, deadline and successor that `retire` has set, each None if it has not."""
+        if not self.is_contract(name):
+            return self._store.transact(Mode.READ, imposing.imposed, EVERY, name)
+        held = self.contract(name)
+        return Standing(cutoff=held.cutoff, deadline=held.deadline, successor=held.successor)
+
     def retire(
         self,
         name: str,
@@ -106,10 +125,12 @@ class Operator(HistoryOperator):
         dry_run: bool = False,
         remedy: Remedy | None = None,
         reopen: bool = False,
+        seen: str | None = None,
     ) -> Retirement:
         """Close ``name`` to new work at the cutoff, and to all at the deadline.
 
-        The cutoff of a capability defaults to the deadline. For a contract see `Lifecycle.retire`.
+        The cutoff of a capability defaults to the deadline. Retiring again changes only what is
+        given. For a contract see `Lifecycle.retire`.
         """
         checks.flags(new=new, dry_run=dry_run, reopen=reopen)
         if self.is_contract(name):
@@ -121,6 +142,7 @@ class Operator(HistoryOperator):
                 remedy=remedy,
                 reopen=reopen,
                 dry_run=dry_run,
+                seen=seen,
             )
             window = drive(flow)
             return Retirement(
@@ -131,7 +153,9 @@ class Operator(HistoryOperator):
                 successor=window.successor,
                 dry_run=dry_run,
                 affected=Page([]),
-                warnings=self._store.transact(Mode.READ, _warnings, name, successor),
+                warnings=self._store.transact(
+                    Mode.READ, _warnings, name, successor, window.deadline, self.now()
+                ),
                 window=window,
                 leased=self._store.transact(Mode.READ, providing.awaited, name, None, self.now()),
             )
@@ -140,22 +164,28 @@ class Operator(HistoryOperator):
             only = "a remedy and reopening are" if deadline else "a proposed deadline is"
             raise ValueError(f"{name} is a capability, and {only} only for a contract.")
 
+        from lameduck.runs import readiness
+
         def change(tx: Tx) -> Retirement:
             _check_name(tx, name, new)
-            warnings = _warnings(tx, name, successor)
-            follows = successor or imposing.successor_of(tx, name)
+            fingerprints.check(tx, name, seen)
+            now, affected = self._clock.now(), _affected(tx, name, None)
+            warnings = _warnings(tx, name, successor, deadline, now)
+            standing = imposing.retired(tx, name, cutoff, deadline, successor)
+            end, ids = Evidence(name, EVERY, standing), [run.id for run in affected.items]
             if not dry_run:
-                imposing.retire(tx, name, cutoff, deadline, follows, self._clock.now())
+                imposing.retire(tx, name, cutoff, deadline, successor, now)
             return Retirement(
                 store=self.store,
                 name=name,
-                cutoff=cutoff or deadline,
+                cutoff=standing.cutoff or deadline,
                 deadline=deadline,
-                successor=follows,
+                successor=standing.successor,
                 dry_run=dry_run,
-                affected=_affected(tx, name, None),
+                affected=affected,
+                parking=readiness.stopped_by(tx, self._store, self._clock, end, ids),
                 warnings=warnings,
-                leased=providing.awaited(tx, name, None, self._clock.now()),
+                leased=providing.awaited(tx, name, None, now),
             )
 
         if successor is not None:
@@ -187,6 +217,7 @@ class Operator(HistoryOperator):
         reason: str | None = None,
         new: bool = False,
         unsafe: bool = False,
+        seen: str | None = None,
     ) -> Revocation:
         """Deny ``name`` at once, to one caller or to all. Open leases last unless ``unsafe``.
 
@@ -194,7 +225,7 @@ class Operator(HistoryOperator):
         """
         checks.flags(new=new, unsafe=unsafe)
         if self._is_whole_contract(name, caller):
-            drive(retiring.revoke(self._provider, name, reason=reason))
+            drive(retiring.revoke(self._provider, name, reason=reason, seen=seen))
             closed, none = self.contract(name), Page[RunView]([])
             return Revocation(
                 store=self.store, name=name, caller=None, affected=none, contract=closed
@@ -203,6 +234,7 @@ class Operator(HistoryOperator):
         def change(tx: Tx) -> Revocation:
             _check_name(tx, name, new)
             _check_caller(tx, name, caller, new)
+            fingerprints.check(tx, name, seen)
             now = self._clock.now()
             imposing.revoke(tx, name, caller, reason, now)
             if unsafe:
@@ -218,18 +250,44 @@ class Operator(HistoryOperator):
         caller = _caller(caller)
         return self._store.transact(Mode.SYNCED, change)
 
-    def restore(self, name: str, *, caller: str | None = None) -> Restoration:
-        """Lift a revocation and forget observed losses; if there is none, lift a retirement."""
+    def restore(
+        self, name: str, *, caller: str | None = None, seen: str | None = None
+    ) -> Restoration:
+        """Lift a revocation or a closure, and forget observed losses. A retirement stays."""
         if self._is_whole_contract(name, caller):
-            changed, now = drive(retiring.restore(self._provider, name)), self.contract(name)
-            return Restoration(
-                store=self.store, name=name, lifted=[], still=[], contract=now, changed=changed
-            )
+            return self._lift_from_contract(name, retiring.restore(self._provider, name, seen=seen))
+        caller = _caller(caller)
+        return self._lift(
+            name, caller, seen, lambda tx, now: imposing.restore(tx, name, caller, now)
+        )
 
+    def cancel_retirement(self, name: str, *, seen: str | None = None) -> Restoration:
+        """Call a retirement off. A revocation or a closure stays."""
+        if self.is_contract(name):
+            flow = retiring.cancel_retirement(self._provider, name, seen=seen)
+            return self._lift_from_contract(name, flow)
+        return self._lift(
+            name, None, seen, lambda tx, now: imposing.cancel_retirement(tx, name, now)
+        )
+
+    def _lift_from_contract(self, name: str, flow: Flow[bool]) -> Restoration:
+        changed, after = drive(flow), self.contract(name)
+        return Restoration(
+            store=self.store, name=name, lifted=[], still=[], contract=after, changed=changed
+        )
+
+    def _lift(
+        self,
+        name: str,
+        caller: str | None,
+        seen: str | None,
+        lift: Callable[[Tx, int], list[Evidence]],
+    ) -> Restoration:
         def change(tx: Tx) -> Restoration:
             overview.check_seen(tx, checks.name(name, "the name"))
+            fingerprints.check(tx, name, seen)
             now = self._clock.now()
-            lifted = imposing.restore(tx, name, caller, now)
+            views = [overview.standing_view(one, now) for one in lift(tx, now)]
             still = [
                 view
                 for view in overview.limits(tx, now)
@@ -237,12 +295,10 @@ class Operator(HistoryOperator):
                 and (caller is None or view.caller in (caller, EVERY))
                 and view.condition != "rationed"
             ]
-            views = [overview.standing_view(one, now) for one in lifted]
             return Restoration(
                 store=self.store, name=name, lifted=views, still=still[:PAGE], changed=bool(views)
             )
 
-        caller = _caller(caller)
         return self._store.transact(Mode.SYNCED, change)
 
     def quota(
@@ -297,11 +353,17 @@ class Operator(HistoryOperator):
         return self.is_contract(name) and not _caller(caller)
 
 
-def _warnings(tx: Tx, name: str, successor: str | None) -> list[str]:
-    if not successor or reports.is_seen(tx, successor) or contracts.get(tx, successor):
-        return []
-    close = overview.suggestion(tx, successor, besides=name)
-    return [f"The store has never seen the successor {successor!r}.{close}"]
+def _warnings(tx: Tx, name: str, successor: str | None, deadline: datetime, now: int) -> list[str]:
+    """What looks like a typo."""
+    found, ahead = [], micros(deadline) - now
+    if ahead < -MINUTE:
+        found.append(f"The deadline {show_time(deadline)} has passed, so {name} ends at once.")
+    elif ahead > _FAR:
+        found.append(f"The deadline {show_time(deadline)} is more than ten years away.")
+    if successor and not (reports.is_seen(tx, successor) or contracts.get(tx, successor)):
+        close = overview.suggestion(tx, successor, besides=name)
+        found.append(f"The store has never seen the successor {successor!r}.{close}")
+    return found
 
 
 def _caller(caller: str | None) -> str | None:

@@ -8,7 +8,7 @@ from itertools import chain
 
 from msgspec import Struct
 
-from lameduck.capabilities import model_ends
+from lameduck.capabilities import imposing, model_ends
 from lameduck.core import quota
 from lameduck.core.codes import Code
 from lameduck.core.drafts.draft import COMPLETE, draft_chain
@@ -55,6 +55,8 @@ class StandingView(Struct, frozen=True):
     per: float | None
     retry_at: datetime | None
     observed_at: datetime | None
+    lifted_by: list[str] = []
+    """The actions that would lift some of it: ``restore`` and ``cancel_retirement``."""
 
 
 class CapabilityView(Struct, frozen=True):
@@ -97,11 +99,16 @@ def standing_view(evidence: Evidence, now: int) -> StandingView:
     else:
         condition = "ending" if standing.ending else "rationed" if supply else "fine"
     retry_at = moment(evidence.retry) if evidence.retry else standing.retry_at
+    lifts = {
+        "restore": imposing.can_restore(standing, now),
+        "cancel_retirement": imposing.can_cancel(standing),
+    }
     return StandingView(
         *(evidence.capability, evidence.caller, str(standing.source), condition, code),
         *(standing.reason, standing.cutoff, deadline, standing.successor),
         *(supply.available if supply else None, standing.limit, standing.per),
         *(retry_at, standing.observed_at),
+        lifted_by=[action for action, applies in lifts.items() if applies],
     )
 
 

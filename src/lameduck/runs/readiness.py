@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING
 
 from msgspec import json
 
-from lameduck.capabilities.access import Access
+from lameduck.capabilities.access import Access, Known, View
 from lameduck.core import checks
 from lameduck.core.codes import Code
-from lameduck.core.evidence import Evidence
+from lameduck.core.evidence import Evidence, scopes
 from lameduck.core.policy import Policy, Spans
 from lameduck.core.receipts import Kind, run_chain
 from lameduck.core.run_states import CLOSED, RunState
+from lameduck.core.standing import EVERY
 from lameduck.core.steps import UNSETTLED
 from lameduck.core.times import SECOND, Span, span
 from lameduck.core.verdict import Need, Verdict
@@ -41,9 +42,39 @@ class _Onlooker(Access):
         return True
 
 
-def on_record(tx: Tx, store: Store, clock: Clock) -> list[str]:
+class _Supposed(View):
+    """The standings that were just read, with one in place of what its source says now."""
+
+    def __init__(self, view: View, supposed: Evidence) -> None:
+        replaced = (supposed.capability, supposed.caller, supposed.standing.source)
+        stored = (one for some in view.by_name.values() for one in some)
+        kept = [it for it in stored if (it.capability, it.caller, it.standing.source) != replaced]
+        super().__init__(view.revision, [*kept, supposed], view.streaks)
+
+    def of(self, capability: str) -> Known:
+        return super().of(capability)._replace(changing=[])
+
+
+def stopped_by(tx: Tx, store: Store, clock: Clock, end: Evidence, ids: list[str]) -> list[str]:
+    """Those of these runs whose work would not fit before an end that is not yet stored."""
+
+    def would_stop(run: str) -> bool:
+        row = recovery.find(tx, run)
+        access = _Onlooker(store, row.caller, clock)
+        access.last_view = _Supposed(access.view(tx), end)
+        return any(
+            one.code in successors.ENDS and end.capability in scopes(one.capability or EVERY)
+            for one in judge(tx, access, row)[0].reasons
+        )
+
+    return [run for run in ids if would_stop(run)]
+
+
+def on_record(
+    tx: Tx, store: Store, clock: Clock, among: Collection[str] | None = None
+) -> list[str]:
     """Every caller's runs that can go on, by what is stored. The longest stopped comes first."""
-    rows = runs.stopped(tx, None)
+    rows = runs.stopped(tx, None) if among is None else [recovery.find(tx, run) for run in among]
     accesses = {caller: _Onlooker(store, caller, clock) for caller in {row.caller for row in rows}}
     return [row.id for row in rows if _fits(tx, accesses[row.caller], row)]
 

@@ -4,6 +4,7 @@ import click
 
 from lameduck.cli.common import Time, json_option, now, print_json, say, store_option
 from lameduck.cli.contracts import print_leased, print_window
+from lameduck.cli.lifting import print_lifted
 from lameduck.cli.stores import new_option, open_operator, open_to_change
 from lameduck.cli.tables import dated, print_affected, print_standings
 from lameduck.core.drafts.terms import Remedy
@@ -24,9 +25,10 @@ class _TimeText(Time):
 @click.option(
     "--cutoff",
     type=_TimeText(),
-    help="When new work is refused. Default: the deadline, or now for a contract.",
+    help="When new work is refused. Default: as it was, else the deadline, or now for a contract.",
 )
 @click.option("--successor", metavar="NAME", help="What to use instead.")
+@click.option("--cancel", is_flag=True, help="Call its retirement off. A revocation stays.")
 @click.option("--dry-run", is_flag=True, help="Show who is affected, and change nothing.")
 @click.option(
     "--remedy",
@@ -49,6 +51,7 @@ def command(
     deadline: str | None,
     cutoff: str | None,
     successor: str | None,
+    cancel: bool,
     dry_run: bool,
     remedy: Remedy | None,
     reopen: bool,
@@ -68,16 +71,23 @@ def command(
     lameduck retire crm.write --deadline 2030-06-30T12:00Z
     lameduck retire 'git/*' --cutoff now --deadline +2h --dry-run
     lameduck retire search.v1 --deadline +30d --successor search.v2
+    lameduck retire search.v1 --cancel
     lameduck retire enquiry@1 --dry-run
     lameduck retire --from model_prices_and_context_window.json
     """
+    has_terms = deadline or cutoff or successor or dry_run or remedy or reopen
     if place is not None:
-        if name or deadline or cutoff or successor or dry_run or remedy or reopen:
+        if name or cancel or has_terms:
             raise click.UsageError("--from takes no NAME, and no option but --provider.")
         _learn(place, provider, store, as_json)
         return
     if name is None or provider:
         raise click.UsageError("Give a NAME to retire, or --from and a list of models.")
+    if cancel:
+        if has_terms or new:
+            raise click.UsageError("--cancel takes a NAME, and none of a retirement's terms.")
+        _cancel(name, store, as_json)
+        return
     if deadline is None and not dry_run:
         raise click.UsageError("Missing option '--deadline'.")
     operator = open_operator(store) if dry_run else open_to_change(store, new=new)
@@ -107,6 +117,20 @@ def command(
         print_window(done.window, dry_run=dry_run)
     else:
         print_affected(name, done.affected)
+    if done.parking:
+        say(f"These cannot finish in time: {', '.join(done.parking)}")
+
+
+def _cancel(name: str, store: str | None, as_json: bool) -> None:
+    done = open_operator(store).cancel_retirement(name)
+    if as_json:
+        print_json(done)
+        return
+    if done.changed:
+        say(f"Called off the retirement of {name} in {done.store}.")
+    else:
+        say(f"There is no retirement under the name {name} in {done.store}.")
+    print_lifted(done)
 
 
 def _learn(place: str, provider: str | None, store: str | None, as_json: bool) -> None:
