@@ -165,7 +165,7 @@ class Run(_Run):
     def map(
         self,
         name: str,
-        tool: Tool[[T], Any],
+        tool: Callable[[T], object],
         items: Iterable[T],
         *,
         concurrency: int | None = None,
@@ -222,7 +222,7 @@ class AsyncRun(_Run):
     async def map(
         self,
         name: str,
-        tool: Tool[[T], Any],
+        tool: Callable[[T], object],
         items: Iterable[T] | AsyncIterable[T],
         *,
         concurrency: int | None = None,
