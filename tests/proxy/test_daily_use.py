@@ -200,5 +200,6 @@ def test_settings_give_effects_and_the_report_counts_what_happened(shop):
             "losses": 1,
             "restarts": 2,
             "changes": 1,
+            "unacknowledged": 2,
         }
     ]

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 
 from lameduck.capabilities.providing import Leased
+from lameduck.capabilities.reviews import Review
 from lameduck.cli.common import counted, print_table, say
 from lameduck.cli.tables import dated, hint, relative
+from lameduck.core.contracts.word_diff import marked
 from lameduck.core.drafts.reports import ContractStatus, Window
 from lameduck.core.drafts.terms import Phase
 from lameduck.core.times import show_time
@@ -32,6 +34,21 @@ def _detail(contract: ContractStatus) -> str:
         contract.listed != admits and ("still listed" if contract.listed else "not listed"),
     ]
     return ", ".join(str(part) for part in parts if part)
+
+
+def print_review(review: Review) -> None:
+    say(f"{review.capability}: {review.severity}, {relative(review.at)}")
+    for change in review.changes:
+        say(f"  {change.path}: {marked(change.words)}" if change.words else f"  {change.message}")
+
+
+def print_reviews(reviews: Sequence[Review], limit: int) -> None:
+    for review in reviews[:limit]:
+        print_review(review)
+    if len(reviews) > limit:
+        say(f"There are more: {hint('status', options=['--limit', '1000'])}")
+    servers = dict.fromkeys(review.capability.partition("/")[0] for review in reviews[:limit])
+    say(f"Once you have read them: {hint('acknowledge', *servers)}")
 
 
 def print_window(window: Window, *, dry_run: bool) -> None:

@@ -16,7 +16,7 @@ from lameduck.core.run_states import RunState
 from lameduck.core.standing import Source
 from lameduck.core.steps import State
 from lameduck.core.times import DAY, micros, show_time
-from lameduck.store import reports, runs, standings, steps
+from lameduck.store import changes, reports, runs, standings, steps
 from lameduck.store.database import Tx
 from lameduck.store.jobs import jobs, stuck
 
@@ -24,6 +24,7 @@ MOST = 100
 """Of each kind. The rest come up as these are dealt with."""
 NEAR = 7 * DAY
 _MOST_RUNNING = 10_000
+_MOST_NAMED = 3
 
 AlertKind = Literal["unknown_write", "denial", "changed_contract", "deadline", "job", "parked_run"]
 
@@ -72,6 +73,7 @@ def needed(tx: Tx, caller: str | None, now: int) -> Attention:
         *_unknown_writes(tx, caller),
         *map(_loss, losses),
         *_jobs(tx, caller),
+        *_changes(tx, caller, evidence),
         *_parked(tx, caller, [code for code in _KINDS if code and code not in told]),
         *filter(None, (_deadline(one, now) for one in evidence + published)),
     ]
@@ -116,6 +118,25 @@ def _loss(evidence: Evidence) -> Alert:
         f"{reason}. Work that needs it waits until that is mended."
     )
     return Alert(f"{kind}/{evidence.caller}/{name}", kind, message, capability=name)
+
+
+def _changes(tx: Tx, caller: str | None, evidence: list[Evidence]) -> Iterator[Alert]:
+    """One for each server, since an upgrade may change all of its tools. None quotes the server."""
+    own = {one.capability for one in evidence if one.caller == caller}
+    servers: dict[str, list[changes.ContractChange]] = {}
+    for seen in changes.unacknowledged(tx):
+        if caller is None or seen.capability in own:
+            servers.setdefault(seen.capability.partition("/")[0], []).append(seen)
+    for server, found in servers.items():
+        names = list(dict.fromkeys(seen.capability for seen in found))
+        more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+        message = (
+            f"{', '.join(names[:_MOST_NAMED])}{more} changed. See how with lameduck status, "
+            f"then: {shlex.join(['lameduck', 'acknowledge', server])}"
+        )
+        latest = max(seen.seen for seen in found)
+        name = names[0] if len(names) == 1 else f"{server}/*"
+        yield Alert(f"changed_contract/{server}/{latest}", "changed_contract", message, None, name)
 
 
 def _deadline(evidence: Evidence, now: int) -> Alert | None:

@@ -2,8 +2,9 @@
 
 from itertools import pairwise
 
-from lameduck.capabilities import providing
+from lameduck.capabilities import providing, reviews
 from lameduck.capabilities.providing import Leased
+from lameduck.capabilities.reviews import Review
 from lameduck.core import checks
 from lameduck.core.codes import Code
 from lameduck.core.contracts import compare
@@ -17,6 +18,7 @@ from lameduck.operator.reporting import UsageReport
 from lameduck.operator.stories import Difference, Story
 from lameduck.operator.verifying import Verification
 from lameduck.store import changes
+from lameduck.store.changes import ContractChange
 from lameduck.store.database import Mode, Tx
 
 
@@ -62,6 +64,31 @@ class HistoryOperator(ContractOperator):
 
         return self._store.transact(Mode.READ, read)
 
+    def unacknowledged(self, name: str | None = None, *, limit: int = 100) -> list[Review]:
+        """The changes that a person has yet to see: all, a server's or a tool's."""
+
+        def read(tx: Tx) -> list[Review]:
+            return [reviews.review(tx, seen) for seen in _unacknowledged(tx, name)[:size]]
+
+        size = page_size(limit)
+        return self._store.transact(Mode.READ, read)
+
+    def acknowledge(self, name: str | None = None, *, new: str | None = None) -> list[Review]:
+        """Say that a person has seen those changes, and return them. This frees no call.
+
+        With ``new``, only the step to that contract, so that a later one is not missed.
+        """
+
+        def change(tx: Tx) -> list[Review]:
+            if name is not None and not _unacknowledged(tx, name):
+                overview.check_seen(tx, name if "/" in name else f"{name}/*")
+            found = [one for one in _unacknowledged(tx, name) if new in (None, one.contract)]
+            for seen in found:
+                changes.acknowledge(tx, seen, self._clock.now())
+            return [reviews.review(tx, seen) for seen in found]
+
+        return self._store.transact(Mode.SYNCED, change)
+
     def versions(self, name: str) -> list[Difference]:
         """From a contract's predecessor to it, between its own revisions, and on to its successor.
 
@@ -88,3 +115,11 @@ class HistoryOperator(ContractOperator):
             for old, new, before, after in steps
         ]
         return sorted(found, key=lambda one: one.at, reverse=True)
+
+
+def _unacknowledged(tx: Tx, name: str | None) -> list[ContractChange]:
+    found = changes.unacknowledged(tx)
+    if name is None:
+        return found
+    server = checks.name(name, "the name").removesuffix("/*")
+    return [one for one in found if server in (one.capability, one.capability.partition("/")[0])]

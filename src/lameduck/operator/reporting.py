@@ -6,7 +6,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from lameduck.core.times import HOUR, moment
-from lameduck.store import relay
+from lameduck.store import changes, relay
 from lameduck.store.database import Tx
 
 
@@ -23,6 +23,8 @@ class ServerReport(Struct, frozen=True, kw_only=True):
     restarts: int = 0
     changes: int = 0
     """To its tools' contracts."""
+    unacknowledged: int = 0
+    """The changes, of whatever age, that a person has yet to see."""
 
 
 class UsageReport(Struct, frozen=True, kw_only=True):
@@ -42,5 +44,7 @@ def report(tx: Tx, since: int) -> UsageReport:
         counts[server][what] = number
     for capability, number in relay.changes_since(tx, start):
         counts[capability.partition("/")[0]]["changes"] += number
+    for seen in changes.unacknowledged(tx):
+        counts[seen.capability.partition("/")[0]]["unacknowledged"] += 1
     servers = [ServerReport(server=server, **counts[server]) for server in sorted(counts)]
     return UsageReport(store=tx.database.name, since=moment(start), servers=servers)

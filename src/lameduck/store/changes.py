@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from lameduck.core.evidence import Evidence
 from lameduck.store import relay
 from lameduck.store.database import Tx
-from lameduck.store.sql import select, upsert
+from lameduck.store.sql import insert, select, upsert
 
 KEPT = 50
 """Per capability. Some servers put the date into a description."""
+REMOVED = ""
+"""In a review, the contract of a tool that is no longer listed."""
 
 
 class ContractChange(NamedTuple):
@@ -23,26 +24,33 @@ _SELECT = select("contract_changes", ContractChange._fields)
 _PUT = upsert(
     "contract_changes", ContractChange._fields, key=["capability", "previous", "contract"]
 )
+_UNDER_REVIEW = (
+    "EXISTS (SELECT 1 FROM contract_reviews r WHERE r.capability = contract_changes.capability"
+    " AND r.previous = contract_changes.previous AND r.contract = contract_changes.contract"
+    " AND r.acknowledged IS NULL)"
+)
 
 
-def note(
-    tx: Tx, capability: str, old: Evidence | None, contract: str, tool: Mapping[str, Any], now: int
-) -> None:
-    """Keep a listed definition. The capability's chain is locked; ``old`` is the last listing."""
-    previous = old.standing.contract if old else ""
-    if previous is None:  # It had been withdrawn.
-        sql = "SELECT contract FROM contract_changes WHERE capability = ? ORDER BY seen DESC"
-        previous = tx.value(f"{sql} LIMIT 1", capability) or ""
-    if previous == contract:
-        return
-    relay.put_definition(tx, contract, tool)
-    tx.do(_PUT, capability, previous, contract, now)
-    if previous:
-        tx.do(
-            "DELETE FROM contract_changes WHERE capability = ? AND seen < (SELECT seen FROM"
-            " contract_changes WHERE capability = ? ORDER BY seen DESC LIMIT 1 OFFSET ?)",
-            *(capability, capability, KEPT - 1),
-        )
+def note(tx: Tx, step: ContractChange, tool: Mapping[str, Any]) -> None:
+    """Keep a listed definition. The capability's chain is locked."""
+    relay.put_definition(tx, step.contract, tool)
+    tx.do(_PUT, *step)
+    if step.previous:
+        _trim(tx, "contract_changes", step.capability, sparing=_UNDER_REVIEW)
+
+
+def _trim(tx: Tx, table: str, capability: str, sparing: str = "1 = 0") -> None:
+    tx.do(
+        f"DELETE FROM {table} WHERE capability = ? AND NOT ({sparing}) AND seen <"
+        f" (SELECT seen FROM {table} WHERE capability = ? ORDER BY seen DESC LIMIT 1 OFFSET ?)",
+        *(capability, capability, KEPT - 1),
+    )
+
+
+def history(tx: Tx, capability: str) -> list[ContractChange]:
+    """With each caller's first contract, the latest first."""
+    rows = tx.all(f"{_SELECT} WHERE capability = ? ORDER BY seen DESC", capability)
+    return [ContractChange(*row) for row in rows]
 
 
 def latest(tx: Tx, capability: str | None, limit: int) -> list[ContractChange]:
@@ -56,3 +64,27 @@ def get(tx: Tx, capability: str, previous: str, contract: str) -> ContractChange
     sql = f"{_SELECT} WHERE capability = ? AND previous = ? AND contract = ?"
     row = tx.one(sql, capability, previous, contract)
     return ContractChange(*row) if row else None
+
+
+def ask_review(tx: Tx, step: ContractChange) -> None:
+    tx.do(f"{insert('contract_reviews', ContractChange._fields)} ON CONFLICT DO NOTHING", *step)
+    _trim(tx, "contract_reviews", step.capability)
+
+
+def unacknowledged(tx: Tx) -> list[ContractChange]:
+    """By capability, and the steps of each in the order in which they were seen."""
+    sql = f"{select('contract_reviews', ContractChange._fields)} WHERE acknowledged IS NULL"
+    return [ContractChange(*row) for row in tx.all(f"{sql} ORDER BY capability, seen")]
+
+
+def acknowledge(tx: Tx, step: ContractChange, now: int) -> None:
+    tx.do(
+        "UPDATE contract_reviews SET acknowledged = ?"
+        " WHERE capability = ? AND previous = ? AND contract = ?",
+        *(now, step.capability, step.previous, step.contract),
+    )
+
+
+def acknowledged_removals(tx: Tx) -> set[str]:
+    sql = "SELECT capability FROM contract_reviews WHERE contract = ? AND acknowledged IS NOT NULL"
+    return {capability for (capability,) in tx.all(sql, REMOVED)}

@@ -1,9 +1,13 @@
 import click
 
 from lameduck.cli.common import json_option, now, print_json, print_table, say, store_option
+from lameduck.cli.contracts import print_reviews
 from lameduck.cli.stores import not_made_yet, open_operator
+from lameduck.cli.tables import heading
 from lameduck.core.times import SECOND, moment, show_time, span
 from lameduck.operator.reporting import ServerReport, UsageReport, start_of
+
+_MOST_SHOWN = 10
 
 
 @click.command()
@@ -33,3 +37,6 @@ def command(since: str, store: str | None, as_json: bool) -> None:
             ["server", *(name.replace("_", " ") for name in counts)],
             ([it.server, *(f"{getattr(it, name):,}" for name in counts)] for it in report.servers),
         )
+        if any(it.unacknowledged for it in report.servers):
+            heading("Tools that have changed")
+            print_reviews(open_operator(store).unacknowledged(limit=_MOST_SHOWN + 1), _MOST_SHOWN)

@@ -1,6 +1,7 @@
 """One difference between two contracts, in a form that is safe to store and to show."""
 
 import json
+import re
 from typing import Any, Literal
 
 import msgspec
@@ -11,6 +12,7 @@ Severity = Literal["breaking", "behaviour-changing", "harmless"]
 SEVERITIES: tuple[Severity, ...] = ("breaking", "behaviour-changing", "harmless")
 
 _LONGEST_SHOWN = 400
+_DESCRIBED = re.compile(r"The (?:\w+|[\w ]+ `[^`]*`) was (?:described as|not described)")
 
 
 class Change(msgspec.Struct, frozen=True):
@@ -26,6 +28,13 @@ class Change(msgspec.Struct, frozen=True):
     old: Any
     new: Any
     message: str
+
+    @property
+    def is_wording(self) -> bool:
+        """Whether `old` and `new` are descriptions."""
+        return bool(_DESCRIBED.match(self.message)) and all(
+            isinstance(text, str | None) for text in (self.old, self.new)
+        )
 
 
 def change(severity: Severity, path: str, old: Any, new: Any, message: str) -> Change:

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from lameduck.capabilities import baselines, learning, providing, quotas
+from lameduck.capabilities import baselines, learning, providing, quotas, reviews
 from lameduck.capabilities.access import Access
 from lameduck.core.codes import Code
 from lameduck.core.evidence import gist
@@ -16,7 +16,7 @@ from lameduck.core.times import SECOND, micros
 from lameduck.core.verdict import Finding
 from lameduck.runs.plan import Portion
 from lameduck.runs.proxied.lifetime import ProxiedRun
-from lameduck.store import changes, standings
+from lameduck.store import standings
 from lameduck.store.database import Tx
 
 LISTING = f"{Source.PROBE}:listing"
@@ -36,6 +36,8 @@ def learn(
     contracts: Mapping[str, str],
     stated: Mapping[str, Standing],
     tools: Mapping[str, Mapping[str, Any]],
+    *,
+    one_user: bool = False,
 ) -> None:
     """Record a whole listing: each capability's contract, and what the provider says of it."""
     definitions = {capability(server, name): tool for name, tool in tools.items()}
@@ -58,7 +60,10 @@ def learn(
         if old is None or gist(old.standing) != gist(seen):
             learning.record(tx, access.caller, name, seen, now)
             if name in definitions:
-                changes.note(tx, name, old, contracts[name], definitions[name], now)
+                today = (contracts[name], definitions[name])
+                reviews.listed(tx, name, old, *today, now, one_user=one_user)
+            elif seen is WITHDRAWN:
+                reviews.unlisted(tx, name, old, now)
 
 
 def _seen(tx: Tx, access: Access, name: str, contracts: Mapping[str, str]) -> Standing:
