@@ -1,12 +1,18 @@
 """Which store is meant."""
 
 import os
+from pathlib import Path
 
 from lameduck.api.settings import find_settings
 from lameduck.store.home import home
 from lameduck.store.store import Store
 
 Location = str | os.PathLike[str]
+
+
+def data_folder() -> Path:
+    """``$LAMEDUCK_HOME``, else the user's own."""
+    return home().absolute()
 
 
 def locate(store: Location | None = None) -> Location:

@@ -13,14 +13,21 @@ from lameduck.core.masks import printable
 from lameduck.errors import LameduckError, Refused
 
 
+def _modules() -> dict[str, str]:
+    """Each command is a file under `commands`, or in a folder there."""
+    here = Path(__file__).parent
+    files = (path.relative_to(here).with_suffix("") for path in here.glob("commands/**/[!_]*.py"))
+    return {file.name: ".".join([__name__, *file.parts]) for file in files}
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(path.stem for path in Path(__file__).with_name("commands").glob("[!_]*.py"))
+        return sorted(_modules())
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
+        if not (module := _modules().get(cmd_name)):
             return None
-        command: click.Command = import_module(f"lameduck.cli.commands.{cmd_name}").command
+        command: click.Command = import_module(module).command
         command.name = cmd_name
         return command
 
@@ -52,7 +59,7 @@ def main() -> None:
     """Keep an agent's unfinished work safe when its tools change.
 
     \b
-    lameduck demo                                    see it work
-    lameduck proxy --name git -- uvx mcp-server-git  guard an MCP server
-    lameduck status                                  what needs you
+    lameduck demo     see it work
+    lameduck wrap     guard your editors' MCP servers
+    lameduck status   what needs you
     """

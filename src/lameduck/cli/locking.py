@@ -27,7 +27,7 @@ def duration(text: str) -> int:
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _OPTIONS = (
-    click.argument("server", nargs=-1, metavar="(URL | FILE.json | -- COMMAND...)"),
+    click.argument("server", nargs=-1, metavar="(URL | FILE | -- COMMAND...)"),
     click.option("--config", type=_FILE, help="An mcpServers file, whatever its name."),
     click.option(
         "--name",
@@ -93,11 +93,12 @@ def select(
     is_url = re.match("https?://", alone, re.IGNORECASE)
     if headers and not is_url:
         raise click.UsageError("--header goes with a URL.")
-    if config or (not is_url and alone.lower().endswith((".json", ".jsonc", ".json5"))):
+    if config or (not is_url and alone.lower().endswith((".json", ".jsonc", ".json5", ".toml"))):
         return _from_file(config or Path(alone), names)
     if len(names) > 1:
         raise click.UsageError("One server has one --name.")
-    target = Address(alone, dict(map(_header, headers))) if is_url else Command(server)
+    address = Address(alone, dict(map(_header, headers)), name=names[0] if names else "")
+    target = address if is_url else Command(server)
     return Selection({names[0] if names else unnamed: lambda: target}, None)
 
 

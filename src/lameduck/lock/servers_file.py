@@ -1,108 +1,115 @@
-"""The `mcpServers` file in which clients list their servers, in its common dialects."""
+"""How to reach the servers that a client's file lists, as that client would."""
 
 import io
 import os
 import re
 from collections.abc import Mapping
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
-from unicodedata import normalize
 
 import msgspec
-import pyjson5
 
 from lameduck.core.masks import printable
+from lameduck.lock.editors.entries import ServerEntry, command_line, entries_in, is_toml, parse
+from lameduck.lock.editors.proxy_line import ProxyLine, proxy_line
+from lameduck.wire.from_variables import headers_from, variable
 from lameduck.wire.upstream import Address, Command
 
 LARGEST_FILE = 64 * 1024 * 1024
 
-# Claude, Cursor and most others; VS Code's mcp.json; Zed. VS Code's settings nest it in "mcp".
-_SECTIONS = ("mcpServers", "servers", "context_servers")
 _VARIABLE = re.compile(r"\$\{(?:(env|input):)?([\w./-]+)(?::-([^}]*))?\}")
+_OPENCODE_VARIABLE = re.compile(r"(?<!\$)\{env:(\w+)\}")
+_GEMINI_VARIABLE = re.compile(r"\$([A-Za-z_]\w*)")
+_FILE_CONTENTS = re.compile(r"\$?\{file:([^{}]+)\}")
+
+_AT_THE_ROOT = (".mcp.json", "opencode.json", "opencode.jsonc")
 
 Scalar = str | int | float | bool
 
 
 class _Entry(msgspec.Struct, rename="camel"):
     type: str | None = None
-    command: str | None = None
     args: list[Scalar] | None = None
     env: dict[str, Scalar | None] | None = None
+    environment: dict[str, Scalar | None] | None = None
     env_file: str | None = None
     cwd: str | None = None
     url: str | None = None
     http_url: str | None = None
     server_url: str | None = None
     headers: dict[str, Scalar] | None = None
+    http_headers: dict[str, Scalar] = msgspec.field(default={}, name="http_headers")
+    env_http_headers: dict[str, str] = msgspec.field(default={}, name="env_http_headers")
+    bearer_variable: str | None = msgspec.field(default=None, name="bearer_token_env_var")
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, encoding: str = "utf-8-sig") -> str:
     try:
         with path.open("rb") as file:
             data = file.read(LARGEST_FILE + 1)
         if len(data) > LARGEST_FILE:
             raise ValueError(f"{path} is larger than {LARGEST_FILE >> 20} MiB.")
-        return data.decode("utf-8-sig")
+        return data.decode(encoding)
     except OSError as error:
         raise ValueError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def _parse(path: Path) -> Any:
-    """Editors allow comments and trailing commas in these files."""
-    text = read_text(path)
-    try:
-        return pyjson5.decode(text, maxdepth=100)
-    except pyjson5.Json5DecoderException as error:
-        # The line itself is not shown, since it may hold a secret.
-        near = re.search(r"near (\d+)", error.message or "")
-        line = text.count("\n", 0, max(int(near[1]) - 1, 0) if near else 0) + 1
-        raise ValueError(
-            f"{path} is not valid JSON at line {line}. Look for a missing comma or brace, "
-            "curly quotes, or a backslash that is not doubled."
-        ) from None
-
-
 class ServersFile:
     def __init__(self, path: Path) -> None:
-        self._entries = _section(_parse(path), path)
+        self._entries = _by_name(parse(read_text(path), path), path)
+        self._file = path.absolute()
         folder = path.absolute().parent
         # Clients run a project's servers in its root, and keep the file there or in .vscode etc.
         if folder.name.startswith("."):
             self._project = folder.parent
         else:
-            self._project = folder if path.name == ".mcp.json" else Path.cwd()
+            self._project = folder if path.name in _AT_THE_ROOT else Path.cwd()
+        if self._project == Path.home() or folder.parent.name == ".config":
+            self._project = Path.cwd()  # The user's own file serves whichever project is open.
 
     @property
     def names(self) -> list[str]:
         return list(self._entries)
 
     def is_disabled(self, name: str) -> bool:
-        entry = self._entries[name]
-        return isinstance(entry, dict) and (
-            entry.get("disabled") is True or entry.get("enabled") is False
-        )
+        return self._entries[name].is_disabled
 
     def target(self, name: str) -> Command | Address:
-        """How to reach one server. A faulty entry raises ValueError, and spoils no other."""
+        """How to reach one server. A faulty entry raises ValueError, and spoils no other.
+
+        Behind `lameduck proxy` it is the server itself, since the proxy's list is not its own.
+        """
+        listed = self._entries[name]
+        command = listed.fields.get("command")
+        fields = command if isinstance(command, dict) else listed.value  # Older versions of Zed
         try:
-            entry = msgspec.convert(self._entries[name], _Entry)
+            entry = msgspec.convert(fields, _Entry)
         except (msgspec.ValidationError, UnicodeError) as error:
             raise ValueError(f"its entry is not valid: {error}") from None
         env = self._environment(entry)
-        if entry.command:
-            argv = [self._expand(word, env) for word in [entry.command, *(entry.args or ())]]
+        if line := command_line(listed):
+            argv = [self._expand(word, env) for word in line.words]
+            if proxy := proxy_line(argv):
+                if address := _address_behind(proxy, name, {**os.environ, **env}):
+                    return address
+                argv = proxy.command or argv
             cwd = self._path(entry.cwd or ".", env)
             if not cwd.is_dir():
                 raise ValueError(f"its cwd is not a folder: {cwd}")
-            return Command(_without_proxy([os.path.expanduser(argv[0]), *argv[1:]]), env, str(cwd))
+            return Command([os.path.expanduser(argv[0]), *argv[1:]], env, str(cwd))
         if entry.type == "sse":
             raise ValueError("it uses the old HTTP+SSE transport. Give its Streamable HTTP URL")
         if url := entry.http_url or entry.url or entry.server_url:
-            headers = {k: self._expand(v, env).strip() for k, v in (entry.headers or {}).items()}
-            return Address(self._expand(url, env).strip(), headers)
+            return Address(self._expand(url, env).strip(), self._headers(entry, env), name=name)
         raise ValueError('its entry has neither a "command" nor a "url"')
+
+    def _headers(self, entry: _Entry, env: Mapping[str, str]) -> dict[str, str]:
+        given = (entry.headers or entry.http_headers).items()
+        pairs = [f"{k}={name}" for k, name in entry.env_http_headers.items() if name in os.environ]
+        named = headers_from(pairs, entry.bearer_variable, os.environ)
+        return {header: self._expand(value, env).strip() for header, value in given} | named
 
     def _environment(self, entry: _Entry) -> dict[str, str]:
         env: dict[str, str] = {}
@@ -111,7 +118,7 @@ class ServersFile:
 
             stream = io.StringIO(read_text(self._path(entry.env_file, env)))
             env = {k: v for k, v in dotenv_values(stream=stream).items() if v is not None}
-        given = (entry.env or {}).items()
+        given = (entry.env or entry.environment or {}).items()
         return env | {name: self._expand(value, env) for name, value in given if value is not None}
 
     def _path(self, text: str, env: Mapping[str, str]) -> Path:
@@ -120,6 +127,12 @@ class ServersFile:
     def _expand(self, value: Scalar, env: Mapping[str, str]) -> str:
         if not isinstance(value, str):
             return msgspec.json.encode(value).decode()
+        if is_toml(self._file):  # Codex fills in nothing.
+            return value
+        if self._file.parent.name == ".gemini":
+            value = _GEMINI_VARIABLE.sub(_if_set, value)
+        value = _OPENCODE_VARIABLE.sub(r"${env:\1}", value)
+        value = _FILE_CONTENTS.sub(self._contents, value)
         built_in = {
             **dict.fromkeys(("workspaceFolder", "CLAUDE_PROJECT_DIR"), str(self._project)),
             **dict.fromkeys(("pathSeparator", "/"), os.sep),
@@ -127,6 +140,13 @@ class ServersFile:
             "userHome": os.path.expanduser("~"),
         }
         return expand(value, {**built_in, **env})
+
+    def _contents(self, reference: re.Match[str]) -> str:
+        return read_text(self._file.parent / os.path.expanduser(reference[1])).strip()
+
+
+def _if_set(reference: re.Match[str]) -> str:
+    return f"${{{reference[1]}}}" if reference[1] in os.environ else reference[0]
 
 
 def expand(text: str, known: Mapping[str, str]) -> str:
@@ -144,24 +164,24 @@ def expand(text: str, known: Mapping[str, str]) -> str:
     return _VARIABLE.sub(look_up, text)
 
 
-def _section(document: Any, path: Path) -> dict[str, Any]:
-    holders = [document, document.get("mcp")] if isinstance(document, dict) else []
-    entries: dict[str, Any] = {}
-    for holder in holders:
-        for key in _SECTIONS:
-            if isinstance(holder, dict) and isinstance(holder.get(key), dict):
-                for name, entry in holder[key].items():
-                    if entries.setdefault(normalize("NFC", name), entry) != entry:
-                        raise ValueError(f"{path} lists two servers named '{printable(name)}'.")
+def _by_name(document: Any, path: Path) -> dict[str, ServerEntry]:
+    entries: dict[str, ServerEntry] = {}
+    for entry in entries_in(document):
+        if entry.project is None:
+            if entries.setdefault(entry.name, entry).value != entry.value:
+                raise ValueError(f"{path} lists two servers named '{printable(entry.name)}'.")
+        elif Path(entry.project) == Path.cwd():
+            entries[entry.name] = entry
     if not entries:
-        raise ValueError(f'{path} lists no servers under "mcpServers" or "servers".')
+        raise ValueError(f'{path} lists no servers under "mcpServers" or a client\'s word for it.')
     return entries
 
 
-def _without_proxy(argv: list[str]) -> list[str]:
-    """The server behind `lameduck proxy ... --`: the proxy's list is not the server's own."""
-    for at, word in enumerate(argv[:-1]):
-        is_lameduck = re.match(r"lameduck(?:$|[@=\[.])", PureWindowsPath(word).name)
-        if is_lameduck and argv[at + 1] == "proxy" and "--" in argv[at:-1]:
-            return argv[argv.index("--", at) + 1 :]
-    return argv
+def _address_behind(proxy: ProxyLine, name: str, env: Mapping[str, str]) -> Address | None:
+    source = proxy.value("--url-from")
+    if not (url := variable(source, env) if source else proxy.url):
+        return None
+    typed = (header.partition(":") for header in proxy.values("--header"))
+    headers = {header.strip(): value.strip() for header, _, value in typed}
+    headers |= headers_from(proxy.values("--header-from"), proxy.value("--bearer-from"), env)
+    return Address(url, headers, name=name)

@@ -50,6 +50,8 @@ class Address:
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     rules: "Sequence[Rule]" = ()
     """For reading its responses, before the built-in ones."""
+    name: str = field(default="", compare=False)
+    """What the user calls it, if anything."""
 
 
 class Listener:

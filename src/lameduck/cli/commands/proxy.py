@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from typing import TextIO
 from urllib.parse import urlsplit
 
 import click
@@ -43,6 +44,14 @@ _LAUNCHER = re.compile(
 @click.option(
     "--keep-arguments", is_flag=True, help="Keep a write's arguments after its outcome is known."
 )
+@click.option("--url-from", metavar="VAR", help="Take the server's URL from this variable.")
+@click.option("--header-from", multiple=True, metavar="NAME=VAR", help="Send VAR as this header.")
+@click.option("--bearer-from", metavar="VAR", help="Send VAR as a bearer token.")
+@click.option("--path", metavar="FOLDER", help="Add this to PATH if the command is not on it.")
+@click.option("--home", metavar="FOLDER", help="In place of $LAMEDUCK_HOME.")
+@click.option("--settings", "settings_file", metavar="FILE", help="In place of $LAMEDUCK_SETTINGS.")
+@click.option("--store-file", type=click.File(encoding="utf-8"), help="Holds the store's URL.")
+@click.option("--wrapped", hidden=True, expose_value=False, help="A note from wrap to unwrap.")
 @store_option
 @click.argument("server", nargs=-1, metavar="(URL | -- COMMAND...)")
 def command(
@@ -55,6 +64,13 @@ def command(
     poll: str | None,
     caller_header: Sequence[str],
     keep_arguments: bool,
+    url_from: str | None,
+    header_from: Sequence[str],
+    bearer_from: str | None,
+    path: str | None,
+    home: str | None,
+    settings_file: str | None,
+    store_file: TextIO | None,
     store: str | None,
     server: Sequence[str],
 ) -> None:
@@ -69,26 +85,35 @@ def command(
     import logging
 
     from lameduck.proxy import start
+    from lameduck.wire.from_variables import headers_from, variable
     from lameduck.wire.upstream import Address, Command, log
 
+    if home:
+        os.environ["LAMEDUCK_HOME"] = home
+    if url_from:
+        server = [variable(url_from, os.environ), *server]
+        if not _is_url(server[0]):
+            raise ValueError(f"{url_from} must hold a URL that begins with https:// or http://.")
     if not server:
         raise ValueError("Name the server: a URL, or -- and its command.")
     if name is not None and not _NAME.fullmatch(name):
         raise ValueError(f"--name takes up to 64 letters, digits, '.', '-' and '_', not {name!r}.")
-    remote = server[0].lower().startswith(("http://", "https://"))
-    if (remote and len(server) > 1) or (headers and not remote):
+    remote = _is_url(server[0])
+    sent = dict(map(_header, headers)) | headers_from(header_from, bearer_from, os.environ)
+    if (remote and len(server) > 1) or (sent and not remote):
         raise ValueError("A URL takes no arguments, and a command takes no --header.")
     if caller_header and (listen is None or not all(map(_HEADER.fullmatch, caller_header))):
         raise ValueError("--caller-header takes a header's name alone, and needs --listen.")
-    settings = find_settings(wary=True)
+    settings = find_settings(settings_file, wary=True)
     rules = settings.responses if settings else ()
+    called = name or _name_of(server, remote)
     chosen = start.Proxy(
-        Address(server[0], dict(map(_header, headers)), rules) if remote else Command(server),
-        name or _name_of(server, remote),
+        Address(server[0], sent, rules, called) if remote else Command(*_found(server, path)),
+        called,
         named=name is not None,
-        identity=ascii([*server, *headers]),
+        identity=ascii([*server, *headers, *header_from]),
         settings=settings,
-        store=store,
+        store=store_file.read().strip() if store_file else store,
         observe=observe,
         keeps_arguments=keep_arguments,
         caller_headers=caller_header,
@@ -107,6 +132,21 @@ def command(
         asyncio.run(start.on_stdio(chosen))
     else:
         asyncio.run(start.on_port(chosen, *address(listen), allow_host, allow_origin))
+
+
+def _is_url(word: str) -> bool:
+    return word.lower().startswith(("http://", "https://"))
+
+
+def _found(argv: Sequence[str], folder: str | None) -> tuple[list[str], dict[str, str] | None]:
+    """The command, and what to add to its environment. Some clients give it hardly any PATH."""
+    import shutil
+
+    program, *arguments = argv
+    words = [os.path.expanduser(program), *arguments]
+    if not folder or shutil.which(program):
+        return words, None
+    return words, {"PATH": os.pathsep.join([*os.get_exec_path(), folder])}
 
 
 def _header(text: str) -> tuple[str, str]:

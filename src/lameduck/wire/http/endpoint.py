@@ -11,11 +11,13 @@ import aiohttp
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
+from lameduck.core.masks import secrecy
 from lameduck.core.mcp.answers import member
 from lameduck.core.responses import Reading, Rule, read_response
 from lameduck.wire import frames
 from lameduck.wire.frames import Frame, RequestId
 from lameduck.wire.http import events
+from lameduck.wire.login.bearer import Bearer
 from lameduck.wire.upstream import Address, ServerError
 
 _MAX_REDIRECTS = 5
@@ -117,7 +119,8 @@ def answers(frame: Frame, request_id: RequestId | None) -> bool:
 class Endpoint:
     """Keeps connections, and nothing else that one caller could pass to another."""
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: Address, *, as_user: bool = False) -> None:
+        """`as_user` sends the token from `lameduck login`, which a shared proxy must not lend."""
         try:
             self.url = URL(address.url)
             self.shown = str(self.url.origin())  # A path or a query may hold a key.
@@ -125,6 +128,8 @@ class Endpoint:
             raise ServerError(f"the server's URL is not valid: {error}") from error
         self.path = self.url.path
         self._own, self._rules = address.headers, address.rules
+        has_own = "Authorization" in CIMultiDict(address.headers)
+        self._bearer = Bearer(address) if as_user and not has_own else None
         self._proxy = _proxy_for(self.url)
         self._http = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE),
@@ -134,6 +139,8 @@ class Endpoint:
 
     async def close(self) -> None:
         await self._http.close()
+        if self._bearer:
+            await self._bearer.close()
 
     @asynccontextmanager
     async def request(
@@ -147,7 +154,7 @@ class Endpoint:
         if at is None or not at.raw_path:
             sending.update(self._own)
         try:
-            async with await self._follow(method, url, sending, body) as response:
+            async with await self._signed_in(method, url, sending, body) as response:
                 if response.content_type == events.MEDIA_TYPE and response.status < 300:
                     stream = events.events(response.content)
                     yield Answer(
@@ -162,6 +169,28 @@ class Endpoint:
         except aiohttp.ClientError as error:
             cause = getattr(error, "message", None) or error
             raise ServerError(f"the connection to {self.shown} broke: {cause}") from error
+
+    async def _signed_in(
+        self, method: str, url: URL, headers: CIMultiDict[str], body: bytes
+    ) -> aiohttp.ClientResponse:
+        """A request that got a 401 had no effect, so it is sent again with a renewed token."""
+        if not self._bearer:
+            return await self._follow(method, url, headers, body)
+        token = None
+        for _ in range(2):
+            if token := await self._bearer.token(rejected=token):
+                headers["Authorization"] = f"Bearer {token}"
+            response = await self._follow(method, url, headers, body)
+            if response.status != 401 or not (token or self._wants_oauth(response)):
+                return response
+            response.release()
+            if not token:
+                break
+        raise self._bearer.must_sign_in()
+
+    def _wants_oauth(self, response: aiohttp.ClientResponse) -> bool:
+        challenge = response.headers.get("WWW-Authenticate", "")
+        return "bearer" in challenge.lower() and not any(map(secrecy, self._own))
 
     async def _follow(
         self, method: str, url: URL, headers: CIMultiDict[str], body: bytes

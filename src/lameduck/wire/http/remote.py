@@ -33,7 +33,7 @@ class _Position:
 class Remote(Upstream):
     def __init__(self, address: Address, listener: Listener) -> None:
         super().__init__(listener)
-        self._endpoint = Endpoint(address)
+        self._endpoint = Endpoint(address, as_user=True)
         self._session: dict[str, str] = {}
         self._served = False
         self._schemas: dict[str, Json] = {}

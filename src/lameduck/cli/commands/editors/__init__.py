@@ -1,0 +1,1 @@
+"""The commands for the servers that editors list."""

@@ -1,0 +1,51 @@
+"""Where a server's tokens are kept: in a private folder of their own, named after its URL."""
+
+import hashlib
+import re
+import time
+from pathlib import Path
+
+import msgspec
+
+from lameduck.api.stores import data_folder
+from lameduck.wire.saving import save_private
+
+
+class _Access(msgspec.Struct):
+    token: str
+    renew_at: float | None
+
+
+def proxy_name(name: str) -> str:
+    """A client's name for a server, as `--name` takes it and a shell leaves it alone."""
+    return re.sub(r"[^\w.-]+", "-", name).lstrip("-")[:64] or "server"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:32]
+
+
+class TokenFile:
+    """A copy of the access token beside the SDK's own file, since the SDK is slow to import."""
+
+    def __init__(self, url: str) -> None:
+        self.folder = data_folder() / "logins" / _digest(url)
+        self._path = self.folder / "access.json"
+
+    def exists(self) -> bool:
+        return self._path.exists()
+
+    def fresh(self) -> str | None:
+        try:
+            access = msgspec.json.decode(self._path.read_bytes(), type=_Access)
+        except (OSError, msgspec.DecodeError):
+            return None
+        return access.token if access.renew_at is None or time.time() < access.renew_at else None
+
+    def write(self, token: str, renew_at: float | None) -> None:
+        save_private(self._path, msgspec.json.encode(_Access(token, renew_at)))
+
+
+def asked_file(name: str) -> Path:
+    """Holds the URL of the server that last asked for a sign-in under this name."""
+    return data_folder() / "logins" / f"{_digest(proxy_name(name))}.url"
