@@ -1,4 +1,4 @@
-"""A provider is killed at every commit boundary of a completion and of a migration."""
+"""A provider is killed at every commit boundary of a completion, a migration and an erasure."""
 
 from dataclasses import dataclass
 
@@ -6,9 +6,10 @@ import pytest
 
 import lameduck
 from lameduck import Operator
-from lameduck.drafts import sweeping
+from lameduck.drafts import erasing, sweeping
 from tests.faults.conftest import assert_intact
 from tests.faults.killing import at_every_boundary, needs_fork
+from tests.lifecycle.test_peoples_data import held_by
 
 pytestmark = needs_fork
 
@@ -84,3 +85,28 @@ def test_a_migration_moves_each_draft_once_and_is_finished_by_asking_again(life,
         assert told == [3]
 
     at_every_boundary(case, commits=2)
+
+
+def test_a_killed_erasure_loses_nothing_else_and_is_finished_by_asking_again(
+    life, store_url, monkeypatch
+):
+    monkeypatch.setattr(erasing, "PAGE", 2)
+    v1 = life.contract("enquiry", 1, Note, complete=lambda draft: draft.payload)
+    v1.complete("bob", v1.open("bob", {"note": "sent"}).id)
+    v1.open("bob", {"note": "kept"})
+    others = life.drafts("bob")
+
+    def case(number):
+        owner = f"leaver-{number}"
+        drafts = [v1.open(owner, {"note": f"secret {text}"}, key=text) for text in "abc"]
+        life.revoke("enquiry@1", caller=owner)
+        yield lambda: life.erase(owner)
+        left = life.drafts(owner)
+        assert left == drafts[3 - len(left) :]
+        assert life.status("enquiry@1").counts.open == 1 + len(left)
+        assert_intact(store_url)
+        assert life.erase(owner).drafts == len(left)
+        assert life.drafts("bob") == others
+        assert b"leaver" not in held_by(store_url) and b"secret" not in held_by(store_url)
+
+    at_every_boundary(case, commits=3)

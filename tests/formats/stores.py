@@ -10,7 +10,7 @@ import psycopg
 
 HERE = Path(__file__).parent
 
-_TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = 'lameduck'"
+_TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
 _POSTGRES_SCHEMA = """
 SELECT table_name::text, concat_ws(' ', ordinal_position, column_name, data_type, is_nullable,
     column_default, collation_name) FROM information_schema.columns WHERE table_schema = 'lameduck'
@@ -39,7 +39,9 @@ def on_postgres(store):
 
 def connect(store):
     if on_postgres(store):
-        return psycopg.connect(store, autocommit=True, options="-c search_path=lameduck")
+        url, _, schema = store.partition("?schema=")
+        options = f"-c search_path={schema or 'lameduck'}"
+        return psycopg.connect(url, autocommit=True, options=options)
     return closing(sqlite3.connect(store, isolation_level=None))
 
 

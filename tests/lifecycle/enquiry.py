@@ -31,6 +31,19 @@ class Awaiting:
         return found
 
 
+@contextmanager
+def lifecycle(store, clock, driver="sync"):
+    """One that looks blocking, as do its contracts, whichever driver runs it."""
+    if driver == "sync":
+        with lameduck.Lifecycle(store, clock=clock) as life:
+            yield life
+        return
+    with lameduck.AsyncLifecycle(store, clock=clock) as inner:
+        life = Awaiting(inner)
+        life.contract = lambda *args, **kwargs: Awaiting(inner.contract(*args, **kwargs))
+        yield life
+
+
 class Enquiry:
     def __init__(self, store, clock, driver="sync", lifetime=None):
         self.store, self.clock, self.handled, self.script = store, clock, [], []

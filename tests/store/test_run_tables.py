@@ -12,6 +12,7 @@ from tests.proxy.harness import Shop, code, words
 
 HANDLED_APART = {"runs", "reservations"}
 NOT_OF_A_RUN = {
+    "caller_aliases",
     "capabilities",
     "contract_changes",
     "contracts",
@@ -29,7 +30,9 @@ NOT_OF_A_RUN = {
     "relay_counts",
     "relay_denials",
     "request_keys",
+    "retentions",
     "revisions",
+    "similar_writes",
     "standings",
     "streaks",
     "tallies",

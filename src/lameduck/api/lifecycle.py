@@ -16,6 +16,7 @@ from lameduck.core.times import Span, span
 from lameduck.drafts import (
     completing,
     editing,
+    erasing,
     promising,
     reconciling,
     registering,
@@ -60,13 +61,21 @@ class Contract(Served):
     confirm = _blocking(editing.confirm)
 
     def complete(
-        self, owner: str, draft: str, *, key: str | None = None, lease: str | None = None
+        self,
+        owner: str,
+        draft: str,
+        *,
+        key: str | None = None,
+        lease: str | None = None,
+        revision: str | None = None,
     ) -> Any:
         """Call the handler with the draft, once, and return its result.
 
         A repeat is refused as ALREADY_COMPLETED with that result, or returns it for the same key.
+        A draft that has changed since ``revision`` is refused as DRAFT_CHANGED.
         """
-        return blocking.drive(completing.complete(self, owner, draft, key, lease)).unwrap()
+        flow = completing.complete(self, owner, draft, key, lease, revision)
+        return blocking.drive(flow).unwrap()
 
 
 class AsyncContract(Served):
@@ -78,10 +87,17 @@ class AsyncContract(Served):
     confirm = _awaited(editing.confirm)
 
     async def complete(
-        self, owner: str, draft: str, *, key: str | None = None, lease: str | None = None
+        self,
+        owner: str,
+        draft: str,
+        *,
+        key: str | None = None,
+        lease: str | None = None,
+        revision: str | None = None,
     ) -> Any:
         """See `Contract.complete`. Cancelled during the handler, its outcome is unknown."""
-        return (await _awaited(completing.complete)(self, owner, draft, key, lease)).unwrap()
+        flow = completing.complete(self, owner, draft, key, lease, revision)
+        return (await async_driver()(flow)).unwrap()
 
 
 class _Lifecycle(Provider, Generic[C]):
@@ -107,19 +123,20 @@ class _Lifecycle(Provider, Generic[C]):
         *,
         complete: Callable[[Draft], Any],
         lifetime: Span | None = None,
+        retain: Span | None = None,
         noun: str | None = None,
     ) -> C:
         """Serve ``name@version``, whose drafts fit a dataclass, a Pydantic model or a JSON Schema.
 
-        ``lifetime`` is how long each draft is promised. ``noun``, by default the name, is what the
-        mounted tools call a draft: ``draft_<noun>_v1``. A known version whose shape has changed
-        incompatibly raises ValueError.
+        ``lifetime`` is how long each draft is promised, and ``retain`` how long after its last
+        change it is erased. ``noun``, by default the name, is what the mounted tools call a draft:
+        ``draft_<noun>_v1``. A known version whose shape has changed incompatibly raises ValueError.
         """
         if not callable(complete):
             raise TypeError(f"complete must be a function of a draft, not {complete!r:.80}")
         form = Shape(shape)
         handler = completing.handler_name(complete)
-        terms = self._register(name, version, noun, lifetime, form, handler)
+        terms = self._register(name, version, noun, lifetime, form, handler, retain)
         served: C = self._kind(self, terms.name, form, complete, terms.noun, terms.lifetime)
         self._served[terms.name] = served
         return served
@@ -150,11 +167,13 @@ class _Lifecycle(Provider, Generic[C]):
         lifetime: Span | None,
         form: Shape | None,
         handler: str | None,
+        retain: Span | None = None,
     ) -> Terms:
         full, noun = contract_name(name, version), word(name if noun is None else noun, "noun")
         promise = None if lifetime is None else span(lifetime, "lifetime", zero=False)
         terms = Terms(full, noun, form.revision if form else None, handler, promise, 0)
-        blocking.drive(self._transact(Mode.SYNCED, registering.register, terms, form))
+        kept = None if retain is None else span(retain, "retain", zero=False)
+        blocking.drive(self._transact(Mode.SYNCED, registering.register, terms, form, kept))
         return terms
 
     def close(self) -> None:
@@ -177,6 +196,9 @@ class Lifecycle(_Lifecycle[Contract]):
 
     _kind = Contract
     export = _blocking(editing.export)
+    drafts = _blocking(erasing.drafts_of)
+    erase = _blocking(erasing.erase)
+    prune = _blocking(erasing.prune)
     retire = _blocking(retiring.retire)
     revoke = _blocking(retiring.revoke)
     restore = _blocking(retiring.restore)
@@ -196,6 +218,9 @@ class AsyncLifecycle(_Lifecycle[AsyncContract]):
 
     _kind = AsyncContract
     export = _awaited(editing.export)
+    drafts = _awaited(erasing.drafts_of)
+    erase = _awaited(erasing.erase)
+    prune = _awaited(erasing.prune)
     retire = _awaited(retiring.retire)
     revoke = _awaited(retiring.revoke)
     restore = _awaited(retiring.restore)

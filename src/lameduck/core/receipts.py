@@ -18,6 +18,11 @@ class Kind(StrEnum):
     INTENT = "step_intent_receipt"
     OUTCOME = "step_outcome_receipt"
     PRUNED = "pruned_receipt"
+    ERASURE = "erasure_receipt"
+
+
+ERASED = {"erased": True}
+"""The facts of a receipt that named a person who has since been erased."""
 
 
 class Receipt(Struct, frozen=True):

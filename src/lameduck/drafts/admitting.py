@@ -43,6 +43,8 @@ class DraftRequest(Struct):
     key: tuple[str, str] | None = None
     """The digests of the idempotency key and of what was asked with it."""
     lease: object = None
+    revision: str | None = None
+    """The draft's revision as the caller last saw it."""
     started: int | None = None
 
 
@@ -71,11 +73,14 @@ def request(
     payload: object,
     key: str | None,
     lease: object,
+    revision: str | None = None,
 ) -> DraftRequest:
     """Check what a caller passed. The contract's own validators run here, outside any lock."""
     asked = DraftRequest(contract, act, checks.name(owner, "owner"), lease=lease)
     if act is not Act.OPEN:
         asked.draft = draft_id(draft)
+    if revision is not None:
+        asked.revision = checks.name(revision, "revision")
     if payload is not None or act in (Act.OPEN, Act.UPDATE):
         try:
             asked.payload = encode(payload)
@@ -120,7 +125,7 @@ def gate(tx: Tx, now: int, name: str, act: Act, owner: str, lease: object) -> Pa
 
 
 def admit(tx: Tx, now: int, asked: DraftRequest) -> AdmittedRequest | Refused | _Busy:
-    """In this order: owner, already completed, contract, deadline, input."""
+    """In this order: owner, already completed, contract, deadline, revision, input."""
     name, held, status = asked.contract.name, None, Status.OPEN
     if asked.key and (first := drafts.asked(tx, asked.key[0])):
         if first[0] != asked.key[1]:
@@ -147,6 +152,9 @@ def admit(tx: Tx, now: int, asked: DraftRequest) -> AdmittedRequest | Refused | 
         return Refused(states.NOT_SERVED, f"This server does not have {name} just now. Try again.")
     if refusal := states.after_gate(asked.act, asked.draft, status):
         return refused(refusal)
+    # The same text again overwrites nothing, so a retry whose answer was lost goes through.
+    if held and asked.revision not in (None, held.revision) and asked.payload != held.payload:
+        return refused(states.changed(held.id))
     if asked.fault:
         return refused(states.invalid(name, asked.fault))
     passed.allowed.charge()

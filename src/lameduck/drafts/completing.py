@@ -30,10 +30,10 @@ class _Begun(Struct):
 
 
 def complete(
-    contract: Served, owner: str, draft: str, key: str | None, lease: object
+    contract: Served, owner: str, draft: str, key: str | None, lease: object, revision: str | None
 ) -> Flow[Result]:
     """The handler's own result or error comes back as a value. A refusal is raised."""
-    asked = request(contract, Act.COMPLETE, owner, draft, None, key, lease)
+    asked = request(contract, Act.COMPLETE, owner, draft, None, key, lease, revision)
     provider = contract._provider
     me = yield from new_owner(provider._store)
     try:
@@ -91,7 +91,8 @@ def handler_name(handler: Any) -> str:
 
 def _conclude(tx: Tx, now: int, draft: str, step: Step) -> None:
     held, current = drafts.locked(tx, draft), steps.get(tx, step.chain, COMPLETE)
-    assert held is not None and current is not None
+    if held is None or current is None:  # Erased while this process seemed dead.
+        return
     # An operator may have settled it while this process was cut off from the store.
     late = step.state == State.DONE != current.state
     if current.seq == step.seq and (current.state in UNSETTLED or late):

@@ -9,7 +9,8 @@ from lameduck.core.drafts.draft import Draft, Held, Status, draft_chain
 from lameduck.core.drafts.payload import Invalid
 from lameduck.core.drafts.states import Act
 from lameduck.core.receipts import START
-from lameduck.drafts import records
+from lameduck.core.times import micros
+from lameduck.drafts import erasing, records
 from lameduck.drafts.admitting import (
     AdmittedRequest,
     DraftRequest,
@@ -34,7 +35,9 @@ def open_draft(
     lease: str | None = None,
 ) -> Flow[Draft]:
     """Make a draft. The same ``key`` again returns the same draft, even past the cutoff."""
-    return serve(request(contract, Act.OPEN, owner, "", payload, key, lease), _open)
+    draft = yield from serve(request(contract, Act.OPEN, owner, "", payload, key, lease), _open)
+    yield from erasing.prune_if_due(contract, micros(draft.created))
+    return draft
 
 
 def resume(contract: Served, owner: str, draft: str, *, lease: str | None = None) -> Flow[Draft]:
@@ -50,9 +53,11 @@ def update(
     *,
     key: str | None = None,
     lease: str | None = None,
+    revision: str | None = None,
 ) -> Flow[Draft]:
-    """Replace a draft's whole payload."""
-    return serve(request(contract, Act.UPDATE, owner, draft, payload, key, lease), _carry_on)
+    """Replace a draft's whole payload, unless it has changed since ``revision``."""
+    asked = request(contract, Act.UPDATE, owner, draft, payload, key, lease, revision)
+    return serve(asked, _carry_on)
 
 
 def confirm(
@@ -63,9 +68,11 @@ def confirm(
     *,
     key: str | None = None,
     lease: str | None = None,
+    revision: str | None = None,
 ) -> Flow[Draft]:
     """Accept a migrated draft as it stands, or with a corrected ``payload``."""
-    return serve(request(contract, Act.CONFIRM, owner, draft, payload, key, lease), _carry_on)
+    asked = request(contract, Act.CONFIRM, owner, draft, payload, key, lease, revision)
+    return serve(asked, _carry_on)
 
 
 def export(provider: Provider, owner: str, draft: str) -> Flow[Draft]:

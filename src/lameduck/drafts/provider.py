@@ -61,6 +61,7 @@ class Served:
     """None if this release does not serve it."""
     _noun: str = field(repr=False)
     _lifetime: int | None = field(repr=False)
+    _next_prune: int = field(default=0, repr=False)
 
 
 def refused(refusal: Refusal, result: Any = None) -> Refused:

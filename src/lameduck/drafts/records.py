@@ -62,6 +62,7 @@ def view(tx: Tx, held: Held, terms: Terms, now: int) -> Draft:
         promised_until=None if held.promised is None else moment(held.promised),
         deadline=None if terms.deadline is None else moment(terms.deadline),
         payload=json.decode(held.payload),
+        revision=held.revision,
         originals=tuple(Original(name, json.decode(body), moment(at)) for name, at, body in kept),
         result=result(tx, held) if held.status == Status.COMPLETED else None,
     )

@@ -11,9 +11,10 @@ from lameduck.core.times import micros, show_span
 from lameduck.drafts import records
 from lameduck.store import contracts, standings
 from lameduck.store.database import Tx
+from lameduck.store.providers import owners
 
 
-def register(tx: Tx, now: int, new: Terms, form: Shape | None) -> None:
+def register(tx: Tx, now: int, new: Terms, form: Shape | None, retain: int | None) -> None:
     """Record what this release brings. It never touches the gate, so a rollback reopens nothing."""
     name, new.registered = new.name, now
     contracts.lock(tx, name)
@@ -29,6 +30,10 @@ def register(tx: Tx, now: int, new: Terms, form: Shape | None) -> None:
     if form:
         _check_tool_names(tx, new)
         _revise(tx, now, name, form)
+    if retain != owners.retentions(tx).get(name):
+        owners.set_retention(tx, name, retain)
+        kept = "for good" if retain is None else show_span(retain)
+        records.of_contract(tx, name, "drafts", "retained", now, retain=kept)
     release = (new.revision, new.handler, new.lifetime)
     if old and (old.revision, old.handler, old.lifetime) == release:
         return

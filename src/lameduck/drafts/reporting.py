@@ -58,12 +58,13 @@ def history(provider: Provider, name: str) -> Flow[list[Event]]:
 
 
 def _folded(events: Iterable[Event]) -> list[Event]:
-    """A migration is recorded page by page, so that a kill loses none, and is told as one."""
+    """A migration or an erasure is recorded page by page, in case of a kill, and told as one."""
     told: list[Event] = []
     for event in events:
-        if told and told[-1].what == event.what == "migrated":
+        if told and told[-1].what == event.what and "drafts" in event.facts:
             first = told[-1].facts
-            sums = {name: first[name] + event.facts[name] for name in ("drafts", "review_required")}
+            counts = first.keys() & {"drafts", "review_required"}
+            sums = {name: first[name] + event.facts[name] for name in counts}
             if first | sums == event.facts | sums:
                 first.update(sums)
                 continue

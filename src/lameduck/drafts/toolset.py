@@ -161,7 +161,8 @@ class Toolset:
         return Reply(body, True, standing, cutoff, _wait(known, refusal))
 
     def _do(self, name: Name, terms: Terms, call: ToolRequest) -> Flow[dict[str, Any]]:
-        owner, key, arguments, lease = _owner(call), _key(call.key), call.arguments, call.lease
+        owner, arguments, lease = _owner(call), call.arguments, call.lease
+        key = _name(call.key, "The idempotency key")
         served = self._served(terms)
         if name.verb == EXPORT:
             draft = _arguments(name, terms, arguments)["draft_id"]
@@ -175,10 +176,13 @@ class Toolset:
         draft, payload = arguments["draft_id"], arguments.get("payload")
         if name.verb == "resume":
             return _shown((yield from editing.resume(served, owner, draft, lease=lease)))
+        seen = _name(arguments.get("revision"), "The revision")
         if name.verb == "complete":
-            return (yield from _complete(served, owner, draft, key, lease))
+            outcome = yield from completing.complete(served, owner, draft, key, lease, seen)
+            return _completed(served, draft, outcome)
         change = editing.update if name.verb == "update" else editing.confirm
-        return _shown((yield from change(served, owner, draft, payload, key=key, lease=lease)))
+        changing = change(served, owner, draft, payload, key=key, lease=lease, revision=seen)
+        return _shown((yield from changing))
 
     def _check_digest(self, name: Name, served: Served, echoed: object) -> Flow[None]:
         """Another release's revision of the same contract will do: they mean the same."""
@@ -203,9 +207,9 @@ def _owner(call: ToolRequest) -> str:
     return call.owner
 
 
-def _key(key: Any) -> str | None:
+def _name(given: Any, what: str) -> str | None:
     try:
-        return None if key is None else checks.name(key, "The idempotency key")
+        return None if given is None else checks.name(given, what)
     except (TypeError, ValueError) as error:
         raise Refused(INVALID_REQUEST, f"{error}.") from None
 
@@ -214,7 +218,7 @@ def _arguments(name: Name, terms: Terms, given: Any) -> Mapping[str, Any]:
     takes, needs = tools.arguments_of(name.verb)
     fits = isinstance(given, Mapping) and set(needs) <= given.keys() <= set(takes)
     if not fits or not isinstance(given["draft_id"], str):
-        fault = f"{name} takes {' and '.join(takes)}, and draft_id is a string"
+        fault = f"{name} takes {', '.join(takes)}, and draft_id is a string"
         if name.verb == EXPORT:
             raise Refused(INVALID_REQUEST, f"{fault}.")
         raise refused(states.invalid(terms.name, fault))
@@ -222,10 +226,7 @@ def _arguments(name: Name, terms: Terms, given: Any) -> Mapping[str, Any]:
     return arguments
 
 
-def _complete(
-    served: Served, owner: str, draft: str, key: str | None, lease: object
-) -> Flow[dict[str, Any]]:
-    outcome = yield from completing.complete(served, owner, draft, key, lease)
+def _completed(served: Served, draft: str, outcome: Result) -> dict[str, Any]:
     error = outcome.error
     if error is None:
         done = {"id": draft, "contract": served.name, "status": Status.COMPLETED.value}
@@ -257,6 +258,8 @@ def _advice(known: Offer, verb: str, terms: Terms | None, refusal: Refused) -> d
     elif terms and refusal.code == states.REVIEW_REQUIRED:
         reading, confirming = tools.name_of("resume", terms), tools.name_of("confirm", terms)
         body["message"] += f" Call {reading}, then {confirming}."
+    elif terms and refusal.code == states.DRAFT_CHANGED:
+        body["message"] += f" Call {tools.name_of('resume', terms)}."
     elif refusal.code == states.ALREADY_COMPLETED:
         body["result"] = as_json(refusal.result)
     if refusal.successor:

@@ -13,6 +13,7 @@ from lameduck.core.drafts.draft import COMPLETE, Draft, Status
 from lameduck.core.drafts.payload import as_json
 from lameduck.core.drafts.reports import (
     ContractStatus,
+    Erasure,
     Event,
     Migration,
     Point,
@@ -21,7 +22,7 @@ from lameduck.core.drafts.reports import (
 )
 from lameduck.core.drafts.terms import version_of
 from lameduck.core.masks import masked
-from lameduck.drafts import completing, reconciling, records, reporting, retiring, sweeping
+from lameduck.drafts import completing, erasing, reconciling, records, reporting, retiring, sweeping
 from lameduck.drafts.provider import Provider, terms_of
 from lameduck.effects.blocking import drive
 from lameduck.errors import Refused
@@ -98,6 +99,20 @@ class ContractOperator(RunOperator):
         found, more = drive(flow)
         return Page([_masked(draft) for draft in found], more)
 
+    def drafts_of(self, owner: str, *, unmasked: bool = False) -> list[Draft]:
+        """One owner's drafts, of every contract, the oldest first."""
+        checks.flags(unmasked=unmasked)
+        found = drive(erasing.drafts_of(self._provider, owner))
+        return [_whole(draft) if unmasked else _masked(draft) for draft in found]
+
+    def erase(self, owner: str, *, dry_run: bool = False) -> Erasure:
+        """As `Lifecycle.erase`. A dry run only counts the drafts."""
+        if not checks.flag(dry_run, "dry_run"):
+            return drive(erasing.erase(self._provider, owner))
+        found = drive(erasing.drafts_of(self._provider, owner))
+        unknown = tuple(draft.id for draft in found if draft.status is Status.UNKNOWN)
+        return Erasure(drafts=len(found), unknown=unknown)
+
     def export(
         self, name: str, *, status: Collection[str] = (), unmasked: bool = False
     ) -> Iterator[Draft]:
@@ -108,7 +123,7 @@ class ContractOperator(RunOperator):
         while after is not None:
             found, after = drive(sweeping.page(self._provider, name, wanted, after, sweeping.PAGE))
             for draft in found:
-                yield replace(draft, result=as_json(draft.result)) if unmasked else _masked(draft)
+                yield _whole(draft) if unmasked else _masked(draft)
             drive(sweeping.exported(self._provider, name, [draft.id for draft in found]))
 
     def migrate(
@@ -153,6 +168,10 @@ def _statuses(status: Collection[str]) -> list[Status]:
     if isinstance(status, str) or not set(status) <= set(Status):
         raise ValueError(f"status must be a list of {', '.join(Status)}, not {status!r:.80}")
     return [Status(one) for one in status]
+
+
+def _whole(draft: Draft) -> Draft:
+    return replace(draft, result=as_json(draft.result))
 
 
 def _masked(draft: Draft) -> Draft:

@@ -10,6 +10,10 @@ from lameduck.core import receipts as chains
 from lameduck.core.codes import Code
 from lameduck.core.receipts import Link, capability_chain, run_chain
 from lameduck.core.run_states import RunState
+from lameduck.core.times import moment
+from lameduck.drafts import erasing
+from lameduck.drafts.provider import Provider
+from lameduck.effects.blocking import drive
 from lameduck.errors import Refused
 from lameduck.operator import run_views, verifying
 from lameduck.runs import recovery, states
@@ -47,6 +51,8 @@ class Pruning(Struct, kw_only=True):
     runs: int = 0
     steps: int = 0
     receipts: int = 0
+    drafts: int = 0
+    """Those that were past their contract's ``retain``."""
     damaged: list[str] = []
     """Chains that fail verification. They are evidence, and are left as they are."""
 
@@ -88,6 +94,10 @@ def prune(
         total.damaged += damaged[: _MOST_NAMED - len(total.damaged)]
         if progress:
             progress(total)
+    if only is None and order.dry_run:
+        total.drafts = store.transact(Mode.READ, erasing.count_due, order.now)
+    elif only is None:
+        total.drafts = drive(erasing.prune(Provider(store, lambda: moment(order.now))))
     if not order.dry_run:
         store.transact(Mode.SYNCED, relay.sweep, order.now)
         store.erase()

@@ -57,6 +57,7 @@ class Check:
         self.signers: Counter[str] = Counter()
         self.receipts = self.unsealed = 0
         self.last = chains.START
+        self._erased: dict[str, str] | None = None
 
     def fail(self, code: str, message: str, seq: int | None = None) -> None:
         if len(self.problems) < _MOST_IN_A_CHAIN:
@@ -91,7 +92,7 @@ class Check:
             if stored.seq > due:
                 self.fail("dropped", f"{_receipts(due, stored.seq - 1)} missing.", due)
                 previous = None
-            receipt = self._read(stored, previous)
+            receipt = self._read(tx, stored, previous)
             if head and stored.seq == head.seq and stored.digest != head.digest:
                 self.fail("edited", "The chain is not the one that was signed.", stored.seq)
             due, previous = stored.seq + 1, stored.digest if receipt else None
@@ -101,9 +102,10 @@ class Check:
         if head and self.last[0] < head.seq:
             self.fail("dropped", f"{_receipts(due, head.seq)} missing from the end.", due)
 
-    def _read(self, stored: Stored, previous: str | None) -> Receipt | None:
+    def _read(self, tx: Tx, stored: Stored, previous: str | None) -> Receipt | None:
         chain, seq, kind, digest, signature, body = stored
-        whole = isinstance(body, bytes) and sha256(body).hexdigest() == digest
+        actual = sha256(body).hexdigest() if isinstance(body, bytes) else ""
+        whole = actual == digest or actual == self._erasures(tx).get(digest)
         receipt = chains.read(body) if whole else None
         if receipt and (receipt.chain, receipt.seq) != (chain, seq):
             place = f"receipt {receipt.seq} of {receipt.chain}"
@@ -119,6 +121,15 @@ class Check:
         elif _must_be_signed(receipt):
             self.fail("unsigned", f"Receipt {seq} has lost its signature.", seq)
         return receipt
+
+    def _erasures(self, tx: Tx) -> dict[str, str]:
+        """By a receipt's digest, that of the body which an erasure left in its place."""
+        if self._erased is None:
+            self._erased = {}
+            for body in receipts.latest(tx, self.chain, Kind.ERASURE):
+                erasure = chains.read(body)
+                self._erased |= erasure.facts["bodies"] if erasure else {}
+        return self._erased
 
     def signed(self, what: str, statement: bytes, seal: str, seq: int | None = None) -> None:
         public, _, signature = seal.partition(".")
@@ -173,7 +184,7 @@ def _is_open(tx: Tx, row: runs.RunRow) -> bool:
 def _must_be_signed(receipt: Receipt) -> bool:
     if receipt.kind == Kind.COMPLETION:
         return "handoff" in receipt.facts
-    return receipt.kind in (Kind.DELTA, Kind.NOTICE)
+    return receipt.kind in (Kind.DELTA, Kind.NOTICE, Kind.ERASURE)
 
 
 def _receipts(first: int, last: int) -> str:

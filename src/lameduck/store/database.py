@@ -276,3 +276,6 @@ class Database(ABC):
 
     def erase(self) -> None:  # noqa: B027
         """Remove the traces of deleted rows, as far as the database allows."""
+
+    def compact(self) -> None:  # noqa: B027
+        """Write the files anew from the live rows, where they are Lameduck's to write."""

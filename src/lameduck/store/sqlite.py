@@ -233,6 +233,23 @@ class Sqlite(Database):
         finally:
             self.turn.end()
 
+    def compact(self) -> None:
+        """``secure_delete`` misses the copies that rows leave behind when pages are split."""
+        cursor = self._ready()
+        try:
+            self._take_turn(writes=True)
+            cursor.execute(_LEVELS[Mode.SYNCED])
+            self._level = Mode.SYNCED
+            cursor.execute("VACUUM")
+            ((busy, _, _),) = cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        finally:
+            self.turn.end()
+        if busy:
+            raise StoreError(
+                f"The rows are deleted, but another program is reading {self.name}, so its log "
+                "still holds them. Erase again when that has ended."
+            )
+
     def close(self) -> None:
         cursor, self._cursor = self._cursor, None
         self.turn = NO_TURN

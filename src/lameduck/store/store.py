@@ -90,6 +90,10 @@ class Store:
         """Remove the traces of deleted rows from the store's files."""
         self._connections.erase()
 
+    def compact(self) -> None:
+        """`erase`, leaving no stray copy. Writers wait for as long as it takes to copy the file."""
+        self._connections.compact()
+
     def close(self) -> None:
         """Drop its owners. The connections are closed unless others use them."""
         for owner in self._owners.copy():

@@ -21,7 +21,7 @@ status_option = click.option(
 
 @click.group()
 def command() -> None:
-    """List, export and migrate a contract's drafts, and read its history."""
+    """List, export, migrate and erase drafts, and read a contract's history."""
 
 
 def _fields(draft: Draft) -> dict[str, Any]:
@@ -89,6 +89,55 @@ def export(name: str, status: tuple[str, ...], unmasked: bool, store: str | None
         say(
             f"Secrets are masked in {hidden:,} of them. For a whole copy, add --unmasked.", err=True
         )
+
+
+@command.command()
+@click.argument("owner")
+@click.option("--unmasked", is_flag=True, help="Include what stands under secret-looking keys.")
+@store_option
+@json_option
+def of(owner: str, unmasked: bool, store: str | None, as_json: bool) -> None:
+    """List one owner's drafts, of every contract. With --json, all that they hold.
+
+    \b
+    lameduck drafts of ada
+    lameduck drafts of ada --json --unmasked > ada.json
+    """
+    found = open_operator(store).drafts_of(owner, unmasked=unmasked)
+    if as_json:
+        print_json({"items": [_fields(draft) for draft in found]})
+    elif found:
+        rows = (
+            [one.id, one.contract, one.status, relative(one.created), preview(one.payload, 50)]
+            for one in found
+        )
+        print_table(["draft", "contract", "status", "created", "payload"], rows)
+    else:
+        say(f"{owner} has no drafts.")
+
+
+@command.command()
+@click.argument("owner")
+@click.option("--dry-run", is_flag=True, help="Count the drafts, and change nothing.")
+@store_option
+@json_option
+def erase(owner: str, dry_run: bool, store: str | None, as_json: bool) -> None:
+    """Erase an owner's drafts, and their name from the store. This cannot be undone.
+
+    Their quotas, leases and revocations go too.
+
+    \b
+    lameduck drafts erase ada
+    """
+    operator = open_operator(store)
+    done = operator.erase(owner, dry_run=dry_run)
+    if as_json:
+        print_json({"store": operator.store, "dry_run": dry_run} | asdict(done))
+        return
+    what = f"{counted(done.drafts, 'draft')} of {owner}, and that name, from {operator.store}"
+    say(f"{'Would erase' if dry_run else 'Erased'} {what}.")
+    if done.unknown:
+        say(f"These may have reached the service behind the handler: {', '.join(done.unknown)}")
 
 
 def _pairs(texts: tuple[str, ...], option: str) -> dict[str, str]:

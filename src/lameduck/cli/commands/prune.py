@@ -33,7 +33,7 @@ def command(
 
     A run loses its arguments, results, saved state and receipts, and its id never runs again. A
     capability keeps its latest hundred receipts. A chain that fails `lameduck verify` is left
-    alone, and the exit code is then 1.
+    alone, and the exit code is then 1. Drafts go once they are past their contract's retain=.
 
     \b
     lameduck prune --dry-run
@@ -57,7 +57,7 @@ def command(
             )
     if as_json:
         print_json(done)
-    elif done.runs or done.receipts:
+    elif done.runs or done.receipts or done.drafts:
         say(f"{'Would prune' if dry_run else 'Pruned'} {_size(done)} from {done.store}.")
     else:
         say(f"Nothing to prune in {done.store} that is finished and older than {age}.")
@@ -69,4 +69,5 @@ def command(
 
 def _size(done: Pruning) -> str:
     runs, steps = counted(done.runs, "run"), counted(done.steps, "step")
-    return f"{runs}, {steps} and {counted(done.receipts, 'receipt')}"
+    drafts = f"{counted(done.drafts, 'draft')}, " if done.drafts else ""
+    return f"{drafts}{runs}, {steps} and {counted(done.receipts, 'receipt')}"

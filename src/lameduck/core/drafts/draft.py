@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from enum import StrEnum
+from hashlib import sha256
 from typing import Any
 
 from msgspec import Struct
@@ -38,6 +39,10 @@ class Held(Struct):
     migrations: int
     payload: bytes
 
+    @property
+    def revision(self) -> str:
+        return sha256(f"{self.id} {self.contract} ".encode() + self.payload).hexdigest()[:16]
+
 
 class Original(Struct, frozen=True):
     """What a draft held before a migration."""
@@ -62,6 +67,8 @@ class Draft(Struct, frozen=True, kw_only=True):
     deadline: datetime | None
     payload: dict[str, Any]
     """The fields as plain JSON."""
+    revision: str = ""
+    """Changes with the payload. A call that names it is refused once the draft has changed."""
     originals: tuple[Original, ...] = ()
     result: Any = None
     """Of a completed draft, what its handler returned."""

@@ -19,7 +19,7 @@ class Counts(Struct, frozen=True, kw_only=True):
     review_required: int
     unknown: int
     opened: int
-    """All that there have been, with those migrated here."""
+    """All that there have been, with those migrated here, less those erased unfinished."""
     resumed: int
     """Requests that read, changed or confirmed a draft."""
     rejected: int
@@ -84,6 +84,14 @@ class Migration(Struct, kw_only=True):
     """Those of the migrated drafts that wait for their owners."""
     skipped: int = 0
     """Drafts whose completion is under way or unknown."""
+
+
+class Erasure(Struct, frozen=True, kw_only=True):
+    drafts: int = 0
+    unknown: tuple[str, ...] = ()
+    """Those of the drafts whose completion was unknown. The service behind it may hold them."""
+    receipts: int = 0
+    """Receipts that named the owner, and are now blank."""
 
 
 class Event(Struct, frozen=True):

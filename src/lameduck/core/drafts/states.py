@@ -10,6 +10,7 @@ from lameduck.core.times import show_time
 
 ALREADY_COMPLETED = "ALREADY_COMPLETED"
 CONTRACT_MISMATCH = "CONTRACT_MISMATCH"
+DRAFT_CHANGED = "DRAFT_CHANGED"
 REVIEW_REQUIRED = "REVIEW_REQUIRED"
 EXPIRED = "EXPIRED_EXPORT_AVAILABLE"
 CLOSED = "CLOSED_EXPORT_AVAILABLE"
@@ -83,6 +84,11 @@ def after_gate(act: Act, draft: str, status: Status) -> Refusal | None:
             "Its owner must read it and confirm it first.",
         )
     return None
+
+
+def changed(draft: str) -> Refusal:
+    message = f"Draft {draft} has changed since that revision, so nothing was done. Read it again."
+    return Refusal(DRAFT_CHANGED, message)
 
 
 def shown(status: Status, phase: Phase) -> Status:

@@ -15,6 +15,10 @@ VERBS = (DRAFT, "resume", "update", "confirm", "complete")
 
 _NAME = re.compile(rf"({'|'.join(VERBS)})_(.+)_v([1-9][0-9]{{0,8}})|{EXPORT}_(.+)")
 _ID = {"type": "string", "description": "The id that the draft was given when it was made."}
+_REVISION = {
+    "type": "string",
+    "description": "The draft's revision as you last saw it. If it has changed, nothing is done.",
+}
 _SAYS = {
     DRAFT: "Start a new {noun} draft, and get its id. Nothing is sent until {complete} is called.",
     "resume": "Read a draft that was made under {contract}.",
@@ -72,7 +76,8 @@ def definition(verb: str, terms: Terms, schema: Schema, closed: str | None) -> d
 def arguments_of(verb: str) -> tuple[list[str], list[str]]:
     """The names that a tool for an existing draft takes, and those that it needs."""
     takes = ["draft_id", "payload"] if verb in ("update", "confirm") else ["draft_id"]
-    return takes, takes if verb == "update" else ["draft_id"]
+    needs = takes if verb == "update" else ["draft_id"]
+    return [*takes, "revision"] if verb in ("update", "confirm", "complete") else takes, needs
 
 
 def _with_id(verb: str, schema: Schema) -> Schema:
@@ -83,6 +88,8 @@ def _with_id(verb: str, schema: Schema) -> Schema:
         inner = properties["payload"] = rewrite(schema, _moved_down)
         inner.pop("$id", None)
         shared = {key: inner.pop(key) for key in _AT_THE_ROOT if key in inner}
+    if "revision" in takes:
+        properties["revision"] = _REVISION
     closed = {"required": needs, "additionalProperties": False}
     return {"type": "object", "properties": properties, **closed, **shared}
 

@@ -112,6 +112,10 @@ class Connections:
         with self._alone():
             self.database.erase()
 
+    def compact(self) -> None:
+        with self._alone():
+            self.database.compact()
+
     def new_owner(self) -> str:
         token = self.database.token
         if token is None:

@@ -1,0 +1,1 @@
+"""What a provider knows of the people who call it."""
