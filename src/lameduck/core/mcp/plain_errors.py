@@ -24,9 +24,15 @@ def is_whole_error(text: str) -> bool:
         # A report on a batch of one names what was asked. A row of a table may have any columns.
         [report] = document if len(document) == 1 else [None]
         return isinstance(report, dict) and _is_report(report)
-    if isinstance(document, dict) and document.keys() == {"result"}:  # as FastMCP wraps a value
-        document = document["result"]
+    if isinstance(document, dict):
+        document = _unwrapped(document)
     return isinstance(document, dict) and _is_envelope(document)
+
+
+def _unwrapped(document: dict[str, object]) -> object:
+    """A server may wrap every value, and put notes of its own beside it."""
+    keys = [key for key in document if key in _RECORD or not str(key).startswith("_")]
+    return document[keys[0]] if keys in (["result"], ["data"]) else document
 
 
 def _parsed(text: str) -> object:

@@ -92,6 +92,8 @@ def _recognise(words: str, status: int | None, error: Error) -> tuple[Reading, f
     if status is None and signs.MISTAKE.search(said):
         return _MISTAKE, None
     known, wait = _by_rule(VENDOR_RULES, status, error) if status else (None, None)
+    if known and known.kind is Kind.RATE_LIMITED and _says_a_long_window_is_spent(said):
+        return Reading(Kind.QUOTA_EXHAUSTED, Scope.URL, reason=_REASONS[Kind.QUOTA_EXHAUSTED]), None
     if known:
         return known, wait
     if (status and (status >= 500 or status == 408)) or signs.BROKEN_OFF.search(said):
@@ -111,6 +113,14 @@ def _recognise(words: str, status: int | None, error: Error) -> tuple[Reading, f
     if kind is None:
         return (_MISTAKE if status else UNKNOWN), None
     return Reading(kind, Scope.URL, reason=_REASONS[kind]), None
+
+
+def _says_a_long_window_is_spent(said: str) -> bool:
+    """Services give the limit of a day the same code as that of a second."""
+    spent = signs.QUOTA.search(said)
+    return bool(
+        spent and signs.LONG_WINDOW.search(spent[0]) and not signs.SHORT_WINDOW.search(said)
+    )
 
 
 def _loss_in(said: str, status: int | None) -> Kind | None:

@@ -48,6 +48,7 @@ MISTAKE = _any(
     r"no such (?!host)|did not resolve to|already exists|duplicate key|violates \w{1,20} ",
     r"(?<!host )(?<!key )(?<!token )(?<!credentials )(?:not found|does not exist)(?:\W{0,3}$|\. )",
     r"(?:statement|lock|lock wait) timeout|card (?:was )?declined|request too large",
+    r"(?:transfer|order|wallet|withdraw|swap|payment|payout)[^\n]{0,100}insufficient balance",
 )
 """The request was at fault, whatever names and values the text goes on to quote."""
 
@@ -83,6 +84,7 @@ NO_ANSWER = _any(
     r"(?! (?:must|should|is|param|value)\b)",
     r"etimedout|deadline exceeded|took too long|did not (?:respond|answer|complete)|no response",
     r"fetch failed|failed to fetch$|network (?:error|failure|request failed|issue|problem)",
+    r"(?:unable|failed) to fetch data\b|request could not be resolved",
     r"connection (?:error|fail|issue|problem)|error sending request|transport (?:error|closed)",
     r"(?:not|unable to|failed to|cannot|n't) (?:connect|reach)\b|unreachable|not reachable",
     r"(?:operation|request|call) (?:was |has been )?(?:aborted|cancell?ed)|context cancell?ed",
@@ -127,7 +129,8 @@ QUOTA = _any(
     rf"(?:insufficient|not enough|n't have enough|not have enough|out of|no more) {_FEW}credits?\b",
     rf"no (?:remaining )?credits|credits? {_FEW}(?:{_SPENT}|too low)|run out of (?:searches|req)",
     rf"(?:hit|reached) your limit|used (?:up )?all {_FEW}(?:requests|credits|calls|searches)",
-    r"upgrade (?:your plan )?to continue",
+    r"upgrade (?:your plan )?to (?:continue|add more|create more)",
+    r"insufficient (?:account )?balance(?! (?:for|to|in)\b)",
     rf"payment required|budget {_IS}{_SPENT}|top up",
     rf"(?:trial|subscription|plan) {_IS}(?:expired|ended|inactive)|billing {_IS}not (?:act|enab)",
 )
@@ -157,7 +160,7 @@ NO_PERMISSION = _any(
     r"(?:scope|permission|privilege|access rights)",
     rf"(?:not|n't) (?:have|has) {_FEW}(?:permission|access|scope|privilege|rights)",
     rf"(?:scope|permission|privilege)s? {_FEW}(?:required|missing|insufficient|needed|not granted)",
-    r"(?:not|n't) been granted|required scopes",
+    r"(?:not|n't) been granted|required scopes|(?:key|token) is restricted to",
     rf"requires? {_FEW}(?:scope|permission|privilege|admin)|insufficient access",
     r"(?:not |un)authori[sz]ed (?:to|for(?! url))\b|not accessible by"
     r"|must (?:be|have) (?:an? |the )?"
@@ -165,6 +168,7 @@ NO_PERMISSION = _any(
 )
 FORBIDDEN = _any(
     r"(?:permission|access|authori[sz]ation|request|command)s? (?:is |was )?denied|forbidden",
+    r"(?:permission|access) to (?:\S{1,80} ){1,5}(?:is|was|has been) denied",
     r"e(?:acces|perm)\b|not (?:authori[sz]ed|permitted|allowed to)",
     r"outside (?:of )?(?:the )?allowed",
     r"authori[sz]ation (?:failed|error)|permission error|restricted (?:resource|action)",
