@@ -52,6 +52,7 @@ class Guard:
         settings = find_settings()
         self.policy = policy or Policy()
         self._access = Access(open_store(store), caller, Clock(clock))
+        self._access.rules = settings.responses if settings else ()
         self._monitor = Monitor(self._access)
         self._channels = Channels(self._access.store, self._access.clock)
         if settings and self._sends_to_addresses:

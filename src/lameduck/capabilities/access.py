@@ -116,6 +116,8 @@ class Access:
         self.histories: dict[str, History] = {}
         self.timed: dict[str, int] = {}
         """By capability, a number that changes whenever a step is added to its history."""
+        self.rules: tuple[Any, ...] = ()
+        """The settings' `Rule`s, for reading what a step raises."""
         self.listed_at: int | None = None
         """When all of its capabilities were last seen at once, as a listing does."""
         self.last_view = View("", [])

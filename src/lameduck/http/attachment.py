@@ -5,14 +5,17 @@ For each request that reaches the wire, an adapter:
 1. gets an exchange from `Attachment.begin`, and drives `exchange.admit(disguise)`, which raises if
    the request is held back. `refusals.also` makes the error that the disguise returns;
 2. keeps retries beneath it from resending, unless `exchange.may_be_resent`;
-3. says how it ended: `exchange.unsent(error)`, `exchange.lost()`, or `conclude`.
+3. says how it ended: `exchange.unsent(error)`, `exchange.lost()`, or `conclude`. `sending` does
+   the first two.
 """
 
 import logging
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable, Iterator, MutableMapping
+from contextlib import contextmanager
 from functools import cached_property
 
 from lameduck.api.guard import Guard
+from lameduck.core.raised import never_connected
 from lameduck.core.responses.events import ErrorEvent
 from lameduck.core.responses.headers import Pairs
 from lameduck.core.responses.requests import HttpRequest
@@ -20,10 +23,14 @@ from lameduck.effects.flow import Flow
 from lameduck.errors import StoreError
 from lameduck.runs import admission
 from lameduck.runs.http.client import Client
+from lameduck.runs.http.replies import Disguise
 from lameduck.runs.http.request import GuardedRequest
 
 LARGEST_ERROR = 64 * 1024
 """The bytes of an error's body that are looked at before the caller has them."""
+READ = "QUERY"
+"""The method to `begin` with for a read that an SDK sends as a POST."""
+_MARK = "_lameduck_link"
 
 
 class Attachment:
@@ -31,6 +38,18 @@ class Attachment:
 
     def __init__(self, client: Client, guard: Guard | None) -> None:
         self.client, self.guard = client, guard
+        self.disguise: Disguise | None = None
+        """The errors of the SDK that the client belongs to, in place of its library's."""
+
+    def claim(self, holder: object) -> bool:
+        """Returns whether it has yet to be hooked. One that is hooked gets this guard instead."""
+        earlier = vars(holder).get(_MARK)
+        if earlier is None:
+            vars(holder)[_MARK] = self
+        else:
+            earlier.client, earlier.guard = self.client, self.guard
+            earlier.disguise = self.disguise or earlier.disguise
+        return earlier is None
 
     @cached_property
     def _default(self) -> Guard:
@@ -46,11 +65,27 @@ class Attachment:
         return GuardedRequest(self.client, access, policy, call, method, host, describe)
 
 
+@contextmanager
+def sending(
+    exchange: GuardedRequest, may_have_left: Callable[[], bool] | None = None
+) -> Iterator[None]:
+    """Around one try. If that raises, it says whether the request was unsent or is lost."""
+    try:
+        yield
+    except BaseException as error:
+        unsent = not may_have_left() if may_have_left else never_connected(error)
+        if unsent and isinstance(error, Exception):
+            exchange.unsent(error)
+        else:
+            exchange.lost()
+        raise
+
+
 def conclude(
     exchange: GuardedRequest,
     status: int,
     pairs: Pairs,
-    headers: MutableMapping[str, str],
+    headers: object,
     body: bytes,
 ) -> Flow[bool]:
     """Learn from a response. Returns whether its library should be kept from trying again.
@@ -58,7 +93,7 @@ def conclude(
     ``headers`` is the object that the library's error will carry, and ``pairs`` are its fields.
     """
     in_vain = yield from _recording(exchange.conclude(headers, status, pairs, body))
-    if in_vain and status >= 400:
+    if in_vain and status >= 400 and isinstance(headers, MutableMapping):
         headers["x-should-retry"] = "false"  # the OpenAI and Anthropic SDKs obey this
     return in_vain
 

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from importlib import import_module
 from typing import TypeVar
 
 from lameduck.api.guard import Guard
@@ -14,7 +15,21 @@ from lameduck.runs.http.client import Client
 
 C = TypeVar("C")
 
-_MARK = "_lameduck_link"
+_ADAPTERS = {
+    ("aiohttp", "ClientSession"): "for_aiohttp",
+    ("boto3", "ServiceResource"): "sdks.for_boto",
+    ("botocore", "BaseClient"): "sdks.for_boto",
+    ("github", "Github"): "sdks.for_github",
+    ("github", "GithubIntegration"): "sdks.for_github",
+    ("google", "AsyncClient"): "sdks.for_genai",
+    ("google", "Client"): "sdks.for_genai",
+    ("google_auth_httplib2", "AuthorizedHttp"): "sdks.for_google_api",
+    ("googleapiclient", "Resource"): "sdks.for_google_api",
+    ("slack_sdk", "AsyncBaseClient"): "sdks.for_slack",
+    ("slack_sdk", "BaseClient"): "sdks.for_slack",
+    ("stripe", "StripeClient"): "sdks.for_stripe",
+}
+"""By package and class, so that nothing is imported for a library that is not used."""
 
 
 def guarded(
@@ -24,7 +39,10 @@ def guarded(
     *,
     rules: Iterable[Rule] = (),
 ) -> C:
-    """Guard an httpx, httpx2 or requests client, or an OpenAI or Anthropic one, and return it.
+    """Guard an HTTP client or a vendor's, and return it.
+
+    It takes httpx, httpx2, requests, aiohttp, OpenAI, Anthropic, Stripe, slack_sdk, boto3,
+    PyGithub, and Google's API and GenAI clients.
 
     Each response updates the standing of ``capability``: by default that of the step being called,
     else the host. A request that is known to be in vain raises `Refused` and is not sent. With no
@@ -36,21 +54,29 @@ def guarded(
         checks.name(capability, "capability")
     settings = find_settings()
     shared = Client(capability, (*rules, *(settings.responses if settings else ())))
-    inner = getattr(client, "_client", client)  # where those SDKs keep theirs
-    if link := vars(inner).get(_MARK) if hasattr(inner, "__dict__") else None:
-        link.client, link.guard = shared, guard
-        return client
     link = Attachment(shared, guard)
-    libraries = [sys.modules[name] for name in ("httpx", "httpx2") if name in sys.modules]
-    ours = [one for one in libraries if isinstance(inner, one.Client | one.AsyncClient)]
-    if ours:
-        for_httpx.attach(inner, ours[0], link)
+    inner = getattr(client, "_client", client)  # where OpenAI's and Anthropic's keep theirs
+    if adapter := _adapter_for(client):
+        import_module(f"lameduck.http.{adapter}").attach(client, link)
+    elif library := for_httpx.library_of(inner):
+        if link.claim(inner):
+            for_httpx.attach(inner, library, link)
     elif "requests" in sys.modules and isinstance(inner, sys.modules["requests"].Session):
-        for_requests.attach(inner, link)
+        if link.claim(inner):
+            for_requests.attach(inner, link)
     else:
         raise TypeError(
-            f"{type(client).__name__} cannot be guarded. Pass an httpx or httpx2 client, a "
-            "requests.Session, or an OpenAI or Anthropic client."
+            f"{type(client).__name__} cannot be guarded. Pass a client of httpx, httpx2, requests, "
+            "aiohttp, OpenAI, Anthropic, Stripe, slack_sdk, boto3 or PyGithub, or Google's API or "
+            "GenAI client."
         )
-    setattr(inner, _MARK, link)
     return client
+
+
+def _adapter_for(client: object) -> str | None:
+    if client is sys.modules.get("stripe", ...):
+        return _ADAPTERS["stripe", "StripeClient"]
+    names = ((kind.__module__.partition(".")[0], kind.__name__) for kind in type(client).__mro__)
+    found = next(filter(None, map(_ADAPTERS.get, names)), None)
+    # Many of Google's libraries have a `Client`.
+    return None if found == "sdks.for_genai" and not hasattr(client, "_api_client") else found

@@ -29,17 +29,24 @@ _SDK_ERRORS = {
 }
 
 
+def library_of(client: object) -> ModuleType | None:
+    """httpx or httpx2, if it is a client of either."""
+    libraries = (sys.modules[name] for name in ("httpx", "httpx2") if name in sys.modules)
+    return next((it for it in libraries if isinstance(client, it.Client | it.AsyncClient)), None)
+
+
 def attach(client: Any, library: ModuleType, link: Attachment) -> None:
     sync = isinstance(client, library.Client)
 
     def before(request: Any) -> Flow[None]:
         describe = partial(_describe, request, library)
         exchange = link.begin(request.method, request.url.netloc.decode(), describe)
-        disguise = partial(_disguise, request, library)
+        disguise = link.disguise or partial(_disguise, request, library)
         try:
             yield from exchange.admit(disguise)
         except Refused as refused:
-            if _sdk_behind(request) or not (response := unread.stand_in(refused, exchange)):
+            has_sdk = link.disguise or _sdk_behind(request)
+            if has_sdk or not (response := unread.stand_in(refused, exchange)):
                 raise
             # It is the transport that returns it, and that may have been replaced since.
             _watch_failures(client._transport_for_url(request.url), library, sync=sync)

@@ -38,9 +38,14 @@ class _Guarded:
         host = urlsplit(request.url).netloc.rpartition("@")[2]
         exchange = self._link.begin(request.method, host, partial(_describe, request))
         try:
-            drive(exchange.admit(partial(_disguise, request)))
+            drive(exchange.admit(self._link.disguise or partial(_disguise, request)))
         except Refused as refused:
-            if (response := unread.stand_in(refused, exchange, own_reads=1)) is None:
+            if self._link.disguise:
+                raise
+            response = _for_stripe(request, refused)
+            if response is None:
+                response = unread.stand_in(refused, exchange, own_reads=1)
+            if response is None:
                 raise
             response.connection = self
             return response
@@ -67,6 +72,15 @@ class _Guarded:
             unread.watch(response, exchange, own_reads=1)
         _follow(response, exchange, None if stream else body)
         return response
+
+
+def _for_stripe(request: Any, refused: Refused) -> Any:
+    """Stripe takes whatever its session raises for a lost connection, so it gets a response."""
+    response = getattr(refused, "response", None)
+    if response is None or not str(request.headers.get("user-agent")).startswith("Stripe/"):
+        return None
+    response.headers.refused = refused
+    return response
 
 
 def _retries(adapter: Any) -> bool:

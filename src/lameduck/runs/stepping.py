@@ -308,6 +308,8 @@ def _record(
     if error is None:
         journal.keep_result(call.step, result.value)
         yield from calls.finish(call, call.outcome or Outcome.WORKED)
+        if call.outcome is None and call.session.access.last_view.streaks:
+            yield from raising.learn(call, None)
         return {}
     shown = raising.take_in(call, invocation, result)
     outcome, losses, after = call.outcome or shown, {}, None
@@ -317,6 +319,7 @@ def _record(
         call.retry_at = retries.earliest(call, request, outcome, error)
     if not (losses or call.stop or call.retry_at) and raising.is_read_by_model(request, result):
         call.model_reads, after = True, partial(paths.keep_read, call, invocation, error)
+    yield from raising.learn(call, error)
     yield from calls.finish(call, outcome, after)
     if call.step.state == State.UNKNOWN and request.effect == "write":
         raising.note_unknown(error, call.session.id, request.key)

@@ -3,8 +3,13 @@
 from datetime import UTC, datetime
 from typing import assert_type
 
+import aiohttp
+import github
 import httpx
 import requests
+import slack_sdk
+import stripe
+from google import genai
 
 import lameduck
 from lameduck.http import Kind, Reading, Rule, guarded, jwt_probe, read_response, url_probe
@@ -13,6 +18,11 @@ guard = lameduck.Guard()
 assert_type(guarded(httpx.Client(), guard), httpx.Client)
 assert_type(guarded(httpx.AsyncClient(), capability="crm"), httpx.AsyncClient)
 assert_type(lameduck.http.guarded(requests.Session()), requests.Session)
+assert_type(guarded(aiohttp.ClientSession()), aiohttp.ClientSession)
+assert_type(guarded(stripe.StripeClient("sk_test")), stripe.StripeClient)
+assert_type(guarded(slack_sdk.WebClient()), slack_sdk.WebClient)
+assert_type(guarded(github.Github()), github.Github)
+assert_type(guarded(genai.Client(api_key="key")), genai.Client)
 
 ours = Rule("quota_exhausted", "service", statuses=[403], codes=["PLAN_*"])
 reading = read_response(403, [], b'{"code": "PLAN_LIMIT"}', now=datetime.now(UTC), rules=[ours])

@@ -132,6 +132,7 @@ _PHRASES = (
     _rule(EXPIRED, SERVICE, "400", "", "api key not valid", "api key expired"),
     _rule(EXPIRED, SERVICE, "400 401", "", "incorrect api key provided",  # xAI
         "invalid api key provided", "expired api key provided"),  # Stripe
+    _rule(DENIED, OPERATION, "403", "", "required permissions for this endpoint"),  # Stripe
     _rule(RETIRED, OPERATION, "404", "model_not_found", "deprecated", "no longer available"),
     _rule(RETIRED, OPERATION, "404 410", "", "model *has been deprecated",
         "model *is no longer available", "models/*no longer available", "model *end of its life"),

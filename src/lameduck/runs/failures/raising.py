@@ -7,7 +7,7 @@ from lameduck.capabilities.probes import standing_after
 from lameduck.core.masks import without
 from lameduck.core.outcomes import Outcome
 from lameduck.core.raised import is_pause, lost_its_answer
-from lameduck.effects.flow import Result
+from lameduck.effects.flow import Flow, Result
 from lameduck.errors import Lost
 from lameduck.runs.admission import Admitted, Request
 from lameduck.runs.failures.late_starts import Withdrawn
@@ -38,6 +38,13 @@ def take_in(call: Admitted, invocation: Invocation, result: Result) -> Outcome:
     if invocation[0].declared.private:
         call.step.error = type(error).__name__
     return outcome
+
+
+def learn(call: Admitted, error: BaseException | None) -> Flow[None]:
+    """From how a step ended, where no guarded client has said."""
+    from lameduck.runs.http import unguarded  # A program whose steps work never loads the reader.
+
+    return unguarded.worked(call) if error is None else unguarded.failed(call, error)
 
 
 def _had_no_effect(call: Admitted, invocation: Invocation, error: BaseException) -> bool:

@@ -26,6 +26,8 @@ class Reply(NamedTuple):
     """None if the service's last answer was lost on the way."""
     body: bytes = b""
     headers: Mapping[str, str] = MappingProxyType({})
+    made_up: bool = False
+    """The body is Lameduck's, since this process has not seen the service's."""
 
 
 Disguise = Callable[[Refused, Reply], Refused]
@@ -44,4 +46,4 @@ def reply_for(refused: Refused, earlier: Reply | None, now: datetime) -> Reply:
     headers = {"content-type": "application/json", "x-should-retry": "false"}
     if refused.retry_at:
         headers["retry-after"] = str(max(math.ceil((refused.retry_at - now).total_seconds()), 0))
-    return Reply(status, body, headers)
+    return Reply(status, body, headers, made_up=not (earlier and earlier.body))

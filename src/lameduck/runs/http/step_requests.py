@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from lameduck.core.codes import Code
 from lameduck.core.evidence import parts
 from lameduck.core.raised import is_pause
+from lameduck.core.responses.exceptions import response_in
 from lameduck.core.standing import WRITES_ONLY, Source, Standing
 from lameduck.core.verdict import Verdict
 from lameduck.errors import Refused
@@ -166,19 +167,23 @@ class StepRequests:
         if isinstance(error, BaseExceptionGroup):
             causes = [self._behind(one) for one in error.exceptions]
             return causes[0] if all(causes) else None
-        if refusal := self._carried_by(error):
+        if refusal := self.carried_by(error):
             return refusal
         handled = error.__context__
-        if _is_the_tools_own(error, self._home) and (handled is None or self._carried_by(handled)):
+        if _is_the_tools_own(error, self._home) and (handled is None or self.carried_by(handled)):
             return self._last
         return None
 
-    def _carried_by(self, error: BaseException) -> RefusedRequest | None:
+    def carried_by(self, error: BaseException) -> RefusedRequest | None:
         for _ in range(_DEEPEST_CAUSE):
             shown = getattr(getattr(error, "response", error), "headers", None)
+            if response := response_in(error):
+                shown = response.headers
             for refusal in tuple(self._refusals):
                 proof = refusal.proof
-                if proof is error or proof is shown:
+                if proof is error or proof is shown or _is_a_copy(shown, proof):
+                    return refusal
+                if proof is getattr(shown, "refused", ...):  # the headers of a stand-in
                     return refusal
                 if isinstance(proof, StreamProof) and proof.is_in(error, shown):
                     return refusal
@@ -186,6 +191,14 @@ class StepRequests:
                 break
             error = error.__cause__
         return None
+
+
+def _is_a_copy(shown: object, headers: Any) -> bool:
+    """Some SDKs put the headers into a dict of their own, which holds the very same values."""
+    if type(shown) is not dict or not shown or not hasattr(headers, "values"):
+        return False
+    values = list(headers.values())
+    return all(any(value is one for one in values) for value in shown.values())
 
 
 def _parsed(body: bytes) -> object:

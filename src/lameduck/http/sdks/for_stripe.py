@@ -1,0 +1,102 @@
+"""Stripe, around each try that its HTTP client makes."""
+
+import json
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from urllib.parse import urlsplit
+
+import stripe
+from stripe._api_requestor import _APIRequestor
+
+from lameduck.core.responses.requests import HttpRequest
+from lameduck.effects.blocking import drive
+from lameduck.effects.lazy import async_driver
+from lameduck.errors import Refused
+from lameduck.http import for_requests
+from lameduck.http.attachment import Attachment, conclude, sending
+from lameduck.http.refusals import also, body_of
+from lameduck.runs.http.replies import Reply
+from lameduck.runs.http.request import GuardedRequest
+
+
+def attach(client: Any, link: Attachment) -> None:
+    """``client`` is a `StripeClient`, or the module, which stands for its global client."""
+    requestor = _APIRequestor._global_instance() if client is stripe else client._requestor
+    http = requestor._get_http_client()
+    # The user's own session may retry beneath Stripe, so that is where its requests are seen.
+    session = http._session if isinstance(http, stripe.RequestsClient) else None
+    if session is not None and link.claim(session):
+        for_requests.attach(session, link)
+    if not link.claim(http):
+        return
+    nested = isinstance(http, stripe.AIOHTTPClient)  # Its plain request calls its streaming one.
+    for name in ["request"] if nested else ["request", "request_stream"]:
+        around = _send if session is None else _send_through_session
+        setattr(http, name, partial(around, getattr(http, name), link, requestor))
+        twin = f"{name}_async"
+        setattr(http, twin, partial(_send_async, getattr(http, twin), link, requestor))
+
+
+def _send(
+    send: Callable[..., Any], link: Attachment, requestor: Any, *args: Any, **options: Any
+) -> Any:
+    request = _describe(*args, **options)
+    exchange = _begin(link, request)
+    drive(exchange.admit(partial(_disguise, requestor, request.url)))
+    with sending(exchange):
+        content, status, headers = response = send(*args, **options)
+    drive(conclude(exchange, status, headers, headers, body_of(content)))
+    return response
+
+
+async def _send_async(
+    send: Callable[..., Any], link: Attachment, requestor: Any, *args: Any, **options: Any
+) -> Any:
+    request = _describe(*args, **options)
+    exchange = _begin(link, request)
+    await async_driver()(exchange.admit(partial(_disguise, requestor, request.url)))
+    with sending(exchange):
+        content, status, headers = response = await send(*args, **options)
+    await async_driver()(conclude(exchange, status, headers, headers, body_of(content)))
+    return response
+
+
+def _send_through_session(
+    send: Callable[..., Any], link: Attachment, requestor: Any, *args: Any, **options: Any
+) -> Any:
+    """Turn what the guarded session makes of a request that it holds back into Stripe's error."""
+    try:
+        content, status, headers = response = send(*args, **options)
+    except stripe.APIConnectionError as error:
+        if isinstance(error.__cause__, Refused):
+            raise _disguise(requestor, "", error.__cause__, Reply(None)) from error.__cause__
+        raise
+    if refused := getattr(headers, "refused", None):
+        url = _describe(*args, **options).url
+        raise _disguise(requestor, url, refused, Reply(status, body_of(content), headers))
+    return response
+
+
+def _begin(link: Attachment, request: HttpRequest) -> GuardedRequest:
+    return link.begin(request.method, urlsplit(request.url).netloc, lambda: request)
+
+
+def _describe(method: str, url: str, headers: Any, post_data: Any = None, **_: Any) -> HttpRequest:
+    return HttpRequest(method.upper(), url, list((headers or {}).items()), body_of(post_data))
+
+
+def _disguise(requestor: Any, url: str, refused: Refused, reply: Reply) -> Refused:
+    if reply.status is None:
+        lost: Any = stripe.APIConnectionError
+        return also(refused, lost(refused.message, should_retry=False))
+    mode = "V2" if urlsplit(url).path.startswith("/v2/") else "V1"
+    try:
+        document = json.loads(reply.body)
+    except ValueError:
+        document = None
+    try:
+        requestor.handle_error_response(reply.body, reply.status, document, reply.headers, mode)
+    except stripe.StripeError as native:
+        return also(refused, native)
+    return refused
