@@ -6,10 +6,11 @@ import sqlite3
 import statistics
 import sys
 import tempfile
+import threading
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from time import perf_counter
+from time import perf_counter, process_time
 
 import lameduck
 from benchmarks import contenders
@@ -21,12 +22,12 @@ SOURCE = str(Path(lameduck.__file__).parent)
 WINDOW = 20
 
 
-def workloads(framework, kept_by, store):
+def workloads(framework, kept_by, store, clock=perf_counter):
     talk = getattr(frameworks, framework)(kept_by, store)
 
     def turns(size):
         marks = []
-        talk(size + 1, lambda: marks.append(perf_counter()))
+        talk(size, lambda: marks.append(clock()))
         return contenders.gaps(marks)
 
     return {"turns": turns, "growth": partial(growth, talk, store)}
@@ -43,14 +44,15 @@ def growth(talk, store, size):
         nonlocal calls
         calls += event == "call" and frame.f_code.co_filename.startswith(SOURCE)
 
-    def on_call():
+    def on_turn():
         nonlocal turn
         turn += 1
         if turn in (WINDOW, 2 * WINDOW, size - WINDOW, size):
             marks.append((calls, stored(store)))
-            sys.setprofile(count if turn in (WINDOW, size - WINDOW) else None)
+            for set_profile in (sys.setprofile, threading.setprofile):
+                set_profile(count if turn in (WINDOW, size - WINDOW) else None)
 
-    talk(size, on_call)
+    talk(size, on_turn)
     return [
         [(after - before) / WINDOW for before, after in zip(*pair, strict=True)]
         for pair in (marks[:2], marks[2:])
@@ -67,7 +69,7 @@ def measure(framework, folder, options):
     for kept_by in KEPT_BY:
         pipes[kept_by], theirs = spawn.Pipe()
         args = (
-            partial(workloads, framework, kept_by),
+            partial(workloads, framework, kept_by, clock=options.clock),
             f"{folder}/{framework}-{kept_by}.db",
             theirs,
         )
@@ -91,6 +93,15 @@ def main():
     parser.add_argument("--turns", type=int, default=10)
     parser.add_argument("--long", type=int, default=500)
     parser.add_argument("--framework", choices=PEERS, action="append")
+    busy = "Count CPU time, which is steadier on a busy machine."
+    parser.add_argument(
+        "--cpu",
+        dest="clock",
+        action="store_const",
+        const=process_time,
+        default=perf_counter,
+        help=busy,
+    )
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         measured = {name: measure(name, folder, options) for name in options.framework or PEERS}

@@ -1,6 +1,6 @@
 """One agent in each framework: its model asks for one write a turn, and answers at once.
 
-Each function takes how the agent is kept and a store's path. It returns ``talk(turns, on_call)``.
+Each function takes how the agent is kept and a store's path. It returns ``talk(turns, on_turn)``.
 """
 
 import asyncio
@@ -19,12 +19,13 @@ _ids = count()
 
 class Script:
     left = 0
-    on_call = None
+    on_turn = None
 
-    def start(self, turns, on_call):
-        self.left, self.on_call = turns, on_call
+    def start(self, turns, on_turn):
+        self.left, self.on_turn = turns, on_turn
 
     def calls_again(self):
+        self.on_turn()
         self.left -= 1
         return self.left >= 0
 
@@ -49,8 +50,8 @@ def _talking(script, converse, kept_by, store, dbos=None):
         async with guard.run(f"run-{next(_ids)}") if guard else nullcontext():
             await converse()
 
-    def talk(turns, on_call):
-        script.start(turns, on_call)
+    def talk(turns, on_turn):
+        script.start(turns, on_turn)
         loop.run_until_complete(kept())
 
     return talk
@@ -72,7 +73,6 @@ def pydantic_ai(kept_by, store):
         return ModelResponse([part], usage=usage)
 
     async def send(text: str) -> str:
-        script.on_call()
         return text
 
     usage = RequestUsage(input_tokens=1, output_tokens=1)  # Else it counts the history's words.
@@ -113,7 +113,6 @@ def openai_agents(kept_by, store):
 
     @step
     async def send(text: str) -> str:
-        script.on_call()
         return text
 
     agent = agents.Agent("bench", model=Model(), tools=[agents.function_tool(send)])
@@ -155,7 +154,6 @@ def langchain(kept_by, store):
 
     def send(text: str) -> str:
         """Send it."""
-        script.on_call()
         return text
 
     peer = kept_by == "peer"
@@ -163,8 +161,8 @@ def langchain(kept_by, store):
     middleware = [LameduckMiddleware()] if guard else []
     agent = create_agent(Model(), [send], middleware=middleware, checkpointer=saver)
 
-    def talk(turns, on_call):
-        script.start(turns, on_call)
+    def talk(turns, on_turn):
+        script.start(turns, on_turn)
         name = f"run-{next(_ids)}"
         config = {"configurable": {"thread_id": name}, "recursion_limit": 10**6}
         with guard.run(name) if guard else nullcontext():

@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 from pydantic_ai import RunContext, ToolDefinition
 from pydantic_ai import durable_exec as durable
 from pydantic_ai import exceptions as errors
+from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.messages import ModelMessage, ModelResponse, ToolCallPart, UserPromptPart
 from pydantic_ai.models import CompletedStreamedResponse, Model, ModelRequestParameters
 from pydantic_ai.models.fallback import FallbackModel
@@ -88,13 +89,14 @@ class LameduckDurability(durable.BaseDurabilityCapability[Any]):
             return each
         return _Turns(model)
 
-    async def wrap_model_request(self, ctx: Any, *, request_context: Any, handler: Any) -> Any:
-        return await handler(request_context)
-
-    async def before_model_request(self, ctx: Any, request_context: Any) -> Any:
-        return request_context
-
-    prepare_model_request = before_model_request
+    # Steps are keyed by place, so what the base class does to keep them in order is not needed.
+    wrap_model_request = AbstractCapability.wrap_model_request
+    before_model_request = AbstractCapability.before_model_request
+    prepare_model_request = AbstractCapability.prepare_model_request
+    before_node_run = AbstractCapability.before_node_run
+    prepare_tools = AbstractCapability.prepare_tools
+    prepare_output_tools = AbstractCapability.prepare_output_tools
+    wrap_tool_execute = AbstractCapability.wrap_tool_execute
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         assert self._relay is not None

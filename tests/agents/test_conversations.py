@@ -2,6 +2,7 @@
 
 import asyncio
 
+import httpx2
 import pytest
 from pydantic import BaseModel
 
@@ -280,3 +281,69 @@ def test_the_handoff_shows_no_secret(guard, agent, model, operator):
     for text in (str(handoff), handoff.to_json()):
         assert "ada" in text and "horse" not in text and "abcdef" not in text
     assert "\x1b" not in str(handoff) and "\n# Next" not in str(handoff)
+
+
+def test_an_answer_that_passes_a_secret_is_stored_encrypted(guard, agent, model, tmp_path):
+    given = []
+
+    @lameduck.tool("door", secrets=["digits"])
+    def unlock(digits: str) -> str:
+        """Unlock."""
+        given.append(digits)
+        return "open"
+
+    model.scripts["Help"] = [[("unlock", {"digits": "80417733"})], "Done"]
+    assert enter(guard, agent([unlock])) == enter(guard, agent([unlock])) == "Done"
+    turn = lameduck.Operator(tmp_path / "store.db").step("ticket", "agent-1/turn-1")
+    assert given == ["80417733"] and "80417733" not in repr(turn)
+    assert turn.result["answer"] == "[masked]"
+
+
+def test_a_declared_successor_takes_the_call(guard, agent, model, desk, operator):
+    @lameduck.tool("mail.v2")
+    def post(text: str) -> str:
+        return f"posted {text}"
+
+    send = lameduck.tool("mail.v1", successor=post)(desk.send)
+    model.scripts["Help"] = [[SEND, SEND], "Done"]
+    operator("retire", "mail.v1", "--deadline=now")
+    assert enter(guard, agent([send])) == enter(guard, agent([send])) == "Done"
+    assert not desk.sent and [told[:6] for told in model.told()] == ["posted"] * 2
+
+
+def test_a_loss_in_an_sdks_error_parks_until_the_call_is_made(guard, agent, model, desk, operator):
+    request = httpx2.Request("POST", "http://127.0.0.1/mail")
+    refusal = httpx2.Response(403, json={"error": "insufficient_scope"}, request=request)
+    desk.faults = [httpx2.HTTPStatusError("403", request=request, response=refusal)]
+    model.scripts["Help"] = [[SEND], "All done"]
+    assert parks(guard, agent(desk.tools)).code == "DENIED"
+    operator("restore", "send")
+    assert "ended without calling send" in str(parks(guard, agent(desk.tools)))
+    model.scripts["Help"] = [[SEND], [SEND], "Done"]
+    assert enter(guard, agent(desk.tools)) == "Done" and len(desk.sent) == 1
+
+
+def test_a_read_that_times_out_goes_to_the_model(guard, agent, model, desk):
+    @lameduck.tool("web", effect="read")
+    def fetch() -> str:
+        """Fetch."""
+        desk.looked.append("web")
+        raise TimeoutError("no answer")
+
+    model.scripts["Help"] = [[("fetch", {})], "Done"]
+    assert enter(guard, agent([fetch])) == enter(guard, agent([fetch])) == "Done"
+    assert desk.looked == ["web"]
+
+
+def test_a_job_carries_its_agent_on(guard, agent, model, desk, operator):
+    @guard.job
+    def support(run, complaint):
+        return agent(desk.tools).run(complaint)
+
+    model.scripts["Help"] = SCRIPT
+    operator("revoke", "refund")
+    with pytest.raises(Parked):
+        support("ticket", "Help")
+    operator("restore", "refund")
+    assert len(guard.resume()) == 1
+    assert (len(desk.sent), desk.refunds, len(model.bought())) == (1, ["7"], 4)

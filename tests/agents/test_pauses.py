@@ -157,3 +157,17 @@ def test_openai_agents_sends_the_same_requests_by_the_runs_provider(guard, model
     asyncio.run(work())
     plain, kept = ({**body, "prompt_cache_key": None} for body in model.bodies)
     assert plain == kept and "reasoning" in kept
+
+
+def test_openai_agents_still_asks_about_arguments_that_validation_changes(guard, model):
+    async def over_the_limit(context, arguments, call_id):
+        return isinstance(arguments["amount"], int) and arguments["amount"] > 100
+
+    @agents.function_tool(needs_approval=over_the_limit)
+    def pay(amount: int) -> str:
+        return "paid"
+
+    model.scripts["Help"] = [[("pay", {"amount": 5})], [("pay", {"amount": "500"})], "Done"]
+    with guard.run("ticket"):
+        result = asyncio.run(agents.Runner.run(OpenAIAgents(model.url, [pay]).agent, "Help"))
+    assert len(result.interruptions) == 1 and model.told() == ["paid"]

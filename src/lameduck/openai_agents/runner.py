@@ -1,0 +1,111 @@
+"""One ``Runner.run``: its conversation, and the history that it starts from."""
+
+import asyncio
+import inspect
+from collections.abc import Sequence
+from contextvars import ContextVar
+from typing import Any
+
+from agents import Model, ModelResponse, RunConfig
+from agents.usage import Usage
+from pydantic_core import to_json
+
+from lameduck.effects.awaiting import drive
+from lameduck.runs.agents import opening
+from lameduck.runs.agents.conversations import AskedCall, Conversation
+from lameduck.runs.agents.opening import Said
+from lameduck.runs.session import Session
+
+tool_of: ContextVar["RunnerRun | None"] = ContextVar("lameduck.openai_agents.tool", default=None)
+"""The run whose tool is being called."""
+
+
+def given_to_runner() -> tuple[RunConfig | None, Any]:
+    """Its config and session. The SDK passes these to nothing of ours before the first request."""
+    frame = inspect.currentframe()
+    while frame:
+        names = frame.f_code.co_varnames + frame.f_code.co_cellvars
+        if "run_config" in names and "session" in names:
+            given = frame.f_locals
+            if isinstance(given.get("run_config"), RunConfig):
+                return given["run_config"], given.get("session")
+        frame = frame.f_back
+    return None, None
+
+
+class RunnerRun:
+    """One ``Runner.run``, through all of its handoffs."""
+
+    def __init__(self, session: Session, context: Any, config: RunConfig, memory: Any) -> None:
+        self.session, self.context, self.config = session, context, config
+        outer = tool_of.get()
+        self.fallbacks: Sequence[str | Model] = outer.fallbacks if outer else ()
+        self.conversation: Conversation | None = None
+        self.opening = asyncio.Lock()
+        self.memory = memory
+        """The SDK's own session, which keeps a history between runs."""
+        self.before_earlier_try: list[Any] | None = None
+        """The input up to the prompt, if a session has added to it what an earlier try left."""
+        self.answers: list[list[Any]] = []
+
+    @property
+    def opened(self) -> Conversation:
+        assert self.conversation is not None
+        return self.conversation
+
+    async def open(self, items: list[Any]) -> Conversation:
+        if self.conversation is None:
+            said = [*map(_said, items)]
+            self.conversation, left_out = await drive(opening.open_conversation(self.session, said))
+            if left_out:
+                self.before_earlier_try = items[: left_out.start]
+                await _forget(self.memory, items[left_out.start - 1 :])
+        return self.conversation
+
+    async def after_approval(self) -> Conversation:
+        """It was resumed from a ``RunState``, so a call comes before any turn."""
+        answers = {"role": "assistant", "content": f"({self.context.usage.requests} turns)"}
+        async with self.opening:
+            return await self.open([*self.context.turn_input, answers])
+
+    def answered(self, output: list[Any]) -> None:
+        if self.before_earlier_try is not None:
+            self.answers.append(ModelResponse(output, Usage(), None).to_input_items())
+
+    def without_earlier_try(self, items: list[Any]) -> list[Any]:
+        """Built afresh, since the SDK merges and reorders items that come twice."""
+        if self.before_earlier_try is None:
+            return items
+        outputs = {
+            one.get("call_id"): one for one in items if one.get("type", "").endswith("_output")
+        }
+        rebuilt = list(self.before_earlier_try)
+        for answer in self.answers:
+            rebuilt += answer
+            rebuilt += [
+                outputs[one["call_id"]] for one in answer if one.get("call_id", "") in outputs
+            ]
+        return rebuilt
+
+
+async def _forget(memory: Any, items: list[Any]) -> None:
+    """Take an earlier try off a session's end. ``items`` go from the prompt to the prompt again."""
+    latest = await memory.get_items(len(items) - 1) if memory else []
+    ends = [items[0], items[-2]], [items[1], items[-1]]  # The new prompt may not be saved yet.
+    if len(latest) == len(items) - 1 and [latest[0], latest[-1]] in ends:
+        for _ in latest:
+            await memory.pop_item()
+
+
+def _said(item: Any) -> Said:
+    fields = item if isinstance(item, dict) else item.model_dump()
+    if fields.get("type") == "function_call":
+        return opening.by_model("", [AskedCall.parsed(None, fields["name"], fields["arguments"])])
+    content = fields.get("content")
+    if fields.get("role") == "assistant":
+        parts = (
+            [content] if isinstance(content, str) else [p.get("text", "") for p in content or ()]
+        )
+        return opening.by_model("".join(parts), ())
+    text = content if isinstance(content, str) else to_json(content).decode()
+    return Said("user" if fields.get("role") == "user" else "other", text)
