@@ -5,6 +5,7 @@ from pathlib import Path
 
 from lameduck.api.settings import find_settings
 from lameduck.store.home import home
+from lameduck.store.home import make_private_folder as make_private_folder
 from lameduck.store.store import Store
 
 Location = str | os.PathLike[str]

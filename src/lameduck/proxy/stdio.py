@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from lameduck.core.mcp.answers import Json, member
 from lameduck.wire import eras, frames
-from lameduck.wire.background import Background
+from lameduck.wire.background import Background, logged
 from lameduck.wire.frames import Frame, RequestId, Unreadable, is_id
 from lameduck.wire.listing import Listing, list_tools
 from lameduck.wire.supervisor import Supervisor
@@ -18,6 +18,7 @@ from lameduck.wire.upstream import Address, Command, Listener, ServerError, log
 if TYPE_CHECKING:
     from lameduck.proxy.client import ProxiedClient
     from lameduck.proxy.exchange import Exchange
+    from lameduck.wire.login.token_file import TokenFile
 
 # How many cancelled calls are watched for a late answer.
 _MAX_CANCELLED = 1000
@@ -53,6 +54,14 @@ class _ServerLife:
     ended: float = -math.inf
 
 
+def _token_file(target: Command | Address) -> "TokenFile | None":
+    if isinstance(target, Command):
+        return None
+    from lameduck.wire.login.token_file import TokenFile
+
+    return TokenFile(target.url)
+
+
 class StdioProxy(Listener):
     """Passes on what it does not judge as it came, and leaves no request without an answer."""
 
@@ -76,6 +85,7 @@ class StdioProxy(Listener):
         self._ears: set[RequestId | None] = set()
         self._last_judged: Json = {}
         self._life = _ServerLife()
+        self._tokens = _token_file(target)
 
     @property
     def busy(self) -> bool:
@@ -194,10 +204,22 @@ class StdioProxy(Listener):
         request.exchange = self.route(frame, self)
         if request.exchange:
             self._last_judged = message
+            if self._tokens and self._tokens.is_new():
+                self._tasks.start(self._signed_in())
             self._tasks.start(self._admit(request, request.exchange))
         else:
             request.forwarded = True
             self.server.send(frame)
+
+    async def _signed_in(self) -> None:
+        """What was refused to the last token may be granted to this one."""
+        from lameduck.capabilities import widening
+
+        client, run = self.client, self.client.run
+        if client.catalogue.failure:
+            client.catalogue.doubt()
+        async with self._turn:
+            await logged(client.drive(lambda: widening.doubt(run.access, f"{run.server}/*")))
 
     async def _admit(self, request: _Request, exchange: "Exchange") -> None:
         exchange.tell = self._tell

@@ -6,6 +6,8 @@ import stat
 import tempfile
 from pathlib import Path
 
+from lameduck.api.stores import make_private_folder
+
 _SUFFIX = ".lameduck-new"
 
 
@@ -31,9 +33,7 @@ def save_over(path: Path, data: bytes, *, expected: bytes) -> bool:
 
 def save_private(path: Path, data: bytes) -> None:
     """For its owner alone, as are the folders that have to be made."""
-    for folder in reversed(path.parents):
-        if not folder.is_dir():
-            folder.mkdir(0o700, exist_ok=True)
+    make_private_folder(path.parent)
     _draft(path, data).replace(path)
 
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from lameduck.lock.editors.layout import Layout, Stretch, Where
 
@@ -64,35 +64,33 @@ class Editor:
         dotted_prefix = self._text[spot.start : spot.key.start]
         self._insert(spot.start, dotted_prefix + self.pair(key, literal) + parting)
 
-    def remove(self, where: Where) -> None:
-        spot = self.layout.spots[where]
-        after = self.layout.past_gap(spot.value.end)
-        if not spot.bracketed:
-            self._delete(spot.start, self._past(_LINE_END, spot.value.end))
-        elif self._text[after] == ",":
-            self._delete(spot.start, self._past(_BLANK, after + 1))
-        else:
-            self._delete(spot.start, spot.value.end)
-            self._remove_comma_before(where)
+    def remove(self, *members: Where) -> None:
+        for where in members:
+            spot = self.layout.spots[where]
+            after = self.layout.past_gap(spot.value.end)
+            if not spot.bracketed:
+                self._delete(spot.start, self._past(_LINE_END, spot.value.end))
+            elif self._text[after] == ",":
+                self._delete(spot.start, self._past(_BLANK, after + 1))
+            else:
+                self._delete(spot.start, spot.value.end)
+                self._remove_comma_before(where, members)
 
-    def _remove_comma_before(self, where: Where) -> None:
+    def _remove_comma_before(self, where: Where, removed: Collection[Where]) -> None:
         last = self.layout.spots[where].start
-        for other, spot in self.layout.spots.items():
-            if other[:-1] == where[:-1]:
-                comma = self.layout.past_gap(spot.value.end)
-                if comma < last and self.layout.past_gap(comma + 1) == last:
-                    nothing_between = not self._text[comma + 1 : last].strip()
-                    self._delete(comma, last if nothing_between else comma + 1)
+        for other in self.layout.children[where[:-1]]:
+            comma = self.layout.past_gap(self.layout.spots[other].value.end)
+            if comma >= last or self.layout.past_gap(comma + 1) != last:
+                continue
+            if other in removed:
+                self._remove_comma_before(other, removed)
+            else:
+                has_comment = self._text[comma + 1 : last].strip()
+                self._delete(comma, comma + 1 if has_comment else last)
 
-    def remove_table(self, where: Where, keys: Iterable[str]) -> None:
-        """A client that saves TOML may have moved the table's keys under a heading."""
-        if where in self.layout.spots:
-            self.remove(where)
-            return
+    def remove_heading(self, where: Where) -> None:
         if heading := self.layout.headings.get(where):
             self._delete(heading.start, self._past(_LINE_END, heading.end))
-        for key in keys:
-            self.remove((*where, key))
 
     def prepend(self, where: Where, items: str) -> None:
         """Put items first between the brackets, on a line of their own if the others have one."""

@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from collections import defaultdict
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -56,6 +57,7 @@ class Layout:
         self.spots: dict[Where, Spot] = {}
         self.keys: dict[Where, list[Stretch]] = {}
         """TOML may spell a table's key more than once."""
+        self.children: dict[Where, list[Where]] = defaultdict(list)
         self.headings: dict[Where, Stretch] = {}
         self._grammar = _TOML if toml else _JSON
         self._roots = set(roots)
@@ -109,6 +111,7 @@ class Layout:
         where, key, colon = self._key(start, parent)
         at = self.past_gap(colon + 1)
         end = self._value(at, where)
+        self.children[parent].append(where)
         self.spots[where] = Spot(start, key, Stretch(at, end), bracketed)
         return end
 

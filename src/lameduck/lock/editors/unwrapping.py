@@ -42,8 +42,7 @@ def _unwrap_url(entry: ServerEntry, line: CommandLine, proxy: ProxyLine, editor:
     headers = {variable: header for header, _, variable in pairs}
     if holder != "env" and env.keys() != {URL_VARIABLE, *headers}:
         raise ValueError(f'its "{env_key}" has gained or lost a variable since it was wrapped')
-    if line.program:
-        editor.remove(line.program)
+    added = [line.program] if line.program else []
     editor.rename(line.arguments, url_key)
     editor.replace(line.arguments, editor.literal((*at_env, URL_VARIABLE)))
     if holder:
@@ -51,8 +50,12 @@ def _unwrap_url(entry: ServerEntry, line: CommandLine, proxy: ProxyLine, editor:
         editor.remove((*at_env, URL_VARIABLE))
         for variable, header in headers.items():
             editor.rename((*at_env, variable), header)
-    else:
-        editor.remove_table(at_env, env)
+    elif at_env in editor.layout.spots:
+        added.append(at_env)
+    else:  # A client that saves TOML has moved it under a heading.
+        editor.remove_heading(at_env)
+        added.append((*at_env, URL_VARIABLE))
+    editor.remove(*added)
     if variable_name := proxy.value("--bearer-from"):
         at_list = (*entry.where, "env_vars")
         if entry.fields.get("env_vars") != [variable_name]:

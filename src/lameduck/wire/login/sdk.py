@@ -16,6 +16,7 @@ from mcp.client.oauth import (
     authorize_in_browser,
 )
 
+from lameduck.api.stores import make_private_folder
 from lameduck.core.masks import scrubbed
 from lameduck.wire.login.token_file import TokenFile
 from lameduck.wire.upstream import ServerError
@@ -36,6 +37,7 @@ class Grant:
         return self._app.auth(self._url, user_id="lameduck")
 
     async def sign_in(self, challenge_headers: Mapping[str, str], timeout: float) -> None:
+        make_private_folder(self._file.folder)
         refusal = httpx2.Response(401, headers=challenge_headers)
         try:
             challenge = Challenge.from_response(refusal, self._url)

@@ -31,9 +31,19 @@ class TokenFile:
     def __init__(self, url: str) -> None:
         self.folder = data_folder() / "logins" / _digest(url)
         self._path = self.folder / "access.json"
+        self._seen = 0
 
     def exists(self) -> bool:
         return self._path.exists()
+
+    def is_new(self) -> bool:
+        """Whether it has been written since this was last asked."""
+        try:
+            written = self._path.stat().st_mtime_ns
+        except OSError:
+            return False
+        before, self._seen = self._seen, written
+        return written != before
 
     def fresh(self) -> str | None:
         try:
