@@ -44,6 +44,7 @@ def revoke_by_wildcard(entry):
 REVOKE = "revoke NAME --new"
 DEADLINE = "retire NAME --deadline now --new"
 CUTOFF = "retire NAME --cutoff now --deadline +2h --new"
+LATER = "retire NAME --cutoff +8d --deadline +9d --new"
 QUOTA = "quota NAME 3 --per 1h --new"
 SPENT = "QUOTA_EXHAUSTED"
 
@@ -53,8 +54,13 @@ DRAFT_IS_EXPIRED = But("draft", code="EXPIRED_EXPORT_AVAILABLE", because="its ow
 ALL_IS_NEW = But(
     "httpx", "requests", passes=0, code="DEPRECATED", because="outside a run, all work is new"
 )
-NONE_IS_NEW = But("provider", passes=2, because="a lone call may belong to work that is under way")
-ONLY_LEASES = But("provider", "draft", passes=3, because="a provider promises only by a lease")
+MOUNTS = ("mounted route", "mounted tool")
+NOT_SEEN = {"passes": 0, "code": "DEPRECATED"}
+UNRECORDED = But(*MOUNTS, **NOT_SEEN, because="a mount records callers only under a standing")
+NEEDS_UNTOLD = But("provider", *MOUNTS, **NOT_SEEN, because="a provider sees only calls")
+ONLY_LEASES = But(
+    "provider", "draft", *MOUNTS, passes=3, because="a provider promises only by a lease"
+)
 
 # fmt: off
 RULES = {
@@ -73,12 +79,13 @@ RULES = {
                                         but=(CONTRACT_IS_CLOSED,)),
     "past the deadline, used":     Rule([DEADLINE],                      1, 0, "TOOL_RETIRED",
                                         begun=CALL, but=(DRAFT_IS_EXPIRED,)),
-    "past the cutoff, new":        Rule([CUTOFF],                        2, 0, "DEPRECATED",
-                                        but=(NONE_IS_NEW,)),
+    "past the cutoff, new":        Rule([CUTOFF],                        2, 0, "DEPRECATED"),
     "past the cutoff, used":       Rule([CUTOFF],                        1, 1,
-                                        begun=CALL, but=(ALL_IS_NEW,)),
+                                        begun=CALL, but=(ALL_IS_NEW, UNRECORDED)),
     "past the cutoff, needed":     Rule([CUTOFF],                        1, 1,
-                                        begun=NEED, but=(ALL_IS_NEW,)),
+                                        begun=NEED, but=(ALL_IS_NEW, NEEDS_UNTOLD)),
+    "in a brownout":               Rule([f"{LATER} --brownout now/1h"],  2, 0, "RATE_LIMITED"),
+    "before a brownout":           Rule([f"{LATER} --brownout +1d/1h"],  2, 2),
 
     "quota for each caller":       Rule([QUOTA],                        10, 3, SPENT),
     "quota for this caller":       Rule([f"{QUOTA} --caller ME"],        5, 3, SPENT),

@@ -13,8 +13,11 @@ from tests.proxy.harness import Shop, code, words
 HANDLED_APART = {"runs", "reservations"}
 NOT_OF_A_RUN = {
     "caller_aliases",
+    "announcements",
+    "callers",
     "capabilities",
     "contract_changes",
+    "contract_reviews",
     "contracts",
     "deliveries",
     "demand",
@@ -33,6 +36,7 @@ NOT_OF_A_RUN = {
     "retentions",
     "revisions",
     "similar_writes",
+    "served",
     "standings",
     "streaks",
     "tallies",

@@ -24,6 +24,7 @@ from lameduck.drafts import (
     retiring,
     sweeping,
 )
+from lameduck.drafts.plain import admitting, operating
 from lameduck.drafts.provider import Lister, Provider, Served
 from lameduck.effects import blocking
 from lameduck.effects.flow import Flow
@@ -178,6 +179,7 @@ class _Lifecycle(Provider, Generic[C]):
 
     def close(self) -> None:
         """Close the store's connections now, unless others in this process use them."""
+        self._watch.close()
         self._store.close()
 
     def __enter__(self) -> Self:
@@ -210,7 +212,9 @@ class Lifecycle(_Lifecycle[Contract]):
     history = _blocking(reporting.history)
     lease = _blocking(promising.lease)
     release = _blocking(promising.release)
-    admit = _blocking(promising.admit)
+    admit = _blocking(admitting.admit)
+    quota = _blocking(operating.quota)
+    callers = _blocking(operating.who_calls)
 
 
 class AsyncLifecycle(_Lifecycle[AsyncContract]):
@@ -232,4 +236,6 @@ class AsyncLifecycle(_Lifecycle[AsyncContract]):
     history = _awaited(reporting.history)
     lease = _awaited(promising.lease)
     release = _awaited(promising.release)
-    admit = _awaited(promising.admit)
+    admit = _awaited(admitting.admit)
+    quota = _awaited(operating.quota)
+    callers = _awaited(operating.who_calls)

@@ -6,13 +6,15 @@ from msgspec.structs import replace
 
 from lameduck.capabilities import learning
 from lameduck.core.codes import Code
+from lameduck.core.drafts.brownouts import Brownouts, schedule
 from lameduck.core.evidence import Evidence
 from lameduck.core.receipts import capability_chain
 from lameduck.core.responses.requests import is_endpoint
-from lameduck.core.standing import EVERY, LISTING, Source, Standing
+from lameduck.core.standing import EVERY, LISTING, Brownout, Source, Standing
 from lameduck.core.times import micros, show_time
 from lameduck.store import standings
 from lameduck.store.database import Tx
+from lameduck.store.providers import callers
 
 
 def check_window(
@@ -32,17 +34,26 @@ def retire(
     deadline: datetime,
     successor: str | None,
     now: int,
+    brownouts: Brownouts | None = None,
 ) -> Standing:
     """Close a capability to new runs at the cutoff, and to all at the deadline."""
-    standing = retired(tx, capability, cutoff, deadline, successor)
+    standing = retired(tx, capability, cutoff, deadline, successor, now, brownouts)
+    if imposed(tx, EVERY, capability).deadline is None:
+        callers.announce(tx, capability, now)
     learning.record(tx, EVERY, capability, standing, now)
     return standing
 
 
 def retired(
-    tx: Tx, capability: str, cutoff: datetime | None, deadline: datetime, successor: str | None
+    tx: Tx,
+    capability: str,
+    cutoff: datetime | None,
+    deadline: datetime,
+    successor: str | None,
+    now: int,
+    brownouts: Brownouts | None,
 ) -> Standing:
-    """The standing that `retire` records. A cutoff or a successor that was set before stays.
+    """The standing that `retire` records. What was set before and is not given again stays.
 
     A retirement that has no cutoff of its own closes at its deadline, wherever that moves.
     """
@@ -51,8 +62,21 @@ def retired(
     if cutoff is None and held.cutoff and held.cutoff != held.deadline:
         cutoff = min(held.cutoff, deadline)
     return replace(
-        held, cutoff=cutoff or deadline, deadline=deadline, successor=successor or held.successor
+        held,
+        cutoff=cutoff or deadline,
+        deadline=deadline,
+        successor=successor or held.successor,
+        brownouts=schedule(brownouts, held.brownouts, micros(deadline), now),
     )
+
+
+def set_brownouts(tx: Tx, contract: str, brownouts: tuple[Brownout, ...], now: int) -> None:
+    """A contract's terms hold the rest of its retirement, and this standing only its brownouts."""
+    held = imposed(tx, EVERY, contract)
+    if brownouts and brownouts != held.brownouts:
+        learning.record(tx, EVERY, contract, replace(held, brownouts=brownouts), now)
+    elif held.brownouts and not brownouts:
+        learning.forget(tx, Evidence(contract, EVERY, held), now, Source.OPERATOR)
 
 
 def revoke(tx: Tx, capability: str, caller: str | None, reason: str | None, now: int) -> None:
@@ -87,7 +111,7 @@ def cancel_retirement(tx: Tx, capability: str, now: int) -> list[Evidence]:
             learning.forget(tx, evidence, now, Source.OPERATOR)
         else:
             denied = replace(standing, cutoff=None, deadline=None, successor=None)
-            denied = replace(denied, deprecated=False, withdrawing=False)
+            denied = replace(denied, deprecated=False, withdrawing=False, brownouts=())
             learning.record(tx, evidence.caller, evidence.capability, denied, now)
     return lifted
 

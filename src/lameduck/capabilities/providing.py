@@ -2,12 +2,14 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from lameduck.capabilities.gate import Gate
+from lameduck.core.assess import judge
 from lameduck.core.estimate import Estimate
 from lameduck.core.evidence import Evidence, scopes
 from lameduck.core.leases import LONGEST, NOT_OFFERED, Lease, length
@@ -20,6 +22,7 @@ from lameduck.errors import Refused
 from lameduck.store import leases
 from lameduck.store.database import Tx
 from lameduck.store.leases import Promise
+from lameduck.store.providers import callers
 
 MOST_OPEN = 1000
 """Leases that one caller may have open."""
@@ -68,12 +71,38 @@ class Allowed(Struct):
         self.gate.charge(self.need, self.covered)
 
 
-def allow(tx: Tx, caller: str, name: str, now: int, covered: Promise | None) -> Allowed | Refused:
+def allow(
+    gate: Gate, name: str, known: list[Evidence], covered: Promise | None, *, depends: bool = True
+) -> Allowed | Refused:
     """Judge one call. A provider cannot see whose run it belongs to, so no reservation binds it."""
-    gate = gate_for(tx, caller, now)
-    need = gate.load(name, depends=True, promised=covered is not None)
-    verdict = gate.judge([need], _STRICT, lambda: Estimate(0, "one call"), reservations=False)
+    need = gate.load(name, evidence=known, depends=depends, promised=covered is not None)
+    verdict = gate.judge([need], _STRICT, _one_call, reservations=False)
     return _refused(verdict) or Allowed(gate, need, covered)
+
+
+def refusal_by(name: str, known: list[Evidence], now: int) -> Refused | None:
+    """`allow` with no store, for standings that count no calls."""
+    return _refused(judge([Need(name, known, 1, depends=True)], _STRICT, now, _one_call))
+
+
+def _one_call() -> Estimate:
+    return Estimate(0, "one call")
+
+
+def without_brownouts(known: list[Evidence]) -> list[Evidence]:
+    """They spare open drafts."""
+    return [
+        replace(one, standing=replace(one.standing, brownouts=()))
+        if one.standing.brownouts
+        else one
+        for one in known
+    ]
+
+
+def is_earlier(tx: Tx, caller: str, name: str, known: list[Evidence]) -> bool:
+    """Whether it has a cutoff, and the caller came before that."""
+    closing = {one.capability for one in known if one.standing.cutoff}
+    return bool(closing) and callers.is_known(tx, caller, sorted({name, *closing}))
 
 
 def grant(
@@ -85,10 +114,12 @@ def grant(
     renews: str | None = None,
     ends: Iterable[int] = (),
     observed: bool = False,
+    for_drafts: Collection[str] = (),
 ) -> Lease | Refused:
     """Promise ``calls``, by (capability, part), for at least ``needed``, or say why not.
 
     ``ends`` are further times that it must not outlast. A refused renewal leaves the old lease.
+    ``for_drafts`` are the contracts of which no new work is asked.
     """
     if needed > LONGEST:
         message = f"A lease lasts {show_span(LONGEST)} at most, not {show_span(needed)}."
@@ -104,7 +135,13 @@ def grant(
     if not renews and len(mine) >= MOST_OPEN:
         return Refused(NOT_OFFERED, f"You have {MOST_OPEN} leases open. Release some.")
     gate, limits = gate_for(tx, caller, now, observed=observed), list(ends)
-    needs = [gate.load(name, n, depends=bool(renews), renews=renews) for name, n in totals.items()]
+    needs = []
+    for name, number in totals.items():
+        known = gate.standings(name)
+        known = without_brownouts(known) if name in for_drafts else known
+        # A proxy knows its callers by their runs, and each run is new work.
+        depends = bool(renews) or (not observed and is_earlier(tx, caller, name, known))
+        needs.append(gate.load(name, number, evidence=known, depends=depends, renews=renews))
     for standing in (one.standing for need in needs for one in need.evidence):
         limits += [micros(end) for end in (standing.deadline, standing.credential_expires) if end]
     verdict = gate.judge(needs, _STRICT, lambda: Estimate(needed, "asked for"), reservations=False)

@@ -3,11 +3,11 @@
 from msgspec.structs import replace
 
 from lameduck.capabilities import learning
-from lameduck.core import quota
+from lameduck.core import checks, quota
 from lameduck.core.evidence import Evidence, scopes
 from lameduck.core.receipts import capability_chain
 from lameduck.core.standing import EVERY, Source, Standing
-from lameduck.core.times import SECOND, moment
+from lameduck.core.times import SECOND, Span, moment, span
 from lameduck.store import leases, standings
 from lameduck.store.database import Mode, Tx
 
@@ -15,6 +15,28 @@ SET = f"{Source.OPERATOR}:quota"
 EACH = f"{Source.OPERATOR}:each"
 _USED = f"{Source.OPERATOR}:used"
 """One caller's calls against the quota that each caller has."""
+
+
+def change(
+    tx: Tx,
+    capability: str,
+    calls: int | None,
+    per: Span | None,
+    *,
+    caller: str | None,
+    shared: bool,
+    now: int,
+) -> bool:
+    """Set a quota or, with no ``calls``, lift one. False if there was none to lift."""
+    if (calls is None) != (per is None):
+        raise ValueError("A quota needs both calls and per. To lift one, give neither.")
+    if caller and shared:
+        raise ValueError("A quota is either one caller's or shared.")
+    if calls is None or per is None:
+        return lift(tx, capability, caller, shared, now)
+    period = span(per, "per", zero=False)
+    impose(tx, capability, checks.count(calls, "calls"), period, caller, shared, now)
+    return True
 
 
 def impose(

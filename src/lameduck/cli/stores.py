@@ -14,8 +14,11 @@ new_option = click.option(
 
 
 def open_operator(store: str | None, *, create: bool = False) -> Operator:
-    """It is closed when the command ends."""
-    return click.get_current_context().with_resource(Operator(store, create=create))
+    """It is closed when the command ends, by which time what it changed holds everywhere."""
+    context = click.get_current_context()
+    operator = context.with_resource(Operator(store, create=create))
+    context.call_on_close(operator._let_mounts_see)
+    return operator
 
 
 def open_to_change(store: str | None, *, new: bool) -> Operator:

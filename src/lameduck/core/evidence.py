@@ -148,6 +148,7 @@ def gist(standing: Standing | None) -> dict[str, object]:
         return {}
     facts = {field: getattr(standing, field) for field in _GIST}
     facts |= {"lost": standing.lost, "rationed": standing.rationed}
+    facts["brownouts"] = standing.brownouts or None
     return {field: fact for field, fact in facts.items() if fact is not None and fact is not False}
 
 
@@ -156,4 +157,5 @@ _GIST = (*_SCHEDULE, "contract", "limit", "per", "pool", "cut_from")
 
 
 def schedule(standing: Standing | None) -> dict[str, object]:
-    return {field: fact for field, fact in gist(standing).items() if field in _SCHEDULE}
+    timed = (*_SCHEDULE, "brownouts")
+    return {field: fact for field, fact in gist(standing).items() if field in timed}

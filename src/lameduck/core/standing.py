@@ -36,6 +36,17 @@ _OBSERVED = (Source.PROBE, Source.ANSWER, Source.PROVIDER)
 _TIMES = ("resets_at", "cutoff", "deadline", "credential_expires", "retry_at", "observed_at")
 
 
+class Brownout(Struct, frozen=True, order=True):
+    """An outage that is planned ahead of a deadline."""
+
+    start: datetime
+    end: datetime
+
+    def __post_init__(self) -> None:
+        if micros(self.start, "start") >= micros(self.end, "end"):
+            raise ValueError("A brownout must end after it starts")
+
+
 class Standing(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_defaults=True):
     """What one source knows of one capability. Leave out whatever it does not know."""
 
@@ -63,6 +74,7 @@ class Standing(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_
     cutoff: datetime | None = None
     deadline: datetime | None = None
     successor: str | None = None
+    brownouts: tuple[Brownout, ...] = ()
     credential_expires: datetime | None = None
     """When a credential that does not renew expires. Leave it out for one that renews."""
 
@@ -108,7 +120,7 @@ class Standing(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_
 
     @property
     def limits(self) -> bool:
-        return self.ending or self.rationed or not self.granted
+        return self.ending or self.rationed or not self.granted or bool(self.brownouts)
 
     @property
     def ending(self) -> bool:

@@ -12,16 +12,19 @@ from lameduck.capabilities import providing
 from lameduck.core import checks
 from lameduck.core.codes import Code
 from lameduck.core.drafts import states
+from lameduck.core.drafts.callers import ANONYMOUS
 from lameduck.core.drafts.draft import Held, Status
 from lameduck.core.drafts.payload import Invalid, encode
 from lameduck.core.drafts.states import Act
 from lameduck.core.drafts.terms import Phase, Terms
+from lameduck.core.standing import EVERY
 from lameduck.drafts import records
 from lameduck.drafts.provider import Served, locked_terms, refused
 from lameduck.effects.flow import Flow, Wait
 from lameduck.errors import Refused
 from lameduck.store import contracts, drafts, tallies
 from lameduck.store.database import Mode, Tx
+from lameduck.store.providers import callers
 
 T = TypeVar("T")
 
@@ -117,10 +120,18 @@ def gate(tx: Tx, now: int, name: str, act: Act, owner: str, lease: object) -> Pa
     )
     covered = next(filter(None, promises), None)
     refusal = states.at_gate(act, terms, now)
+    allowed: providing.Allowed | Refused
     if refusal and (not covered or terms.phase(now) is Phase.CLOSED):
         tallies.add(tx, name, "rejected" if new else "late", now)
-        return refused(refusal)
-    allowed = providing.allow(tx, owner, name, now, covered)
+        allowed = refused(refusal)
+    else:
+        asking = providing.gate_for(tx, owner, now)
+        known = asking.standings(name)
+        known = known if new else providing.without_brownouts(known)
+        allowed = providing.allow(asking, name, known, covered)
+    if terms.deadline is not None:
+        caller = ANONYMOUS if owner == EVERY else owner
+        callers.count(tx, name, caller, now, refused=isinstance(allowed, Refused))
     return allowed if isinstance(allowed, Refused) else Passed(terms, allowed)
 
 

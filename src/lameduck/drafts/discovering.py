@@ -6,12 +6,12 @@ from functools import cache
 from msgspec import Struct
 from msgspec.structs import replace
 
-from lameduck.capabilities import providing, quotas
+from lameduck.capabilities import imposing, providing, quotas
 from lameduck.core.drafts import states, tools
 from lameduck.core.drafts.shape import Shape
 from lameduck.core.drafts.terms import Terms, version_of
 from lameduck.core.drafts.tools import DRAFT, EXPORT, VERBS, Name
-from lameduck.core.standing import Standing
+from lameduck.core.standing import EVERY, Brownout, Standing
 from lameduck.drafts.admitting import OLD
 from lameduck.drafts.provider import Provider, Served, locked_terms
 from lameduck.effects.flow import Flow
@@ -28,6 +28,7 @@ class Offer(Struct):
     """Per contract, the quota or the revocation that one caller is under."""
     leased: set[str] = set()
     """The contracts that have promised new work to someone."""
+    brownouts: dict[str, tuple[Brownout, ...]] = {}
 
     def named(self, name: Name) -> Terms | None:
         return next((t for t in self.terms.values() if tools.name_of(name.verb, t) == name), None)
@@ -60,6 +61,8 @@ class Offer(Struct):
     def standing(self, verb: str, terms: Terms) -> Standing:
         successor = terms.successor and self.tool_of(terms.successor, DRAFT)
         standing = tools.standing(verb, terms, successor, self.now)
+        if verb == DRAFT and standing.granted and terms.name in self.brownouts:
+            standing = replace(standing, brownouts=self.brownouts[terms.name])
         own = None if verb == EXPORT else self.imposed.get(terms.name)
         if own is None or not standing.granted:
             return standing
@@ -77,6 +80,8 @@ def catalogue(provider: Provider, owner: str | None, tool: Name | None = None) -
         newest = sorted(kept, key=lambda terms: (-(version_of(terms.name) or 0), terms.name))
         known = Offer({terms.name: terms for terms in newest}, now)
         for terms in filter(None, [known.named(tool)] if tool else newest):
+            if terms.deadline and (outages := imposing.imposed(tx, EVERY, terms.name).brownouts):
+                known.brownouts[terms.name] = outages
             if owner and (imposed := _imposed(tx, now, owner, terms.name, counted=bool(tool))):
                 known.imposed[terms.name] = imposed
         if not tool:

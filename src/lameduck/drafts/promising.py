@@ -32,8 +32,8 @@ def lease(
 ) -> Flow[Lease]:
     """Promise ``owner`` these calls for at least ``seconds``, or raise `Refused`.
 
-    A name is a contract, one of its tools, or a capability that `admit` guards. A contract's own
-    name covers new work too, so from its cutoff only its finishing tools can be leased.
+    A name is a contract, one of its tools, or an ordinary route or tool. A contract's own name
+    covers new work too, so from its cutoff only its finishing tools can be leased.
     """
     return grant(provider, owner, calls, seconds, renews, plain=True)
 
@@ -47,7 +47,7 @@ def grant(
     *,
     plain: bool,
 ) -> Flow[Lease]:
-    """Unless ``plain``, a name that is no contract's is left out: nothing here would honour it."""
+    """Unless ``plain``, a name that no contract or mount has is left out: none would honour it."""
     checks.name(owner, "owner")
     asked, needed = checks.calls(calls, "needs"), span(seconds, "seconds", zero=False)
     if len(asked) > MOST_NAMES:
@@ -70,7 +70,8 @@ def grant(
             if isinstance(end, Refused):
                 return end
             ends += [] if end is None else [end]
-        given = providing.grant(tx, owner, shares, needed, now, renews, ends)
+        old = known.keys() - {name for name, part in shares if part != OLD}
+        given = providing.grant(tx, owner, shares, needed, now, renews, ends, for_drafts=old)
         if isinstance(given, Refused):
             return given
         for capability in {name for name, _ in shares} - known.keys():
@@ -91,7 +92,7 @@ def _covering(
             # A server or a gateway may have put a namespace before it.
             if name.endswith(tool) and not name.removesuffix(tool)[-1:].isalnum():
                 return contract, NEW if verb == tools.DRAFT else OLD
-    return (name, OLD) if plain else None
+    return (name, OLD) if plain or name in provider._watch.served else None
 
 
 def _end(terms: Terms, part: str, needed: int, now: int) -> int | Refused | None:
@@ -109,27 +110,3 @@ def release(provider: Provider, owner: str, lease: str) -> Flow[None]:
     checks.name(owner, "owner")
     checks.name(lease, "a lease's id")
     return provider._transact(Mode.WRITE, lambda tx, now: providing.release(tx, owner, lease, now))
-
-
-def admit(
-    provider: Provider, owner: str, capability: str, *, lease: str | None = None
-) -> Flow[None]:
-    """Ask before a call to a tool that has no drafts, and count it. Raises `Refused`.
-
-    What an operator sets on ``capability`` then holds: a deadline, a revocation or a quota.
-    """
-
-    def body(tx: Tx, now: int) -> Refused | None:
-        if contracts.get(tx, capability):
-            raise ValueError(f"{capability} is a contract, whose own calls are admitted already.")
-        standings.mention(tx, capability, owner)
-        covered = providing.promise(tx, lease, owner, capability, now)
-        allowed = providing.allow(tx, owner, capability, now, covered)
-        if isinstance(allowed, Refused):
-            return allowed
-        allowed.charge()
-        return None
-
-    checks.name(owner, "owner")
-    checks.name(capability, "capability")
-    return provider._transact(Mode.WRITE, body)

@@ -10,6 +10,7 @@ from lameduck.core.drafts.draft import Draft
 from lameduck.core.drafts.states import Refusal
 from lameduck.core.drafts.terms import Terms, version_of
 from lameduck.core.times import micros
+from lameduck.drafts.plain.watch import StandingWatch
 from lameduck.effects.flow import Flow, transact
 from lameduck.errors import Refused
 from lameduck.store import contracts
@@ -30,6 +31,7 @@ class Provider:
         self._store, self._clock = store, clock
         self._served: dict[str, Served] = {}
         self._listers: dict[str, Lister | None] = {}
+        self._watch = StandingWatch(store)
 
     def _now(self, tx: Tx) -> int:
         return micros(self._clock(), "the time from clock=") if self._clock else tx.now()

@@ -10,6 +10,7 @@ from lameduck.core.drafts.reports import Reconciliation
 from lameduck.core.drafts.terms import Phase, Terms
 from lameduck.core.masks import scrubbed
 from lameduck.core.times import show_time
+from lameduck.drafts.plain import operating
 from lameduck.drafts.provider import Provider, locked_terms
 from lameduck.effects.flow import CallFunction, Flow, Result
 from lameduck.store import contracts, drafts, tallies
@@ -17,7 +18,13 @@ from lameduck.store.database import Mode, Tx
 
 
 def reconcile(provider: Provider, name: str) -> Flow[Reconciliation]:
-    """Whether no request can reach the contract's handler again, and if one can, why."""
+    """Whether no request can reach the handler again, and if one can, why."""
+    if (
+        yield from provider._transact(
+            Mode.READ, lambda tx, _: operating.is_plain(tx, provider, name)
+        )
+    ):
+        return (yield from provider._transact(Mode.READ, operating.reconcile, name))
     terms, found = yield from provider._transact(Mode.READ, _look, name)
     if not found.reasons:
         # A yes must last: wait for admissions that are under way, and outlast a clock's step back.

@@ -2,7 +2,7 @@
 
 import json
 
-from lameduck.capabilities import learning
+from lameduck.capabilities import imposing, learning
 from lameduck.core.drafts import shape
 from lameduck.core.drafts.shape import Shape
 from lameduck.core.drafts.terms import Terms, version_of
@@ -77,6 +77,7 @@ def _take_over(tx: Tx, now: int, terms: Terms) -> None:
         terms.successor, terms.reason = standing.successor, standing.reason
         terms.closed = None if standing.granted else now
         learning.forget(tx, imposed, now, Source.OPERATOR)
+        imposing.set_brownouts(tx, terms.name, standing.brownouts, now)
         facts = {"cutoff": standing.cutoff, "deadline": standing.deadline}
         what = "retired" if standing.granted else "closed"
         records.of_contract(tx, terms.name, "gate", what, now, **facts, successor=terms.successor)

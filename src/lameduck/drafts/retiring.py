@@ -8,17 +8,20 @@ from msgspec.structs import replace
 from lameduck.capabilities import fingerprints, imposing, providing
 from lameduck.core import checks
 from lameduck.core.drafts import window
+from lameduck.core.drafts.brownouts import Brownouts, schedule
 from lameduck.core.drafts.reports import Window
 from lameduck.core.drafts.terms import Remedy, Terms
 from lameduck.core.masks import scrubbed
 from lameduck.core.standing import EVERY
 from lameduck.core.times import micros, moment, show_time
 from lameduck.drafts import records
+from lameduck.drafts.plain import operating
 from lameduck.drafts.provider import Provider, locked_terms
 from lameduck.effects.flow import Flow
 from lameduck.errors import Refused
-from lameduck.store import contracts, drafts, reports, tallies
+from lameduck.store import contracts, drafts, tallies
 from lameduck.store.database import Mode, Tx
+from lameduck.store.providers import callers
 
 PROMISE_BROKEN = "PROMISE_BROKEN"
 
@@ -30,6 +33,7 @@ def retire(
     cutoff: datetime | None = None,
     deadline: datetime | None = None,
     successor: str | None = None,
+    brownouts: Brownouts | None = None,
     remedy: Remedy | None = None,
     reopen: bool = False,
     dry_run: bool = False,
@@ -39,6 +43,8 @@ def retire(
 
     ``dry_run`` changes nothing, and proposes a deadline. One that breaks a promised lifetime needs
     a ``remedy``. Retiring again moves the window; putting off an end that came needs ``reopen``.
+    A route or a tool closes to new callers at ``cutoff``, by default the deadline. ``brownouts``
+    are outages before the deadline, each a start and a length, or True for three short ones.
     """
     checks.flags(reopen=reopen, dry_run=dry_run)
     start = None if cutoff is None else micros(cutoff, "cutoff")
@@ -51,6 +57,21 @@ def retire(
         raise ValueError(f"{name} cannot be its own successor.")
 
     def body(tx: Tx, now: int) -> Window | Refused:
+        if operating.is_plain(tx, provider, name):
+            if deadline is None or remedy or reopen:
+                raise ValueError(
+                    f"{name} is no contract: give a deadline, and no remedy or reopen."
+                )
+            fingerprints.check(tx, name, seen)
+            return operating.retire(
+                tx,
+                now,
+                name,
+                cutoff=cutoff,
+                deadline=deadline,
+                successor=successor,
+                brownouts=brownouts,
+            )
         old = locked_terms(tx, name)
         fingerprints.check(tx, name, seen)
         first = window.default_cutoff(old, end, now) if start is None else start
@@ -70,8 +91,12 @@ def retire(
                 f"after the deadline {show_time(last)}. Use {show_time(proposed)}, or name what "
                 "its owner gets instead: --remedy export or --remedy migration.",
             )
+        outages = schedule(brownouts, imposing.imposed(tx, EVERY, name).brownouts, last, now)
         if not dry_run:
             _change(tx, now, old, new, _what(old, new, now))
+            imposing.set_brownouts(tx, name, outages, now)
+            if old.deadline is None:
+                callers.announce(tx, name, now)
         return Window(
             name=name,
             state=new.phase(now),
@@ -84,6 +109,7 @@ def retire(
             proposed_deadline=moment(proposed),
             breaks_promise=broken,
             previous_deadline=None if old.deadline is None else moment(old.deadline),
+            brownouts=outages,
         )
 
     return provider._transact(Mode.READ if dry_run else Mode.SYNCED, body)
@@ -114,13 +140,13 @@ def revoke(
 ) -> Flow[None]:
     """Close a contract at once as unsafe. Its drafts are kept, and can be exported or migrated.
 
-    For one ``caller``, or a capability that `admit` guards, open leases last unless ``unsafe``.
+    For one ``caller``, or an ordinary route or tool, open leases last unless ``unsafe``.
     """
 
     checks.flags(unsafe=unsafe)
 
     def body(tx: Tx, now: int) -> None:
-        whole = _whole_contract(tx, name, caller)
+        whole = _whole_contract(tx, provider, name, caller)
         fingerprints.check(tx, name, seen)
         if whole:
             why = scrubbed(reason) if reason else whole.reason
@@ -141,7 +167,7 @@ def restore(
     """Lift a closure or a revocation. False if there is none. A retirement stays."""
 
     def body(tx: Tx, now: int) -> bool:
-        old = _whole_contract(tx, name, caller)
+        old = _whole_contract(tx, provider, name, caller)
         fingerprints.check(tx, name, seen)
         if old is None:
             return bool(imposing.restore(tx, name, caller, now))
@@ -154,19 +180,20 @@ def cancel_retirement(provider: Provider, name: str, *, seen: str | None = None)
     """Call a retirement off. False if there is none. A closure or a revocation stays."""
 
     def body(tx: Tx, now: int) -> bool:
-        old = _whole_contract(tx, name, None)
+        old = _whole_contract(tx, provider, name, None)
         fingerprints.check(tx, name, seen)
         if old is None:
             return bool(imposing.cancel_retirement(tx, name, now))
+        imposing.set_brownouts(tx, name, (), now)
         new = replace(old, cutoff=None, deadline=None, successor=None, remedy=None, passed=0)
         return _change(tx, now, old, new, "reopened")
 
     return provider._transact(Mode.SYNCED, body)
 
 
-def _whole_contract(tx: Tx, name: str, caller: str | None) -> Terms | None:
+def _whole_contract(tx: Tx, provider: Provider, name: str, caller: str | None) -> Terms | None:
     """None for one caller's use of a contract, and for a capability that the store knows."""
-    if not contracts.get(tx, checks.name(name, "the name")) and reports.is_seen(tx, name):
+    if operating.is_plain(tx, provider, name):
         return None
     terms = locked_terms(tx, name)
     return terms if caller is None or checks.name(caller, "caller") == EVERY else None

@@ -20,9 +20,10 @@ from lameduck.core.drafts.tools import DRAFT, EXPORT, Name
 from lameduck.core.leases import NOT_OFFERED
 from lameduck.core.masks import scrubbed
 from lameduck.core.standing import Standing
-from lameduck.core.times import SECOND, micros, moment
+from lameduck.core.times import moment
 from lameduck.drafts import completing, discovering, editing, lease_tool
 from lameduck.drafts.discovering import Offer
+from lameduck.drafts.plain.admitting import seconds_to_wait
 from lameduck.drafts.provider import Provider, Served, refused
 from lameduck.effects import flow
 from lameduck.effects.awaiting import drive
@@ -90,6 +91,10 @@ class Toolset:
         known, served = await drive(discovering.catalogue(self._life, owner)), self._life._served
         return [self._tool(known, *offer) for offer in known.offered(served)], known.closed(served)
 
+    @property
+    def has_contracts(self) -> bool:
+        return bool(self._life._served)
+
     def may_have(self, name: str) -> Name | None:
         """The server's other tools are told apart without the store."""
         parsed = tools.parse(name)
@@ -138,7 +143,9 @@ class Toolset:
             lease = yield from lease_tool.answer(self._life, _owner(call), call.arguments)
         except Refused as refusal:
             known = yield from discovering.catalogue(self._life, None)
-            return Reply(_advice(known, DRAFT, None, refusal), True, wait=_wait(known, refusal))
+            return Reply(
+                _advice(known, DRAFT, None, refusal), True, wait=seconds_to_wait(refusal, known.now)
+            )
         return Reply(lease, False)
 
     def _answer(self, name: Name, call: ToolRequest) -> Flow[Reply | None]:
@@ -158,7 +165,7 @@ class Toolset:
         if refusal is None:
             return Reply(body, False, standing, cutoff)
         body = _advice(known, name.verb, terms, refusal)
-        return Reply(body, True, standing, cutoff, _wait(known, refusal))
+        return Reply(body, True, standing, cutoff, seconds_to_wait(refusal, known.now))
 
     def _do(self, name: Name, terms: Terms, call: ToolRequest) -> Flow[dict[str, Any]]:
         owner, arguments, lease = _owner(call), call.arguments, call.lease
@@ -195,10 +202,6 @@ class Toolset:
                 f"This call was planned for another contract than {name} has now, so it was not "
                 "made. List the tools again, and call by the new definition.",
             )
-
-
-def _wait(known: Offer, refusal: Refused) -> int | None:
-    return max(-((known.now - micros(refusal.retry_at)) // SECOND), 0) if refusal.retry_at else None
 
 
 def _owner(call: ToolRequest) -> str:
@@ -248,11 +251,24 @@ def _shown(draft: Draft) -> dict[str, Any]:
     return shown
 
 
-def _advice(known: Offer, verb: str, terms: Terms | None, refusal: Refused) -> dict[str, Any]:
-    """A refusal that speaks of tools, where the lifecycle's own speaks of contracts."""
+def _told(refusal: Refused) -> dict[str, Any]:
     body: dict[str, Any] = {"code": str(refusal.code), "message": refusal.message}
     if refusal.retry_at:
         body["retry_at"] = to_builtins(refusal.retry_at)
+    return body
+
+
+def refusal_body(refusal: Refused, successor: str | None) -> dict[str, Any]:
+    """For an ordinary route or tool."""
+    body = _told(refusal)
+    if successor:
+        body |= {"message": f"{refusal.message} Use {successor} instead.", "successor": successor}
+    return body
+
+
+def _advice(known: Offer, verb: str, terms: Terms | None, refusal: Refused) -> dict[str, Any]:
+    """A refusal that speaks of tools, where the lifecycle's own speaks of contracts."""
+    body = _told(refusal)
     if terms and refusal.code in (states.EXPIRED, states.CLOSED):
         body["message"] += f" To get a copy, call {tools.name_of(EXPORT, terms)}."
     elif terms and refusal.code == states.REVIEW_REQUIRED:

@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from msgspec import to_builtins
+from msgspec.structs import replace
 
 from lameduck.core.mcp.answers import REFUSAL
 from lameduck.core.mcp.extension import (
@@ -15,8 +17,11 @@ from lameduck.core.mcp.extension import (
     STANDING,
     UNLISTED,
 )
+from lameduck.core.standing import Standing
 from lameduck.drafts import lease_tool
+from lameduck.drafts.provider import Provider
 from lameduck.drafts.toolset import OfferedTool, Owner, Reply, ToolRequest, Toolset, owner_of
+from lameduck.errors import StoreError
 
 LOCAL = "local"
 """The owner where there is no request to authenticate: the user who started a stdio server."""
@@ -26,14 +31,35 @@ _LEASE_TOOL = lease_tool.DEFINITION | {"_meta": {OFFERS_LEASES: True}}
 class Mounted:
     """The tools and their answers as they go over the wire."""
 
-    def __init__(self, toolset: Toolset, owner: Owner | None) -> None:
-        self._toolset, self._owner = toolset, owner
+    def __init__(self, life: Provider, owner: Owner | None) -> None:
+        self._toolset, self._owner, self._watch = Toolset(life), owner, life._watch
+        self._last: tuple[list[OfferedTool], dict[str, Standing]] = [], {}
+
+    async def caller(self, request: Any, token: Any) -> str | None:
+        return await owner_of(self._owner, request) if self._owner else _bearer(request, token)
+
+    def lister(self, token: Any) -> str | None:
+        """A listing has no request for ``owner`` to look at, so then only results show a quota."""
+        return None if self._owner else _bearer(None, token)
+
+    async def overview(self, owner: str | None) -> tuple[list[OfferedTool], dict[str, Standing]]:
+        """While the store is down it is the last one, so that the server's own tools are listed."""
+        if not self._toolset.has_contracts or self._watch.down:
+            return self._last
+        with suppress(StoreError):
+            found = await self._toolset.overview(owner)
+            # What one caller is under is not for the others to see.
+            self._last = [replace(one, standing=Standing()) for one in found[0]], {}
+            return found
+        return self._last
 
     async def listing(self, token: Any) -> list[dict[str, Any]]:
-        """A listing has no request for ``owner`` to look at, so then only results show a quota."""
-        tools, closed = await self._toolset.overview(None if self._owner else _bearer(None, token))
+        tools, closed = await self.overview(self.lister(token))
         meta = {OFFERS_LEASES: True, **({UNLISTED: to_builtins(closed)} if closed else {})}
         return [*map(_listed, tools), _LEASE_TOOL | {"_meta": meta}]
+
+    def may_have(self, name: str) -> bool:
+        return name == lease_tool.NAME or self._toolset.may_have(name) is not None
 
     async def find(self, name: str) -> dict[str, Any] | None:
         if name == lease_tool.NAME:
@@ -44,16 +70,16 @@ class Mounted:
     async def call(
         self, name: str, arguments: Any, meta: Mapping[str, Any] | None, request: Any, token: Any
     ) -> dict[str, Any] | None:
-        leasing = name == lease_tool.NAME
-        if not leasing and not self._toolset.may_have(name):
+        if not self.may_have(name):
             return None
-        owner = await owner_of(self._owner, request) if self._owner else _bearer(request, token)
+        leasing = name == lease_tool.NAME
+        owner = await self.caller(request, token)
         meta = meta or {}
         carried = (meta.get(key) for key in (CONTRACT, IDEMPOTENCY_KEY, LEASE))
         reply = await self._toolset.call(ToolRequest(name, owner, arguments, *carried))
         if reply and leasing and reply.body and not reply.refused:
-            return _result(reply) | {"_meta": {LEASE: reply.body}}
-        return _result(reply) if reply else None
+            return tool_result(reply) | {"_meta": {LEASE: reply.body}}
+        return tool_result(reply) if reply else None
 
 
 def _bearer(request: Any, token: Any) -> str | None:
@@ -71,7 +97,7 @@ def _listed(tool: OfferedTool) -> dict[str, Any]:
     return tool.definition | {"_meta": meta}
 
 
-def _result(reply: Reply) -> dict[str, Any]:
+def tool_result(reply: Reply) -> dict[str, Any]:
     meta = {STANDING: to_builtins(reply.standing)} if reply.standing else {}
     body = dict(reply.body)
     if not reply.refused:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from lameduck.core import checks
 from lameduck.core.codes import Code
+from lameduck.core.drafts.callers import CallersReport
 from lameduck.core.drafts.draft import COMPLETE, Draft, Status
 from lameduck.core.drafts.payload import as_json
 from lameduck.core.drafts.reports import (
@@ -23,9 +24,11 @@ from lameduck.core.drafts.reports import (
 from lameduck.core.drafts.terms import version_of
 from lameduck.core.masks import masked
 from lameduck.drafts import completing, erasing, reconciling, records, reporting, retiring, sweeping
+from lameduck.drafts.plain import operating, watch
 from lameduck.drafts.provider import Provider, terms_of
 from lameduck.effects.blocking import drive
 from lameduck.errors import Refused
+from lameduck.operator import overview
 from lameduck.operator.for_runs import PAGE, RunOperator, page_size
 from lameduck.operator.run_views import Page, StepView, step_view
 from lameduck.store import contracts, drafts, runs
@@ -73,6 +76,14 @@ class ContractOperator(RunOperator):
     def reconcile(self, name: str) -> Reconciliation:
         """It writes only before a yes, to make sure that the answer lasts."""
         return drive(reconciling.reconcile(self._provider, name))
+
+    def callers(self, name: str, *, limit: int = 100) -> CallersReport:
+        """Who has called a route, a tool or a contract since its retirement was announced."""
+        self._store.transact(Mode.READ, overview.check_seen, checks.name(name, "the name"))
+        return drive(operating.who_calls(self._provider, name, limit=limit))
+
+    def _let_mounts_see(self) -> None:
+        watch.let_mounts_see(self._store)
 
     def advertise(self, name: str, listed: bool | None) -> None:
         drive(retiring.advertise(self._provider, name, listed))

@@ -4,15 +4,17 @@ from collections.abc import Callable
 from datetime import datetime
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from lameduck.capabilities import fingerprints, imposing, model_ends, providing, quotas
 from lameduck.capabilities.providing import Leased
 from lameduck.core import checks
+from lameduck.core.drafts.brownouts import Brownouts
 from lameduck.core.drafts.reports import ContractStatus, Window
 from lameduck.core.drafts.terms import Remedy
 from lameduck.core.evidence import Evidence, scopes
-from lameduck.core.standing import EVERY, Source, Standing
-from lameduck.core.times import DAY, MINUTE, SECOND, Span, micros, show_time, span
+from lameduck.core.standing import EVERY, Brownout, Source, Standing
+from lameduck.core.times import DAY, MINUTE, SECOND, Span, micros, moment, show_time, span
 from lameduck.drafts import retiring
 from lameduck.effects.blocking import drive
 from lameduck.effects.flow import Flow
@@ -23,6 +25,7 @@ from lameduck.operator.overview import CapabilityView, StandingView, Status
 from lameduck.operator.run_views import UNFINISHED, Page, RunView
 from lameduck.store import contracts, reports, standings
 from lameduck.store.database import Mode, Tx
+from lameduck.store.providers import callers
 
 _IF_NEW = "If the name is right, add --new."
 _FAR = 10 * 366 * DAY
@@ -40,6 +43,7 @@ class Retirement(Struct, frozen=True, kw_only=True):
     parking: list[str] = []
     """Those of ``affected`` that cannot finish in time."""
     warnings: list[str]
+    brownouts: tuple[Brownout, ...] = ()
     window: Window | None = None
     """For a contract: its drafts, their promises and the proposed deadline."""
     leased: Leased | None = None
@@ -109,10 +113,15 @@ class Operator(HistoryOperator):
 
     def retirement(self, name: str) -> Standing:
         """The cutoff, deadline and successor that `retire` has set, each None if it has not."""
+        imposed = self._store.transact(
+            Mode.READ, imposing.imposed, EVERY, checks.name(name, "the name")
+        )
         if not self.is_contract(name):
-            return self._store.transact(Mode.READ, imposing.imposed, EVERY, name)
+            return imposed
         held = self.contract(name)
-        return Standing(cutoff=held.cutoff, deadline=held.deadline, successor=held.successor)
+        return replace(
+            imposed, cutoff=held.cutoff, deadline=held.deadline, successor=held.successor
+        )
 
     def retire(
         self,
@@ -123,6 +132,7 @@ class Operator(HistoryOperator):
         successor: str | None = None,
         new: bool = False,
         dry_run: bool = False,
+        brownouts: Brownouts | None = None,
         remedy: Remedy | None = None,
         reopen: bool = False,
         seen: str | None = None,
@@ -130,7 +140,7 @@ class Operator(HistoryOperator):
         """Close ``name`` to new work at the cutoff, and to all at the deadline.
 
         The cutoff of a capability defaults to the deadline. Retiring again changes only what is
-        given. For a contract see `Lifecycle.retire`.
+        given. For a contract, and for ``brownouts``, see `Lifecycle.retire`.
         """
         checks.flags(new=new, dry_run=dry_run, reopen=reopen)
         if self.is_contract(name):
@@ -139,6 +149,7 @@ class Operator(HistoryOperator):
                 cutoff=cutoff,
                 deadline=deadline,
                 successor=successor,
+                brownouts=brownouts,
                 remedy=remedy,
                 reopen=reopen,
                 dry_run=dry_run,
@@ -156,6 +167,7 @@ class Operator(HistoryOperator):
                 warnings=self._store.transact(
                     Mode.READ, _warnings, name, successor, window.deadline, self.now()
                 ),
+                brownouts=window.brownouts,
                 window=window,
                 leased=self._store.transact(Mode.READ, providing.awaited, name, None, self.now()),
             )
@@ -171,16 +183,18 @@ class Operator(HistoryOperator):
             fingerprints.check(tx, name, seen)
             now, affected = self._clock.now(), _affected(tx, name, None)
             warnings = _warnings(tx, name, successor, deadline, now)
-            standing = imposing.retired(tx, name, cutoff, deadline, successor)
+            standing = imposing.retired(tx, name, cutoff, deadline, successor, now, brownouts)
+            warnings += _shuts_all_out(tx, name, standing, now)
             end, ids = Evidence(name, EVERY, standing), [run.id for run in affected.items]
             if not dry_run:
-                imposing.retire(tx, name, cutoff, deadline, successor, now)
+                imposing.retire(tx, name, cutoff, deadline, successor, now, brownouts)
             return Retirement(
                 store=self.store,
                 name=name,
                 cutoff=standing.cutoff or deadline,
                 deadline=deadline,
                 successor=standing.successor,
+                brownouts=standing.brownouts,
                 dry_run=dry_run,
                 affected=affected,
                 parking=readiness.stopped_by(tx, self._store, self._clock, end, ids),
@@ -321,27 +335,20 @@ class Operator(HistoryOperator):
         def change(tx: Tx) -> Quota:
             _check_name(tx, name, new)
             _check_caller(tx, name, caller, new)
-            now, changed = self._clock.now(), True
-            if calls is None or period is None:
-                changed = quotas.lift(tx, name, caller, shared, now)
-            else:
-                quotas.impose(tx, name, checks.count(calls, "calls"), period, caller, shared, now)
+            now = self._clock.now()
+            changed = quotas.change(tx, name, calls, per, caller=caller, shared=shared, now=now)
             return Quota(
                 store=self.store,
                 name=name,
                 calls=calls,
-                per=period / SECOND if period else None,
+                per=None if per is None else span(per) / SECOND,
                 caller=caller,
                 shared=shared,
                 changed=changed,
                 leased=providing.awaited(tx, name, caller, now),
             )
 
-        if (calls is None) != (per is None):
-            raise ValueError("A quota needs both calls and per. To lift one, give neither.")
-        if (caller := _caller(caller)) and shared:
-            raise ValueError("A quota is either one caller's or shared.")
-        period = None if per is None else span(per, "per", zero=False)
+        caller = _caller(caller)
         return self._store.transact(Mode.SYNCED, change)
 
     def _imposed_on_all(self) -> dict[str, Standing]:
@@ -366,13 +373,29 @@ def _warnings(tx: Tx, name: str, successor: str | None, deadline: datetime, now:
     return found
 
 
+def _shuts_all_out(tx: Tx, name: str, standing: Standing, now: int) -> list[str]:
+    at_once = standing.cutoff != standing.deadline and micros(standing.cutoff or moment(now)) <= now
+    if not (at_once and _is_mounted(tx, name)) or imposing.imposed(tx, EVERY, name).deadline:
+        return []
+    return [
+        f"The callers of {name} are recorded only once it is retired, so this cutoff refuses "
+        "those who use it today as well. A later cutoff gives them time to be seen."
+    ]
+
+
+def _is_mounted(tx: Tx, name: str) -> bool:
+    return any(name in scopes(one) for one in callers.served(tx))
+
+
 def _caller(caller: str | None) -> str | None:
     return None if caller is None or caller == EVERY else checks.name(caller, "the caller")
 
 
 def _check_caller(tx: Tx, name: str, caller: str | None, new: bool) -> None:
-    """The owners of a contract's drafts are not kept in a list, so any name will do there."""
-    if caller and not (new or contracts.get(tx, name) or reports.is_caller(tx, caller)):
+    """The owners of a contract's drafts and a route's callers are in no list, so any will do."""
+    if not caller or new or contracts.get(tx, name) or _is_mounted(tx, name):
+        return
+    if not reports.is_caller(tx, caller):
         raise ValueError(f"{tx.database.name} has never seen the caller {caller!r}. {_IF_NEW}")
 
 

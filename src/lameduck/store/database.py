@@ -202,6 +202,8 @@ class Database(ABC):
     def __init__(self) -> None:
         self.token: str | None = None
         self.owners: set[str] = set()
+        self.revised_at = 0.0
+        """When this process last changed a standing, on the monotonic clock."""
         self.repairs: list[Repair] = []
         """For commits that may have been lost. They come before any other transaction."""
 
@@ -270,6 +272,9 @@ class Database(ABC):
                     raise
             time.sleep(pause)
             pause = min(2 * pause, 0.25)
+
+    def note_revision(self) -> None:
+        self.revised_at = time.monotonic()
 
     def made(self) -> None:  # noqa: B027
         """Note that the store has its tables, where their loss could pass for a new store."""

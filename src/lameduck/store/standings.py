@@ -40,6 +40,7 @@ def revise(tx: Tx) -> None:
     tx.lock("~revision")  # Last in the order of locks.
     tx.do("UPDATE meta SET value = ? WHERE name = 'revision'", new)
     tx.saw_revision(new)
+    tx.on_commit.append(tx.database.note_revision)
 
 
 def of_caller(tx: Tx, caller: str) -> list[Evidence]:

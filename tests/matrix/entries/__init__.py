@@ -6,6 +6,7 @@ from tests.matrix.entries.http_client import Httpx, Requests
 from tests.matrix.entries.http_in_step import HttpInOtherStep, HttpInOwnStep
 from tests.matrix.entries.listening_proxy import ListeningProxy
 from tests.matrix.entries.mcp_client import McpClient, McpClientForModel
+from tests.matrix.entries.mounted import MountedRoute, MountedTool
 from tests.matrix.entries.provider import Provider
 from tests.matrix.entries.stdio_proxy import StdioProxy
 from tests.matrix.entries.sync_step import SyncStep
@@ -23,6 +24,8 @@ ENTRIES = {
     "HTTP in its own step": HttpInOwnStep,
     "HTTP in another step": HttpInOtherStep,
     "provider": Provider,
+    "mounted route": MountedRoute,
+    "mounted tool": MountedTool,
     "draft": Draft,
     "Temporal": Temporal,
 }

@@ -22,10 +22,11 @@ from lameduck.effects import blocking
 @store_option
 @json_option
 def command(name: str, app: str | None, store: str | None, as_json: bool) -> None:
-    """Say whether a contract's handler can be deleted. Exit 0 only if so.
+    """Say whether the handler of a contract, route or tool can be deleted. Exit 0 if so.
 
     \b
     lameduck reconcile enquiry@1
+    lameduck reconcile 'GET /v1/items/{id}'
     lameduck reconcile cart@1 --app shop.main:life
     """
     if app and store:

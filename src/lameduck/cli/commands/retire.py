@@ -7,8 +7,9 @@ from lameduck.cli.contracts import print_leased, print_window
 from lameduck.cli.lifting import print_lifted
 from lameduck.cli.stores import new_option, open_operator, open_to_change
 from lameduck.cli.tables import dated, print_affected, print_standings
+from lameduck.core.drafts.brownouts import Brownouts
 from lameduck.core.drafts.terms import Remedy
-from lameduck.core.times import parse_time
+from lameduck.core.times import micros, parse_time, show_span
 
 
 class _TimeText(Time):
@@ -28,6 +29,15 @@ class _TimeText(Time):
     help="When new work is refused. Default: as it was, else the deadline, or now for a contract.",
 )
 @click.option("--successor", metavar="NAME", help="What to use instead.")
+@click.option(
+    "--brownout",
+    "brownouts",
+    metavar="[START/LENGTH]",
+    multiple=True,
+    is_flag=False,
+    flag_value="auto",
+    help="An outage before the deadline, such as +7d/15m. Alone: three short ones. Or: none.",
+)
 @click.option("--cancel", is_flag=True, help="Call its retirement off. A revocation stays.")
 @click.option("--dry-run", is_flag=True, help="Show who is affected, and change nothing.")
 @click.option(
@@ -51,6 +61,7 @@ def command(
     deadline: str | None,
     cutoff: str | None,
     successor: str | None,
+    brownouts: tuple[str, ...],
     cancel: bool,
     dry_run: bool,
     remedy: Remedy | None,
@@ -71,11 +82,12 @@ def command(
     lameduck retire crm.write --deadline 2030-06-30T12:00Z
     lameduck retire 'git/*' --cutoff now --deadline +2h --dry-run
     lameduck retire search.v1 --deadline +30d --successor search.v2
+    lameduck retire 'GET /v1/items/{id}' --deadline +30d --brownout +20d/15m
     lameduck retire search.v1 --cancel
     lameduck retire enquiry@1 --dry-run
     lameduck retire --from model_prices_and_context_window.json
     """
-    has_terms = deadline or cutoff or successor or dry_run or remedy or reopen
+    has_terms = deadline or cutoff or successor or brownouts or dry_run or remedy or reopen
     if place is not None:
         if name or cancel or has_terms:
             raise click.UsageError("--from takes no NAME, and no option but --provider.")
@@ -97,6 +109,7 @@ def command(
         deadline=parse_time(deadline, at) if deadline else None,
         cutoff=parse_time(cutoff, at) if cutoff else None,
         successor=successor,
+        brownouts=_brownouts(brownouts, at),
         new=new,
         dry_run=dry_run,
         remedy=remedy,
@@ -112,6 +125,9 @@ def command(
     say(f"Deadline:  {dated(done.deadline)}")
     if done.successor:
         say(f"Successor: {done.successor}")
+    for outage in done.brownouts:
+        length = show_span(micros(outage.end) - micros(outage.start))
+        say(f"Brownout:  {dated(outage.start)}, for {length}")
     print_leased(done.leased)
     if done.window:
         print_window(done.window, dry_run=dry_run)
@@ -119,6 +135,18 @@ def command(
         print_affected(name, done.affected)
     if done.parking:
         say(f"These cannot finish in time: {', '.join(done.parking)}")
+
+
+def _brownouts(texts: tuple[str, ...], at: int) -> Brownouts | None:
+    if texts in (("auto",), ("none",)):
+        return texts == ("auto",)
+    asked = []
+    for text in texts:
+        start, slash, length = text.partition("/")
+        if not slash:
+            raise click.UsageError(f"--brownout takes START/LENGTH, such as +7d/15m, not {text!r}.")
+        asked.append((parse_time(start, at), length))
+    return asked or None
 
 
 def _cancel(name: str, store: str | None, as_json: bool) -> None:

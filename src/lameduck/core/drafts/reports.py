@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from lameduck.core.drafts.terms import Phase
+from lameduck.core.standing import Brownout
 
 
 class Counts(Struct, frozen=True, kw_only=True):
@@ -57,6 +58,7 @@ class Window(Struct, frozen=True, kw_only=True):
     proposed_deadline: datetime
     breaks_promise: bool
     previous_deadline: datetime | None
+    brownouts: tuple[Brownout, ...] = ()
 
 
 class Reconciliation(Struct, frozen=True, kw_only=True):

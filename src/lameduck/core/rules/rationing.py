@@ -14,7 +14,7 @@ def rationing(need: Need, policy: Policy, now: int, next_up: bool) -> tuple[int,
     waiting, findings = 0, []
     if need.left + need.undo:
         for evidence in need.evidence:
-            for rule in (_rate_limit, _quota):
+            for rule in (_rate_limit, _brownout, _quota):
                 if found := rule(need, evidence, policy, now, next_up):
                     waiting = max(waiting, found[0])
                     findings.append(found[1])
@@ -33,11 +33,34 @@ def _rate_limit(
     retry = evidence.expected_back or retry
     message = f"{need.capability} is rate limited"
     message += f" until {show_time(retry)}." if retry else "."
+    return _wait(need, evidence, policy, now, next_up, retry or None, message)
+
+
+def _brownout(
+    need: Need, evidence: Evidence, policy: Policy, now: int, next_up: bool
+) -> tuple[int, Finding] | None:
+    for outage in evidence.standing.brownouts:
+        if micros(outage.start) <= now < micros(outage.end):
+            message = f"{need.capability} is in a brownout, a planned outage before its retirement."
+            message += f" Try again at {show_time(outage.end)}."
+            return _wait(need, evidence, policy, now, next_up, micros(outage.end), message)
+    return None
+
+
+def _wait(
+    need: Need,
+    evidence: Evidence,
+    policy: Policy,
+    now: int,
+    next_up: bool,
+    retry: int | None,
+    message: str,
+) -> tuple[int, Finding]:
     if not retry or retry - now > policy.spans.max_wait:
         action = Action.HAND_OFF
     else:
         action = Action.WAIT if next_up else Action.PROCEED
-    finding = _finding(need, evidence, action, Code.RATE_LIMITED, message, retry or None)
+    finding = _finding(need, evidence, action, Code.RATE_LIMITED, message, retry)
     return (retry or now) - now, finding
 
 

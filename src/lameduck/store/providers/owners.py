@@ -10,6 +10,7 @@ OF_A_DRAFT = {"drafts": "id", "originals": "draft", "request_keys": "draft"}
 """Each table with the column that holds the draft's id."""
 OF_A_CHAIN = ("heads", "payloads", "receipts", "steps")
 OF_A_CALLER = {
+    "callers": "capability",
     "capabilities": "name",
     "leases": "capability",
     "notices": "capability",

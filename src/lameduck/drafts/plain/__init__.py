@@ -1,0 +1,1 @@
+"""Ordinary routes and tools, which hand out no drafts."""
