@@ -5,8 +5,10 @@ from lameduck.api.jobs import JobDecorator
 from lameduck.api.lifecycle import AsyncContract, Contract
 from lameduck.api.run import AsyncTogether, CurrentStep, Entry, Together
 from lameduck.capabilities.providing import Leased
+from lameduck.capabilities.reviews import Review, ReviewedChange
 from lameduck.capabilities.tools import Tool
 from lameduck.core.contracts import Change
+from lameduck.core.contracts.word_diff import Words
 from lameduck.core.drafts.draft import Original
 from lameduck.core.drafts.draft import Status as DraftStatus
 from lameduck.core.drafts.reports import (
@@ -68,6 +70,8 @@ __all__ = [
     "Restoration",
     "Resumed",
     "Retirement",
+    "Review",
+    "ReviewedChange",
     "Revision",
     "Revocation",
     "RunDetail",
@@ -85,4 +89,5 @@ __all__ = [
     "UsageReport",
     "Verification",
     "Window",
+    "Words",
 ]

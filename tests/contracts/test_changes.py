@@ -229,15 +229,15 @@ def test_a_property_may_be_named_like_a_keyword(name):
 
 
 @pytest.mark.parametrize(
-    ("annotations", "stops"), [({}, True), ({"idempotentHint": True}, True), (READ, False)]
+    ("annotations", "writes"), [({}, True), ({"idempotentHint": True}, True), (READ, False)]
 )
-def test_a_passed_argument_described_anew_stops_a_write(annotations, stops):
+def test_another_unit_stops_any_call_and_a_first_one_a_write(annotations, writes):
     none, old, new = (
         taking({**INTEGER, **described}, annotations=annotations)
         for described in ({}, {"description": "In cents"}, {"description": "In dollars"})
     )
-    assert bool(compare_call(old, new, {"x": 5})) is stops
-    assert bool(compare_call(none, new, {"x": 5})) is stops
+    assert compare_call(old, new, {"x": 5})
+    assert bool(compare_call(none, new, {"x": 5})) is writes
     assert compare_call(old, new, {}) == compare_call(old, none, {"x": 5}) == []
     assert worst(old, new) == BEHAVIOUR
 

@@ -4,7 +4,7 @@ The proxy and the client both judge a call against these. A ``holder`` is whoeve
 run, or one process of a proxy. Whoever changes one has locked the run's chain.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -21,6 +21,10 @@ def of(tx: Tx, holder: str, capability: str) -> Baseline:
     return relay.baselines(tx, holder).get(capability, Baseline())
 
 
+def believed(tx: Tx, baseline: Baseline) -> list[Definition]:
+    return [old for contract in baseline.believed if (old := relay.definition(tx, contract))]
+
+
 def changes(
     tx: Tx,
     baseline: Baseline,
@@ -28,22 +32,12 @@ def changes(
     arguments: Mapping[str, Any],
 ) -> list[Change]:
     """What makes a call mean something else today than under the contracts that are believed."""
-    believed = [old for contract in baseline.believed if (old := relay.definition(tx, contract))]
     served = relay.definition(tx, baseline.served) if baseline.served else None
-    return differences(believed, today, arguments, served)
-
-
-def differences(
-    believed: Sequence[Definition],
-    today: Definition,
-    arguments: Mapping[str, Any],
-    served: Definition | None = None,
-) -> list[Change]:
     # A client checks a result against the schema that it was last served, whatever its model
     # believes. One that was served none by us has listed the tools itself.
     output = (served or today).get("outputSchema")
     found: list[Change] = []
-    for old in believed:
+    for old in believed(tx, baseline):
         compared = compare_call({**old, "outputSchema": output}, today, arguments)
         found += [change for change in compared if change not in found]
     return found

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from lameduck.core.contracts import Change, Severity, compare
+from lameduck.core.contracts import Change, Severity, compare, digest
 from lameduck.core.contracts.word_diff import Words, word_diff
 from lameduck.core.evidence import Evidence
 from lameduck.core.masks import masked_texts
@@ -70,12 +70,24 @@ def listed(
         before = relay.definition(tx, previous)
         if before and any(one.severity != "harmless" for one in compare(before, tool)):
             changes.ask_review(tx, step)
-    changes.note(tx, step, tool)
+    relay.put_definition(tx, contract, tool)
+    changes.note(tx, step)
 
 
 def unlisted(tx: Tx, capability: str, old: Evidence | None, now: int) -> None:
     if old and old.standing.contract:
         changes.ask_review(tx, ContractChange(capability, old.standing.contract, REMOVED, now))
+
+
+def held(tx: Tx, capability: str, locked: Definition, contract: str, now: int) -> None:
+    """A lock file has held a call, perhaps by a contract that this store never saw listed."""
+    if not any(
+        one.previous and one.contract == contract for one in changes.history(tx, capability)
+    ):
+        step = ContractChange(capability, digest(locked), contract, now)
+        relay.put_definition(tx, step.previous, locked)
+        changes.ask_review(tx, step)
+        changes.note(tx, step)
 
 
 def _is_news(step: ContractChange, history: list[ContractChange]) -> bool:

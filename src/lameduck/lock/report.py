@@ -56,7 +56,8 @@ def differences(
             yield LockDifference(server, tool, "harmless", "The tool is new.")
         for tool in old.keys() & new.keys():
             yield from (
-                LockDifference(server, tool, **asdict(c)) for c in compare(old[tool], new[tool])
+                LockDifference(server, tool, **asdict(c))
+                for c in compare(*({**it[tool], "name": tool} for it in (old, new)))
             )
 
 

@@ -63,8 +63,8 @@ def _standings(listing: Listing) -> dict[str | None, Standing]:
 
         # As of the beginning of time, so that a sunset which has passed is still reported.
         found[None] = standing_of(reading, datetime.min.replace(tzinfo=UTC))
-    for name, tool in listing.tools.items():
-        if standing := extension.stated(tool):
+    for name, standing in extension.stated_in(listing.tools).items():
+        if name in listing.tools:
             found[name] = standing
     return found
 

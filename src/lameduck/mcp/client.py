@@ -274,6 +274,10 @@ class GuardedClient:
             text = refusals.contract_changed(self._capability(name), changes)
             advice = f"If the new meaning is what you want, call accept({name!r})."
             self._refuse(name, Refused(Code.CONTRACT_CHANGED, f"{text} {advice}"), step)
+        if step and step.step.effect not in ("write", _effect(tool)) and _effect(tool) != "read":
+            # The listing came after the step had begun, so no intent is on record for a write.
+            text = f"{self._capability(name)} has just turned out to write. Make the step again."
+            self._refuse(name, Refused(Code.CONTRACT_CHANGED, text), step)
         return tool
 
     async def _look_again(self) -> None:

@@ -8,7 +8,8 @@ from itertools import chain
 
 from msgspec import Struct
 
-from lameduck.capabilities import imposing, model_ends
+from lameduck.capabilities import imposing, model_ends, reviews
+from lameduck.capabilities.reviews import Review
 from lameduck.core import quota
 from lameduck.core.codes import Code
 from lameduck.core.drafts.draft import COMPLETE, draft_chain
@@ -24,8 +25,8 @@ from lameduck.drafts.reporting import statuses
 from lameduck.errors import Refused
 from lameduck.operator import run_views
 from lameduck.operator.run_views import KILLED, Page, RunView, StepView
-from lameduck.runs.proxied import lifetime
-from lameduck.store import contracts, drafts, relay, reports, standings, steps
+from lameduck.runs.proxied import lifetime, listings
+from lameduck.store import changes, contracts, drafts, relay, reports, standings, steps
 from lameduck.store.database import Tx
 
 MOST_COUNTED = 10_000
@@ -76,10 +77,12 @@ class Status(Struct, frozen=True, kw_only=True):
     """The latest runs that are killed, parked or failed."""
     capabilities: list[StandingView] = []
     """The standings that limit something, the gravest first."""
+    changes: list[Review] = []
+    """How servers' tools have changed, until a person acknowledges it."""
     contracts: list[ContractStatus] = []
     """Every contract, with its counts."""
     more: list[str] = []
-    """Which of the first three lists were cut short."""
+    """Which of the first four lists were cut short."""
 
 
 def standing_view(evidence: Evidence, now: int) -> StandingView:
@@ -159,14 +162,21 @@ def status(tx: Tx, limit: int, now: int) -> Status:
             unknown += [step for step in lost if step.effect == "write"]
     served = statuses(tx, now)
     unknown += (step for one in served if one.counts.unknown for step in _completions(tx, one.name))
-    limited = limits(tx, now)
+    removed, changed = changes.acknowledged_removals(tx), changes.unacknowledged(tx)
+    limited = [
+        view
+        for view in limits(tx, now)
+        if not (view.source == listings.LISTING and view.capability in removed)
+    ]
     sizes = {"unknown": len(unknown), "stopped": len(stopped), "capabilities": len(limited)}
+    sizes["changes"] = len(changed)
     return Status(
         store=tx.database.name,
         runs={state: counts[state] for state in run_views.STATES if counts[state]},
         unknown=[run_views.step_view(tx, step) for step in unknown[:limit]],
         stopped=run_views.run_views(tx, stopped[:limit]),
         capabilities=limited[:limit],
+        changes=[reviews.review(tx, seen) for seen in changed[:limit]],
         contracts=served,
         more=[name for name, size in sizes.items() if size > limit],
     )

@@ -6,9 +6,9 @@ from typing import Any
 
 from msgspec import Struct, ValidationError, convert
 
+from lameduck.capabilities import reviews
 from lameduck.core import receipts
-from lameduck.core.contracts import Change, compare
-from lameduck.core.masks import masked_texts
+from lameduck.core.contracts import Change
 from lameduck.core.receipts import Kind, Receipt, run_chain
 from lameduck.core.times import moment
 from lameduck.core.verdict import Action, Finding
@@ -93,17 +93,7 @@ def _take(told: Story, receipt: Receipt, said: _Said) -> None:
 
 
 def of_listing(tx: Tx, seen: ContractChange) -> Difference:
-    before, after = _definition(tx, seen.previous), _definition(tx, seen.contract)
-    changes = compare(before, after) if before and after else []
-    return Difference(
-        seen.capability, moment(seen.seen), seen.previous, seen.contract, before, after, changes
-    )
-
-
-def _definition(tx: Tx, contract: str) -> dict[str, Any] | None:
-    """A server may quote its own credentials, and may nest a schema without end."""
-    try:
-        shown: dict[str, Any] | None = masked_texts(relay.definition(tx, contract))
-    except RecursionError:
-        return None
-    return shown
+    contracts = (seen.previous, seen.contract)
+    before, after = (reviews.safe_to_show(relay.definition(tx, one)) for one in contracts)
+    changes = reviews.compared(tx, seen)
+    return Difference(seen.capability, moment(seen.seen), *contracts, before, after, changes)

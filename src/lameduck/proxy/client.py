@@ -202,7 +202,9 @@ class ProxiedClient:
             stated = extension.stated_in(listing.tools)
             provided = {self.capability(name): standing for name, standing in stated.items()}
             listed = (self.run.access, self.run.server, self.contracts, provided, listing.tools)
-            await self.write_idle(lambda tx, _: listings.learn(tx, *listed))
+            await self.write_idle(
+                lambda tx, run: listings.learn(tx, *listed, one_user=not run.shared)
+            )
             self._unrecorded = False
         self.run.access.listed_at = self.run.access.clock.now()
         await self._heard(listing.reading)

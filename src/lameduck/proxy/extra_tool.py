@@ -169,6 +169,8 @@ class GuardCall(Exchange):
         catalogue, name = self.client.catalogue, self.client.capability(tool)
         if tool not in catalogue.tools:
             raise Refused(Code.TOOL_WITHDRAWN, f"{name} is no longer listed. Do not retry.")
+        if not self.client.run.observe and (pinned := catalogue.pin(tool, None)):
+            raise Refused(Code.CONTRACT_CHANGED, f"Nothing was accepted. {pinned.advice}")
         today = (name, catalogue.contracts[tool], catalogue.tools[tool])
         if not await self.client.write(plans.accept, *today):
             why = f"{name} has changed again. Repeat your call to see how."

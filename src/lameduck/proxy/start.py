@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lameduck.core.masks import secrecy
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 _LAST_ANSWERS = 5.0
 """Seconds for the answers that are due when the client closes its end."""
 _TIME_TO_EXIT = 8.0
+_LOCK_FILE = "lameduck.lock"
 
 
 @dataclass(frozen=True)
@@ -138,6 +140,12 @@ def _clients(proxy: Proxy, *, shared: bool) -> Callable[[str, str], "ProxiedClie
     if not proxy.named or len(proxy.name) > 24:
         guard += f"_{_digest(proxy.identity, proxy.name)[:4]}"
 
+    pinned = None
+    if os.path.exists(_LOCK_FILE):
+        from lameduck.lock.pins import Pins
+
+        pinned = Pins(Path(_LOCK_FILE), proxy.name, proxy.target).holds
+
     def given_effect(tool: str) -> str | None:
         narrowest_first = (f"{proxy.name}/{tool}", f"{proxy.name}/*", "*")
         return next((effects[name] for name in narrowest_first if name in effects), None)
@@ -152,7 +160,7 @@ def _clients(proxy: Proxy, *, shared: bool) -> Callable[[str, str], "ProxiedClie
         relayed.terms.keeps_arguments = proxy.keeps_arguments
         relayed.rules = settings.responses if settings else ()
         polling = Polling(proxy.poll or usual_poll, fixed=proxy.poll is not None)
-        return ProxiedClient(relayed, guard, Catalogue(polling, given_effect))
+        return ProxiedClient(relayed, guard, Catalogue(polling, given_effect, pinned))
 
     client("settings", "settings")
     return client

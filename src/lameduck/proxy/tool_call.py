@@ -20,6 +20,7 @@ from lameduck.core.mcp.answers import (
     suspect_text,
     task_begun,
 )
+from lameduck.core.mcp.proxied import Pinned
 from lameduck.core.mcp.reader import RATE_LIMITED, WORKED, ToolAnswer, read_call
 from lameduck.core.outcomes import Outcome, state_after
 from lameduck.core.responses import Kind, Reading, Scope
@@ -175,6 +176,7 @@ class ToolCall(Exchange):
             blind=Blind(str(failure)) if failure else None,
             twin=self._twin if isinstance(self._twin, Hold) else None,
         )
+        asked.pinned = catalogue.pin(self.tool, dict(asked.arguments))
         meta = member(self.params, "_meta")
         if asked.effect != "read" and extension.CONTRACT in member(asked.definition, "_meta"):
             given = meta.get(extension.IDEMPOTENCY_KEY)
@@ -211,6 +213,8 @@ class ToolCall(Exchange):
         if isinstance(why, Blind):
             text = f"This call was not made, as {name} cannot be checked: {why.why}. Try again."
             return Refused(Code.NO_MONITORING, text)
+        if isinstance(why, Pinned):
+            return refusals.pinned(name, why)
         accept = f'{guard} with action="accept" and tool="{self.tool}"'
         text = f"{refusals.contract_changed(name, why)} If the new meaning is what you want, call"
         return Refused(Code.CONTRACT_CHANGED, f"{text} {accept}, then repeat this call.")

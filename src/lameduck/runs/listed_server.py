@@ -4,7 +4,7 @@ from weakref import WeakKeyDictionary
 
 from lameduck.capabilities import baselines, learning
 from lameduck.capabilities.access import Access
-from lameduck.core.contracts import Change, digest
+from lameduck.core.contracts import Change, compare_call, digest
 from lameduck.core.mcp import extension
 from lameduck.core.mcp.answers import Json
 from lameduck.core.mcp.proxied import Baseline
@@ -29,6 +29,7 @@ class ListedServer:
         self._first: Tools = {}
         self._chosen: Tools = locked
         """Locked or accepted, so they come before what a run began with."""
+        self._locked = set(locked)
         self._runs: WeakKeyDictionary[Session, dict[str, Baseline]] = WeakKeyDictionary()
         self._contracts: dict[str, str] = {}
         self._stated: dict[str, Standing] = {}
@@ -81,14 +82,20 @@ class ListedServer:
         if today is None or offered is None:
             return []
         if session is None:
-            return [] if offered is today else baselines.differences([offered], today, arguments)
+            return self._compare(name, offered, today, arguments)
         store, kept = self._access.store, self._runs.setdefault(session, {})
         if name not in kept:
             kept[name] = yield from transact(store, Mode.WRITE, self._begin, session, name, offered)
         if kept[name].began == self._contracts.get(f"{self._server}/{name}"):
             return []
-        args = (kept[name], today, arguments)
-        return (yield from transact(store, Mode.READ, baselines.changes, *args))
+        believed = yield from transact(store, Mode.READ, baselines.believed, kept[name])
+        return [one for old in believed for one in self._compare(name, old, today, arguments)]
+
+    def _compare(
+        self, name: str, old: baselines.Definition, today: Json, arguments: Json
+    ) -> list[Change]:
+        """The SDK checks a result against the latest listing, but the program reads it."""
+        return compare_call(old, today, arguments, validated=False, pinned=name in self._locked)
 
     def _begin(self, tx: Tx, session: Session, name: str, offered: Json) -> Baseline:
         tx.lock(session.chain)

@@ -1,9 +1,7 @@
 """The contracts that servers have listed, each with the one that it replaced."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from lameduck.store import relay
 from lameduck.store.database import Tx
 from lameduck.store.sql import insert, select, upsert
 
@@ -31,9 +29,7 @@ _UNDER_REVIEW = (
 )
 
 
-def note(tx: Tx, step: ContractChange, tool: Mapping[str, Any]) -> None:
-    """Keep a listed definition. The capability's chain is locked."""
-    relay.put_definition(tx, step.contract, tool)
+def note(tx: Tx, step: ContractChange) -> None:
     tx.do(_PUT, *step)
     if step.previous:
         _trim(tx, "contract_changes", step.capability, sparing=_UNDER_REVIEW)

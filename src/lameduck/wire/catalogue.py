@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from lameduck.core.contracts import digest, effect_of
 from lameduck.core.mcp.answers import Json
+from lameduck.core.mcp.proxied import Pinned
 from lameduck.wire import frames
 from lameduck.wire.listing import Link, Listing, Tools
 from lameduck.wire.upstream import Rebuffed, ServerError
@@ -69,8 +70,10 @@ class Catalogue:
         self,
         polling: Polling | None = None,
         given_effect: Callable[[str], str | None] = lambda _: None,
+        pinned: Callable[[Tools, str, Json | None], Pinned | None] | None = None,
     ) -> None:
-        """``given_effect`` overrules what a tool's annotations say."""
+        """``given_effect`` overrules what a tool's annotations say. ``pinned`` is a lock file."""
+        self._pinned = pinned
         self.polling, self._given_effect = polling or Polling(_RARELY, fixed=True), given_effect
         self.tools: Tools = {}
         self.contracts: dict[str, str] = {}
@@ -104,6 +107,10 @@ class Catalogue:
 
     def effect(self, tool: str) -> str:
         return self.effects.get(tool) or self._given_effect(tool) or "write"
+
+    def pin(self, tool: str, arguments: Json | None) -> Pinned | None:
+        """Why a lock file holds this call back or, with no arguments, some call to this tool."""
+        return self._pinned(self.tools, tool, arguments) if self._pinned else None
 
     def doubt(self) -> None:
         self.tried = -float("inf")

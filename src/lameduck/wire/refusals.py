@@ -6,6 +6,7 @@ from lameduck.core.codes import Code
 from lameduck.core.contracts import Change
 from lameduck.core.drafts.states import ALREADY_COMPLETED
 from lameduck.core.mcp.answers import REFUSAL, Json, member
+from lameduck.core.mcp.proxied import Pinned
 from lameduck.core.streaks import Streak
 from lameduck.core.times import SECOND, moment, show_time
 from lameduck.core.verdict import Verdict
@@ -68,6 +69,11 @@ def contract_changed(capability: str, changes: Iterable[Change]) -> str:
     if len(said) > _MOST_CHANGES:
         said[_MOST_CHANGES:] = [f"There are {len(said) - _MOST_CHANGES} more changes."]
     return f"{capability} has changed, so this call was not made. {' '.join(said)}"
+
+
+def pinned(capability: str, why: Pinned) -> Refused:
+    what = contract_changed(capability, why.changes) if why.changes else "This call was not made."
+    return Refused(Code.CONTRACT_CHANGED, f"{what} {why.advice}")
 
 
 def refused_before(capability: str, streak: Streak) -> Refused:

@@ -4,9 +4,10 @@ import click
 
 from lameduck.api.settings import find_settings
 from lameduck.cli.common import json_option, print_json, say, store_option
-from lameduck.cli.contracts import print_contracts
+from lameduck.cli.contracts import print_contracts, print_reviews
 from lameduck.cli.stores import not_made_yet, open_operator
 from lameduck.cli.tables import heading, hint, print_runs, print_standings, print_unknown
+from lameduck.core.mcp.extension import DESCRIBED
 from lameduck.jobs.attention import Alert
 from lameduck.operator.operator import Operator
 from lameduck.operator.overview import Status
@@ -26,7 +27,7 @@ from lameduck.operator.overview import Status
 @store_option
 @json_option
 def command(limit: int, check: bool, alert: bool, store: str | None, as_json: bool) -> None:
-    """Show what needs you: unknown writes, stopped runs, lost tools, retirements.
+    """Show what needs you: unknown writes, stopped runs, lost and changed tools, retirements.
 
     \b
     lameduck status
@@ -93,13 +94,17 @@ def _print(status: Status, alerts: list[Alert], limit: int) -> None:
     if stuck := [alert for alert in alerts if alert.kind == "job"]:
         heading("Jobs that need you")
         _print_alerts(stuck, limit)
+    if status.changes:
+        section("changes", "Tools that have changed")
+        print_reviews(status.changes, limit)
     if status.capabilities:
         section("capabilities", "Capabilities that are lost, ending or rationed")
         print_standings(status.capabilities)
     if status.contracts:
         heading("Contracts and their drafts")
         print_contracts(status.contracts)
-    grave = any(view.condition != "rationed" for view in status.capabilities)
-    if not (status.unknown or status.stopped or grave):
+    # A server may call a tool deprecated for years. That it began to is among the changes.
+    grave = any(it.condition != "rationed" and it.reason != DESCRIBED for it in status.capabilities)
+    if not (status.unknown or status.stopped or status.changes or grave):
         say()
         say("Nothing needs you.")

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
+from lameduck.core.contracts import meaning
 from lameduck.core.contracts.canonical import fingerprint
 from lameduck.core.contracts.change import Change, Severity, change, show
 from lameduck.core.contracts.limits import Constraint
 from lameduck.core.contracts.matching import Matcher
-from lameduck.core.contracts.prose import plain, stated_default
+from lameduck.core.contracts.prose import is_same_set, plain, stated_default
 from lameduck.core.contracts.shapes import MISSING, Form, Shape, includes
 
 T = TypeVar("T")
@@ -23,6 +24,7 @@ class Place:
     values: list[Any] | None = None  # What the call has here. None stands for every call.
     implied: bool = False  # The values are the server's own, for an argument that was left out.
     writes: bool = True
+    validated: bool = True  # The client checks a result against the old schema.
     notes: tuple[Mapping[str, str], Mapping[str, str]] = field(default=({}, {}))
 
     def below(self, name: str, values: list[Any] | None = None, implied: bool = False) -> "Place":
@@ -62,8 +64,10 @@ class Place:
         return change(severity, f"{root}.{self.path}".rstrip("."), old, new, f"{subject} {what}")
 
     def breaks(self, old: Any, new: Any, what: str, remedy: str) -> Change:
-        if self.result:
+        if self.result and self.validated:
             remedy = "A client that holds the old schema rejects the result after the tool has run"
+        elif self.result:
+            remedy = "Check what reads the result"
         return self.says("breaking", old, new, f"{what}. {remedy}.")
 
 
@@ -83,6 +87,11 @@ def alternatives(
         )
     if narrower or (place.values is None and _has_more(receiver, sender, matcher)):
         before, after = _summary(old), _summary(new)
+        if before == after and lost:
+            kinds = " or ".join(dict.fromkeys(map(_kind, lost)))
+            what = f"may now also be {kinds}" if place.result else f"may no longer be {kinds}"
+            yield place.breaks(before, after, what, "Pass a value that fits")
+            return
         what = f"was {before} and is now {after}"
         if narrower:
             yield place.breaks(before, after, what, "Pass a value that fits")
@@ -127,6 +136,14 @@ def _summary(shape: Shape) -> str:
     if values := [value for form in shape.forms for value in (form.values or {}).values()]:
         types.insert(0, f"one of {show(values)}")
     return "anything" if len(types) == 6 and not values else " or ".join(types) or "not allowed"
+
+
+def _kind(form: Form) -> str:
+    """What tells one alternative from the others of its type."""
+    for name, shape in form.properties.items():
+        if name in form.tags and (values := shape.forms[0].values):
+            return f"an object whose `{name}` is one of {show(list(values.values()))}"
+    return f"an object with {show(list(form.properties))}" if form.properties else form.type
 
 
 def form(old: Form, new: Form, place: Place) -> Iterator[Change]:
@@ -185,9 +202,10 @@ def _encoding(old: Form, new: Form, place: Place) -> Iterator[Change]:
 
 def _description(old: Form, new: Form, place: Place) -> Iterator[Change]:
     before, after = place.descriptions(old, new)
+    if place.values is not None and old.descriptions and place.path not in place.notes[1]:
+        before = old.descriptions  # A docstring that went away only repeated them.
     said, says = set(map(plain, before)), set(map(plain, after))
-    # A call is held up by new words only: a description that went away contradicts nothing.
-    if said != says if place.values is None else place.path and place.writes and says - said:
+    if said != says and (place.values is None or _means_another_thing(before, after, place)):
         was, now = (" ".join(dict.fromkeys(texts)) or None for texts in (before, after))
         what = (
             f"was {f'described as {show(was)}' if was else 'not described'} and is now "
@@ -197,36 +215,53 @@ def _description(old: Form, new: Form, place: Place) -> Iterator[Change]:
         yield place.says("behaviour-changing", was, now, what + remedy)
 
 
+def _means_another_thing(before: list[str], after: list[str], place: Place) -> bool:
+    if not place.path:
+        return False
+    if place.writes:
+        return meaning.differs(before, after, place.path)
+    return meaning.contradicts(before, after)
+
+
 def properties(old: Form, new: Form, place: Place) -> Iterator[Change]:
     """Properties that came, went, became required or have another default."""
     sender, receiver = place.order(old, new)
     old.schema.spend(len(old.properties) + len(new.properties) if place.values is None else 0)
     for name in dict.fromkeys([*old.names, *new.names]):
         here = place.below(name)
-        states = _state(name, old), _state(name, new)
+        states = _state(name, old, place), _state(name, new, place)
         if states == ("optional", "optional") and place.omits(name) and not place.result:
-            yield from _default(old.properties[name], new.properties[name], here)
+            yield from _default(
+                old.properties[name], new.properties[name], replace(here, values=place.values)
+            )
         if place.implied or states[0] == states[1]:
             continue
         what = f"was {states[0] or 'not declared'} and is now {states[1] or 'gone'}"
-        if name in receiver.required and name not in sender.required and place.omits(name):
+        given, wanted = place.order(*states)
+        if wanted == "required" and given != "required" and place.omits(name):
             yield here.breaks(*states, what, "Pass it")
         elif is_gone(name, sender, receiver, place) and place.passes(name):
             yield here.breaks(*states, what, "The server may ignore it, so do not rely on it")
         elif place.values is None:
             severity: Severity = "harmless" if states[1] else "behaviour-changing"
             yield here.says(severity, *states, f"{what}.")
-    if sender.rest.forms and not receiver.rest.forms and not place.implied:
+    closes = sender.rest.forms and not receiver.rest.forms
+    if closes and not place.implied and place.validated:
         yield from _closed(sender, receiver, place)
 
 
-def _state(name: str, form: Form) -> str | None:
-    return "required" if name in form.required else "optional" if name in form.properties else None
+def _state(name: str, form: Form, place: Place) -> str | None:
+    shape = form.properties.get(name)
+    # zod 4 lists an argument that has a default as required, and still fills it in.
+    is_filled_in = shape and not place.result and shape.default not in (MISSING, None)
+    if name in form.required and not is_filled_in:
+        return "required"
+    return "optional" if shape else None
 
 
 def is_gone(name: str, sender: Form, receiver: Form, place: Place) -> bool:
     """Whether the sender declares a property that the receiver has no use or no room for."""
-    if name not in sender.properties or name in receiver.properties:
+    if name not in sender.properties or name in receiver.properties or not place.validated:
         return False
     return not receiver.rest.forms or (not place.result and (receiver.declares or not place.path))
 
@@ -248,9 +283,15 @@ def _closed(sender: Form, receiver: Form, place: Place) -> Iterator[Change]:
 
 def _default(old: Shape, new: Shape, place: Place) -> Iterator[Change]:
     before, after = old.default, new.default
-    if before is MISSING and after is MISSING and old.forms and new.forms:
-        before, after = map(stated_default, place.descriptions(old.forms[0], new.forms[0]))
-        if before is None or after is None:
+    texts = place.descriptions(old.forms[0], new.forms[0]) if old.forms and new.forms else ([], [])
+    if is_same_set(before, after, " ".join([place.path, *texts[0], *texts[1]])):
+        return
+    if before in (MISSING, None) and after in (MISSING, None):
+        if not meaning.omission_differs(*texts):
+            return
+        before, after = map(stated_default, texts)
+        if None in (before, after) or before == after:
+            yield from _omission(texts, place)
             return
     elif before is MISSING or after is MISSING:
         # Generators differ in whether they spell out an empty default.
@@ -268,3 +309,13 @@ def _default(old: Shape, new: Shape, place: Place) -> Iterator[Change]:
         what = f"defaulted to {was} and now defaults to {now}. {remedy}"
         before, after = (None if value is MISSING else value for value in (before, after))
         yield place.says("behaviour-changing", before, after, what)
+    elif before and meaning.unit_differs(*texts):
+        yield from _omission(texts, place)
+
+
+def _omission(texts: tuple[list[str], list[str]], place: Place) -> Iterator[Change]:
+    """For a call. The whole contract's changes hold the description already."""
+    if place.values is not None:
+        was, now = map(" ".join, texts)
+        what = f"was described as {show(was)} and is now described as {show(now)}."
+        yield place.says("behaviour-changing", was, now, f"{what} Pass it explicitly.")

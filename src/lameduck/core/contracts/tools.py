@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
+from lameduck.core.contracts import meaning
 from lameduck.core.contracts.canonical import fingerprint
 from lameduck.core.contracts.change import SEVERITIES, Change, change, show
-from lameduck.core.contracts.prose import entries, plain
+from lameduck.core.contracts.prose import apart_from, entries, plain
 from lameduck.core.contracts.rules import Place
 from lameduck.core.contracts.shapes import TooComplex, part
 from lameduck.core.contracts.walk import walk
@@ -20,6 +21,7 @@ _CONDUCTS = (
     "an idempotent write that may destroy data",
     "a write that may destroy data",
 )
+_HINTS = ("readOnlyHint", "destructiveHint", "idempotentHint")
 
 
 def effect_of(tool: Tool) -> Literal["read", "idempotent", "write"]:
@@ -32,8 +34,8 @@ def effect_of(tool: Tool) -> Literal["read", "idempotent", "write"]:
 def digest(tool: Tool) -> str:
     """Names a contract. Titles, icons, `_meta`, layout and the order of keys do not count."""
     schemas = [fingerprint(tool.get(key), "schema") for key in ("inputSchema", "outputSchema")]
-    meaning = [tool.get("name"), plain(_description(tool)), _conduct(tool), _open_world(tool)]
-    return fingerprint([*meaning, _needs_task(tool), *schemas])[:32]
+    terms = [tool.get("name"), plain(_description(tool)), _conduct(tool), _open_world(tool)]
+    return fingerprint([*terms, _needs_task(tool), *schemas])[:32]
 
 
 def compare(old: Tool, new: Tool) -> list[Change]:
@@ -49,17 +51,33 @@ def compare(old: Tool, new: Tool) -> list[Change]:
     return _in_order(changes)
 
 
-def compare_call(old: Tool, new: Tool, arguments: Mapping[str, Any] | None) -> list[Change]:
-    """The changes that make this call mean something else. With none, the call may go ahead."""
+def compare_call(
+    old: Tool,
+    new: Tool,
+    arguments: Mapping[str, Any] | None,
+    *,
+    validated: bool = True,
+    pinned: bool = False,
+) -> list[Change]:
+    """The changes that make this call mean something else. With none, the call may go ahead.
+
+    Unless the result is ``validated`` by the old schema, it may gain fields. Where a person has
+    ``pinned`` the old definition, the tool's description may say nothing new.
+    """
     if _identical(old, new):
         return []
-    whole = [*_conduct_changes(old, new), *_result_changes(old, new)]
+    whole = [*_conduct_changes(old, new), *_result_changes(old, new, validated)]
     place = Place(
         values=[dict(arguments) if isinstance(arguments, Mapping) else {}],
         writes=effect_of(new) != "read",
         notes=_notes(old, new),
     )
     changes = _schema_changes(old, new, "inputSchema", place)
+    texts = _own_words(old, new)
+    if texts[0] != texts[1] and (
+        meaning.tool_differs(*texts) or (pinned and meaning.says_more(*texts))
+    ):
+        changes += [found for found in _tool_changes(old, new) if found.path == "description"]
     return _in_order(changes + [found for found in whole if found.severity == "breaking"])
 
 
@@ -87,8 +105,8 @@ def _schema_changes(old: Tool, new: Tool, key: str, place: Place) -> list[Change
         return [] if same else [place.says("breaking", None, None, what)]
 
 
-def _result_changes(old: Tool, new: Tool) -> list[Change]:
-    place = Place(result=True)
+def _result_changes(old: Tool, new: Tool, validated: bool = True) -> list[Change]:
+    place = Place(result=True, validated=validated)
     had, has = (isinstance(tool.get("outputSchema"), dict) for tool in (old, new))
     if had and has:
         return _schema_changes(old, new, "outputSchema", place)
@@ -103,13 +121,30 @@ def _conduct_changes(old: Tool, new: Tool) -> Iterator[Change]:
         worse = _CONDUCTS.index(after) > _CONDUCTS.index(before)
         less_repeatable = effect_of(new) == "write" != effect_of(old)
         what = f"The tool was {before} and is now {after}."
-        if worse:
+        if worse and _is_correction(old, new):
+            what = f"The tool's annotations said that it was {before}, and now say {after}."
+            yield change("behaviour-changing", "annotations", before, after, what)
+        elif worse:
             remedy = "Check that this is still wanted."
             yield change("breaking", "annotations", before, after, f"{what} {remedy}")
         elif less_repeatable:
             yield change("behaviour-changing", "annotations", before, after, what)
         else:
             yield change("harmless", "annotations", before, after, what)
+
+
+def _is_correction(old: Tool, new: Tool) -> bool:
+    """Whether the tool always said in words what its annotations now admit."""
+    acts = meaning.plainly_acts(str(old.get("name", "")), _description(old))
+    is_stated = any(_hint(new, name) is not None for name in _HINTS)
+    return acts and is_stated and not meaning.says_more(*_own_words(old, new))
+
+
+def _own_words(old: Tool, new: Tool) -> tuple[str, str]:
+    """The descriptions less what they say of single arguments, which is judged with those."""
+    schemas = (part(tool.get("inputSchema"), "properties", dict) or {} for tool in (old, new))
+    names = {name for schema in schemas for name in schema}
+    return apart_from(_description(old), names), apart_from(_description(new), names)
 
 
 def _tool_changes(old: Tool, new: Tool) -> Iterator[Change]:

@@ -66,7 +66,7 @@ def _pair(visit: _Visit, matcher: Matcher) -> tuple[list[tuple[Form, Form, Place
                 pairs.append((*place.order(form, matcher.closest(form, others)), place))
             else:
                 lost.append(form)
-        return pairs, lost
+        return _without_strangers(pairs, lost, place, matcher)
     groups: dict[tuple[Form, Form | None], list[Any]] = {}
     partners: dict[tuple[Form, ...], Form] = {}
     for value in place.values:
@@ -80,6 +80,26 @@ def _pair(visit: _Visit, matcher: Matcher) -> tuple[list[tuple[Form, Form, Place
         [(a, b, place.holding(values)) for (a, b), values in groups.items() if b],
         [form for form, other in groups if other is None],
     )
+
+
+def _without_strangers(
+    pairs: list[tuple[Form, Form, Place]], lost: list[Form], place: Place, matcher: Matcher
+) -> tuple[list[tuple[Form, Form, Place]], list[Form]]:
+    """Of several forms with one counterpart, those that cannot meet it are other alternatives."""
+    senders: dict[Form, list[Form]] = {}
+    for old, new, _ in pairs:
+        sender, receiver = place.order(old, new)
+        senders.setdefault(receiver, []).append(sender)
+    strangers: dict[Form, None] = {}
+    for receiver, forms in senders.items():
+        if len(forms) > 1 and receiver.type == "object":
+            own = matcher.closest(receiver, forms)
+            for form in forms:
+                lacks = receiver.required.keys() - form.properties.keys()
+                if form is not own and (form.excludes(receiver) or lacks & own.properties.keys()):
+                    strangers[form] = None
+    kept = [pair for pair in pairs if place.order(pair[0], pair[1])[0] not in strangers]
+    return kept, [*lost, *strangers]
 
 
 def _may_answer(form: Form, other: Form) -> bool:

@@ -84,7 +84,22 @@ def rewrite(node: Any, change: Callable[[Schema], Schema], role: Role = "schema"
 
 
 def _bare(schema: Schema) -> Any:
-    return rewrite(schema, lambda one: {k: v for k, v in one.items() if k != "description"})
+    return rewrite(
+        schema, lambda one: {k: v for k, v in _as_validated(one).items() if k != "description"}
+    )
+
+
+def _as_validated(schema: Schema) -> Schema:
+    """Nothing fills in a draft's required field, whatever default it has."""
+    properties, required = schema.get("properties"), schema.get("required")
+    if not (isinstance(properties, dict) and isinstance(required, list)):
+        return schema
+    bare = {
+        name: {k: v for k, v in field.items() if k != "default"}
+        for name, field in properties.items()
+        if name in required and isinstance(field, dict)
+    }
+    return {**schema, "properties": properties | bare}
 
 
 def _of_class(schema: Schema) -> Schema:

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import msgspec
 
+from lameduck.core.contracts.prose import apart_from, deprecation
 from lameduck.core.mcp.answers import Json, member
 from lameduck.core.standing import Source, Standing
 
@@ -16,7 +17,10 @@ LEASE = "lameduck/lease"
 OFFERS_LEASES = "lameduck/leases"
 UNLISTED = "lameduck/unlisted"
 
+DESCRIBED = "its description says so"
+
 _TOOL_NAME = re.compile(r"[\w.-]{1,128}", re.ASCII)
+_DEPRECATION = re.compile("deprecated|obsolete|superseded", re.IGNORECASE)
 
 
 def stated(holder: Json) -> Standing | None:
@@ -37,8 +41,22 @@ def stated_in(tools: Mapping[str, Json]) -> dict[str, Standing]:
         for name, standing in member(tool, "_meta", UNLISTED).items()
         if _TOOL_NAME.fullmatch(name)
     }
-    found = {name: stated(tool) for name, tool in {**unlisted, **tools}.items()}
+    found = {
+        name: stated(it) or _described(name, tools) for name, it in (unlisted | {**tools}).items()
+    }
     return {name: standing for name, standing in found.items() if standing}
+
+
+def _described(name: str, tools: Mapping[str, Json]) -> Standing | None:
+    """Most servers have no other way than "DEPRECATED: use X"."""
+    text = member(tools, name).get("description")
+    if not isinstance(text, str) or not _DEPRECATION.search(text):
+        return None
+    arguments = member(tools, name, "inputSchema", "properties")
+    is_deprecated, successor = deprecation(apart_from(text, arguments), name, tools)
+    if not is_deprecated:
+        return None
+    return Standing(deprecated=True, successor=successor, reason=DESCRIBED, source=Source.PROVIDER)
 
 
 def stating(holder: Json, standing: Standing | None) -> Json:

@@ -1,12 +1,15 @@
 """Rules for relayed calls, which have no key: one is known again only by its tool and arguments."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
 from hashlib import sha256
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from lameduck.core.contracts import Change
 from lameduck.core.masks import printable
 from lameduck.core.standing import Standing
 from lameduck.core.times import DAY
@@ -39,6 +42,14 @@ class Baseline(Struct, frozen=True):
             return self
         began = today if self.told == today else self.began or self.served or today
         return replace(self, began=began, called=today)
+
+
+class Pinned(Struct, frozen=True):
+    """A lock file holds a call back, and only a person can free it."""
+
+    changes: list[Change]
+    advice: str
+    locked: Mapping[str, Any] | None = None
 
 
 def narrowed(standing: Standing, by: Standing) -> Standing:

@@ -8,11 +8,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from lameduck.capabilities import baselines, widening
+from lameduck.capabilities import baselines, reviews, widening
 from lameduck.core.codes import LOSSES, Code
 from lameduck.core.contracts import Change
 from lameduck.core.drafts.states import ALREADY_COMPLETED
-from lameduck.core.mcp.proxied import Baseline
+from lameduck.core.mcp.proxied import Baseline, Pinned
 from lameduck.core.outcomes import TABLE, Outcome, state_after
 from lameduck.core.receipts import Kind
 from lameduck.core.standing import Standing
@@ -46,7 +46,7 @@ class Blind(Struct):
     why: str
 
 
-Objection = list[Change] | Hold | UnderWay | WorkedUnseen | Streak | Blind
+Objection = list[Change] | Hold | UnderWay | WorkedUnseen | Streak | Blind | Pinned
 
 
 class Asked(Struct, kw_only=True):
@@ -59,6 +59,7 @@ class Asked(Struct, kw_only=True):
     contracts: Mapping[str, str] | None = None
     """All that the server lists, unless that is not known."""
     blind: Blind | None = None
+    pinned: Pinned | None = None
     key: str | None = None
     """Its idempotency key, if the server honours one."""
     own_key: bool = False
@@ -238,6 +239,8 @@ def _objection(tx: Tx, call: ProxiedCall) -> Objection | None:
     asked, baseline = call.asked, call.baseline
     if asked.blind and asked.effect != "read":
         return asked.blind
+    if asked.pinned:
+        return asked.pinned
     changed = not {baseline.served, baseline.began, baseline.called} <= {call.contract, None}
     today = asked.definition if changed else None
     if today and (changes := baselines.changes(tx, baseline, today, asked.arguments)):
@@ -268,6 +271,12 @@ def _record_objection(
         facts = {"code": ALREADY_COMPLETED, "repeats": objection.hold.key}
     elif isinstance(objection, Blind):
         facts = {"code": Code.NO_MONITORING}
+    elif isinstance(objection, Pinned):
+        said = [change.message for change in objection.changes]
+        facts = {"code": Code.CONTRACT_CHANGED, "effective": call.contract, "changes": said}
+        facts["pinned"] = True
+        if objection.locked and call.contract:
+            reviews.held(tx, name, objection.locked, call.contract, now)
     else:
         baselines.told(tx, run.holder, name, call.contract or "")
         said = [change.message for change in objection]
