@@ -269,9 +269,7 @@ def refusal_body(refusal: Refused, successor: str | None) -> dict[str, Any]:
 def _advice(known: Offer, verb: str, terms: Terms | None, refusal: Refused) -> dict[str, Any]:
     """A refusal that speaks of tools, where the lifecycle's own speaks of contracts."""
     body = _told(refusal)
-    if terms and refusal.code in (states.EXPIRED, states.CLOSED):
-        body["message"] += f" To get a copy, call {tools.name_of(EXPORT, terms)}."
-    elif terms and refusal.code == states.REVIEW_REQUIRED:
+    if terms and refusal.code == states.REVIEW_REQUIRED:
         reading, confirming = tools.name_of("resume", terms), tools.name_of("confirm", terms)
         body["message"] += f" Call {reading}, then {confirming}."
     elif terms and refusal.code == states.DRAFT_CHANGED:
@@ -283,4 +281,6 @@ def _advice(known: Offer, verb: str, terms: Terms | None, refusal: Refused) -> d
         body["successor"] = known.tool_of(refusal.successor, verb if same else DRAFT)
         if body["successor"] != refusal.successor:
             body["message"] += f" Its tool is {body['successor']}."
+    if terms and refusal.code in (states.EXPIRED, states.CLOSED):
+        body["message"] += f" To get a copy, call {tools.name_of(EXPORT, terms)}."
     return body
