@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from lameduck.core import checks
 from lameduck.core.codes import Code
 from lameduck.core.drafts.callers import CallersReport
-from lameduck.core.drafts.draft import COMPLETE, Draft, Status
+from lameduck.core.drafts.draft import COMPLETE, Draft, Status, draft_chain
 from lameduck.core.drafts.payload import as_json
 from lameduck.core.drafts.reports import (
     ContractStatus,
@@ -30,8 +30,8 @@ from lameduck.effects.blocking import drive
 from lameduck.errors import Refused
 from lameduck.operator import overview
 from lameduck.operator.for_runs import PAGE, RunOperator, page_size
-from lameduck.operator.run_views import Page, StepView, step_view
-from lameduck.store import contracts, drafts, runs
+from lameduck.operator.run_views import Page, StepView, check_send, step_view
+from lameduck.store import contracts, drafts, runs, steps
 from lameduck.store.database import Mode, Tx
 
 
@@ -161,14 +161,26 @@ class ContractOperator(RunOperator):
             )
         )
 
-    def resolve(self, run: str, key: str, *, happened: bool, result: object = None) -> StepView:
+    def completion(self, draft: str) -> StepView | None:
+        """The latest try at completing a draft, with any error that its handler raised."""
+
+        def read(tx: Tx) -> StepView | None:
+            step = steps.get(tx, draft_chain(checks.name(draft, "a draft's id")), COMPLETE)
+            return step_view(tx, step) if step else None
+
+        return self._store.transact(Mode.READ, read)
+
+    def resolve(
+        self, run: str, key: str, *, happened: bool, result: object = None, seen: int | None = None
+    ) -> StepView:
         """Say what became of a run's step, or of a draft's: its key is ``complete``."""
         if not self.is_draft(run):
-            return super().resolve(run, key, happened=happened, result=result)
+            return super().resolve(run, key, happened=happened, result=result, seen=seen)
         if key != COMPLETE:
             raise Refused(Code.NOT_FOUND, f"A draft's only step is {COMPLETE!r}, not {key!r:.80}.")
 
         def settle(tx: Tx, now: int) -> StepView:
+            check_send(tx, draft_chain(run), COMPLETE, seen)
             return step_view(tx, completing.resolve(tx, now, run, happened, result))
 
         checks.flag(happened, "happened")

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Self
 from lameduck import journal
 from lameduck.api.stores import Location, open_store
 from lameduck.core import checks
+from lameduck.core.codes import Code
 from lameduck.core.handoff import Handoff
 from lameduck.core.receipts import run_chain
+from lameduck.core.run_states import RunState
 from lameduck.core.steps import State
 from lameduck.core.times import Span, span
 from lameduck.effects.blocking import drive
@@ -16,11 +18,14 @@ from lameduck.effects.flow import Clock
 from lameduck.jobs import attention
 from lameduck.jobs.alerts import Channels
 from lameduck.jobs.attention import Alert
-from lameduck.operator import run_views
+from lameduck.operator import job_views, run_views
+from lameduck.operator.job_views import JobView
 from lameduck.operator.run_views import STATES, Page, ReceiptView, RunDetail, RunView, StepView
 from lameduck.runs import recovery, transfers
+from lameduck.store import runs as stored_runs
 from lameduck.store import steps
 from lameduck.store.database import Mode, Tx
+from lameduck.store.jobs import jobs
 from lameduck.store.store import Store
 
 if TYPE_CHECKING:
@@ -58,14 +63,54 @@ class RunOperator:
         *,
         caller: str | None = None,
         needing: str | None = None,
+        search: str | None = None,
+        reason: str | None = None,
         limit: int = PAGE,
         after: str | None = None,
     ) -> Page[RunView]:
-        """The latest first. ``needing`` is a capability, or a wildcard such as ``git/*``."""
+        """The latest first. ``needing`` is a capability, or a wildcard such as ``git/*``.
+
+        ``search`` is any part of the id, in any case. ``reason`` is the code that it parked with.
+        """
         if isinstance(states, str) or not set(states) <= set(STATES):
             raise ValueError(f"states must be a list of {', '.join(STATES)}, not {states!r:.80}")
-        args = (states, page_size(limit), after, caller, needing)
-        return self._store.transact(Mode.READ, run_views.page_of_runs, *args)
+        if reason and (reason := reason.upper()) not in Code.__members__:
+            raise ValueError(f"reason must be one of {', '.join(Code)}, not {reason!r:.80}")
+        part, size = search and checks.name(search, "the search"), page_size(limit)
+
+        def read(tx: Tx) -> Page[RunView]:
+            return run_views.page_of_runs(
+                tx, states, size, after, caller, needing, search=part, code=reason
+            )
+
+        return self._store.transact(Mode.READ, read)
+
+    def can_go_on(self, runs: Collection[RunView]) -> list[str]:
+        """The ids of those of these runs that `ready` would list."""
+        from lameduck.runs import readiness
+
+        ids = [run.id for run in runs if run.state in run_views.STOPPED]
+        return self._store.transact(Mode.READ, readiness.on_record, self._store, self._clock, ids)
+
+    def jobs(self, *, limit: int = PAGE, after: str | None = None) -> Page[JobView]:
+        """The unfinished runs of jobs, by id."""
+        return self._store.transact(Mode.READ, job_views.page_of_jobs, page_size(limit), after)
+
+    def job(self, run: str) -> JobView | None:
+        """None unless the run is a job's, and is unfinished."""
+
+        def read(tx: Tx) -> JobView | None:
+            job = jobs.get(tx, _id(run))
+            view = job_views.job_view(tx, job) if job else None
+            return view if view and view.state in run_views.UNFINISHED else None
+
+        return self._store.transact(Mode.READ, read)
+
+    def conversations(self, run: str) -> dict[str, list[str]]:
+        """An agent's latest conversations, each as lines: prompts, turns and tool calls."""
+        from lameduck.runs.agents import transcripts
+
+        return self._store.transact(Mode.READ, transcripts.of_run, _id(run))
 
     def ready(
         self, *, caller: str | None = None, limit: int = PAGE, after: str | None = None
@@ -100,13 +145,24 @@ class RunOperator:
         return self._store.transact(Mode.READ, run_views.page_of_receipts, *args)
 
     def handoff(self, run: str) -> Handoff:
-        """A run that was killed, or that failed, is parked first."""
-        return self._store.transact(Mode.SYNCED, recovery.handoff, _id(run), self._clock.now())
+        """A run that was killed, or that failed, is parked first. An outdated one is renewed."""
+        held = self._store.transact(Mode.READ, _current_handoff, _id(run))
+        return held or self._store.transact(Mode.SYNCED, recovery.handoff, run, self._clock.now())
 
-    def resolve(self, run: str, key: str, *, happened: bool, result: object = None) -> StepView:
-        """Say what became of a step whose outcome is unknown."""
-        args = (_id(run), _key(key), checks.flag(happened, "happened"), result, self._clock.now())
-        self._store.transact(Mode.SYNCED, recovery.resolve, *args)
+    def resolve(
+        self, run: str, key: str, *, happened: bool, result: object = None, seen: int | None = None
+    ) -> StepView:
+        """Say what became of a step whose outcome is unknown.
+
+        With the ``send`` that was ``seen``, it is refused if the step has been sent again since.
+        """
+
+        def settle(tx: Tx) -> None:
+            run_views.check_send(tx, run_chain(_id(run)), _key(key), seen)
+            recovery.resolve(tx, run, key, happened, result, self._clock.now())
+
+        checks.flag(happened, "happened")
+        self._store.transact(Mode.SYNCED, settle)
         return self.step(run, key)
 
     def resolve_many(
@@ -187,6 +243,12 @@ class RunOperator:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _current_handoff(tx: Tx, run: str) -> Handoff | None:
+    row = recovery.find(tx, run)
+    stopped = row.state in (RunState.PARKED, RunState.TRANSFERRED)
+    return stored_runs.handoff(tx, run) if stopped and not run_views.is_outdated(tx, row) else None
 
 
 def _resolve_many(tx: Tx, run: str, keys: list[str] | None, happened: bool, now: int) -> list[str]:

@@ -21,6 +21,7 @@ from lameduck.runs.recovery import find
 from lameduck.store import audit, receipts, reports, runs, steps
 from lameduck.store.database import Tx
 from lameduck.store.jobs import history, jobs
+from lameduck.store.reports import ANY_RUN, RunFilter
 from lameduck.store.runs import RunRow
 from lameduck.store.steps import Part
 from lameduck.store.values import codec
@@ -31,6 +32,7 @@ KILLED = "killed"
 """How a run is shown that is stored as running, and whose owner has died."""
 STATES = (KILLED, *(state.value for state in RunState))
 UNFINISHED = (KILLED, RunState.RUNNING.value, RunState.PARKED.value, RunState.FAILED.value)
+STOPPED = (KILLED, RunState.PARKED.value, RunState.FAILED.value)
 LISTED_BYTES = 16_384
 """A list of steps leaves out an argument list or a result that is larger."""
 MOST_UNKNOWN = 200
@@ -72,6 +74,8 @@ class StepView(Struct, frozen=True):
     result: Any
     omitted: dict[str, int]
     """The size in bytes of the arguments or the result, where a list leaves them out."""
+    send: int = 0
+    """Another number each time that it is sent. Pass it to `Operator.resolve` as ``seen``."""
 
 
 class RunDetail(RunView, frozen=True):
@@ -90,6 +94,8 @@ class RunDetail(RunView, frozen=True):
     """The job whose run it is, until it has finished."""
     problem: str | None = None
     """Why that job needs a person."""
+    outdated: bool = False
+    """Its process died after it had parked, so its handoff may lack what came after."""
 
     @property
     def way_on(self) -> str:
@@ -99,6 +105,16 @@ class RunDetail(RunView, frozen=True):
                 ", with --run" if self.problem else ""
             )
         return BY_THE_MODEL if self.proxied else ENTER_AGAIN
+
+    def once_resolved(self, *, happened: bool) -> str:
+        """What follows from saying whether one of its writes happened."""
+        if self.proxied and happened:
+            return "The next identical call is told that it worked, and is not sent."
+        if self.proxied:
+            return "The next identical call is sent."
+        if happened:
+            return "Entering the run again replays its result."
+        return "Entering the run again makes the call again."
 
 
 class ReceiptView(Struct, frozen=True):
@@ -121,15 +137,14 @@ def latest(
     states: Collection[str],
     limit: int,
     before: reports.Place | None = None,
-    caller: str | None = None,
-    needing: str | None = None,
+    only: RunFilter = ANY_RUN,
 ) -> list[RunRow]:
     alive = cache(tx.alive)
     found: list[RunRow] = []
     for stored in {RunState.RUNNING if state == KILLED else state for state in states}:
         place, wanted = before, len(found) + limit
         while len(found) < wanted:
-            rows = reports.runs_in(tx, stored, limit, place, caller, needing)
+            rows = reports.runs_in(tx, stored, limit, place, only=only)
             found += [row for row in rows if state_of(row, alive) in states]
             if len(rows) < limit:
                 break
@@ -144,8 +159,14 @@ def page_of_runs(
     after: str | None = None,
     caller: str | None = None,
     needing: str | None = None,
+    *,
+    search: str | None = None,
+    code: str | None = None,
 ) -> Page[RunView]:
-    return _page(tx, latest(tx, states, limit + 1, _place(after), caller, needing), limit)
+    if code:  # A finished run has none, and most runs are finished.
+        states = set(states) - {RunState.FINISHED.value}
+    only = RunFilter(caller=caller, needing=needing, search=search, code=code)
+    return _page(tx, latest(tx, states, limit + 1, _place(after), only), limit)
 
 
 def page_among(
@@ -212,7 +233,23 @@ def run_detail(tx: Tx, run: str) -> RunDetail:
         error=history.error(tx, run) if row.state != RunState.RUNNING else None,
         job=job.name if job else None,
         problem=f"It {job.problem}" if job and job.problem else None,
+        outdated=is_outdated(tx, row),
     )
+
+
+def is_outdated(tx: Tx, row: RunRow) -> bool:
+    return row.state == RunState.PARKED and row.owner is not None and not tx.alive(row.owner)
+
+
+def check_send(tx: Tx, chain: str, key: str, seen: int | None) -> None:
+    tx.lock(chain)
+    step = None if seen is None else steps.get(tx, chain, key)
+    if step and step.seq != seen:
+        raise Refused(
+            Code.OUT_OF_DATE,
+            f"Step {key!r} was settled and sent again since you looked, so nothing was recorded. "
+            "Find out what became of this later call.",
+        )
 
 
 def page_of_steps(tx: Tx, run: str, limit: int, after: str | None) -> Page[StepView]:
@@ -241,6 +278,10 @@ def step_view(tx: Tx, step: Step, largest: int = LISTED_BYTES) -> StepView:
         return _shown(body, *names) if body else None
 
     lost = step.state == State.STARTED and not tx.alive(step.owner)
+    arguments = shown("arguments")
+    if step.key.startswith(UNDO) and (done := steps.get(tx, step.chain, step.key[len(UNDO) :])):
+        undone = step_view(tx, done, largest)
+        arguments = {"undoes": done.key, "arguments": undone.arguments, "result": undone.result}
     return StepView(
         run=step.chain.partition(":")[2],
         key=step.key,
@@ -253,9 +294,10 @@ def step_view(tx: Tx, step: Step, largest: int = LISTED_BYTES) -> StepView:
         started=moment(step.started),
         ended=None if step.ended is None else moment(step.ended),
         error=step.error,
-        arguments=shown("arguments"),
+        arguments=arguments,
         result=shown("result", step.key, step.tool),
         omitted=omitted,
+        send=step.seq,
     )
 
 

@@ -1,6 +1,8 @@
 """The queries behind what an operator reads. None of them walks the finished runs or receipts."""
 
+import re
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from msgspec import json
 
@@ -17,7 +19,34 @@ Place = tuple[int, str]
 
 _BATCH = 2000
 _FEW = 200
+_MOST_CAPITALS = 24
 _evidence = json.Decoder(Evidence).decode
+
+
+class RunFilter(NamedTuple):
+    """What is given must all hold."""
+
+    caller: str | None = None
+    needing: str | None = None
+    """A capability, or a wildcard such as ``git/*``."""
+    search: str | None = None
+    """Any part of the id, in any case."""
+    code: str | None = None
+
+
+ANY_RUN = RunFilter()
+
+
+def _id_holds(part: str) -> tuple[str, list[object]]:
+    """The databases lower only ASCII for sure, so the other letters of ``part`` are replaced."""
+    lowered = "".join(letter.lower()[0] for letter in part)
+    capitals = {one for one in part + lowered.upper() if not one.isascii() and one.isupper()}
+    column, values = "id", list[object]()
+    for capital in sorted(capitals)[:_MOST_CAPITALS]:
+        column = f"replace({column}, ?, ?)"
+        values += [capital, capital.lower()[0]]
+    literal = re.sub("[!%_]", r"!\g<0>", lowered)
+    return f"lower({column}) LIKE ? ESCAPE '!'", [*values, f"%{literal}%"]
 
 
 def _matches(column: str, name: str) -> tuple[str, tuple[object, ...]]:
@@ -33,9 +62,10 @@ def runs_in(
     limit: int,
     before: Place | None = None,
     caller: str | None = None,
-    needing: str | None = None,
+    only: RunFilter = ANY_RUN,
 ) -> list[RunRow]:
     """The latest first."""
+    caller, needing = caller or only.caller, only.needing
     sql = f"{SELECT} WHERE state = ?"
     values: list[object] = [str(state)]
     if before:
@@ -44,6 +74,13 @@ def runs_in(
     if caller:
         sql += " AND caller = ?"
         values.append(caller)
+    if only.code:
+        sql += " AND code = ?"
+        values.append(only.code)
+    if only.search:
+        test, parts = _id_holds(only.search)
+        sql += f" AND {test}"
+        values += parts
     if needing and state in UNFINISHED and (few := _few_needing(tx, needing)) is not None:
         if not few:
             return []
@@ -83,17 +120,22 @@ def payload_size(tx: Tx, step: Step, part: Part) -> int:
     return int(tx.value(sql, step.chain, step.key, part) or 0) if body == b"" else len(body or "")
 
 
+_UNKNOWN_WRITES = (
+    "unknown = 1 AND effect = 'write' AND substr(chain, 1, 4) = 'run:'"
+    " AND (SELECT state FROM runs WHERE id = substr(chain, 5)) <> 'transferred'"
+    " AND (substr(chain, 5) NOT IN (SELECT run FROM relayed_runs)"
+    " OR (chain, key) IN (SELECT chain, key FROM relay_holds WHERE until > ?)) LIMIT ?"
+)
+
+
 def unknown_writes(tx: Tx, limit: int, now: int) -> list[Step]:
     """Those of runs that are still in this store. A proxy's count until their holds lapse."""
-    return steps.where(
-        tx,
-        "unknown = 1 AND effect = 'write' AND substr(chain, 1, 4) = 'run:'"
-        " AND (SELECT state FROM runs WHERE id = substr(chain, 5)) <> 'transferred'"
-        " AND (substr(chain, 5) NOT IN (SELECT run FROM relayed_runs)"
-        " OR (chain, key) IN (SELECT chain, key FROM relay_holds WHERE until > ?)) LIMIT ?",
-        now,
-        limit,
-    )
+    return steps.where(tx, _UNKNOWN_WRITES, now, limit)
+
+
+def count_unknown_writes(tx: Tx, most: int, now: int) -> int:
+    sql = f"SELECT count(*) FROM (SELECT 1 FROM steps WHERE {_UNKNOWN_WRITES}) AS some_steps"
+    return int(tx.value(sql, now, most))
 
 
 def is_seen(tx: Tx, name: str) -> bool:

@@ -28,7 +28,9 @@ def command(keep: bool, console: bool) -> None:
         with staged(folder) as stage:
             BillsStory(stage).tell()
         if console:
-            say("\nAdding a few made-up hours of other work, for the console to show.\n")
+            say()
+            say("Adding a few made-up hours of other work, for the console to show.")
+            say()
             stage.add_a_day()
             os.environ["LAMEDUCK_HOME"] = str(folder)  # So that it signs with the demo's key.
             serve(str(stage.store), "127.0.0.1", 0, trusting=None)

@@ -5,7 +5,7 @@ import click
 from lameduck.cli.common import json_option, print_json, say, store_option
 from lameduck.cli.stores import open_operator
 from lameduck.core.run_states import RunState
-from lameduck.operator.run_views import KILLED
+from lameduck.operator.run_views import STOPPED
 
 
 @click.command()
@@ -25,19 +25,18 @@ def command(run: str, to: str | None, store: str | None, as_json: bool) -> None:
     """
     operator = open_operator(store)
     found = operator.run(run)
-    handoff = found.handoff
-    if not handoff and found.state not in (KILLED, RunState.FAILED):
+    if not found.handoff and found.state not in STOPPED:
         say(f"Run {run!r} is {found.state.replace('_', ' ')}, so it has no handoff.", err=True)
         sys.exit(1)
     if to is not None:
         handoff, target = operator.transfer(run, to)
         say(f"Moved run {run} from {operator.store} to {target}.", err=True)
-    elif not handoff or len(found.unknown) > len(handoff.unknown):
+    else:
         handoff = operator.handoff(run)
-        if found.state != RunState.PARKED:
+        if found.state == RunState.TRANSFERRED:
+            say(f"Run {run} was moved to another store. This is how it left.", err=True)
+        elif found.state != RunState.PARKED:
             say(f"Parked the {found.state} run {run} in {operator.store}.", err=True)
-    elif found.state == RunState.TRANSFERRED:
-        say(f"Run {run} was moved to another store. This is how it left.", err=True)
     if as_json:
         print_json(handoff)
     else:

@@ -65,8 +65,10 @@ def command(
         say(f"The draft is {operator.draft(run).status}.")
         return
     say(f"Recorded in {operator.store}: step {step} of run {run} {outcome}.")
-    replay = f"replays its result as {preview(done.result)}"
-    say(f"Entering the run again {replay if happened else 'makes the call again'}.")
+    found = operator.run(run)
+    say(found.once_resolved(happened=happened))
+    if happened and not found.proxied:
+        say(f"The result is {preview(done.result)}.")
     _print_still_unknown(operator, run)
 
 

@@ -9,6 +9,7 @@ from lameduck.operator.run_views import STATES, UNFINISHED, Page, RunView
 
 
 @click.command()
+@click.argument("search", metavar="[PART]", required=False)
 @click.option(
     "--state",
     "states",
@@ -20,6 +21,7 @@ from lameduck.operator.run_views import STATES, UNFINISHED, Page, RunView
 @click.option("--unfinished", is_flag=True, help=f"Only {', '.join(UNFINISHED)}.")
 @click.option("--ready", is_flag=True, help="Only stopped runs that can go on, oldest first.")
 @click.option("--caller", help="Only this caller's.")
+@click.option("--reason", metavar="CODE", help="Only those parked with this code, such as DENIED.")
 @click.option("--needing", metavar="NAME", help="Only those that depend on this capability.")
 @click.option(
     "-n",
@@ -33,26 +35,31 @@ from lameduck.operator.run_views import STATES, UNFINISHED, Page, RunView
 @store_option
 @json_option
 def command(
+    search: str | None,
     states: tuple[str, ...],
     unfinished: bool,
     ready: bool,
     caller: str | None,
+    reason: str | None,
     needing: str | None,
     limit: int,
     after: str | None,
     store: str | None,
     as_json: bool,
 ) -> None:
-    """List runs, the latest first.
+    """List runs, the latest first. PART is any part of their id, in any case.
 
     \b
     lameduck runs
+    lameduck runs 1504
     lameduck runs --ready
     lameduck runs --state parked --state killed
     lameduck runs --unfinished --needing 'git/*' --json
     """
-    if ready and (states or unfinished or needing):
-        raise click.UsageError("--ready does not go with --state, --unfinished or --needing.")
+    if ready and (states or unfinished or needing or search or reason):
+        raise click.UsageError(
+            "--ready does not go with PART, --state, --unfinished, --reason or --needing."
+        )
     if not_made_yet(store):
         page: Page[RunView] = Page([])
     elif ready:
@@ -60,7 +67,13 @@ def command(
     else:
         wanted = (*states, *UNFINISHED * unfinished) or STATES
         page = open_operator(store).runs(
-            wanted, caller=caller, needing=needing, limit=limit, after=after
+            wanted,
+            caller=caller,
+            needing=needing,
+            search=search,
+            reason=reason,
+            limit=limit,
+            after=after,
         )
     if as_json:
         print_json({"runs": page.items, "next": page.next})

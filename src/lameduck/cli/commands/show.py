@@ -78,6 +78,7 @@ def command(
     elif operator.is_draft(run):
         draft = to_builtins(operator.draft(run))
         del draft["value"]
+        draft["error"] = (completion := operator.completion(run)) and completion.error
         chain = _all(partial(operator.receipts, draft_chain(run)))
         if as_json:
             print_json(draft | {"receipts": chain})

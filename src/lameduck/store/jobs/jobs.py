@@ -103,3 +103,13 @@ def with_problems(tx: Tx, caller: str | None, limit: int) -> list[JobRow]:
         *(caller, limit),
     )
     return [JobRow(*row) for row in rows]
+
+
+def unfinished(tx: Tx, after: str, limit: int) -> list[JobRow]:
+    rows = tx.all(
+        f"{_SELECT} WHERE run > ?"
+        " AND (SELECT state FROM runs WHERE id = run) IN ('running', 'parked', 'failed')"
+        " ORDER BY run LIMIT ?",
+        *(after, limit),
+    )
+    return [JobRow(*row) for row in rows]

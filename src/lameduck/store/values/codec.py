@@ -319,6 +319,10 @@ def shown(body: bytes) -> Any:
     return masked(unmasked(body))
 
 
+_LONGEST_IN_DECIMAL = 3000
+"""Python refuses to write a much longer number in decimal."""
+
+
 def _plain(value: Any) -> Any:
     if type(value) is list:
         return [_plain(item) for item in value]
@@ -328,6 +332,8 @@ def _plain(value: Any) -> Any:
         return {key: _plain(item) for key, item in value.items()}
     if value["$"] in _MAPPINGS:
         return {str(_plain(key)): _plain(item) for key, item in value["v"]}
+    if value["$"] == "int" and len(value["v"]) < _LONGEST_IN_DECIMAL:
+        return str(int(value["v"], 16))  # As text, since few readers of JSON keep such a number.
     return printable(_read(value, {})) if value["$"] == "text" else _plain(value["v"])
 
 
