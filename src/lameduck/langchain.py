@@ -154,12 +154,11 @@ class _Models(BaseCallbackHandler):
         self.call = yield from turns.begin(self.conversation, name)
         context.set(self.call)
 
-    def close(self, error: BaseException | None) -> Flow[None]:
+    def close(self, error: BaseException | None) -> Flow[bool]:
+        """End the request that gave no answer. True if it is to be made again."""
         call, self.call, self.error = self.call, None, None
-        if call:
-            yield from turns.failed(
-                self.conversation, call, error or ValueError("It was not used.")
-            )
+        error = error or ValueError("Its answer was not used.")
+        return call is not None and (yield from turns.failed(self.conversation, call, error))
 
     def on_chat_model_start(self, serialized: Any, messages: Any, **details: Any) -> Any:
         blocking.drive(self.admit(**details))
@@ -208,7 +207,9 @@ def _ask(request: ModelRequest[Any], handler: Any, models: _Models) -> Flow[Mode
     finally:
         _models.reset(token)
     if result.error or models.error:  # A middleware may have made a message of the error.
-        yield from models.close(result.error or models.error)
+        again = yield from models.close(result.error or models.error)
+        if again:
+            return (yield from _ask(request, handler, models))
     if conversation.refusals and not models.call and isinstance(result.error, Exception | None):
         raise turns.ParkedUnlessCaught(conversation) from result.error
     response: ModelResponse[Any] = result.unwrap()

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from pydantic import TypeAdapter
 from pydantic_ai import RunContext, ToolDefinition
@@ -30,6 +30,8 @@ from lameduck.runs.agents.opening import Said
 from lameduck.runs.agents.replies import AgentTool, AgentTools, ToolReply, error_text
 
 __all__ = ["LameduckDurability"]
+
+T = TypeVar("T")
 
 _conversation: ContextVar[Conversation] = ContextVar("lameduck.pydantic_ai")
 _RESPONSE = TypeAdapter(ModelResponse)
@@ -142,9 +144,8 @@ class _Turns(WrapperModel):
     async def request(self, messages: Any, model_settings: Any, parameters: Any) -> ModelResponse:
         if recalled := await self._recall(parameters):
             return recalled
-        async with self._step() as call:
-            with turns.inside(call):
-                response = await self.wrapped.request(messages, model_settings, parameters)
+        send = partial(self.wrapped.request, messages, model_settings, parameters)
+        call, response = await self._ask(send)
         await self._keep(call, response, parameters)
         return response
 
@@ -158,11 +159,17 @@ class _Turns(WrapperModel):
                 recalled, model_request_parameters=prepared, replay_events=True
             )
             return
-        async with self._step() as call, AsyncExitStack() as stack:
-            live = self.wrapped.request_stream(messages, model_settings, parameters, run_context)
-            with turns.inside(call):
-                stream = await stack.enter_async_context(live)
-            yield stream
+        stack = AsyncExitStack()
+        live = partial(
+            self.wrapped.request_stream, messages, model_settings, parameters, run_context
+        )
+        call, stream = await self._ask(lambda: stack.enter_async_context(live()))
+        try:
+            async with stack:
+                yield stream
+        except BaseException as error:
+            await drive(turns.failed(_conversation.get(), call, error))
+            raise
         await self._keep(call, stream.get(), parameters)
 
     async def _recall(self, parameters: ModelRequestParameters) -> ModelResponse | None:
@@ -173,27 +180,26 @@ class _Turns(WrapperModel):
         turns.advance(conversation, _function_calls(response, parameters))
         return response
 
-    @asynccontextmanager
-    async def _step(self) -> AsyncIterator[Admitted]:
+    async def _ask(self, send: Callable[[], Awaitable[T]]) -> tuple[Admitted, T]:
         conversation = _conversation.get()
-        try:
-            call = await drive(turns.begin(conversation, self.model_name))
-        except Refused as refusal:
-            if not conversation.refusals:
-                raise
-            # What the framework falls back on.
-            raise errors.ModelAPIError(self.model_name, str(refusal)) from refusal
-        try:
-            yield call
-        except BaseException as error:
-            await drive(turns.failed(conversation, call, error))
-            raise
+        while True:
+            try:
+                call = await drive(turns.begin(conversation, self.model_name))
+            except Refused as refusal:
+                if not conversation.refusals:
+                    raise
+                # What the framework falls back on.
+                raise errors.ModelAPIError(self.model_name, str(refusal)) from refusal
+            try:
+                with turns.inside(call):
+                    return call, await send()
+            except BaseException as error:
+                if not await drive(turns.failed(conversation, call, error)):
+                    raise
 
     async def _keep(self, call: Admitted, response: ModelResponse, parameters: Any) -> None:
-        answer, asked = (
-            _RESPONSE.dump_json(response).decode(),
-            _function_calls(response, parameters),
-        )
+        answer = _RESPONSE.dump_json(response).decode()
+        asked = _function_calls(response, parameters)
         await drive(turns.answered(_conversation.get(), call, answer, response.text or "", asked))
 
 

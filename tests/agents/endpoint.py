@@ -18,6 +18,9 @@ def gone(model):
 
 
 SPENT = error(429, "insufficient_quota", "You exceeded your current quota.", "insufficient_quota")
+LIMITED = error(
+    429, "rate_limit_exceeded", "Rate limit reached. Please try again in 20ms.", "requests"
+)
 DOWN = error(503, None, "The server is overloaded or not ready yet.", "server_error")
 TOO_LONG = error(400, "context_length_exceeded", "This model's maximum context length is 8192.")
 
@@ -136,6 +139,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         status, answer = self.server.errors.get(body["model"], (200, None))
+        if answer == LIMITED[1]:
+            del self.server.errors[body["model"]]
         if answer is None:
             shape = _response if self.path.endswith("/responses") else _chat
             answer = shape(body["model"], *self.server.answer(body), body.get("stream"))

@@ -14,7 +14,9 @@ from lameduck.runs import calls
 from tests.agents import frameworks
 from tests.support import ROOT
 
-SCRIPT = [[("send", {"text": "first {n}"})], [("send", {"text": "second {n}"})], "Done {n}"]
+SCRIPT = [[("send", {"text": "Sorry {n}"})], "Done {n}"]
+MOMENTS = 9
+"""Three each in a turn, in its call, and in the turn after it."""
 
 
 def test_killed_at_any_moment_it_goes_on_with_the_same_conversation(model, tmp_path):
@@ -22,12 +24,13 @@ def test_killed_at_any_moment_it_goes_on_with_the_same_conversation(model, tmp_p
     command = [sys.executable, "-m", __name__, model.url, tmp_path]
     output = subprocess.check_output(command, cwd=ROOT, text=True)
     ends = [json.loads(line) for line in output.splitlines()]
-    assert len(ends) == 3 * 15
+    assert len(ends) == 3 * MOMENTS
     for prompt, moment, answer in ends:
         sent = (tmp_path / prompt).read_text().splitlines()
+        assert len(sent) == 1
         assert answer.startswith("Done") and model.told(prompt) == [f"sent {text}" for text in sent]
         # Only an answer that was killed on its way to the store has to be bought again.
-        assert len(model.bought(prompt)) == 3 + (moment == "before the outcome of turn"), prompt
+        assert len(model.bought(prompt)) == 2 + (moment == "before the outcome of turn"), prompt
 
 
 class Everything(dict):
@@ -76,7 +79,7 @@ def kill_everywhere(url, folder):
     """Each victim is a fork, which saves importing the frameworks again."""
     for name, framework in frameworks.ALL.items():
         work(framework, url, folder / f"{name}-whole")
-        for number in range(15):
+        for number in range(MOMENTS):
             log, note = folder / f"{name}-{number}", folder / "moment"
             if (victim := os.fork()) == 0:
                 try:

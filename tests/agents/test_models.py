@@ -69,3 +69,11 @@ def test_a_bad_request_is_the_frameworks_own_error(guard, agent, model, desk):
     with pytest.raises(Exception, match="maximum context length") as caught:
         enter(guard, agent(desk.tools))
     assert not isinstance(caught.value, lameduck.Refused)
+
+
+@pytest.mark.parametrize("how", ["run", "streamed"])
+def test_a_short_rate_limit_is_waited_out(guard, agent, model, desk, how):
+    after_first_turn(model, lambda: model.errors.update(old=endpoint.LIMITED))
+    with guard.run("ticket"):
+        assert "".join(getattr(agent(desk.tools), how)("Help")).startswith("Done")
+    assert not model.errors and len(model.bought()) == 3

@@ -45,6 +45,8 @@ class GuardedModel:
     def __init__(self, tools: GuardedTools) -> None:
         self.tools, self.agent, self.run = tools, tools.agent, tools.run
         self.own = self._resolve(vars(self.agent)["model"])
+        self._asking = self.own
+        self._left: list[str | Model] = []
         # A copy, so that the SDK sees a model of the class that it was given.
         self.model = copy.copy(self.own)
         vars(self.model).update(get_response=self.respond, stream_response=self.stream)
@@ -74,8 +76,9 @@ class GuardedModel:
     async def _attempts(self) -> AsyncIterator[tuple[Model, Admitted]]:
         """Each model that may be asked, for as long as those before it were lost."""
         conversation = self.run.opened
-        for choice in (self.own, *self.run.fallbacks):
-            model = self._resolve(choice)
+        left = self._left = [self.own, *self.run.fallbacks]
+        while left:
+            self._asking = model = self._resolve(left.pop(0))
             name = getattr(model, "model", None) or type(model).__name__
             try:
                 call = await drive(turns.begin(conversation, str(name)))
@@ -86,9 +89,10 @@ class GuardedModel:
                 yield model, call
 
     async def _failed(self, call: Admitted, error: BaseException) -> bool:
-        """True if the model was lost, so that the next one may be asked."""
+        """True if the model was lost, so that it or the next one may be asked."""
         conversation = self.run.opened
-        await drive(turns.failed(conversation, call, error))
+        if await drive(turns.failed(conversation, call, error)):
+            self._left.insert(0, self._asking)
         return bool(conversation.refusals)
 
     async def _keep(self, call: Admitted, id: str | None, output: Any, usage: Any) -> None:

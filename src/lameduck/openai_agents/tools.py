@@ -12,6 +12,7 @@ from agents.tool_context import ToolContext
 
 from lameduck.effects.awaiting import drive
 from lameduck.errors import LameduckError, Parked, Refused
+from lameduck.openai_agents.local_tools import guard_local
 from lameduck.openai_agents.runner import RunnerRun, tool_of
 from lameduck.runs.agents import tool_calls
 from lameduck.runs.agents.conversations import AskedCall
@@ -29,8 +30,9 @@ class GuardedTools:
         self.described = AgentTools(functions, _described)
 
     def guard(self, tool: Any) -> Any:
-        is_ours = isinstance(tool, FunctionTool)
-        return _twin(tool, on_invoke_tool=_Invoke(self, tool)) if is_ours else tool
+        if isinstance(tool, FunctionTool):
+            return _twin(tool, on_invoke_tool=_Invoke(self, tool))
+        return guard_local(self.run, tool)
 
     def stand_in(self, name: str) -> Any:
         """For a tool that has gone since the call that is being replayed."""

@@ -74,6 +74,7 @@ _READERS: dict[tuple[str, str], Callable[[Any], tuple[Any, ...]]] = {
     ("openai", "APIStatusError"): _whole,
     ("anthropic", "APIStatusError"): _whole,
     ("aiohttp", "ClientResponseError"): lambda error: (error.status, error.headers, b""),
+    ("pydantic_ai", "ModelHTTPError"): lambda error: (error.status_code, error.headers, error.body),
     ("stripe", "StripeError"): lambda error: (error.http_status, error.headers, error.http_body),
     ("slack_sdk", "SlackApiError"): _slack,
     ("botocore", "ClientError"): _aws,

@@ -40,6 +40,8 @@ class AgentTurn(Struct, eq=False):
     calls: list[AskedCall] = []
     fits: bool = False
     """Its writes were judged together, and all fitted."""
+    limited: int = 0
+    """How often the request that follows it has been rate limited."""
     taken: set[int | str] = set()
     """The places that were given to calls which share an id."""
     others: dict[str, int] = {}

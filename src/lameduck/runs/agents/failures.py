@@ -1,19 +1,18 @@
 """What the error of a model or of an agent's tool shows. The core's reader says what it means."""
 
-from collections.abc import Iterator
-from datetime import datetime
 from typing import Any
 
-from msgspec import json
-
 from lameduck.capabilities import tool_answers
+from lameduck.capabilities.access import Access
 from lameduck.core.codes import Code
 from lameduck.core.evidence import FIRST_BACK_OFF
 from lameduck.core.mcp.reader import WORKED, ToolAnswer, read_call
 from lameduck.core.outcomes import Outcome
-from lameduck.core.raised import is_pause, lost_its_answer
+from lameduck.core.raised import causes, is_pause, lost_its_answer
 from lameduck.core.responses import Kind, Reading, read_response, standing_of
+from lameduck.core.responses.exceptions import response_in
 from lameduck.core.responses.reading import LOSSES
+from lameduck.core.steps import State
 from lameduck.core.streaks import Subjects
 from lameduck.core.times import moment, show_time
 from lameduck.core.verdict import Action, Finding, Topic, Verdict
@@ -22,39 +21,23 @@ from lameduck.errors import LameduckError, Lost, NothingHappened
 from lameduck.runs.admission import Admitted
 from lameduck.runs.agents.conversations import AskedCall
 from lameduck.runs.agents.replies import AgentTool, ToolReply
+from lameduck.runs.http import unguarded
 from lameduck.runs.plan import Portion
 from lameduck.store.database import Mode, Tx
 
-_DEEPEST_CAUSE = 16
+_FAILED = ToolAnswer(Reading(Kind.CALLER_ERROR))
 _OF_JSON_RPC = ("code", "message", "data")
 _CALL_AGAIN = "The work was stopped for this, and has been resumed since. Call the tool again."
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    for _ in range(_DEEPEST_CAUSE):
-        if error is None:
-            return
-        yield error
-        error = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__
-
-
-def _response_in(error: BaseException | None, now: datetime) -> Reading | None:
-    """The frameworks raise their own errors from the SDKs', which hold the HTTP response."""
-    for one in _causes(error):
-        response = getattr(one, "response", None)
-        status = getattr(response, "status_code", None) or getattr(one, "status_code", None)
-        if isinstance(status, int) and status >= 400:
-            headers = getattr(one if response is None else response, "headers", None) or {}
-            body = getattr(response, "_content", None) or getattr(one, "body", None) or b""
-            body = body if isinstance(body, bytes) else json.encode(body, enc_hook=str)
-            return read_response(status, dict(headers), body, now=now)
-    return None
 
 
 def of_model(call: Admitted, error: BaseException) -> Verdict | None:
     """Report any loss with the call. Returns a verdict if the fault is a passing one."""
     name, now = call.step.capability, call.session.access.clock.now()
-    reading = _response_in(error, moment(now))
+    reading, rules = None, call.session.access.rules
+    # A framework raises its own error from the SDK's, which has the whole response.
+    for response in filter(None, map(response_in, causes(error))):
+        answer = (response.status, response.pairs, response.body)
+        reading = read_response(*answer, now=moment(now), rules=rules)
     if reading and reading.kind in LOSSES and not any(seen.lost for _, seen in call.reports):
         call.reports.append((name, standing_of(reading, moment(now))))
     if not (reading.kind is Kind.TRANSIENT if reading else lost_its_answer(error)):
@@ -66,22 +49,25 @@ def of_model(call: Admitted, error: BaseException) -> Verdict | None:
     )
 
 
-def loss_behind(call: Admitted) -> Flow[Verdict | None]:
-    """The verdict on making a call again, if it ended in a loss that is not simply waited out."""
-    plan, lost = call.session.plan, {name: 1 for name, seen in call.reports if seen.lost}
+def loss_behind(call: Admitted, *, wait: bool = True) -> Flow[Verdict | None]:
+    """Why a call that ended in a loss may not be made again, even after a ``wait``."""
+    session, lost = call.session, {name: 1 for name, seen in call.reports if seen.lost}
 
     def judge(tx: Tx) -> Verdict:
-        # A model that was refused is not waited for: another may answer.
-        refused = call.step.tool == "turn" and not call.model_reads
-        portion = Portion(whole=False, extra=lost, refused=refused)
-        return plan.ask(plan.gate(tx, call.session.access.clock.now()), portion)[0]
+        portion = Portion(whole=False, extra=lost, refused=not wait)
+        return session.plan.ask(session.plan.gate(tx, session.access.clock.now()), portion)[0]
 
-    if not lost or call.step.state == "done":
+    if not lost or call.step.state == State.DONE:
         return None
-    verdict = yield from transact(call.session.access.store, Mode.READ, judge)
-    if verdict.stops:
-        call.session.stop.verdict = verdict
-    return verdict if verdict.stops else None
+    verdict = yield from transact(session.access.store, Mode.READ, judge)
+    if not verdict.stops:
+        return None
+    session.stop.verdict = verdict
+    return verdict
+
+
+def losses_of(call: Admitted) -> set[Code]:
+    return {seen.lost for _, seen in call.reports if seen.lost}
 
 
 def of_tool(call: Admitted, reply: ToolReply, asked: AskedCall, tool: AgentTool) -> Flow[None]:
@@ -90,21 +76,22 @@ def of_tool(call: Admitted, reply: ToolReply, asked: AskedCall, tool: AgentTool)
     if reply.pause or is_pause(cause):
         reply.pause, call.outcome = True, Outcome.REFUSED
         return
-    if own := next((one for one in _causes(cause) if isinstance(one, Lost | LameduckError)), None):
+    if own := next((one for one in causes(cause) if isinstance(one, Lost | LameduckError)), None):
         raise own
     if cause and not isinstance(cause, NothingHappened) and lost_its_answer(cause):
         raise cause
     if cause and call.had_no_effect and call.had_no_effect(cause):
         raise cause  # A guarded HTTP client saw that all of the tool's requests were refused.
-    answer = _read(reply, asked, moment(access.clock.now()))
-    name = call.step.capability
-    losses = yield from tool_answers.learn(
-        access, Subjects(call.step.digest, name, name, writes=call.step.effect != "read"), answer
-    )
-    call.reports += losses
+    if cause and any(map(response_in, causes(cause))):
+        answer = _FAILED
+        yield from unguarded.failed(call, cause)
+    else:
+        answer, name = _read(reply, asked, access), call.step.capability
+        subjects = Subjects(call.step.digest, name, name, writes=call.step.effect != "read")
+        call.reports += yield from tool_answers.learn(access, subjects, answer)
     if answer.outcome is Outcome.LOST and not isinstance(cause, NothingHappened):
         raise TimeoutError(reply.error or reply.text) from cause
-    lost = {seen.lost for _, seen in call.reports if seen.lost} if answer is not WORKED else set()
+    lost = losses_of(call) if answer is not WORKED else set()
     refused = tool.is_mcp and answer.reading.refused and not answer.plain
     if lost and (refused or call.step.effect != "write"):
         raise NothingHappened(reply.error) from cause
@@ -116,17 +103,16 @@ def of_tool(call: Admitted, reply: ToolReply, asked: AskedCall, tool: AgentTool)
         call.outcome, call.model_reads = Outcome.FAILED, True
 
 
-def _read(reply: ToolReply, asked: AskedCall, now: datetime) -> ToolAnswer:
+def _read(reply: ToolReply, asked: AskedCall, access: Access) -> ToolAnswer:
     if reply.error is None and reply.text is None:
         return WORKED
-    if reading := _response_in(reply.cause, now):
-        return ToolAnswer(reading)
     text = reply.text or (str(reply.cause) if reply.cause else reply.error)
     answer: dict[str, Any] = {
         "result": {"content": [{"type": "text", "text": text}], "isError": reply.error is not None}
     }
-    for one in _causes(reply.cause):
+    for one in causes(reply.cause):
         if type(one).__name__.upper() == "MCPERROR":
             error = getattr(one, "error", one)
             answer = {"error": {name: getattr(error, name, None) for name in _OF_JSON_RPC}}
-    return read_call(answer, now=now, arguments=asked.arguments)
+    now = moment(access.clock.now())
+    return read_call(answer, now=now, rules=access.rules, arguments=asked.arguments)

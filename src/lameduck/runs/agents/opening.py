@@ -52,19 +52,20 @@ class Conversations:
     def __init__(self, rows: list[ConversationRow], past: dict[int, dict[str, Step]]) -> None:
         self.past = past
         self.count = 0
+        self.scopes = {row.number: row.scope for row in rows}
         self.by_opening: dict[_Opening, list[int]] = defaultdict(list)
         self.first: dict[str, _Opening] = {}
         """By scope."""
         self.held: dict[int, Conversation] = {}
         self.held_in: dict[int, Admitted | None] = {}
-        self.unreached: dict[int, ConversationRow] = {}
-        """Those that wrote in an earlier entry, and that this one has not come to."""
+        self.unreached: dict[str, dict[int, ConversationRow]] = defaultdict(dict)
+        """By scope, those that wrote in an earlier entry, and that this one has not come to."""
         for row in rows:
             self.count = row.number
             if not _was_undone(past[row.number]):
                 self.add(row.number, _Opening(row.scope, row.history, row.prompt))
                 if any(map(_wrote, past[row.number].values())):
-                    self.unreached[row.number] = row
+                    self.unreached[row.scope][row.number] = row
 
     def add(self, number: int, opening: _Opening) -> None:
         self.by_opening[opening].append(number)
@@ -81,15 +82,14 @@ class Conversations:
     def hold(self, conversation: Conversation, outer: Admitted | None) -> Conversation:
         self.held[conversation.number] = conversation
         self.held_in[conversation.number] = outer
-        self.unreached.pop(conversation.number, None)
+        self.unreached[self.scopes.get(conversation.number, "")].pop(conversation.number, None)
         return conversation
 
     def replaced_by(self, opening: _Opening) -> ConversationRow | None:
         """One that a new conversation might repeat: it differs in prompt or history, not both."""
-        for row in list(self.unreached.values()):
+        for row in list(self.unreached[opening.scope].values()):
             first = self.first[row.scope] == (row.scope, row.history, row.prompt)
-            alike = row.history == opening.history or (first and row.prompt == opening.prompt)
-            if alike and row.scope == opening.scope:
+            if row.history == opening.history or (first and row.prompt == opening.prompt):
                 return row
         return None
 

@@ -24,6 +24,7 @@ from lameduck.runs import calls, handoffs
 from lameduck.runs.admission import Admitted, NotYet, Request, Stopped, Used
 from lameduck.runs.agents import failures, transcripts
 from lameduck.runs.agents.conversations import AgentTurn, AskedCall, Conversation
+from lameduck.runs.stepping import MOST_RATE_LIMITS
 from lameduck.store import steps
 from lameduck.store.database import Mode
 from lameduck.store.transactions.batches import Job
@@ -164,18 +165,23 @@ def _refuse_answer(conversation: Conversation, call: Admitted) -> Flow[None]:
     raise conversation.stop
 
 
-def failed(conversation: Conversation, call: Admitted, error: BaseException) -> Flow[None]:
-    """Learn what the model's error shows. The error is the adapter's to raise."""
+def failed(conversation: Conversation, call: Admitted, error: BaseException) -> Flow[bool]:
+    """Learn what the model's error shows. True if it is a short limit, which `begin` waits out."""
     session = conversation.session
     journal.keep_error(call.step, error)
     passing = failures.of_model(call, error)
     yield from calls.finish(call, Outcome.FAILED)
     session.plan.spent[call.step.capability] -= 1
     conversation.broke_off = True
-    if verdict := (yield from failures.loss_behind(call)) or passing:
+    if verdict := (yield from failures.loss_behind(call, wait=False)) or passing:
         _refused(conversation, verdict)
     else:  # The request itself is at fault, and waiting will not mend it.
         conversation.refusals, session.stop.verdict = [], None
+    if failures.losses_of(call) != {Code.RATE_LIMITED}:
+        return False
+    conversation.turn.limited += 1
+    patient = conversation.turn.limited < MOST_RATE_LIMITS
+    return patient and not (yield from failures.loss_behind(call))
 
 
 def _refused(conversation: Conversation, verdict: Verdict) -> None:

@@ -1,0 +1,63 @@
+"""The tools other than functions that the SDK calls in this process: shells, editors and such."""
+
+import copy
+import inspect
+from collections.abc import Callable
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+from agents import ApplyPatchTool, ComputerTool, CustomTool, LocalShellTool, ShellTool, UserError
+from pydantic_core import to_jsonable_python
+
+from lameduck.effects.awaiting import drive
+from lameduck.openai_agents.runner import RunnerRun
+from lameduck.runs.agents import tool_calls
+from lameduck.runs.agents.conversations import AskedCall
+from lameduck.runs.agents.replies import AgentTool, ToolReply, error_text
+
+_EDITS = ("create_file", "update_file", "delete_file")
+
+
+def guard_local(run: RunnerRun, tool: Any) -> Any:
+    """Any other tool is run by the model's vendor, as part of the turn."""
+    if isinstance(tool, ComputerTool):
+        raise UserError(
+            "Lameduck cannot guard a ComputerTool: a resumed agent would click and type it all "
+            "again. Run that agent unguarded, inside a tool or a step."
+        )
+    guarded, step = copy.copy(tool), partial(_step, run, tool.name)
+    if isinstance(tool, ShellTool | LocalShellTool) and tool.executor:
+        guarded.executor = partial(step, tool.executor, lambda request: request.data.action)
+    elif isinstance(tool, CustomTool):
+        guarded.on_invoke_tool = partial(step, tool.on_invoke_tool, lambda _, text: text)
+    elif isinstance(tool, ApplyPatchTool):
+        edits = {name: partial(step, getattr(tool.editor, name), _edit) for name in _EDITS}
+        guarded.editor = SimpleNamespace(**edits)
+    else:
+        return tool
+    return guarded
+
+
+def _edit(operation: Any) -> list[str]:
+    return [operation.type, operation.path, operation.diff]
+
+
+async def _step(
+    run: RunnerRun, name: str, function: Any, asked_for: Callable[..., Any], *args: Any
+) -> Any:
+    """The SDK gives an error to the model. After a stop, the next turn raises that."""
+
+    async def invoke() -> ToolReply:
+        try:
+            value = function(*args)
+            return ToolReply(await value if inspect.isawaitable(value) else value)
+        except Exception as error:
+            return ToolReply(error=error_text(error), cause=error)
+
+    asked = AskedCall(None, name, {"input": to_jsonable_python(asked_for(*args))})
+    conversation = run.conversation or await run.after_approval()
+    reply = await drive(tool_calls.make(conversation, asked, AgentTool(name), invoke))
+    if reply.error is not None:
+        raise RuntimeError(reply.error)
+    return reply.value
