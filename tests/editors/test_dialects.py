@@ -147,6 +147,7 @@ def test_codex_may_move_the_environment_under_a_heading():
         ({"url": LOCAL, "oauth": {"clientId": "a"}}, 'take over its "oauth"'),
         ({"url": LOCAL, "headersHelper": "get-token"}, 'take over its "headersHelper"'),
         ({"url": LOCAL, "headers": {"A": 1}}, "must be strings"),
+        ({"url": LOCAL, "headers": {"A": "a\xa0b"}}, "invisible character"),
         ({"settings": {}}, "an extension"),
         ("text", "neither a command nor a URL"),
         ({**GIT, "sandboxEnabled": True}, "sandbox"),
@@ -164,6 +165,21 @@ def test_what_cannot_be_wrapped_is_left_alone_with_the_reason(lameduck, entry, r
     assert json.loads(path.read_text())["mcpServers"]["odd"] == entry
     lameduck("unwrap", "-y", path)
     assert path.read_text() == text
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("a.json", "```json\n{}\n```", "JSON at line 1. Remove the ```"),
+        ("a.toml", 'a = 1\nkey\xa0= "hunter2"', "TOML at line 2. It holds an invisible"),
+        ("a.toml", 'a = "C:\\Users\\hunter2"', "backslash"),
+        ("a.json", "{}", "lists no MCP servers"),
+    ],
+)
+def test_a_faulty_file_is_explained_and_not_quoted(lameduck, name, text, cause):
+    Path(name).write_text(text, "utf-8")
+    said = lameduck("wrap", "--yes", name, code=2)
+    assert cause in said and "hunter2" not in said
 
 
 def test_a_repeated_key_is_left_alone_if_it_would_not_come_back():

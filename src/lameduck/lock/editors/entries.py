@@ -81,18 +81,23 @@ def parse(text: str, path: Path) -> Any:
         # Editors allow comments and trailing commas in their JSON.
         return tomllib.loads(text) if is_toml(path) else pyjson5.decode(text, maxdepth=100)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        place = re.search(r"at line \d+|at end of document", str(error))
-        raise ValueError(
-            f"{path} is not valid TOML {place[0] if place else 'in its nesting'}. Look for a "
-            "repeated key, missing or curly quotes, or a backslash that is not doubled."
-        ) from None
+        number = re.search(r"at line (\d+)", str(error))
+        line = int(number[1]) if number else text.count("\n") + 1
+        language, usual = "TOML", "a repeated key, missing or curly quotes"
     except pyjson5.Json5DecoderException as error:
         near = re.search(r"near (\d+)", error.message or "")
         line = text.count("\n", 0, max(int(near[1]) - 1, 0) if near else 0) + 1
-        raise ValueError(
-            f"{path} is not valid JSON at line {line}. Look for a missing comma or brace, "
-            "curly quotes, or a backslash that is not doubled."
-        ) from None
+        language, usual = "JSON", "a missing comma or brace, curly quotes"
+    advice = _advice(text.split("\n")[line - 1], usual)
+    raise ValueError(f"{path} is not valid {language} at line {line}. {advice}")
+
+
+def _advice(line: str, usual: str) -> str:
+    if line.lstrip().startswith("```"):
+        return "Remove the ``` lines around it."
+    if not line.rstrip("\r").replace("\t", "").isprintable():
+        return "It holds an invisible character, such as a no-break space or an old Mac line end."
+    return f"Look for {usual}, or a backslash that is not doubled."
 
 
 def entries_in(document: Any) -> Iterator[ServerEntry]:

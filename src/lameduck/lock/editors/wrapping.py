@@ -138,6 +138,8 @@ class Wrapper:
         fields = entry.fields
         if not isinstance(url, str) or not all(isinstance(v, str) for v in headers.values()):
             raise ValueError("its URL and its headers must be strings")
+        if not all(str(text).strip().isprintable() for text in [url, *headers.values()]):
+            raise ValueError("its URL or a header holds a line break or an invisible character")
         if not all(re.fullmatch(r"[\w-]+", name, re.ASCII) for name in headers):
             raise ValueError("one of its headers has a name that is not valid")
         if not re.fullmatch(r"[A-Za-z_]\w*", str(fields.get(BEARER_KEY, "_"))):
