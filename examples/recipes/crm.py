@@ -1,6 +1,5 @@
 """The tools that the recipes use. Each capability has the name that the model knows it by."""
 
-
 import lameduck
 
 

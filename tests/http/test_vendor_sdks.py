@@ -361,6 +361,36 @@ def test_aiohttp_finds_a_refusal_inside_a_success(answer, service, guard):
     assert step(guard, with_aiohttp(guard, use)) == "CREDENTIAL_EXPIRED"
 
 
+def test_aiohttp_keeps_a_fallback_that_goes_by_the_status(service, guard):
+    service.answer(lambda asked: GOOGLE["scope"] if asked.path == "/new" else OK)
+
+    async def use(session):
+        async with session.post(f"{service.url}/new") as response:
+            assert (response.status, await response.json()) == GOOGLE["scope"][::2]
+        await session.post(f"{service.url}/old")
+
+    async def twice():
+        @lameduck.tool("vendor")
+        async def act():
+            await use(session)
+
+        async with guarded(aiohttp.ClientSession(), guard) as session:
+            for number in range(2):
+                async with guard.run(f"order-{number}") as run:
+                    await run.step("act", act)
+
+    asyncio.run(twice())
+    assert [asked.path for asked in service.asked] == ["/new", "/old", "/old"]
+
+
+def test_an_unguarded_read_that_aws_throttles_is_tried_again(service, tmp_path, clock):
+    service.answer(vendors.aws_error(400, "ThrottlingException", "Rate exceeded"), OK)
+    once = vendors.Config(retries={"total_max_attempts": 1})
+    client = vendors.AWS.client("sqs", endpoint_url=service.url, config=once)
+    with lameduck.Guard(tmp_path / "store.db", clock=clock) as guard:
+        assert (step(guard, client.list_queues, effect="read"), len(service.asked)) == ("DONE", 2)
+
+
 def test_aiohttp_does_not_resend_a_write_whose_body_broke_off(service, guard):
     def cut_short():
         yield b"x" * 4000

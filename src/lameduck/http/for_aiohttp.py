@@ -3,10 +3,12 @@
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from types import MethodType
+from inspect import signature
+from types import MethodType, SimpleNamespace
 from typing import Any
 
 import aiohttp
+from aiohttp.base_protocol import BaseProtocol
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from lameduck.core.responses.events import EventWatch
@@ -17,6 +19,7 @@ from lameduck.http.attachment import LARGEST_ERROR, Attachment, conclude, interr
 from lameduck.http.refusals import also
 from lameduck.runs.http.replies import Disguise, Reply
 from lameduck.runs.http.request import GuardedRequest
+from lameduck.runs.http.step_requests import RefusedRequest
 
 _LARGEST_HIDDEN_REFUSAL = 2048
 _READS = frozenset({"read", "readany", "readchunk", "readexactly", "readline", "readuntil"})
@@ -46,7 +49,12 @@ class Middleware:
     async def __call__(self, request: Any, send: Callable[[Any], Awaitable[Any]]) -> Any:
         host, method = request.url.host_port_subcomponent, self._method or request.method
         exchange = self._link.begin(method, host, partial(_describe, request))
-        await async_driver()(exchange.admit(self._disguise or partial(_disguise, request)))
+        try:
+            await async_driver()(exchange.admit(self._disguise or partial(_disguise, request)))
+        except Refused as refused:
+            if self._disguise or exchange.unraised is None:
+                raise
+            return _stand_in(request, refused, exchange.unraised)
         with sending(exchange):
             response = await send(request)
             try:
@@ -133,4 +141,28 @@ def _disguise(request: Any, refused: Refused, reply: Reply) -> Refused:
     native = aiohttp.ClientResponseError(
         request.request_info, (), status=reply.status, headers=headers
     )
+    vars(native)["body"] = reply.body
     return also(refused, native)
+
+
+def _stand_in(request: Any, refused: Any, refusal: RefusedRequest) -> Any:
+    """The response that a tool's fallback may go by, as in `unread.stand_in`."""
+
+    def raise_for_status() -> None:
+        raise refused
+
+    unused = dict.fromkeys(["writer", "continue100", "timer"])
+    arguments = {**unused, "traces": [], "loop": request.loop, "session": request.session}
+    if "stream_writer" in signature(aiohttp.ClientResponse).parameters:
+        arguments["stream_writer"] = SimpleNamespace(output_size=0)
+    response = request.response_class(
+        request.method, request.original_url, request_info=request.request_info, **arguments
+    )
+    response.status, response.reason, response.version = refused.status, "Held", request.version
+    response._headers, response._raw_headers = refused.headers, ()
+    response.content = aiohttp.StreamReader(BaseProtocol(request.loop), 2**16, loop=request.loop)
+    response.content.feed_data(refused.body)
+    response.content.feed_eof()
+    response.raise_for_status = raise_for_status
+    refusal.proof, refusal.was_read = response.headers, response.content.at_eof
+    return response

@@ -22,7 +22,8 @@ from lameduck.runs.http.request import GuardedRequest
 
 def attach(client: Any, link: Attachment) -> None:
     """``client`` is a `StripeClient`, or the module, which stands for its global client."""
-    requestor = _APIRequestor._global_instance() if client is stripe else client._requestor
+    kind: Any = _APIRequestor
+    requestor = kind._global_instance() if client is stripe else client._requestor
     http = requestor._get_http_client()
     # The user's own session may retry beneath Stripe, so that is where its requests are seen.
     session = http._session if isinstance(http, stripe.RequestsClient) else None

@@ -35,13 +35,16 @@ def earliest(
 def _stated(error: BaseException | None, now: int) -> int | None:
     """When to come back, if the error carries a response that is read as a passing one."""
     from lameduck.core.responses import Kind, read_response
+    from lameduck.core.responses.exceptions import response_in
 
-    for response in (getattr(error, "response", None), error):
+    carried = response_in(error) if error else None
+    for response in [carried] if carried else (getattr(error, "response", None), error):
         status = getattr(response, "status_code", None) or getattr(response, "status", None)
         if isinstance(status, int):
             headers = getattr(response, "headers", None)
             pairs = list(headers.items()) if headers and hasattr(headers, "items") else []
-            reading = read_response(status, pairs, now=moment(now))
+            pairs, body = (carried.pairs, carried.body) if carried else (pairs, b"")
+            reading = read_response(status, pairs, body, now=moment(now))
             if reading.kind in (Kind.TRANSIENT, Kind.RATE_LIMITED):
                 return max(micros(reading.retry_at), now) if reading.retry_at else now
     return None
