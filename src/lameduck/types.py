@@ -9,11 +9,13 @@ from lameduck.capabilities.reviews import Review, ReviewedChange
 from lameduck.capabilities.tools import Tool
 from lameduck.core.contracts import Change
 from lameduck.core.contracts.word_diff import Words
+from lameduck.core.drafts.callers import CallerActivity, CallersReport, CallsInPeriod
 from lameduck.core.drafts.draft import Original
 from lameduck.core.drafts.draft import Status as DraftStatus
 from lameduck.core.drafts.reports import (
     ContractStatus,
     Counts,
+    Erasure,
     Event,
     Migration,
     Point,
@@ -24,6 +26,7 @@ from lameduck.core.drafts.reports import (
 from lameduck.core.drafts.terms import Phase
 from lameduck.core.handoff import StepNote
 from lameduck.core.responses.reading import Bucket
+from lameduck.core.standing import Brownout
 from lameduck.core.verdict import Finding, Topic
 from lameduck.jobs.attention import Alert
 from lameduck.jobs.batches import BatchReport
@@ -41,7 +44,11 @@ __all__ = [
     "AsyncContract",
     "AsyncTogether",
     "BatchReport",
+    "Brownout",
     "Bucket",
+    "CallerActivity",
+    "CallersReport",
+    "CallsInPeriod",
     "CapabilityView",
     "Change",
     "Contract",
@@ -52,6 +59,7 @@ __all__ = [
     "Difference",
     "DraftStatus",
     "Entry",
+    "Erasure",
     "Event",
     "Finding",
     "JobDecorator",

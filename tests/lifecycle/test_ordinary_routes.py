@@ -8,6 +8,8 @@ from unittest.mock import Mock
 
 import pytest
 from fastapi import APIRouter, FastAPI, Request
+from hypothesis import given
+from hypothesis import strategies as st
 from starlette.applications import Starlette
 from starlette.authentication import AuthCredentials, AuthenticationBackend, SimpleUser
 from starlette.endpoints import HTTPEndpoint
@@ -18,6 +20,8 @@ from starlette.testclient import TestClient
 
 import lameduck
 from lameduck import Operator
+from lameduck.core.drafts.brownouts import schedule
+from lameduck.core.times import SECOND, moment
 from lameduck.drafts.plain import watch
 from lameduck.http import guarded
 from lameduck.store.database import Mode
@@ -165,7 +169,7 @@ def test_the_commands_know_a_route_that_nobody_has_called(small):
     command("verify")
 
 
-def test_another_process_is_heard_by_the_time_its_command_ends(store_url):
+def test_a_change_by_another_process_is_seen(store_url):
     with lifecycle(store_url, None) as life, Operator(Store(store_url)) as elsewhere:
         shop = Shop(life, store_url)
         with shop.client:
@@ -200,6 +204,14 @@ def test_a_brownout_spares_leases_and_open_drafts(small, quick, clock):
     assert quick.open()
     clock.advance("10m")
     assert small.get().status_code == 200
+
+
+@given(st.lists(st.tuples(st.integers(0, 40), st.integers(1, 10)), max_size=8))
+def test_brownouts_cover_what_was_asked_and_each_ends_in_service(asked):
+    merged = schedule([(moment(at * SECOND), length) for at, length in asked], (), 50 * SECOND, 0)
+    out = {s for s in range(51) for one in merged if one.start <= moment(s * SECOND) < one.end}
+    assert out == {second for at, length in asked for second in range(at, at + length)}
+    assert not out & {one.end.timestamp() for one in merged}
 
 
 def test_a_guarded_agent_waits_a_brownout_out_and_writes_once(small, clock, tmp_path):

@@ -2,6 +2,7 @@
 
 import asyncio
 from datetime import timedelta
+from unittest.mock import Mock
 
 import fastmcp
 import pytest
@@ -9,6 +10,7 @@ from mcp import Client
 from mcp.server import MCPServer
 
 import lameduck
+from lameduck.core.drafts.announcing import without_notice
 from lameduck.mcp import mounting_changes
 
 STANDING = "lameduck/standing"
@@ -57,6 +59,7 @@ def test_a_tool_is_announced_closed_to_new_callers_and_then_refused_in_text(libr
             tool = await listed(client)
             assert tool.description.startswith("Deprecated: it will be removed at 20")
             assert tool.description.endswith("Use find instead.\n\nFind books.")
+            assert without_notice(tool.description) == "Find books."
             assert tool.meta[STANDING]["successor"] == "find"
             warned = await client.call_tool("search", {"text": "a"})
             assert warned.structured_content == {"result": ["a"]}
@@ -93,6 +96,38 @@ def test_a_tools_own_admit_is_refused_in_text(library, clock):
             return await client.call_tool("borrow", {})
 
     assert asyncio.run(story()).content[0].text.startswith("DENIED: loans is denied")
+
+
+def test_tools_are_listed_and_answer_while_the_store_is_down(library, clock, monkeypatch):
+    async def story():
+        async with library.client() as client:
+            before = await listed(client, "draft_loan_v1")
+            monkeypatch.setattr(life._store.database, "begin", Mock(side_effect=OSError("gone")))
+            assert await listed(client, "draft_loan_v1") == before
+            assert (await client.call_tool("search", {"text": "a"})).meta[STANDING]["deprecated"]
+
+    life = library.life
+    life.contract("loan", 1, {"type": "object"}, complete=print)
+    life.retire("search", deadline=clock.after("1d"))
+    asyncio.run(story())
+    assert library.searches == ["a"]
+
+
+def test_a_drafts_tools_take_the_revision_that_was_seen(library):
+    async def story():
+        async with library.client() as client:
+            draft = (await client.call_tool("draft_loan_v1", {"book": "a"})).structured_content
+            seen = {"draft_id": draft["id"], "revision": draft["revision"]}
+            update = await client.call_tool("update_loan_v1", seen | {"payload": {"book": "b"}})
+            stale = await client.call_tool("complete_loan_v1", seen)
+            assert stale.content[0].text.startswith("DRAFT_CHANGED") and sent == []
+            seen["revision"] = update.structured_content["revision"]
+            await client.call_tool("complete_loan_v1", seen)
+
+    sent = []
+    library.life.contract("loan", 1, {"type": "object"}, complete=sent.append)
+    asyncio.run(story())
+    assert [draft.payload for draft in sent] == [{"book": "b"}]
 
 
 @pytest.mark.parametrize("era", ["legacy", "2026-07-28"])

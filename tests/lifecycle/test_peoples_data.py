@@ -92,7 +92,8 @@ def test_erasure_leaves_neither_content_nor_name_and_spares_the_others(life, ope
 
 
 def test_no_copy_stays_in_pages_that_were_split(tmp_path):
-    store, rng = str(tmp_path / "store.db"), random.Random(1)
+    """With this seed, deleting the rows and emptying the log leaves some."""
+    store, rng = str(tmp_path / "store.db"), random.Random(7)
     with lameduck.Lifecycle(store) as life:
         v1 = life.contract("enquiry", 1, NOTE, complete=handler)
         people = [f"<person-{number}>" for number in range(4)]

@@ -84,10 +84,11 @@ def _erase_page(tx: Tx, now: int, owner: str) -> dict[str, Status] | None:
 def prune(provider: Provider) -> Flow[int]:
     """Erase the drafts that are past their contract's ``retain``, and return how many."""
     erased = 0
-    for name in (yield from provider._transact(Mode.READ, lambda tx, now: owners.retentions(tx))):
+    kept = yield from provider._transact(Mode.READ, lambda tx, now: owners.retentions(tx))
+    for name in kept:
         while count := (yield from provider._transact(Mode.SYNCED, _prune_page, name)):
             erased += count
-    if erased:
+    if kept:  # Also for those that new drafts have pushed out.
         (yield CallFunction(provider._store.compact, (), {})).unwrap()
     return erased
 

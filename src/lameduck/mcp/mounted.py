@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from msgspec import to_builtins
@@ -19,9 +18,11 @@ from lameduck.core.mcp.extension import (
 )
 from lameduck.core.standing import Standing
 from lameduck.drafts import lease_tool
+from lameduck.drafts.plain.covering import if_answered
 from lameduck.drafts.provider import Provider
 from lameduck.drafts.toolset import OfferedTool, Owner, Reply, ToolRequest, Toolset, owner_of
-from lameduck.errors import StoreError
+
+Overview = tuple[list[OfferedTool], dict[str, Standing]]
 
 LOCAL = "local"
 """The owner where there is no request to authenticate: the user who started a stdio server."""
@@ -33,7 +34,7 @@ class Mounted:
 
     def __init__(self, life: Provider, owner: Owner | None) -> None:
         self._toolset, self._owner, self._watch = Toolset(life), owner, life._watch
-        self._last: tuple[list[OfferedTool], dict[str, Standing]] = [], {}
+        self._last: tuple[str | None, Overview] = None, ([], {})
 
     async def caller(self, request: Any, token: Any) -> str | None:
         return await owner_of(self._owner, request) if self._owner else _bearer(request, token)
@@ -42,16 +43,17 @@ class Mounted:
         """A listing has no request for ``owner`` to look at, so then only results show a quota."""
         return None if self._owner else _bearer(None, token)
 
-    async def overview(self, owner: str | None) -> tuple[list[OfferedTool], dict[str, Standing]]:
+    async def overview(self, owner: str | None) -> Overview:
         """While the store is down it is the last one, so that the server's own tools are listed."""
-        if not self._toolset.has_contracts or self._watch.down:
-            return self._last
-        with suppress(StoreError):
-            found = await self._toolset.overview(owner)
-            # What one caller is under is not for the others to see.
-            self._last = [replace(one, standing=Standing()) for one in found[0]], {}
+        if not self._toolset.has_contracts:
+            return [], {}
+        if not self._watch.down and (found := await if_answered(self._toolset.overview(owner))):
+            self._last = owner, found
             return found
-        return self._last
+        last_owner, (tools, closed) = self._last
+        if last_owner not in (None, owner):  # What one caller is under is not for others to see.
+            return [replace(tool, standing=Standing()) for tool in tools], {}
+        return tools, closed
 
     async def listing(self, token: Any) -> list[dict[str, Any]]:
         tools, closed = await self.overview(self.lister(token))

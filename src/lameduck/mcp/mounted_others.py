@@ -48,10 +48,11 @@ class OtherTools:
 
     async def digest(self) -> object:
         """Differs whenever any caller's listing does."""
-        view, watch = await self.coverage.view(), self.coverage.watch
+        names = self.coverage.watch.names()
+        view = await self.coverage.view()
         return {
             name: (self.coverage.notice(name), [(one.caller, gist(one.standing)) for one in known])
-            for name in watch.names()
+            for name in names
             if (known := [one for one in view.of(name).evidence if not one.standing.rationed])
         }
 

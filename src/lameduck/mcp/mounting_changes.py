@@ -2,8 +2,11 @@
 
 import asyncio
 import contextvars
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from typing import Any
+
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from lameduck.mcp.mounted import Mounted
 from lameduck.mcp.mounted_others import OtherTools
@@ -26,6 +29,19 @@ class ListChanges:
         self._streams = 0
         self._task: asyncio.Task[None] | None = None
 
+    def attach(self, server: Any) -> None:
+        """As the server starts, the store also learns of the tools that came after the mount."""
+        own_lifespan = server.lifespan
+
+        @asynccontextmanager
+        async def lifespan(started: Any) -> AsyncIterator[Any]:
+            async with own_lifespan(started) as state:
+                await self._others.digest()
+                yield state
+
+        server.lifespan = lifespan
+        server.middleware.append(self)
+
     async def __call__(self, context: Any, call_next: Callable[[Any], Awaitable[Any]]) -> Any:
         if context.method == "subscriptions/listen":
             self._streams += 1
@@ -35,11 +51,13 @@ class ListChanges:
             finally:
                 self._streams -= 1
                 self._stop_if_alone()
-        if context.method in ("initialize", "server/discover"):
-            await self._others.digest()  # The store learns of tools that came after the mount.
         connection = context.session._connection
         new = connection.initialize_accepted and connection not in self._connections
-        if new and connection.has_standalone_channel and context.protocol_version < "2026":
+        if (
+            new
+            and connection.has_standalone_channel
+            and context.protocol_version not in MODERN_PROTOCOL_VERSIONS
+        ):
             self._connections.add(connection)
             connection.exit_stack.callback(self._leave, connection)
             await self._start()

@@ -48,7 +48,7 @@ def extend_fastmcp(server: Any, life: provider.Provider, mounted: Mounted) -> No
     others = OtherTools(life, mounted, names)
     server.add_provider(LifecycleProvider(mounted))
     server.list_tools, server.call_tool = list_tools, call_tool
-    server._mcp_server.middleware.append(ListChanges(mounted, others, server.notify_tools_changed))
+    ListChanges(mounted, others, server.notify_tools_changed).attach(server._mcp_server)
 
 
 def _origin() -> Origin:

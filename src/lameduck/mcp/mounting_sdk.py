@@ -48,7 +48,7 @@ def extend(server: Any, life: Provider, mounted: Mounted) -> None:
     changes = ListChanges(
         mounted, others, lambda: server._subscriptions.publish(ToolsListChanged())
     )
-    server.middleware.append(changes)
+    changes.attach(server._lowlevel_server)
     _advertise_changes(server._lowlevel_server)
 
 

@@ -4,7 +4,8 @@ import asyncio
 import concurrent.futures
 import logging
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -25,13 +26,15 @@ from lameduck.store.database import Mode
 LONGEST_WAIT = 2.0
 """Seconds for which a call waits for the store, before it goes by what was last known."""
 
+T = TypeVar("T")
+
 _log = logging.getLogger("lameduck")
+_running: set[asyncio.Task[Any]] = set()
 
 
 class Coverage:
     def __init__(self, life: Provider, names: Callable[[], Iterable[str]]) -> None:
         self._life, self.watch = life, life._watch
-        self._running: set[asyncio.Task[Ruling | None]] = set()
         self.watch.listers.append(names)
         self.watch.names()
         self.watch.refresh()
@@ -59,23 +62,10 @@ class Coverage:
 
     async def admit(self, name: str, owner: Awaitable[str | None], lease: object) -> Ruling:
         """For a name that has a standing. A store that is down stops no call."""
-        caller, ruling = await _caller(owner), None
-        if not self.watch.down:
-            task = asyncio.create_task(self._ask_the_store(name, caller, lease))
-            self._running.add(task)
-            task.add_done_callback(self._running.discard)
-            await asyncio.wait([task], timeout=LONGEST_WAIT)
-            ruling = task.result() if task.done() else None
+        caller = await _caller(owner)
+        asking = self._life._transact(Mode.WRITE, admitting.rule, caller, name, lease)
+        ruling = None if self.watch.down else await if_answered(drive(asking))
         return replace(ruling or self._by_what_is_known(name, caller), by_mount=True)
-
-    async def _ask_the_store(self, name: str, caller: str, lease: object) -> Ruling | None:
-        try:
-            return await drive(
-                self._life._transact(Mode.WRITE, admitting.rule, caller, name, lease)
-            )
-        except StoreError as error:
-            _log.warning("A call to %s was not counted. %s", name, error)
-            return None
 
     def _by_what_is_known(self, name: str, caller: str) -> Ruling:
         """Deadlines, brownouts and revocations hold. Quotas and cutoffs need the store."""
@@ -84,6 +74,23 @@ class Coverage:
         announced = self.watch.announced.get(ending.capability) if ending else None
         refusal = providing.refusal_by(name, known, now)
         return admitting.ruling_of(name, known, announced, refusal, now)
+
+
+async def if_answered(asking: Coroutine[Any, Any, T]) -> T | None:
+    """None if the store fails or is slow. What was asked of it is not cut short."""
+
+    async def ask() -> T | None:
+        try:
+            return await asking
+        except StoreError as error:
+            _log.warning("A request went by the last known standings. %s", error)
+            return None
+
+    task = asyncio.create_task(ask())
+    _running.add(task)
+    task.add_done_callback(_running.discard)
+    await asyncio.wait([task], timeout=LONGEST_WAIT)
+    return task.result() if task.done() else None
 
 
 async def _caller(owner: Awaitable[str | None]) -> str:
