@@ -125,6 +125,14 @@ def test_a_lameduck_that_will_vanish_wraps_nothing(lameduck, monkeypatch):
     assert "uv tool install" in lameduck("wrap", "--yes", written("mcp.json"), code=2)
 
 
+def test_a_lameduck_that_needs_pythonpath_wraps_nothing(lameduck, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
+    lameduck("wrap", "--dry-run", written("mcp.json"))
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", "bare"], check=True)
+    monkeypatch.setattr(sys, "executable", os.path.abspath("bare/bin/python"))
+    assert "PYTHONPATH" in lameduck("wrap", "--yes", "mcp.json", code=2)
+
+
 def test_a_wrapped_entry_starts_with_no_path_and_uses_the_store_of_status(
     lameduck, tmp_path, monkeypatch
 ):

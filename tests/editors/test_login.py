@@ -14,7 +14,7 @@ import pytest
 
 from lameduck.wire.login.token_file import TokenFile
 from tests.editors.oauth_server import Crm
-from tests.proxy.harness import Shop, Window, code, words
+from tests.proxy.harness import Shop, Window, code, until, words
 
 
 @pytest.fixture(scope="module")
@@ -88,9 +88,23 @@ def test_lock_and_check_use_and_refresh_the_token_until_logout(lameduck, crm):
     lameduck("wrap", "--yes")
     assert "no changes" in lameduck("check", ".mcp.json")
     assert crm.accounts.refreshes == 1
+    crm.accounts.end_grants()
+    assert "login shop` (CREDENTIAL_EXPIRED)" in lameduck("check", ".mcp.json", code=2)
     lameduck("logout", "shop")
     assert not TokenFile(crm.url).folder.exists()
     assert "lameduck login shop" in lameduck("check", ".mcp.json", code=2)
+
+
+def test_a_window_that_closes_during_a_refresh_keeps_the_grant(lameduck, crm, shop):
+    lameduck("login", "shop")
+    window = shop.proxy(target=[crm.url])
+    crm.accounts.access.clear()
+    window.begin("find")
+    until(lambda: crm.accounts.refreshes)
+    window.process.terminate()
+    window.process.wait()
+    lameduck("lock", ".mcp.json")
+    assert crm.accounts.refreshes == 1
 
 
 def test_a_token_goes_to_its_own_url_alone_and_is_lent_to_nobody(lameduck, crm, shop):

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -21,7 +22,10 @@ class Launcher(NamedTuple):
 
     def save(self) -> None:
         for path, text in self.private.items():
-            save_private(path, text.encode())
+            try:
+                save_private(path, text.encode())
+            except OSError as error:
+                raise ValueError(f"Cannot write {path}: {error.strerror}.") from None
 
 
 def launcher(store: str | None) -> Launcher:
@@ -29,6 +33,11 @@ def launcher(store: str | None) -> Launcher:
         raise ValueError(
             "This Lameduck is in a cache, and your servers would stop when that is cleared. "
             "Install it with `uv tool install` or `pipx install`, and wrap with that one."
+        )
+    if _needs_variables():
+        raise ValueError(
+            "This Lameduck is found only through PYTHONPATH or the like, which a client will not "
+            "set. Install it with `uv tool install` or `pipx install`, and wrap with that one."
         )
     home, place, private = data_folder(), os.fspath(locate(store)), {}
     # -E and -P: a server's PYTHONPATH, or a file in the project, must not become the proxy's code.
@@ -42,3 +51,12 @@ def launcher(store: str | None) -> Launcher:
     if settings := os.environ.get("LAMEDUCK_SETTINGS"):
         words += ["--settings", os.path.abspath(settings)]
     return Launcher(words, private)
+
+
+def _needs_variables() -> bool:
+    helping = os.environ.keys() & {"PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE"}
+    if not helping:
+        return False
+    env = {name: value for name, value in os.environ.items() if name not in helping}
+    trial = [sys.executable, "-E", "-P", "-m", "lameduck", "proxy", "--help"]
+    return subprocess.run(trial, env=env, capture_output=True).returncode != 0

@@ -151,7 +151,8 @@ class Wrapper:
             _HTTP.fullmatch(str(fields.get("type", "http"))) and re.match(r"(?i)http|\$|\{", url)
         ):
             raise ValueError("it uses neither stdio nor Streamable HTTP")
-        if own := next(filter(_CLIENTS_OWN.search, fields), None):
+        switched_on = [key for key, value in fields.items() if value is not False]
+        if own := next(filter(_CLIENTS_OWN.search, switched_on), None):
             raise ValueError(f'the proxy cannot take over its "{own}"')
         if len(fields.keys() & {*URL_KEYS, "command", "args"}) > 1:
             raise ValueError("it has a second URL, or a command's keys, beside its URL")

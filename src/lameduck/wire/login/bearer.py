@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
+from lameduck.core.codes import Code
 from lameduck.core.responses import read_response
 from lameduck.wire.login.token_file import TokenFile, asked_file, proxy_name
 from lameduck.wire.saving import save_private
@@ -60,7 +61,8 @@ class Bearer:
         why = f"the user has to sign in, by running `lameduck login {name}`"
         challenge = [("WWW-Authenticate", 'Bearer error="invalid_token"')]
         reading = read_response(401, challenge, b"", now=datetime.now(UTC))
-        return ServerError(why, sent=False, reading=replace(reading, reason=why))
+        said = f"{why} ({Code.CREDENTIAL_EXPIRED})" if self._file.exists() else why
+        return ServerError(said, sent=False, reading=replace(reading, reason=why))
 
     async def _renew(self, rejected: str | None) -> str | None:
         grant = await asyncio.to_thread(grant_type)
