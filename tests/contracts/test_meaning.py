@@ -35,6 +35,7 @@ REWORDED = [
     ("The note", "The note. Use list_notes to find others."),
     ("A remark", "A remark. Rejected when the ticket is not public."),
     ("The remark", "The remark, in Markdown"),
+    ("Links, as JSON", 'Links, as JSON. For an epic: {"epic": "WEB-12"}'),
     ("Element reference", "Element reference, or a selector"),
     ("In cents. Paid at once.", "Paid at once. In cents."),
     ("Don't notify watchers", "Do not notify the watchers"),
@@ -154,6 +155,15 @@ def test_an_omitted_argument_goes_by_what_is_said_of_its_default(before, after, 
 )
 def test_a_tools_own_description_stops_a_call_if_it_contradicts_itself(before, after, stops):
     assert bool(compare_call(tool(description=before), tool(description=after), {})) is stops
+
+
+def test_a_remark_on_a_new_argument_stops_a_call_only_if_it_names_another_unit():
+    def with_remark(remark):
+        return tool(record(x={"description": f"The amount. {remark}"}, y=STRING))
+
+    old = taking({"description": "The amount."})
+    assert compare_call(old, with_remark("Use `y` instead for a remote account."), {"x": 1}) == []
+    assert compare_call(old, with_remark("In dollars, unless `y` is given."), {"x": 1})
 
 
 def test_a_required_argument_with_a_default_may_be_left_out():

@@ -1,12 +1,14 @@
 """A lock file as a proxy goes by it. It is read again whenever it changes."""
 
 from pathlib import Path
+from shlex import quote
 
 from lameduck.core.contracts import Change, compare, compare_call
 from lameduck.core.mcp.answers import Json
 from lameduck.core.mcp.proxied import Pinned
 from lameduck.lock.lock_file import UNNAMED, contracts, masker, read_lock
 from lameduck.wire.listing import Tools
+from lameduck.wire.login.token_file import proxy_name
 from lameduck.wire.upstream import Address, Command
 
 
@@ -31,10 +33,11 @@ class Pins:
             return None
         locked = {**locked, "name": tool}
         found = self._changes(locked, tools[tool], arguments)
+        option = f"--name {quote(name)}"
         advice = (
             f"The lock file {self._path} pins this tool, so you cannot accept the change. Tell the "
-            f"user: a person reviews it with `lameduck check --name {name}` and accepts it with "
-            f"`lameduck lock --name {name}`, each followed by the servers file, or by -- and the "
+            f"user: a person reviews it with `lameduck check {option}` and accepts it with "
+            f"`lameduck lock {option}`, each followed by the servers file, or by -- and the "
             "server's command. No restart is needed."
         )
         return Pinned(found, advice, locked) if found else None
@@ -50,10 +53,13 @@ class Pins:
         return compare_call(locked, today, arguments, validated=False, pinned=True)
 
     def _entry(self, tools: Tools) -> str:
-        """A server that was locked without a name is known by its tools."""
+        """`wrap` simplifies a server's name. One that was locked without is known by its tools."""
+        for name in sorted(self._servers, key=lambda name: name != self._server):
+            if proxy_name(name) == self._server or name == self._server:
+                return name
         unnamed = self._servers.get(UNNAMED, {})
         is_ours = 2 * len(unnamed.keys() & tools.keys()) >= len(unnamed) > 0
-        return UNNAMED if is_ours and self._server not in self._servers else self._server
+        return UNNAMED if is_ours else self._server
 
     def _read(self) -> None:
         try:

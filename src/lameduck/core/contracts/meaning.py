@@ -5,7 +5,7 @@ the meaning unless the two are known to be alike, in whatever language.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
@@ -28,7 +28,9 @@ _LONGEST = 20_000
 """Characters. Any change to a longer description counts."""
 _MOST_PAIRS = 10_000
 _SENTENCE_END = re.compile(r"(?<!\be\.g)(?<!\bi\.e)[.;!?](?:\s+|$)|\n\s*\n|\n\s*[-*] ")
-_TOKEN = re.compile(r"(?<![\w.])-?\d+(?:[.,]\d+)*|[^\W_]+|[<>≤≥]=?|[%$€£¥,]")
+_TOKEN = re.compile(r"[A-Z]{2,10}-\d+|(?<![\w.])-?\d+(?:[.,]\d+)*|[^\W_]+|[<>≤≥]=?|[%$€£¥,]")
+_NO_PROSE = re.compile(r"https?://\S+|[-=]>")
+_NUMBER = re.compile(r"-?\d[\d.,]*|[<>≤≥]=?")
 _LITERAL = r"""(?:'[^']{0,200}'|"[^"]{0,200}"|`[^`]{0,200}`|[\w./:@#+-]{1,200}(?=[,)]|\.?$))"""
 _EXAMPLES = re.compile(
     rf"\b(?:e\.g\.?|for example|examples?|such as)[,:]? ?({_LITERAL}(?:,? (?:or )?{_LITERAL})*)",
@@ -42,6 +44,7 @@ _DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:[\d:.]+Z?)?|\b\d\d:\d\d[\d:]*|\b
 _BOUND = re.compile(r"\b(?:default|max|min|limit|up to|at most|at least|between|range|from)", re.I)
 _ANNOUNCED = re.compile(r"\b(?:now(?! deprecated)|no longer(?! maintained| recommended))\b", re.I)
 _REJECTS = re.compile(r"(?:rejected|refused|fails|raises|throws|returns an error)\b", re.I)
+_NAMED = re.compile(r"(?<=['\"`])\w+|\b\w+_\w+|\b[a-z]+[A-Z]\w+")
 _PLAIN_TEXT = frozenset({"markdown"})
 """Plain text is that already, so naming it changes nothing."""
 _BITS_OR_BYTES = re.compile(r"[KMGT]i?b")
@@ -63,7 +66,9 @@ class _Sentence:
         return self.units | self.numbers | (self.content & (DIRECTIONS | NEGATIONS))
 
 
-def differs(before: Iterable[str], after: Iterable[str], name: str = "") -> bool:
+def differs(
+    before: Iterable[str], after: Iterable[str], name: str, new_arguments: Collection[str]
+) -> bool:
     """Whether a value that was chosen by the first descriptions may mean another thing now."""
     revision = _Revision(before, after)
     if revision.contradicts():
@@ -80,7 +85,9 @@ def differs(before: Iterable[str], after: Iterable[str], name: str = "") -> bool
     for new in revision.added:
         gained, facts = new.content - said, new.facts - revision.stated - _PLAIN_TEXT - NEGATIONS
         if _IF_OMITTED.search(new.text):  # The call does not omit it.
-            gained, facts = frozenset(), new.units - revision.stated
+            gained, facts = frozenset(), new.units - revision.stated - _PLAIN_TEXT
+        elif any(word in new_arguments for word in _NAMED.findall(new.text)):
+            gained, facts = frozenset(), facts - DIRECTIONS  # It tells of another way to call.
         replaces = gained and any(
             2 * len(old.content - says) >= len(old.content) > 0 for old in revision.dropped
         )
@@ -185,7 +192,8 @@ class _Revision:
             changed = old.content ^ new.content
             if changed & UNITS and self.swaps(old.content, new.content) and len(changed) <= 4:
                 return True
-            if changed & NEGATIONS and len(changed) <= 2:
+            turns = NEGATIONS | DIRECTIONS if any_number else NEGATIONS
+            if changed & turns and len(changed) <= 2:
                 return True
         return False
 
@@ -236,12 +244,12 @@ def _read(text: str) -> _Sentence:
     listed = (found[1] for found in _EXAMPLES.finditer(text))
     examples = frozenset(_form(one) for some in listed for one in re.findall(_LITERAL, some))
     examples -= {""}
-    rest = _EXAMPLES.sub("", text).replace(" (s)", " (seconds)")
+    rest = _NO_PROSE.sub(" ", _EXAMPLES.sub("", text)).replace(" (s)", " (seconds)")
     terms = _terms(rest)
     content = frozenset(terms) - FILLER - {","}
     named = {term for word in _IN_UNIT.findall(rest) for term in _terms(word)[:1]}
     symbols = {term for term in content if term in "%$€£¥" or _BITS_OR_BYTES.fullmatch(term)}
-    numbers = frozenset(term for term in content if term[-1].isdigit() or term[0] in "<>≤≥")
+    numbers = frozenset(term for term in content if _NUMBER.fullmatch(term))
     units = (content & UNITS) | symbols | (named & content)
     return _Sentence(text, terms, content, units, numbers, examples)
 
@@ -256,6 +264,9 @@ def _terms(text: str) -> tuple[str, ...]:
     text = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])|(?<=\d)(?=[a-z]{1,3}\b)", " ", text)
     text = re.sub(r"(?i)\b(file|user|time) (name|stamp|out)", r"\1\2", text)
     text = re.sub(r"(?i)\bup to\b", "max", re.sub(r"n['\u2019]t\b", " not", text))
+    text = re.sub(
+        r"(?i)\b(?:(zero)|one)(?=[- ](?:based|indexed))", lambda it: "0" if it[1] else "1", text
+    )
     words = _TOKEN.findall(text)
     stems = (
         word if _BITS_OR_BYTES.fullmatch(word) or word[-1].isdigit() else stem(word)

@@ -25,6 +25,7 @@ class Place:
     implied: bool = False  # The values are the server's own, for an argument that was left out.
     writes: bool = True
     validated: bool = True  # The client checks a result against the old schema.
+    new_arguments: frozenset[str] = frozenset()
     notes: tuple[Mapping[str, str], Mapping[str, str]] = field(default=({}, {}))
 
     def below(self, name: str, values: list[Any] | None = None, implied: bool = False) -> "Place":
@@ -219,7 +220,7 @@ def _means_another_thing(before: list[str], after: list[str], place: Place) -> b
     if not place.path:
         return False
     if place.writes:
-        return meaning.differs(before, after, place.path)
+        return meaning.differs(before, after, place.path, place.new_arguments)
     return meaning.contradicts(before, after)
 
 

@@ -70,6 +70,7 @@ def compare_call(
     place = Place(
         values=[dict(arguments) if isinstance(arguments, Mapping) else {}],
         writes=effect_of(new) != "read",
+        new_arguments=_argument_names(new) - _argument_names(old),
         notes=_notes(old, new),
     )
     changes = _schema_changes(old, new, "inputSchema", place)
@@ -140,10 +141,13 @@ def _is_correction(old: Tool, new: Tool) -> bool:
     return acts and is_stated and not meaning.says_more(*_own_words(old, new))
 
 
+def _argument_names(tool: Tool) -> frozenset[str]:
+    return frozenset(part(tool.get("inputSchema"), "properties", dict) or ())
+
+
 def _own_words(old: Tool, new: Tool) -> tuple[str, str]:
     """The descriptions less what they say of single arguments, which is judged with those."""
-    schemas = (part(tool.get("inputSchema"), "properties", dict) or {} for tool in (old, new))
-    names = {name for schema in schemas for name in schema}
+    names = _argument_names(old) | _argument_names(new)
     return apart_from(_description(old), names), apart_from(_description(new), names)
 
 

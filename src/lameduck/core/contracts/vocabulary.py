@@ -61,7 +61,7 @@ DIRECTIONS = _stems("""
     inclusive exclusive include exclude absolute relative source destination inbound outbound
     inward outward incoming outgoing sender recipient buy sell credit debit net gross positive
     negative clockwise counterclockwise reverse local remote public private true false enable
-    disable allow deny sensitive insensitive append prepend uppercase lowercase zero one
+    disable allow deny sensitive insensitive append prepend
 """)
 
 NEGATIONS = _stems("not without except unless non")

@@ -10,8 +10,9 @@ from lameduck.capabilities import baselines, learning, providing, quotas, review
 from lameduck.capabilities.access import Access
 from lameduck.core.codes import Code
 from lameduck.core.evidence import gist
+from lameduck.core.mcp.extension import DESCRIBED
 from lameduck.core.mcp.proxied import capability, narrowed
-from lameduck.core.standing import Source, Standing
+from lameduck.core.standing import LISTING, Source, Standing
 from lameduck.core.times import SECOND, micros
 from lameduck.core.verdict import Finding
 from lameduck.runs.plan import Portion
@@ -19,8 +20,6 @@ from lameduck.runs.proxied.lifetime import ProxiedRun
 from lameduck.store import standings
 from lameduck.store.database import Tx
 
-LISTING = f"{Source.PROBE}:listing"
-"""A source of its own, so that it does not replace what a probe from the settings saw."""
 WITHDRAWN = Standing(
     granted=False, loss=Code.TOOL_WITHDRAWN, reason="the server no longer lists it", source=LISTING
 )
@@ -41,6 +40,7 @@ def learn(
 ) -> None:
     """Record a whole listing: each capability's contract, and what the provider says of it."""
     definitions = {capability(server, name): tool for name, tool in tools.items()}
+    stated = {name: _with_own_successor(server, standing) for name, standing in stated.items()}
     now, every = access.clock.now(), f"{server}/*"
     known = {
         (one.capability, one.standing.source): one
@@ -64,6 +64,13 @@ def learn(
                 reviews.listed(tx, name, old, *today, now, one_user=one_user)
             elif seen is WITHDRAWN:
                 reviews.unlisted(tx, name, old, now)
+
+
+def _with_own_successor(server: str, standing: Standing) -> Standing:
+    """A description names a tool, and a standing a capability."""
+    if standing.reason != DESCRIBED or not standing.successor:
+        return standing
+    return replace(standing, successor=capability(server, standing.successor))
 
 
 def _seen(tx: Tx, access: Access, name: str, contracts: Mapping[str, str]) -> Standing:
