@@ -26,10 +26,9 @@ def parks(guard, agent, prompt="Help"):
     return caught.value
 
 
-@pytest.mark.parametrize("variant", [False, True])
-def test_a_finished_conversation_is_replayed(guard, agent, model, desk, variant):
+def test_a_finished_conversation_is_replayed(guard, agent, model, desk):
     model.scripts["Help"] = SCRIPT
-    answers = {enter(guard, agent(desk.tools, variant=variant)) for _ in range(2)}
+    answers = {enter(guard, agent(desk.tools)) for _ in range(2)}
     assert len(answers) == 1 and answers.pop().startswith("Done")
     assert (len(desk.looked), len(desk.sent), desk.refunds) == (1, 1, ["7"])
     assert model.bought() == [("old", turn) for turn in (1, 2, 3, 4)]

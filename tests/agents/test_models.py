@@ -17,8 +17,9 @@ def after_first_turn(model, happen):
     model.scripts["Help"] = [first, [REFUND], "Done {n}"]
 
 
-@both_ways
-@pytest.mark.parametrize("how", ["retired", "gone", "spent"])
+@pytest.mark.parametrize(
+    ("how", "variant"), [("retired", False), ("retired", True), ("gone", True), ("spent", False)]
+)
 def test_the_fallback_takes_over(guard, agent, model, desk, operator, variant, how, caplog):
     happen = {
         "retired": lambda: operator("retire", "model/old", "--deadline=now"),

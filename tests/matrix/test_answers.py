@@ -29,17 +29,18 @@ MODEL_HAS_READ = But(
     again=REPLAYED,
     because="a model has read the error, and a resumed run takes the path that it took before",
 )
+AGENT_HAS_READ = But("agent", state="failed", again=REPLAYED, because=MODEL_HAS_READ.because)
 
 # fmt: off
 ANSWERS = {
     # worked
     services.WORKS:             Answer("done",     REPLAYED, but=(NO_KEYS,)),
     # was refused
-    services.NO_CONNECTION:     Answer("not_done", SENT),
+    services.NO_CONNECTION:     Answer("not_done", SENT, but=(AGENT_HAS_READ,)),
     services.PROVIDER_REFUSES:  Answer("not_done", SENT),
     services.RATE_LIMIT:        Answer("not_done", SENT),
     services.INVALID_ARGUMENTS: Answer("not_done", SENT),
-    services.OVERLOADED:        Answer("not_done", SENT),
+    services.OVERLOADED:        Answer("not_done", SENT, but=(AGENT_HAS_READ,)),
     services.SAYS_UNSENT:       Answer("not_done", SENT),
     services.SAYS_DENIED:       Answer("not_done", SENT),
     services.SAYS_EXPIRED:      Answer("not_done", SENT),
@@ -49,8 +50,9 @@ ANSWERS = {
     services.KILLED:            Answer("unknown",  HELD),
     services.HTTP_5XX:          Answer("unknown",  HELD),
     # failed
-    services.PARTLY_DONE:       Answer("unknown",  HELD),
-    services.ERROR:             Answer("unknown",  HELD, but=(MODEL_CHOOSES, MODEL_HAS_READ)),
+    services.PARTLY_DONE:       Answer("unknown",  HELD, but=(AGENT_HAS_READ,)),
+    services.ERROR:             Answer("unknown",  HELD,
+                                       but=(MODEL_CHOOSES, MODEL_HAS_READ, AGENT_HAS_READ)),
     services.PASSES_ON:         Answer("unknown",  HELD, but=(MODEL_CHOOSES, MODEL_HAS_READ)),
     services.RPC_ERROR:         Answer("unknown",  HELD, but=(MODEL_CHOOSES,)),
 }

@@ -1,5 +1,6 @@
 """The entry points, under the names by which the tables know them."""
 
+from tests.matrix.entries.agent import AgentCall
 from tests.matrix.entries.async_step import AsyncStep
 from tests.matrix.entries.draft import Draft
 from tests.matrix.entries.http_client import Httpx, Requests
@@ -15,6 +16,7 @@ from tests.matrix.entries.temporal import Temporal
 ENTRIES = {
     "sync step": SyncStep,
     "async step": AsyncStep,
+    "agent": AgentCall,
     "stdio proxy": StdioProxy,
     "listening proxy": ListeningProxy,
     "MCP client": McpClient,

@@ -78,7 +78,7 @@ def of_tool(call: Admitted, reply: ToolReply, asked: AskedCall, tool: AgentTool)
         return
     if own := next((one for one in causes(cause) if isinstance(one, Lost | LameduckError)), None):
         raise own
-    if cause and not isinstance(cause, NothingHappened) and lost_its_answer(cause):
+    if cause and (isinstance(cause, NothingHappened) or lost_its_answer(cause)):
         raise cause
     if cause and call.had_no_effect and call.had_no_effect(cause):
         raise cause  # A guarded HTTP client saw that all of the tool's requests were refused.
@@ -89,7 +89,7 @@ def of_tool(call: Admitted, reply: ToolReply, asked: AskedCall, tool: AgentTool)
         answer, name = _read(reply, asked, access), call.step.capability
         subjects = Subjects(call.step.digest, name, name, writes=call.step.effect != "read")
         call.reports += yield from tool_answers.learn(access, subjects, answer)
-    if answer.outcome is Outcome.LOST and not isinstance(cause, NothingHappened):
+    if answer.outcome is Outcome.LOST:
         raise TimeoutError(reply.error or reply.text) from cause
     lost = losses_of(call) if answer is not WORKED else set()
     refused = tool.is_mcp and answer.reading.refused and not answer.plain
