@@ -131,7 +131,7 @@ def served(store):
 
 def timed(http, page):
     start = time.perf_counter()
-    answer = http.request("POST" if page.startswith("preview") else "GET", page)
+    answer = http.get(page)
     taken = 1000 * (time.perf_counter() - start)
     assert answer.status_code == (401 if page == ".." else 200), (page, answer.status_code)
     return taken

@@ -1,13 +1,16 @@
 import json
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import UTC, datetime, timedelta
 
+import pytest
 from playwright.sync_api import expect
 from starlette.responses import HTMLResponse
 
 from tests.cli.shell import create
 from tests.console.served import Served, listening
 from tests.console.test_pages import pay
+from tests.proxy import harness
+from tests.proxy.web import Visitor
 
 MARKUP = (
     """"'></code></textarea><img class=planted src=x onerror=alert(1)><script>alert(2)</script>"""
@@ -94,6 +97,86 @@ def test_a_capability_is_previewed_retired_revoked_and_restored(local, page):
             button.click();
         }""")
     assert standing().condition == "ending"
+
+
+def test_a_form_opens_with_the_retirement_and_a_later_deadline_moves_nothing_else(console, page):
+    first = console.operator.retire(
+        "crm.write",
+        cutoff=datetime.now(UTC),
+        deadline=datetime(2031, 1, 1, tzinfo=UTC),
+        successor="crm.v2",
+        new=True,
+    )
+    console.open(page, "retire?name=crm.write")
+    expect(page.get_by_label("Deadline", exact=True)).to_have_value("2031-01-01T00:00:00Z")
+    page.get_by_label("Deadline", exact=True).fill("2032-01-01T00:00Z")
+    press(page, "Preview")
+    press(page, "Retire it")
+    held = console.operator.retirement("crm.write")
+    assert (held.cutoff, held.deadline.year, held.successor) == (first.cutoff, 2032, "crm.v2")
+    page.go_back()
+    expect(page.locator("main")).to_contain_text("crm.write")
+    page.goto(f"{console.root}capability?name=crm.write")
+    press(page, "Call off the retirement", "link")
+    press(page, "Call it off")
+    assert console.operator.standings("crm.write") == []
+
+
+def test_an_open_form_does_not_settle_a_later_send(console, page):
+    console.lose_an_answer("order")
+    page.clock.install()
+    console.open(page, "step?run=order&key=timeout")
+    page.get_by_label("It did not happen").check()
+    console.operator.resolve("order", "timeout", happened=False)
+    console.lose_an_answer("order")
+    refresh(page)
+    press(page, "Record the outcome")
+    expect(page.get_by_role("alert")).to_contain_text("sent again since you looked")
+    expect(page.get_by_label("It did not happen")).not_to_be_checked()
+    assert console.operator.step("order", "timeout").state == "unknown"
+
+
+@pytest.mark.parametrize("way", ["stdio", "http"])
+def test_the_pages_of_a_proxys_work_keep_their_word(console, page, tmp_path, way):
+    shop = console.enter_context(closing(harness.Shop(tmp_path)))
+    if way == "stdio":
+        client = shop.proxy("--store", console.store, era="modern")
+    else:
+        client = Visitor(shop.listen("--store", console.store, "--", *shop.command))
+        client.greet()
+    client.tools()
+    console.operator.revoke("shop/put")
+    assert harness.code(client.call("put")) == "DENIED"
+    console.operator.restore("shop/put")
+    assert harness.words(client.call("put")) == "done"
+    lost = {"do": {"exit": 1}}
+    assert harness.code(client.call("send", **lost)) == "OUTCOME_UNKNOWN"
+
+    console.open(page)
+    page.get_by_role("link", name="Resolve").click()
+    page.get_by_label("is told that it worked").check()
+    press(page, "Record the outcome")
+    assert harness.code(client.call("send", **lost)) == "ALREADY_COMPLETED"
+    assert len(shop.calls("send")) == 1
+    expect(page.locator("#timeline")).to_contain_text("Refused shop/put Access denied")
+    expect(page.locator("main")).not_to_contain_text("Proceed")
+    page.locator("#timeline .step", has_text="shop/put").get_by_role("link").click()
+    expect(page.locator("#answer")).to_contain_text("does not store results")
+    press(page, "Proxy", "link")
+    expect(page.locator("[data-label=Refused]")).to_have_text("2")
+
+
+def test_a_change_is_shown_word_by_word_until_it_is_acknowledged(console, page):
+    console.list_tools(pay("cents", "Pays the bill."))
+    console.list_tools(pay("cents", "Pays the bill twice."))
+    console.open(page)
+    expect(page.get_by_role("heading", level=1)).to_have_text("What needs you")
+    expect(page.locator("#reviews ins")).to_contain_text("twice")
+    console.list_tools(pay("dollars", "Pays the bill twice."))
+    press(page, "Acknowledge this change of shop/pay")
+    expect(page.locator("#reviews .review")).to_contain_text("dollars")
+    press(page, "Acknowledge this change of shop/pay")
+    expect(page.get_by_role("heading", level=1)).to_have_text("Nothing needs you")
 
 
 def test_a_contract_is_retired_closed_exported_and_restored(local, page):

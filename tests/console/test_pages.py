@@ -13,7 +13,7 @@ from tests.console.served import links, text
 
 PAGES = {"", "runs", "run", "step", "receipts", "handoff", "retire", "revoke", "restore"}
 PAGES |= {"capabilities", "capability", "change", "contracts", "contract", "versions"}
-PAGES |= {"drafts", "draft"}
+PAGES |= {"drafts", "draft", "jobs", "report", "cancel"}
 
 
 def pay(unit, description="Pays."):
@@ -34,7 +34,8 @@ def test_every_link_of_an_empty_store_leads_to_a_page(console):
 def test_the_front_page_puts_unknown_outcomes_stopped_runs_and_deadlines_first(day):
     front = day.get("")
     sections = re.findall(r'<section id="(\w+)"', front.text)
-    assert sections == ["unknown", "stopped", "deadlines", "lost", "retirements", "changes"]
+    assert sections[:4] == ["unknown", "reviews", "alerts", "stopped"]
+    assert sections[4:] == ["deadlines", "lost", "retirements", "changes"]
     said = text(front)
     assert "2 Unknown outcomes 4 Stopped runs 2 Deadlines" in said
     assert said.index("search.v1") < said.index("enquiry@1")
@@ -119,7 +120,7 @@ def test_a_listed_change_shows_as_a_diff_even_after_a_withdrawal_and_a_prune(con
     console.list_tools()
     console.operator.prune(older_than=0)
     console.list_tools(pay("dollars"))
-    (to,) = (one for one in links(console.get("")) if one.startswith("change?"))
+    (to,) = {one for one in links(console.get("")) if one.startswith("change?")}
     page = console.get(to)
     assert re.findall(r"<(del|ins)> +&#34;default&#34;: &#34;(\w+)", page.text) == [
         ("del", "cents"),
@@ -235,7 +236,7 @@ def test_open_leases_are_shown_and_only_an_unsafe_revocation_ends_them(console):
     with lameduck.Lifecycle(console.store) as life:
         life.lease("ada", {"enquiry@1": 2}, 120)
     told = "1 open lease, with 2 calls left, ends in"
-    assert told in text(console.post("preview", name="enquiry@1"))
+    assert told in text(console.get("preview", name="enquiry@1"))
     assert told in text(console.get("revoke", name="enquiry@1"))
     after = text(console.post("revoke", name="enquiry@1", caller="ada"))
     assert "Revoked enquiry@1 for ada. Open leases are honoured" in after

@@ -20,9 +20,10 @@ from lameduck.core.receipts import run_chain
 from lameduck.core.run_states import RunState
 from lameduck.core.standing import EVERY
 from lameduck.core.steps import Step
-from lameduck.core.times import micros, moment
+from lameduck.core.times import DAY, micros, moment
 from lameduck.drafts.reporting import statuses
 from lameduck.errors import Refused
+from lameduck.jobs import attention
 from lameduck.operator import run_views
 from lameduck.operator.run_views import KILLED, Page, RunView, StepView
 from lameduck.runs.proxied import lifetime, listings
@@ -31,6 +32,8 @@ from lameduck.store.database import Tx
 
 MOST_COUNTED = 10_000
 """Counting runs stops here, so that a status costs the same in a store of any age."""
+NEAR = 14 * DAY
+"""A deadline within this span needs attention."""
 _MOST_SUGGESTED_FROM = 5000
 
 CONDITIONS = ("lost", "retired", "closed", "ending", "rationed", "fine")
@@ -71,6 +74,10 @@ class Status(Struct, frozen=True, kw_only=True):
     runs: dict[str, int] = {}
     """How many are in each state, counted up to ``counted_up_to``."""
     counted_up_to: int = MOST_COUNTED
+    needs_you: bool = False
+    """There is an alert, an unknown write, a stopped run, a loss, a change or a near deadline."""
+    unknown_count: int = 0
+    """All unknown writes, counted up to ``counted_up_to``."""
     unknown: list[StepView] = []
     """Writes that may or may not have happened. For a completion, ``run`` is the draft's id."""
     stopped: list[RunView] = []
@@ -156,8 +163,9 @@ def status(tx: Tx, limit: int, now: int) -> Status:
     stopped = [row for row in stopped if row.id not in ids]
     unknown = reports.unknown_writes(tx, limit + 1, now)
     dead = [row for row in running if not alive(row.owner)]
+    unlisted = reports.count_unknown_writes(tx, MOST_COUNTED, now) - len(unknown)
     for row in dead + [row for row in stopped if row.owner and row.state != RunState.RUNNING]:
-        if len(unknown) <= limit:
+        if len(unknown) < MOST_COUNTED:
             lost = run_views.abandoned(tx, run_chain(row.id))
             unknown += [step for step in lost if step.effect == "write"]
     served = statuses(tx, now)
@@ -172,6 +180,8 @@ def status(tx: Tx, limit: int, now: int) -> Status:
     sizes["changes"] = len(changed)
     return Status(
         store=tx.database.name,
+        needs_you=bool(unknown or stopped) or _needs_a_person(tx, limited, served, now),
+        unknown_count=min(len(unknown) + unlisted, MOST_COUNTED),
         runs={state: counts[state] for state in run_views.STATES if counts[state]},
         unknown=[run_views.step_view(tx, step) for step in unknown[:limit]],
         stopped=run_views.run_views(tx, stopped[:limit]),
@@ -179,6 +189,18 @@ def status(tx: Tx, limit: int, now: int) -> Status:
         changes=[reviews.review(tx, seen) for seen in changed[:limit]],
         contracts=served,
         more=[name for name, size in sizes.items() if size > limit],
+    )
+
+
+def _needs_a_person(
+    tx: Tx, limited: list[StandingView], served: list[ContractStatus], now: int
+) -> bool:
+    ends = [one.deadline for one in limited if one.condition in ("closed", "ending")]
+    ends += [one.deadline for one in served if not one.state.over]
+    return (
+        any(one.condition == "lost" for one in limited)
+        or any(end and micros(end) - now < NEAR for end in ends)
+        or bool(attention.needed(tx, None, now).alerts)
     )
 
 

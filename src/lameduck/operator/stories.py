@@ -25,6 +25,8 @@ class Turn(Struct, frozen=True):
     what: str
     """Such as parked, resumed or finished."""
     code: str | None
+    capability: str | None = None
+    """Of a call that a proxy refused."""
 
 
 class Story(Struct):
@@ -46,6 +48,7 @@ class _Said(Struct):
     plan: str | None = None
     outcome: str | None = None
     code: str | None = None
+    capability: str | None = None
     findings: list[Finding] = []
     deprecation: dict[str, str] = {}
     downgrade: dict[str, str] = {}
@@ -76,7 +79,7 @@ def story(tx: Tx, run: str) -> Story:
 def _take(told: Story, receipt: Receipt, said: _Said) -> None:
     at, kind = moment(receipt.at), receipt.kind
     if what := said.outcome or (said.action if kind == Kind.HANDLING else None):
-        told.turns.append(Turn(at, what, said.code))
+        told.turns.append(Turn(at, what, said.code, said.capability))
     if what == "resumed":
         told.findings = [one for one in told.findings if one.action is Action.PROCEED]
         told.at, told.action = at, Action.PROCEED

@@ -7,7 +7,6 @@ from lameduck.cli.common import json_option, print_json, say, store_option
 from lameduck.cli.contracts import print_contracts, print_reviews
 from lameduck.cli.stores import not_made_yet, open_operator
 from lameduck.cli.tables import heading, hint, print_runs, print_standings, print_unknown
-from lameduck.core.mcp.extension import DESCRIBED
 from lameduck.jobs.attention import Alert
 from lameduck.operator.operator import Operator
 from lameduck.operator.overview import Status
@@ -103,8 +102,6 @@ def _print(status: Status, alerts: list[Alert], limit: int) -> None:
     if status.contracts:
         heading("Contracts and their drafts")
         print_contracts(status.contracts)
-    # A server may call a tool deprecated for years. That it began to is among the changes.
-    grave = any(it.condition != "rationed" and it.reason != DESCRIBED for it in status.capabilities)
-    if not (status.unknown or status.stopped or status.changes or grave):
+    if not status.needs_you:
         say()
         say("Nothing needs you.")

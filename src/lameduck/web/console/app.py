@@ -17,7 +17,7 @@ from starlette.routing import Route
 from lameduck.core.codes import Code
 from lameduck.errors import LameduckError, Refused, StoreError
 from lameduck.operator.operator import Operator
-from lameduck.web.console import actions, pages
+from lameduck.web.console import actions, pages, retiring
 from lameduck.web.console.door import Door
 from lameduck.web.console.rendering import render
 from lameduck.web.console.visit import Done, PageRequest, Rendering
@@ -28,6 +28,8 @@ _GET: dict[str, Handler] = {
     "": pages.overview,
     "runs": pages.runs,
     "run": pages.run,
+    "jobs": pages.jobs,
+    "report": pages.report,
     "step": pages.step,
     "receipts": pages.receipts,
     "capabilities": pages.capabilities,
@@ -40,29 +42,41 @@ _GET: dict[str, Handler] = {
     "draft": pages.draft,
     "find": pages.find,
     "handoff": actions.download_handoff,
-    "retire": actions.retire_form,
-    "revoke": actions.revoke_form,
-    "restore": actions.restore_form,
+    "retire": retiring.retire_form,
+    "preview": retiring.preview,
+    "cancel": retiring.cancel_form,
+    "revoke": retiring.revoke_form,
+    "restore": retiring.restore_form,
 }
 _POST: dict[str, Handler] = {
     "step": actions.resolve,
     "draft": actions.resolve_draft,
     "handoff": actions.hand_off,
-    "preview": actions.preview,
-    "retire": actions.retire,
-    "revoke": actions.revoke,
-    "restore": actions.restore,
+    "acknowledge": actions.acknowledge,
+    "retire": retiring.retire,
+    "revoke": retiring.revoke,
+    "restore": retiring.restore,
+    "cancel": retiring.cancel,
     "export": actions.export,
 }
 _FORM_OF: dict[Handler, Callable[[PageRequest], Rendering]] = {
     actions.resolve: pages.step,
     actions.resolve_draft: pages.draft,
-    actions.preview: actions.retire_form,
-    actions.retire: actions.retire_form,
-    actions.revoke: actions.revoke_form,
-    actions.restore: actions.restore_form,
+    retiring.preview: retiring.retire_form,
+    retiring.retire: retiring.retire_form,
+    retiring.revoke: retiring.revoke_form,
+    retiring.restore: retiring.restore_form,
+    retiring.cancel: retiring.cancel_form,
 }
 """Where a refusal is shown, beside what was typed."""
+_DECIDED = ("seen", "outcome", "cutoff", "deadline", "successor")
+"""The fields that rest on what a form showed, and are asked anew once that has changed."""
+_IN_A_FORM = {
+    "add --new": "tick “It is new”",
+    "say so with --reopen (reopen=True)": "tick “Reopen it”",
+    "--remedy export or --remedy migration": "choose a remedy",
+}
+"""What a refusal says of a command's options, and the same for a form."""
 _STATIC = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
 _LARGEST_FORM = 2**20
 _MOST_MESSAGES = 100
@@ -98,7 +112,7 @@ class Console:
         self._messages[key := os.urandom(6).hex()] = answer.said
         if len(self._messages) > _MOST_MESSAGES:
             self._messages.popitem(last=False)
-        return RedirectResponse(f"{answer.to}&done={key}", 303)
+        return RedirectResponse(f"{answer.to}{'&' if '?' in answer.to else '?'}done={key}", 303)
 
     def _answer(self, handler: Handler, visit: PageRequest, said: list[str]) -> Done | Response:
         status, problem = 200, None
@@ -108,7 +122,10 @@ class Console:
                 raise ValueError("A field holds a NUL character.")
             answer = handler(visit)
         except (LameduckError, ValueError) as error:
-            status, problem = _status(error), getattr(error, "message", str(error))
+            status, problem = _status(error), _problem(error)
+            if isinstance(error, Refused) and error.code == Code.OUT_OF_DATE:
+                kept = {name: text for name, text in visit.fields.items() if name not in _DECIDED}
+                visit = PageRequest(visit.operator, kept)
             answer = _form_again(handler, visit) or Rendering("error", status=status)
         if not isinstance(answer, Rendering):
             return answer
@@ -121,6 +138,13 @@ def _form_again(action: Handler, visit: PageRequest) -> Rendering | None:
         return _FORM_OF[action](visit) if action in _FORM_OF else None
     except (LameduckError, ValueError):
         return None
+
+
+def _problem(error: Exception) -> str:
+    message: str = getattr(error, "message", str(error))
+    for option, field in _IN_A_FORM.items():
+        message = message.replace(option, field)
+    return message
 
 
 def _status(error: Exception) -> int:

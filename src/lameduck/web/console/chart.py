@@ -71,7 +71,10 @@ def chart(contract: ContractStatus, points: Sequence[Point], now: int) -> Chart 
     line = f"M{scale(first)} {100 - 100 * max(before, 0) / top:.1f}"
     for point in points:
         start, end = scale(micros(point.start)), scale(min(micros(point.end), now))
+        if point.unfinished > before and micros(point.start) < times.get("cutoff", 0):
+            end = min(end, scale(times["cutoff"]))  # No draft is opened after the cutoff.
         line += f"H{start}L{end} {100 - 100 * point.unfinished / top:.1f}"
+        before = point.unfinished
     line += f"H{scale(now)}"
     places, window = {name: scale(at) for name, at in times.items()}, None
     if "cutoff" in places and "deadline" in places:

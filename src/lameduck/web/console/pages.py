@@ -9,22 +9,30 @@ from lameduck.core.drafts.draft import COMPLETE, Status, draft_chain
 from lameduck.core.drafts.reports import ContractStatus
 from lameduck.core.receipts import run_chain
 from lameduck.core.standing import EVERY
-from lameduck.core.times import DAY, micros
+from lameduck.core.times import micros
 from lameduck.errors import Refused
-from lameduck.operator.overview import StandingView
+from lameduck.operator.overview import NEAR, StandingView
 from lameduck.operator.run_views import STATES, UNFINISHED, RunDetail
 from lameduck.operator.signatures import own_key
 from lameduck.web.console import chart, diff
+from lameduck.web.console.calls_chart import calls_chart
 from lameduck.web.console.rendering import now
 from lameduck.web.console.timeline import timeline
 from lameduck.web.console.visit import ROWS, Done, PageRequest, Rendering, link
 
 _FEW = 8
-_NEAR = 14 * DAY
 _STEPS = 50
 _MOST_NEEDS = 50
 _VERIFIED_UNASKED = 2000
 """The steps up to which a run's receipts are verified at each refresh."""
+_COUNTED_AS = {
+    "open": [Status.OPEN, Status.REVIEW_REQUIRED, Status.COMPLETING],
+    "review_required": [Status.REVIEW_REQUIRED],
+    "completed": [Status.COMPLETED],
+    "unknown": [Status.UNKNOWN],
+    "expired": [Status.EXPIRED, Status.CLOSED],
+}
+"""The drafts behind each of a contract's counts."""
 
 
 def overview(visit: PageRequest) -> Rendering:
@@ -43,9 +51,11 @@ def overview(visit: PageRequest) -> Rendering:
         status=status,
         drafts=set(filter(visit.operator.is_draft, completions)),
         limit=limit,
+        ready=visit.operator.can_go_on(status.stopped),
+        alerts=[one for one in visit.operator.alerts() if one.kind != "unknown_write"],
         lost=lost,
         ends=ends,
-        near=[one for one in ends if one.deadline and micros(one.deadline) - at < _NEAR],
+        near=[one for one in ends if one.deadline and micros(one.deadline) - at < NEAR],
         answers=[
             visit.operator.reconcile(one.name)
             for one in status.contracts
@@ -57,10 +67,27 @@ def overview(visit: PageRequest) -> Rendering:
 
 def runs(visit: PageRequest) -> Rendering:
     state, needing, after = map(visit.exact, ("state", "needing", "after"))
+    caller, reason, search = visit.typed("caller"), visit.exact("reason"), visit.typed("search")
     states = UNFINISHED if needing or state == "unfinished" else [state] if state else STATES
-    return Rendering(
-        "runs", page=visit.operator.runs(states, needing=needing, limit=ROWS, after=after)
+    page = visit.operator.runs(
+        states,
+        caller=caller,
+        needing=needing,
+        search=search,
+        reason=reason,
+        limit=ROWS,
+        after=after,
     )
+    return Rendering("runs", page=page, ready=visit.operator.can_go_on(page.items))
+
+
+def jobs(visit: PageRequest) -> Rendering:
+    return Rendering("jobs", page=visit.operator.jobs(limit=ROWS, after=visit.exact("after")))
+
+
+def report(visit: PageRequest) -> Rendering:
+    since = visit.exact("since") or "7d"
+    return Rendering("report", since=since, report=visit.operator.report(since=since))
 
 
 def run(visit: PageRequest) -> Rendering:
@@ -79,6 +106,9 @@ def run(visit: PageRequest) -> Rendering:
         "run",
         run=found,
         story=story,
+        ready=bool(operator.can_go_on([found])),
+        job=operator.job(found.id),
+        conversations=operator.conversations(found.id),
         earlier=steps.next,
         timeline=timeline(
             *(found, steps.items, story.turns, deadlines, now()),
@@ -100,7 +130,8 @@ def _deadlines(visit: PageRequest, found: RunDetail) -> Iterator[tuple[datetime,
 
 
 def step(visit: PageRequest) -> Rendering:
-    return Rendering("step", step=visit.operator.step(visit.name("run"), visit.name("key")))
+    found = visit.operator.step(visit.name("run"), visit.name("key"))
+    return Rendering("step", step=found, run=visit.operator.run(found.run))
 
 
 def receipts(visit: PageRequest) -> Rendering:
@@ -124,13 +155,28 @@ def capability(visit: PageRequest) -> Rendering | Done:
         capability=operator.capability(name),
         affected=operator.runs(UNFINISHED, needing=name, limit=_FEW),
         changes=operator.changes(name),
+        reviews=[one for one in operator.unacknowledged(name) if one.capability == name],
         leased=operator.leased(name),
+        **_callers(visit, name),
     )
+
+
+def _callers(visit: PageRequest, name: str) -> dict[str, object]:
+    """What ``callers.html`` shows."""
+    operator = visit.operator
+    report, terms = operator.callers(name, limit=ROWS), operator.retirement(name)
+    return {"callers": report, "terms": terms, "calls": calls_chart(report, terms, operator.now())}
 
 
 def change(visit: PageRequest) -> Rendering:
     found = visit.operator.change(visit.name("name"), visit.name("old"), visit.name("new"))
-    return Rendering("change", change=found, lines=diff.lines(found.before, found.after))
+    waiting = visit.operator.unacknowledged(found.name)
+    return Rendering(
+        "change",
+        change=found,
+        lines=diff.lines(found.before, found.after),
+        reviews=[one for one in waiting if (one.old, one.new) == (found.old, found.new)],
+    )
 
 
 def contracts(visit: PageRequest) -> Rendering:
@@ -156,6 +202,9 @@ def contract(visit: PageRequest) -> Rendering:
         versions=operator.versions(found.name),
         standings=operator.standings(found.name),
         history=history[::-1][:ROWS],
+        listed=_COUNTED_AS,
+        **_callers(visit, found.name),
+        migrated_to=sorted({one.facts["to"] for one in history if one.what == "migrated"}),
     )
 
 
@@ -168,22 +217,25 @@ def versions(visit: PageRequest) -> Rendering:
 
 def drafts(visit: PageRequest) -> Rendering:
     name, status = visit.name("name"), visit.exact("status")
-    page = visit.operator.drafts(
-        name, status=[status] if status else [], limit=ROWS, after=visit.exact("after")
-    )
+    wanted = _COUNTED_AS.get(status, [status]) if status else []
+    page = visit.operator.drafts(name, status=wanted, limit=ROWS, after=visit.exact("after"))
     return Rendering(
-        "drafts", contract=visit.operator.contract(name), page=page, statuses=list(Status)
+        "drafts", contract=visit.operator.contract(name), page=page, statuses=list(_COUNTED_AS)
     )
 
 
 def draft(visit: PageRequest) -> Rendering:
+    # The send is read first, so that a form never names a later one than its page shows.
+    completion = visit.operator.completion(visit.name("id"))
     found = visit.operator.draft(visit.name("id"))
     checked = visit.operator.verify_chain(draft_chain(found.id))
-    return Rendering("draft", draft=found, verification=checked, own_key=own_key())
+    return Rendering(
+        "draft", draft=found, completion=completion, verification=checked, own_key=own_key()
+    )
 
 
 def find(visit: PageRequest) -> Done:
-    """The page of whatever has this id or name."""
+    """The page of whatever has this id or name, or else the runs whose ids hold it."""
     operator, text = visit.operator, visit.name("name")
     for name in dict.fromkeys(filter(None, [text, text.strip()])):
         if operator.is_contract(name):
@@ -194,6 +246,11 @@ def find(visit: PageRequest) -> Done:
             return Done(link("run", id=operator.run(name).id), [])
         with suppress(Refused):
             return Done(link("capability", name=operator.capability(name).name), [])
+    match operator.runs(search=text.strip() or text, limit=2).items:
+        case [only]:
+            return Done(link("run", id=only.id), [])
+        case [_, _]:
+            return Done(link("runs", search=text), [])
     raise Refused(Code.NOT_FOUND, f"No run, draft, capability or contract is called {text!r}.")
 
 

@@ -14,6 +14,7 @@ from starlette.responses import HTMLResponse
 from lameduck.core.masks import printable
 from lameduck.core.times import DAY, HOUR, MINUTE, SECOND, micros, show_span, show_time
 from lameduck.core.verdict import Finding
+from lameduck.operator.overview import StandingView
 from lameduck.web.console.visit import link
 
 _LONGEST_SHOWN = 200_000
@@ -84,6 +85,11 @@ def _pretty(value: object) -> Markup:
     return Markup("\n").join(map(printable, text.split("\n")))
 
 
+def _lifted_by(standings: Iterable[StandingView], action: str, name: str) -> list[StandingView]:
+    """A wildcard's standings are lifted on its own page."""
+    return [one for one in standings if one.capability == name and action in one.lifted_by]
+
+
 def _finalize(value: object) -> object:
     """Escaping stops markup. This stops text that would reorder what stands around it."""
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
@@ -110,6 +116,7 @@ _templates.filters |= {
     "sentence": _sentence,
     "quoting": _quoting,
     "after": _after,
+    "lifted_by": _lifted_by,
     "words": lambda code: str(code).replace("_", " ").capitalize(),
     "brief": _brief,
     "pretty": _pretty,

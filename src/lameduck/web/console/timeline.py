@@ -1,7 +1,7 @@
 """A run's steps, its turns and its deadlines as rows along one axis."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from lameduck.core.run_states import RunState
@@ -25,6 +25,7 @@ class TimelineRow:
     end: int
     detail: str | None = None
     step: StepView | None = None
+    capability: str | None = None
     x: float = 0
     width: float = 0
 
@@ -64,7 +65,9 @@ def timeline(
         if not (steps and earlier and turn.at < steps[-1].started)
         and not (steps and later and turn.at > steps[0].started)
     ]
-    rows += (_mark("turn", turn.what, turn.at, turn.code) for turn in shown[-_MOST_TURNS:])
+    for turn in shown[-_MOST_TURNS:]:
+        row = _mark("turn", turn.what, turn.at, turn.code)
+        rows.append(replace(row, capability=turn.capability))
     ends: dict[datetime, list[str]] = {}
     for at, capability in sorted(set(deadlines)):
         ends.setdefault(at, []).append(capability)

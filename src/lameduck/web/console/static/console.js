@@ -12,7 +12,7 @@ if (address.searchParams.has("done")) {
   history.replaceState(null, "", address);
 }
 
-// A double click must not act twice: a second restore would call a retirement off.
+// A double click must not act twice: the second would be refused as out of date.
 let sent = -Infinity;
 addEventListener("pageshow", () => (sent = -Infinity));
 addEventListener("submit", (event) => {
