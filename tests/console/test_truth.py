@@ -26,7 +26,7 @@ book = lameduck.tool("seats", undo=lambda seat: os._exit(9))(lambda seat: seat)
 @lameduck.tool("card")
 def pay():
     raise lameduck.Lost("DENIED")
-with lameduck.Guard(sys.argv[1]).run("trip") as run, run.group({"seats": 1, "card": 1}):
+with lameduck.Guard(sys.argv[1]).run("trip") as run, run.together():
     run.step("seat", book, "4A")
     run.step("pay", pay)
 """
