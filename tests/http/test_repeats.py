@@ -1,8 +1,10 @@
 """Nothing beneath a step sends its write twice, and a write that took effect is never refused."""
 
 import asyncio
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
+from threading import Thread
 
 import anthropic
 import httpx
@@ -10,6 +12,7 @@ import httpx2
 import openai
 import pytest
 import requests
+from requests.adapters import BaseAdapter, HTTPAdapter
 from urllib3 import Retry
 
 import lameduck
@@ -108,7 +111,64 @@ def own_loop(url, guard):
     return send
 
 
+def until_it_works(send):
+    with suppress(requests.RequestException):
+        if (response := send()).ok and response.content:
+            return response
+    return send()
+
+
+def retrying_adapter(url, guard):
+    class Retrying(HTTPAdapter):
+        def send(self, request, **options):
+            return until_it_works(partial(super().send, request, **options))
+
+    session = guarded(requests.Session(), guard)
+    session.mount(url, Retrying())
+    return lambda headers: session.post(url, headers=headers).raise_for_status()
+
+
+def wrapping_adapter(url, guard):
+    class Wrapping(BaseAdapter):
+        inner = HTTPAdapter(max_retries=Retry(1, status_forcelist=[502], allowed_methods=None))
+
+        def send(self, request, **options):
+            return until_it_works(partial(self.inner.send, request.copy(), **options))
+
+    session = guarded(requests.Session(), guard)
+    session.mount(url, Wrapping())
+    return lambda headers: session.post(url, headers=headers).raise_for_status()
+
+
+def loop_in_a_pool(url, guard):
+    send, pool = own_loop(url, guard), ThreadPoolExecutor(1)
+    pool.submit(int).result()
+    return lambda headers: pool.submit(send, headers).result()
+
+
+def sdk_in_a_thread(url, guard):
+    send = sdk_retry(openai.OpenAI)(url, guard)
+
+    def in_a_thread(headers):
+        ended = Future()
+
+        def work():
+            try:
+                ended.set_result(send(headers))
+            except Exception as error:
+                ended.set_exception(error)
+
+        Thread(target=work).start()
+        return ended.result()
+
+    return in_a_thread
+
+
 RESENDERS = {
+    "adapter": retrying_adapter,
+    "wrapping adapter": wrapping_adapter,
+    "pool": loop_in_a_pool,
+    "thread": sdk_in_a_thread,
     "openai": sdk_retry(openai.OpenAI),
     "anthropic": sdk_retry(anthropic.Anthropic),
     "urllib3": urllib3_retry,

@@ -11,7 +11,12 @@ from lameduck.core import checks
 from lameduck.core.responses import Rule
 from lameduck.http import for_httpx, for_requests
 from lameduck.http.attachment import Attachment
+from lameduck.runs import admission
 from lameduck.runs.http.client import Client
+from lameduck.runs.http.unseen.watching import watch
+
+# Not in `guarded`, which a tool may call after it has had an effect.
+admission.write_watchers.append(watch)
 
 C = TypeVar("C")
 

@@ -1,7 +1,7 @@
 """requests, around whichever adapter the session picks for a URL."""
 
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import partial
 from io import BytesIO
 from typing import Any
 from urllib.parse import urlsplit
@@ -13,6 +13,7 @@ from lameduck.errors import Refused
 from lameduck.http import unread
 from lameduck.http.attachment import LARGEST_ERROR, Attachment, conclude, interrupted
 from lameduck.http.refusals import also
+from lameduck.http.requests_resends import never_resending, retries, watching
 from lameduck.runs.http.replies import Reply
 from lameduck.runs.http.request import NO_EFFECT, GuardedRequest
 
@@ -37,8 +38,9 @@ class _Guarded:
     def send(self, request: Any, stream: bool = False, **options: Any) -> Any:
         host = urlsplit(request.url).netloc.rpartition("@")[2]
         exchange = self._link.begin(request.method, host, partial(_describe, request))
+        disguise = self._link.disguise or partial(_disguise, request)
         try:
-            drive(exchange.admit(self._link.disguise or partial(_disguise, request)))
+            drive(exchange.admit(disguise))
         except Refused as refused:
             if self._link.disguise:
                 raise
@@ -49,10 +51,11 @@ class _Guarded:
                 raise
             response.connection = self
             return response
-        adapter, careful = self._adapter, _retries(self._adapter) and not exchange.may_be_resent
+        adapter, careful = self._adapter, retries(self._adapter) and not exchange.may_be_resent
         try:
-            sender = _never_resending(adapter) if careful else adapter
-            response = sender.send(request, stream=stream, **options)
+            sender = never_resending(adapter) if careful else adapter
+            with watching(adapter, request, exchange, disguise):
+                response = sender.send(request, stream=stream, **options)
             body = _peek(response) if stream else response.content or b""
         except BaseException as error:
             if isinstance(error, OSError) and _never_connected(adapter, error, careful=careful):
@@ -83,35 +86,13 @@ def _for_stripe(request: Any, refused: Refused) -> Any:
     return response
 
 
-def _retries(adapter: Any) -> bool:
-    return hasattr(adapter, "max_retries") and getattr(adapter.max_retries, "total", 0) != 0
-
-
-def _never_resending(adapter: Any) -> Any:
-    """A twin on the same connections, which retries only what is sure to have had no effect."""
-    twin, retry = object.__new__(type(adapter)), adapter.max_retries.new(read=False, other=0)
-    retry.__class__ = _only_after_refusals(retry.__class__)
-    vars(twin).update(vars(adapter), max_retries=retry)
-    return twin
-
-
-@cache
-def _only_after_refusals(base: Any) -> type:
-    def is_retry(self: Any, method: str, status_code: int, has_retry_after: bool = False) -> bool:
-        return status_code in NO_EFFECT and base.is_retry(
-            self, method, status_code, has_retry_after
-        )
-
-    return type(base.__name__, (base,), {"is_retry": is_retry})
-
-
 def _never_connected(adapter: Any, error: OSError, *, careful: bool) -> bool:
     """An adapter that retries may have sent the request before it failed so."""
     from requests.adapters import HTTPAdapter
     from urllib3.exceptions import ConnectTimeoutError, NewConnectionError
 
     reason = getattr(error.args[0], "reason", None) if error.args else None
-    once = type(adapter) is HTTPAdapter and (careful or not _retries(adapter))
+    once = type(adapter) is HTTPAdapter and (careful or not retries(adapter))
     return once and isinstance(reason, ConnectTimeoutError | NewConnectionError)
 
 

@@ -5,18 +5,17 @@ Such a transport works beneath the event hooks, so they see one request however 
 
 from typing import Any
 
-from lameduck.runs.http.replies import Disguise, Reply
-from lameduck.runs.http.request import NO_EFFECT, GuardedRequest
+from lameduck.runs.http.replies import Disguise
+from lameduck.runs.http.request import GuardedRequest
+from lameduck.runs.http.tries import Tries
 
 
 class Resends:
     def __init__(self, exchange: GuardedRequest, disguise: Disguise, outer: Any) -> None:
-        self._exchange, self._disguise = exchange, disguise
+        self._tries = Tries(exchange, disguise)
         self._outer = outer
         """The user's own trace."""
         self._traced = self._tunnelling = False
-        self._earlier: Reply | None = None
-        """What the last try met, if it may have had an effect."""
 
     @classmethod
     def watch(
@@ -31,7 +30,7 @@ class Resends:
     @classmethod
     def saw_none_leave(cls, request: Any) -> bool:
         watch = cls._of(request)
-        return watch is not None and watch._traced and watch._earlier is None
+        return watch is not None and watch._traced and watch._tries.earlier is None
 
     @classmethod
     def _of(cls, request: Any) -> "Resends | None":
@@ -53,15 +52,7 @@ class Resends:
         if event.endswith("send_request_headers.started"):
             self._tunnelling = details["request"].method == b"CONNECT"
             if not self._tunnelling:
-                self._leaving()
+                self._tries.leaving()
         elif event.endswith("receive_response_headers.complete") and not self._tunnelling:
             status = next(part for part in details["return_value"] if isinstance(part, int))
-            self._earlier = None if status in NO_EFFECT else Reply(status)
-
-    def _leaving(self) -> None:
-        if earlier := self._earlier:
-            lost = earlier.status is None or earlier.status == 408 or earlier.status >= 500
-            if lost and not self._exchange.may_be_resent:
-                raise self._exchange.repeat_refusal(self._disguise, earlier)
-            self._exchange.repeated()
-        self._earlier = Reply(None)
+            self._tries.answered(status)

@@ -59,6 +59,7 @@ class _Tap:
         self._follows = streaming and not failed and b"json" in kind and not endless
         has_events = b"event-stream" in kind and not failed and not self._packing
         self._events = EventWatch() if has_events else None
+        exchange.left()
         if streaming and (self._peeks or self._follows or has_events or exchange.watched):
             response.stream = self
 

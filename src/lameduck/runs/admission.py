@@ -101,6 +101,8 @@ class Admitted(Struct, eq=False):
     """Set by an adapter that watched its requests. It is asked about the function's error."""
     unnoticed: Callable[[object], Exception | None] | None = None
     """Set by an adapter that watched its requests. Gives the error that a result only passes on."""
+    unseen: str | None = None
+    """What a write's function did past the guarded clients, or "". None if nobody watches."""
     retry_at: int | None = None
     """It met a passing fault, and can safely be made again from then."""
     stop: Verdict | None = None
@@ -140,6 +142,10 @@ class Objected(Struct, Generic[T]):
     """The request's own check turned it away."""
 
     objection: T
+
+
+write_watchers: list[Callable[[Admitted], None]] = []
+"""Called before the function of each write step starts."""
 
 
 def current() -> Admitted | None:

@@ -259,6 +259,8 @@ def _call(
         session.stop.verdict = None
     if request.effect != "read":
         session.active.writes.add(request.key)
+        for watch in admission.write_watchers:
+            watch(call)
     try:
         result = yield from _start(call, request, effect)
         running = result.running if request.effect != "read" else None

@@ -27,6 +27,8 @@ from lameduck.runs.http.client import Client
 from lameduck.runs.http.replies import Disguise, Reply, reply_for
 from lameduck.runs.http.step_requests import RefusedRequest, StepRequests, StreamProof
 from lameduck.runs.http.target import Target
+from lameduck.runs.http.unseen import threads
+from lameduck.runs.http.unseen.watching import GuardedSend
 
 NO_EFFECT = frozenset({401, 403, 407, 429, 529})
 """Statuses after which a write may be sent again by something that has not read the body."""
@@ -44,7 +46,8 @@ class GuardedRequest:
         host: str,
         describe: Callable[[], HttpRequest],
     ) -> None:
-        self._requests = StepRequests.of(call) if call else None
+        served = call or threads.write_step()
+        self._requests = StepRequests.of(served) if served else None
         # A client of another guard speaks for another caller, whose losses are not this run's.
         own = call if call and call.session.access is access else None
         step = self._requests if own else None
@@ -62,6 +65,9 @@ class GuardedRequest:
         library that returns errors should return the error's response.
         """
         self._mark = object()
+        self._is_stray = call is None
+        """Even in a thread that one step started, it may be made for another."""
+        self._under_way: GuardedSend | None = None
         if self._requests:
             self._requests.clients.add(client)
 
@@ -74,8 +80,15 @@ class GuardedRequest:
             self._requests.sending(self.target)
         if objection:
             raise self._turn_away(objection, disguise)
-        if self._requests is None and self.target.writes:
+        if self._is_stray and self.target.writes:
             self._setting.client.note_stray(self._mark, self._setting.access.clock.now())
+        if self._requests:
+            self._under_way = GuardedSend()
+
+    def left(self) -> None:
+        """It has been sent, or never will be. Whatever is sent from now on is something else."""
+        if self._under_way:
+            self._under_way.is_open = False
 
     @property
     def may_be_resent(self) -> bool:
@@ -120,6 +133,7 @@ class GuardedRequest:
 
     def unsent(self, error: Exception) -> None:
         """No connection was made, so the service has not seen it."""
+        self.left()
         self._check.end()
         self._setting.client.strays.pop(self._mark, None)
         if self._requests:
@@ -127,6 +141,7 @@ class GuardedRequest:
 
     def lost(self, reply: Reply = Reply(None)) -> None:  # noqa: B008
         """It may have been carried out, and no whole answer says so."""
+        self.left()
         self._check.end()
         if self.watched and self._requests:
             self._requests.lost(self.target, reply)
@@ -141,6 +156,7 @@ class GuardedRequest:
 
         ``proof`` is what an error that is raised for this response carries: its headers.
         """
+        self.left()
         document = self.target.selectors.graphql
         error = error_in(status, body, graphql.first_field(document) if document else None)
         return self._heed(proof, status, headers, body, error)
@@ -191,8 +207,8 @@ class GuardedRequest:
 
     def _note_refusal(self, proof: object, reach: lessons.Reach | None, body: bytes | None) -> None:
         """``body`` is given if the refusal came inside a success."""
+        self._setting.client.strays.pop(self._mark, None)
         if self._requests is None:
-            self._setting.client.strays.pop(self._mark, None)
             return
         refusal = RefusedRequest(proof)
         # One record's loss is not its capability's, nor the run's.

@@ -4,6 +4,7 @@ import json
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from traceback import walk_tb
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ from lameduck.runs.http.client import Client
 from lameduck.runs.http.holds import Holds
 from lameduck.runs.http.replies import Reply
 from lameduck.runs.http.target import Target
+from lameduck.runs.http.unseen import drivers
 
 _MOST_REFUSALS = 64
 _DEEPEST_CAUSE = 16
@@ -55,7 +57,7 @@ class StepRequests:
     def __init__(self, call: Admitted) -> None:
         self.capability, self.effect = call.step.capability, call.step.effect
         tool = call.session.active.tools.get((call.step.capability, call.step.tool))
-        self._home = tool.namespace if tool else {}
+        self._tool = tool
         self.has_successor = bool(tool and tool.successor)
         self.holds = Holds()
         self.narrow_losses: dict[str, Standing] = {}
@@ -124,7 +126,7 @@ class StepRequests:
         """Whether the step that raised this had no effect."""
         no_effect = self._had_no_effect()
         if is_pause(error):
-            return no_effect
+            return no_effect and self._saw_everything(error)
         refusal = self._behind(error)
         if refusal is None:
             self._report_narrow_losses()
@@ -134,6 +136,7 @@ class StepRequests:
             # Whatever is reported stops a refused step, so a passing limit is reported alone.
             if refusal.loss[1].lost != Code.RATE_LIMITED:
                 self._report_narrow_losses()
+        no_effect = no_effect and self._saw_everything(error)
         if no_effect and refusal.stop:
             self._call.stop = refusal.stop
         return no_effect
@@ -142,6 +145,23 @@ class StepRequests:
         began = self._call.step.started
         strays = [at for client in tuple(self.clients) for at in tuple(client.strays.values())]
         return self.effect == "read" or not (self._effects or any(at >= began for at in strays))
+
+    def _saw_everything(self, error: BaseException) -> bool:
+        """If not, the error is given a note that says why its step is unknown."""
+        if self.effect == "read":
+            return True
+        unseen = self._call.unseen
+        if unseen is None:
+            unseen = "began before lameduck.http was imported"
+        if not unseen and (driver := drivers.reached(self._tool and self._tool.function, error)):
+            unseen = f"may have used {driver}"
+        if unseen:
+            with suppress(AttributeError, TypeError):  # a frozen error
+                error.add_note(
+                    f"The step also {unseen}, so this does not show that nothing happened. "
+                    "Give that work a step of its own."
+                )
+        return not unseen
 
     def _report_narrow_losses(self) -> None:
         for capability, loss in tuple(self.narrow_losses.items()):
@@ -170,7 +190,8 @@ class StepRequests:
         if refusal := self.carried_by(error):
             return refusal
         handled = error.__context__
-        if _is_the_tools_own(error, self._home) and (handled is None or self.carried_by(handled)):
+        home = self._tool.namespace if self._tool else {}
+        if _is_the_tools_own(error, home) and (handled is None or self.carried_by(handled)):
             return self._last
         return None
 
