@@ -166,6 +166,14 @@ def test_a_remark_on_a_new_argument_stops_a_call_only_if_it_names_another_unit()
     assert compare_call(old, with_remark("In dollars, unless `y` is given."), {"x": 1})
 
 
+def test_one_empty_default_is_as_good_as_another():
+    def stops(before, after):
+        return bool(compare_call(taking({"default": before}), taking({"default": after}), {}))
+
+    assert not (stops("", None) or stops(None, []) or stops("{}", {}))
+    assert stops(None, 0) and stops("", False) and stops("", "all")
+
+
 def test_a_required_argument_with_a_default_may_be_left_out():
     kind = {**STRING, "default": "png"}
     optional, required = tool(record(kind=kind)), tool(record(["kind"], kind=kind))

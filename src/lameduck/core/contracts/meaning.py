@@ -44,6 +44,7 @@ _DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:[\d:.]+Z?)?|\b\d\d:\d\d[\d:]*|\b
 _BOUND = re.compile(r"\b(?:default|max|min|limit|up to|at most|at least|between|range|from)", re.I)
 _ANNOUNCED = re.compile(r"\b(?:now(?! deprecated)|no longer(?! maintained| recommended))\b", re.I)
 _REJECTS = re.compile(r"(?:rejected|refused|fails|raises|throws|returns an error)\b", re.I)
+_SAMPLE = re.compile(r": ['`]?\{")
 _NAMED = re.compile(r"(?<=['\"`])\w+|\b\w+_\w+|\b[a-z]+[A-Z]\w+")
 _PLAIN_TEXT = frozenset({"markdown"})
 """Plain text is that already, so naming it changes nothing."""
@@ -65,6 +66,9 @@ class _Sentence:
     def facts(self) -> frozenset[str]:
         return self.units | self.numbers | (self.content & (DIRECTIONS | NEGATIONS))
 
+    def names(self, arguments: Collection[str]) -> bool:
+        return any(word in arguments for word in _NAMED.findall(self.text))
+
 
 def differs(
     before: Iterable[str], after: Iterable[str], name: str, new_arguments: Collection[str]
@@ -76,7 +80,9 @@ def differs(
     said, says = revision.said | set(_terms(name)), revision.says
     for old, new in revision.pairs:
         lost, gained = old.content - says, new.content - said
-        if (lost and gained) or (old.facts | (new.facts - _PLAIN_TEXT)) - (
+        if new.names(new_arguments) and not (lost | (old.facts ^ new.facts)) - _PLAIN_TEXT:
+            continue
+        if (lost and gained) or ((old.facts | new.facts) - _PLAIN_TEXT) - (
             revision.kept & revision.stated
         ):
             return True
@@ -84,9 +90,9 @@ def differs(
             return True
     for new in revision.added:
         gained, facts = new.content - said, new.facts - revision.stated - _PLAIN_TEXT - NEGATIONS
-        if _IF_OMITTED.search(new.text):  # The call does not omit it.
+        if _IF_OMITTED.search(new.text) or _SAMPLE.search(new.text):  # Neither is this call.
             gained, facts = frozenset(), new.units - revision.stated - _PLAIN_TEXT
-        elif any(word in new_arguments for word in _NAMED.findall(new.text)):
+        elif new.names(new_arguments):
             gained, facts = frozenset(), facts - DIRECTIONS  # It tells of another way to call.
         replaces = gained and any(
             2 * len(old.content - says) >= len(old.content) > 0 for old in revision.dropped
@@ -267,6 +273,7 @@ def _terms(text: str) -> tuple[str, ...]:
     text = re.sub(
         r"(?i)\b(?:(zero)|one)(?=[- ](?:based|indexed))", lambda it: "0" if it[1] else "1", text
     )
+    text = re.sub(r"(?i)\bnone\b|\[\]", " null ", text)
     words = _TOKEN.findall(text)
     stems = (
         word if _BITS_OR_BYTES.fullmatch(word) or word[-1].isdigit() else stem(word)

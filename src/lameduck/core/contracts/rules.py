@@ -14,6 +14,9 @@ from lameduck.core.contracts.shapes import MISSING, Form, Shape, includes
 
 T = TypeVar("T")
 
+_NOTHING: tuple[Any, ...] = (MISSING, None, "", [], {}, "[]", "{}")
+"""The ways in which a default says that no value was given."""
+
 
 @dataclass(frozen=True)
 class Place:
@@ -287,7 +290,7 @@ def _default(old: Shape, new: Shape, place: Place) -> Iterator[Change]:
     texts = place.descriptions(old.forms[0], new.forms[0]) if old.forms and new.forms else ([], [])
     if is_same_set(before, after, " ".join([place.path, *texts[0], *texts[1]])):
         return
-    if before in (MISSING, None) and after in (MISSING, None):
+    if before in _NOTHING and after in _NOTHING:
         if not meaning.omission_differs(*texts):
             return
         before, after = map(stated_default, texts)
