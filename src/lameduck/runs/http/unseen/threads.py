@@ -22,7 +22,8 @@ def write_step() -> Admitted | None:
 
 
 def follow_steps() -> None:
-    start, submit = threading.Thread.start, ThreadPoolExecutor.submit
+    start = threading.Thread.start
+    submit: Callable[..., Any] = ThreadPoolExecutor.submit
 
     @wraps(start)
     def starting(thread: threading.Thread) -> None:
