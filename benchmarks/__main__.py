@@ -20,6 +20,8 @@ if len(sys.argv) == 1:
 elif sys.argv[1] in NAMES:
     with tempfile.TemporaryDirectory() as home:
         os.environ["LAMEDUCK_HOME"] = home
+        # As in an installed package, whatever this shell says.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         import_module(f"benchmarks.{sys.argv.pop(1)}").main()
 else:
     sys.exit(f"There is no benchmark {sys.argv[1]!r}. Choose from: {', '.join(NAMES)}.")

@@ -68,6 +68,7 @@ def lameduck_guard(store):
     import lameduck
 
     guard, loop = lameduck.Guard(store), asyncio.new_event_loop()
+    guard.watch("bench", lambda: True)
 
     async def echo(value):
         return value

@@ -21,6 +21,7 @@ async def write(number):
 
 def work(url, name, runs, quota, seconds, barrier, made):
     guard, names = lameduck.Guard(url), count()
+    guard.watch("crm.write", lambda: True)
     if quota:
         guard.limit("crm.write", 10**9, per="1h")
 
@@ -90,14 +91,16 @@ def main():
     print(f"Runs of {WRITES} writes. CPU and bytes are per step.\n")
     print(
         "| Processes | Runs in each | Shared quota | Steps a second | Postgres CPU, µs"
-        " | Python CPU, µs | WAL, bytes | Tables, bytes | Connections |"
+        " | Python CPU, µs | WAL, bytes | Tables, bytes | Connections | Slower by |"
     )
-    print("|---" * 9 + "|")
+    print("|---" * 10 + "|")
     with Cluster(durable=True) as cluster:
         for processes, runs in ((1, 64), (2, 64), (8, 1), (8, 16)):
+            pace = {}
             for quota in (False, True):
                 figures = measure(cluster, processes, runs, quota, seconds)
                 cells = " | ".join(f"{figure:,.0f}" for figure in figures)
-                print(
-                    f"| {processes} | {runs} | {'yes' if quota else 'no'} | {cells} |", flush=True
-                )
+                pace[quota] = figures[0]
+                slower = f"{pace[False] / pace[True]:.1f}x" if quota else ""
+                shared = "yes" if quota else "no"
+                print(f"| {processes} | {runs} | {shared} | {cells} | {slower} |", flush=True)

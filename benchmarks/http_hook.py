@@ -110,14 +110,11 @@ def compare(name: str, port: int, guard: lameduck.Guard) -> None:
             calls[f"{library} {method}"] = lambda c=plain, m=method: c.request(m, url)
             calls[f"{library} {method}+"] = lambda c=watched, m=method: c.request(m, url)
     took = measure(calls)
-    print(f"\n{name}: read_response takes {took['read']:.1f} us")
     for client in (key for key in took if key != "read" and "+" not in key):
-        line = f"  {client:14}{took[client]:7.0f} us; reading is {took['read'] / took[client]:5.1%}"
-        if whole := took.get(f"{client}+"):
-            line += (
-                f"; the guard adds {whole - took[client]:4.0f} us, {whole / took[client] - 1:.1%}"
-            )
-        print(line)
+        bare_cost, whole = took[client], took.get(f"{client}+")
+        reading = f"{took['read']:.1f} ({took['read'] / bare_cost:.1%})"
+        added = f"{whole - bare_cost:.0f} ({whole / bare_cost - 1:.1%})" if whole else ""
+        print(f"| {name} | {client} | {bare_cost:,.0f} | {reading} | {added} |", flush=True)
 
 
 def sdk_writes(
@@ -155,12 +152,11 @@ def compare_sdks(port: int, guard: lameduck.Guard) -> None:
     sessions = [aiohttp.ClientSession(loop=loop) for _ in range(2)]
     plain = sdk_writes(url, lambda client: client, loop, sessions[0])
     watched = sdk_writes(url, lambda client: guarded(client, guard), loop, sessions[1])
-    print("\nA write with each SDK, in CPU time")
+    print("\n| A write, median µs of CPU time | Alone | The guard adds |\n|---|---|---|")
     for name in plain:
         calls = {"plain": plain[name], "guarded": watched[name]}
         bare, whole = measure(calls, rounds=5, timer=time.process_time).values()
-        added = f"{whole - bare:4.0f} us, {whole / bare - 1:.1%}"
-        print(f"  {name:14}{bare:7.0f} us; the guard adds {added}")
+        print(f"| {name} | {bare:,.0f} | {whole - bare:.0f} ({whole / bare - 1:.1%}) |", flush=True)
     for session in sessions:
         loop.run_until_complete(session.close())
 
@@ -173,6 +169,8 @@ def main() -> None:
         server = Process(target=serve, args=(listener,), daemon=True)
         server.start()
         with lameduck.Guard(Path(folder, "store.db")) as guard:
+            print("| Response | Median µs | Alone | `read_response` | The guard adds |")
+            print("|---" * 5 + "|")
             for name in RESPONSES:
                 compare(name, listener.getsockname()[1], guard)
             compare_sdks(listener.getsockname()[1], guard)

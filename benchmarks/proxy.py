@@ -4,6 +4,7 @@ Each route takes its turn in every round. Lameduck runs with its default setting
 FastMCP's proxy is driven in both protocol eras, and compared in whichever is faster.
 """
 
+import argparse
 import asyncio
 import itertools
 import json
@@ -136,9 +137,9 @@ def report(title, times):
         return 1000 * median, 1000 * (next(p99) - next(p99))
 
     ours, theirs = added("lameduck"), min(added(name) for name in times if "fastmcp" in name)
-    cells = "".join(f"{figure:10.2f}" for figure in (*ours, *theirs))
+    cells = " | ".join(f"{median:.2f} ({p99:.2f})" for median, p99 in (ours, theirs))
     direct = 1000 * statistics.median(times["direct"])
-    print(f"{title:32}{direct:8.2f}{cells}{theirs[0] / ours[0]:8.1f}x", flush=True)
+    print(f"| {title} | {direct:.2f} | {cells} | {theirs[0] / ours[0]:.1f}x |", flush=True)
 
 
 async def calls(transport, routes):
@@ -213,20 +214,23 @@ async def over_http(stack):
 
 
 async def run(parts):
-    print(f"{'milliseconds':32}{'direct':>8}{'Lameduck adds':>20}{'FastMCP adds':>20}")
-    print(f"{'':32}{'median':>8}" + f"{'median':>10}{'p99':>10}" * 2 + f"{'less by':>9}")
+    print("| Median (p99), ms | Direct | Lameduck adds | FastMCP adds | Less by |")
+    print("|---" * 5 + "|")
     if "stdio" in parts:
         async with AsyncExitStack() as stack:
             memory = await over_stdio(stack)
         ours, theirs = memory["lameduck"], min(memory["fastmcp modern"], memory["fastmcp legacy"])
-        sizes = f"{ours / 2**20:10.0f}{theirs / 2**20:20.0f}{theirs / ours:18.1f}x"
-        print(f"{'stdio memory, resident MiB':40}{sizes}")
+        sizes = f"{ours / 2**20:.0f} | {theirs / 2**20:.0f} | {theirs / ours:.1f}x"
+        print(f"| stdio memory, resident MiB | | {sizes} |")
     if "http" in parts:
         async with AsyncExitStack() as stack:
             await over_http(stack)
 
 
-def main(parts=("stdio", "http")):
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=("stdio", "http"))
+    only = parser.parse_args().only
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(LAMEDUCK_STORE=f"{folder}/store.db", LAMEDUCK_HOME=folder)
-        asyncio.run(run(parts))
+        asyncio.run(run([only] if only else ["stdio", "http"]))

@@ -61,9 +61,10 @@ async def measure(life: lameduck.AsyncLifecycle) -> None:
     gate = app.user_middleware[-1].cls(nothing)
 
     async def report(what: str, number: int) -> None:
-        print(f"{what:<52}{await cost(gate, number) - await cost(nothing, number):7.1f} µs")
+        print(f"| {what} | {await cost(gate, number) - await cost(nothing, number):.1f} |")
 
-    print(f"{'FastAPI alone, on its first route':<52}{await cost(application(), 0):7.1f} µs")
+    print("| A request | CPU, µs |\n|---|---|")
+    print(f"| FastAPI alone, on its first route | {await cost(application(), 0):.1f} |")
     await report("The mount, with no standing anywhere", 0)
     deadline = datetime.now(UTC) + timedelta(days=30)
     for number in range(ROUTES - RETIRED, ROUTES):

@@ -68,7 +68,7 @@ def main():
     parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--store", choices=["sqlite", "postgres"])
     options = parser.parse_args()
-    print("Median (p99) in microseconds a step.\n")
+    print("Median (p99) in microseconds a step. Lameduck has a probe on the capability.\n")
     print(f"| Work | Store | {' | '.join(CONTENDERS)} | Faster than the best peer | Of the floor |")
     print("|---" * 8 + "|")
     if options.store != "postgres":

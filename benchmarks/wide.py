@@ -3,7 +3,6 @@
 import argparse
 import asyncio
 import logging
-import os
 
 from benchmarks.wide_parts import commands, memory, payloads, runs, stores, tools
 
@@ -28,8 +27,5 @@ def main():
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"There is no part {min(unknown)!r}. Choose from: {', '.join(PARTS)}.")
     logging.getLogger("lameduck").setLevel(logging.ERROR)
-    # As in an installed package, whatever this shell says.
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    os.environ["PYTHONPYCACHEPREFIX"] = f"{os.environ['LAMEDUCK_HOME']}/bytecode"
     for name in options.parts or PARTS:
         asyncio.run(PARTS[name](options.scale))
