@@ -36,6 +36,8 @@ REWORDED = [
     ("A remark", "A remark. Rejected when the ticket is not public."),
     ("The remark", "The remark, in Markdown"),
     ("Links, as JSON", 'Links, as JSON. For an epic: {"epic": "WEB-12"}'),
+    ("The tag", "The tag to add (no spaces)"),
+    ("Spaces to search", "Spaces to search. Use an empty string to disable the filter."),
     ("Element reference", "Element reference, or a selector"),
     ("In cents. Paid at once.", "Paid at once. In cents."),
     ("Don't notify watchers", "Do not notify the watchers"),
@@ -89,6 +91,7 @@ CHANGED_FOR_A_WRITE = [
     ("Match any tag", "Match all tags"),
     ("Name of an existing branch", "Name of a new branch"),
     ("Rows with a label and an owner", "Rows with a label or an owner"),
+    ("Overwrite the file", "Never overwrite the file, as a careful archive job would"),
     ("Cost", "Cost per item"),
 ]
 

@@ -45,6 +45,7 @@ _BOUND = re.compile(r"\b(?:default|max|min|limit|up to|at most|at least|between|
 _ANNOUNCED = re.compile(r"\b(?:now(?! deprecated)|no longer(?! maintained| recommended))\b", re.I)
 _REJECTS = re.compile(r"(?:rejected|refused|fails|raises|throws|returns an error)\b", re.I)
 _SAMPLE = re.compile(r": ['`]?\{")
+_ADVICE = re.compile(r"Use (?:\S+ ){1,3}to ")
 _NAMED = re.compile(r"(?<=['\"`])\w+|\b\w+_\w+|\b[a-z]+[A-Z]\w+")
 _PLAIN_TEXT = frozenset({"markdown"})
 """Plain text is that already, so naming it changes nothing."""
@@ -64,7 +65,13 @@ class _Sentence:
 
     @property
     def facts(self) -> frozenset[str]:
-        return self.units | self.numbers | (self.content & (DIRECTIONS | NEGATIONS))
+        return self.units | self.numbers | (self.content & DIRECTIONS)
+
+    @property
+    def negated(self) -> set[str]:
+        """The words that follow a negation."""
+        words = [term for term in self.terms if term in self.content]
+        return {word for before, word in pairwise(words) if before in NEGATIONS}
 
     def names(self, arguments: Collection[str]) -> bool:
         return any(word in arguments for word in _NAMED.findall(self.text))
@@ -80,6 +87,10 @@ def differs(
     said, says = revision.said | set(_terms(name)), revision.says
     for old, new in revision.pairs:
         lost, gained = old.content - says, new.content - said
+        if (old.negated ^ new.negated) & old.content & new.content:
+            return True
+        if _SAMPLE.search(old.text) and _SAMPLE.search(new.text) and _label(old) != _label(new):
+            continue
         if new.names(new_arguments) and not (lost | (old.facts ^ new.facts)) - _PLAIN_TEXT:
             continue
         if (lost and gained) or ((old.facts | new.facts) - _PLAIN_TEXT) - (
@@ -89,10 +100,10 @@ def differs(
         if (gained | lost) & CONSEQUENCES or _small_word_differs(old, new):
             return True
     for new in revision.added:
-        gained, facts = new.content - said, new.facts - revision.stated - _PLAIN_TEXT - NEGATIONS
+        gained, facts = new.content - said, new.facts - revision.stated - _PLAIN_TEXT
         if _IF_OMITTED.search(new.text) or _SAMPLE.search(new.text):  # Neither is this call.
             gained, facts = frozenset(), new.units - revision.stated - _PLAIN_TEXT
-        elif new.names(new_arguments):
+        elif new.names(new_arguments) or _ADVICE.match(new.text):
             gained, facts = frozenset(), facts - DIRECTIONS  # It tells of another way to call.
         replaces = gained and any(
             2 * len(old.content - says) >= len(old.content) > 0 for old in revision.dropped
@@ -202,6 +213,11 @@ class _Revision:
             if changed & turns and len(changed) <= 2:
                 return True
         return False
+
+
+def _label(sample: _Sentence) -> str:
+    """Samples under different labels show different things."""
+    return sample.text.partition(":")[0]
 
 
 def _likeness(old: _Sentence, new: _Sentence) -> float:
