@@ -10,7 +10,7 @@ from mcp import Client
 from mcp.server import MCPServer
 
 import lameduck
-from lameduck.core.drafts.announcing import without_notice
+from lameduck.core.contracts import compare
 from lameduck.mcp import mounting_changes
 
 STANDING = "lameduck/standing"
@@ -59,7 +59,8 @@ def test_a_tool_is_announced_closed_to_new_callers_and_then_refused_in_text(libr
             tool = await listed(client)
             assert tool.description.startswith("Deprecated: it will be removed at 20")
             assert tool.description.endswith("Use find instead.\n\nFind books.")
-            assert without_notice(tool.description) == "Find books."
+            [change] = compare({"description": "Find books."}, {"description": tool.description})
+            assert change.severity == "harmless"
             assert tool.meta[STANDING]["successor"] == "find"
             warned = await client.call_tool("search", {"text": "a"})
             assert warned.structured_content == {"result": ["a"]}

@@ -10,6 +10,7 @@ from lameduck.core.contracts.prose import apart_from, entries, plain
 from lameduck.core.contracts.rules import Place
 from lameduck.core.contracts.shapes import TooComplex, part
 from lameduck.core.contracts.walk import walk
+from lameduck.core.drafts.announcing import without_notice
 
 Tool = Mapping[str, Any]
 
@@ -184,7 +185,7 @@ def _needs_task(tool: Tool) -> bool:
 
 
 def _description(tool: Tool) -> str:
-    return text if isinstance(text := tool.get("description"), str) else ""
+    return without_notice(text) if isinstance(text := tool.get("description"), str) else ""
 
 
 def _notes(old: Tool, new: Tool) -> tuple[dict[str, str], dict[str, str]]:

@@ -41,7 +41,7 @@ class Held(Struct):
 
     @property
     def revision(self) -> str:
-        return sha256(f"{self.id} {self.contract} ".encode() + self.payload).hexdigest()[:16]
+        return sha256(f"{self.contract} ".encode() + self.payload).hexdigest()[:16]
 
 
 class Original(Struct, frozen=True):
