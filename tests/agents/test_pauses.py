@@ -132,11 +132,11 @@ def test_a_middleware_that_catches_errors_cannot_hide_a_stop(guard, model, desk,
 def test_a_write_that_the_framework_stops_waiting_for_is_unknown(guard, agent, framework, model):
     async def slow() -> str:
         """Slow."""
-        await asyncio.wait_for(asyncio.Event().wait(), 0.2)
+        await asyncio.wait_for(asyncio.Event().wait(), 0 if framework == "langchain" else 60)
 
     tool = {
         "pydantic_ai": pydantic_ai.Tool(slow, timeout=0.02),
-        "openai_agents": agents.function_tool(slow, timeout=0.02),
+        "openai_agents": agents.function_tool(slow, timeout=1),  # with the time to admit it
     }
     model.scripts["Help"] = [[("slow", {})], "Done"]
     assert parks(guard, agent([tool.get(framework, slow)])).code == "OUTCOME_UNKNOWN"
@@ -171,3 +171,14 @@ def test_openai_agents_still_asks_about_arguments_that_validation_changes(guard,
     with guard.run("ticket"):
         result = asyncio.run(agents.Runner.run(OpenAIAgents(model.url, [pay]).agent, "Help"))
     assert len(result.interruptions) == 1 and model.told() == ["paid"]
+
+
+def test_a_timeout_while_the_result_is_stored_does_not_hide_it(guard, model, desk):
+    async def send(text: str) -> str:
+        asyncio.get_running_loop().call_soon(asyncio.current_task().cancel)
+        return desk.send(text)
+
+    model.scripts["Help"] = [[SEND], "Done"]
+    with guard.run("ticket"):
+        OpenAIAgents(model.url, [send]).run("Help")
+    assert model.told() == [f"sent {desk.sent[0]}"]

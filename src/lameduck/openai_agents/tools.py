@@ -1,5 +1,6 @@
 """An agent's function tools and MCP tools, whose calls are steps."""
 
+import asyncio
 import copy
 from contextvars import ContextVar
 from functools import partial
@@ -97,6 +98,11 @@ class _Invoke(sdk_tools._FailureHandlingFunctionToolInvoker):
             conversation = run.conversation or await run.after_approval()
             conversation.tools = self.tools.described
             reply = await drive(tool_calls.make(conversation, asked, tool, invoke))
+        except asyncio.CancelledError:
+            if not (live and tool.as_tool().effect != "read"):
+                raise
+            # The tool's time ran out while its result was stored. The model must not try again.
+            return live[0]
         except Parked as parked:
             raise _ParkedTool(parked.handoff) from parked.__cause__
         except Refused as refusal:
