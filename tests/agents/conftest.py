@@ -43,7 +43,8 @@ def guard(tmp_path):
 def operator(tmp_path):
     def command(name, *words):
         module = {"restore": restore, "retire": retire, "revoke": revoke}[name]
-        words += ("--store", str(tmp_path / "store.db"), *["--new"] * (name != "restore"))
+        lifts = name == "restore" or "--cancel" in words
+        words += ("--store", str(tmp_path / "store.db"), *["--new"] * (not lifts))
         done = CliRunner().invoke(module.command, words)
         assert done.exit_code == 0, done.output
 

@@ -154,7 +154,7 @@ def test_the_model_is_told_of_a_successor_that_it_has(guard, agent, model, desk,
     assert parks(guard, agent([desk.send])).code == "TOOL_RETIRED"
     assert enter(guard, agent(desk.tools)) == "Done"
     assert "Call the tool refund instead" in model.told()[0]
-    operator("restore", "send")
+    operator("retire", "send", "--cancel")
     assert enter(guard, agent(desk.tools)) == "Done"
     assert (desk.sent, desk.refunds) == ([], ["7"])
 

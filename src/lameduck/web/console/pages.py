@@ -11,6 +11,7 @@ from lameduck.core.receipts import run_chain
 from lameduck.core.standing import EVERY
 from lameduck.core.times import micros
 from lameduck.errors import Refused
+from lameduck.jobs.attention import Alert
 from lameduck.operator.overview import NEAR, StandingView
 from lameduck.operator.run_views import STATES, UNFINISHED, RunDetail
 from lameduck.operator.signatures import own_key
@@ -21,6 +22,7 @@ from lameduck.web.console.timeline import timeline
 from lameduck.web.console.visit import ROWS, Done, PageRequest, Rendering, link
 
 _FEW = 8
+_CALLERS = 10
 _STEPS = 50
 _MOST_NEEDS = 50
 _VERIFIED_UNASKED = 2000
@@ -52,7 +54,7 @@ def overview(visit: PageRequest) -> Rendering:
         drafts=set(filter(visit.operator.is_draft, completions)),
         limit=limit,
         ready=visit.operator.can_go_on(status.stopped),
-        alerts=[one for one in visit.operator.alerts() if one.kind != "unknown_write"],
+        alerts=[one for one in visit.operator.alerts() if not _has_a_section(one)],
         lost=lost,
         ends=ends,
         near=[one for one in ends if one.deadline and micros(one.deadline) - at < NEAR],
@@ -63,6 +65,11 @@ def overview(visit: PageRequest) -> Rendering:
         ],
         changes=visit.operator.changes(limit=5),
     )
+
+
+def _has_a_section(alert: Alert) -> bool:
+    of_a_server = (alert.capability or "").endswith(EVERY)
+    return alert.kind == "unknown_write" or (alert.kind == "changed_contract" and of_a_server)
 
 
 def runs(visit: PageRequest) -> Rendering:
@@ -164,7 +171,7 @@ def capability(visit: PageRequest) -> Rendering | Done:
 def _callers(visit: PageRequest, name: str) -> dict[str, object]:
     """What ``callers.html`` shows."""
     operator = visit.operator
-    report, terms = operator.callers(name, limit=ROWS), operator.retirement(name)
+    report, terms = operator.callers(name, limit=_CALLERS), operator.retirement(name)
     return {"callers": report, "terms": terms, "calls": calls_chart(report, terms, operator.now())}
 
 
