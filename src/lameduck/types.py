@@ -31,6 +31,7 @@ from lameduck.core.verdict import Finding, Topic
 from lameduck.jobs.attention import Alert
 from lameduck.jobs.batches import BatchReport
 from lameduck.jobs.passes import Resumed
+from lameduck.operator.job_views import JobView
 from lameduck.operator.operator import Quota, Restoration, Retirement, Revocation
 from lameduck.operator.overview import CapabilityView, StandingView, Status
 from lameduck.operator.pruning import Pruning
@@ -63,6 +64,7 @@ __all__ = [
     "Event",
     "Finding",
     "JobDecorator",
+    "JobView",
     "Leased",
     "Migration",
     "Original",

@@ -92,6 +92,8 @@ def test_a_change_in_a_masked_part_is_not_called_harmless(local):
     said = text(local.get(to))
     assert "Behaviour-changing" in said
     assert not re.search("Harmless|are the same|internal", said)
+    local.list_tools(pay("cents", "As in pay(token=None)."))
+    assert "pay(token=None)" in text(local.get(""))
 
 
 def test_a_tool_that_is_no_longer_listed_stays_lost(console):

@@ -12,7 +12,7 @@ from lameduck.core.mcp import extension
 from lameduck.core.mcp import proxied as rules
 from lameduck.core.mcp.answers import Json, member
 from lameduck.core.responses import Reading, standing_of
-from lameduck.core.standing import Standing
+from lameduck.core.standing import LISTING, Standing
 from lameduck.core.times import HOUR, moment
 from lameduck.effects.awaiting import drive
 from lameduck.effects.flow import Flow
@@ -213,7 +213,7 @@ class ProxiedClient:
         """What the HTTP response to a listing says concerns all of the server's tools."""
         if reading:
             seen = standing_of(reading, moment(self.run.access.clock.now()))
-            seen = replace(seen, source=listings.LISTING)
+            seen = replace(seen, source=LISTING)
             if seen.rationed or seen.lost or repr(seen) != self._server_said:
                 await self.write_idle(listings.report, [(f"{self.run.server}/*", seen)])
                 self._server_said = repr(seen)

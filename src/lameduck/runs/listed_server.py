@@ -8,7 +8,7 @@ from lameduck.core.contracts import Change, compare_call, digest
 from lameduck.core.mcp import extension
 from lameduck.core.mcp.answers import Json
 from lameduck.core.mcp.proxied import Baseline
-from lameduck.core.standing import EVERY, Standing
+from lameduck.core.standing import EVERY, LISTING, Standing
 from lameduck.core.times import SECOND
 from lameduck.effects.flow import Flow, transact
 from lameduck.runs.proxied import listings
@@ -68,7 +68,7 @@ class ListedServer:
         absent = []
         for name in sorted(set(standings.mentioned(tx, caller)) - self._contracts.keys()):
             if name.startswith(f"{self._server}/") and not name.endswith(EVERY):
-                known = standings.get(tx, caller, name, listings.LISTING)
+                known = standings.get(tx, caller, name, LISTING)
                 due = known is None or (known.retry or 0) < now + _RENEW_BEFORE
                 if due and not listings.absence(tx, caller, name, now).granted:
                     absent.append(name)

@@ -112,7 +112,7 @@ def _after_names(text: str) -> Iterator[Span]:
         start += len(value[1]) - len(value[1].lstrip("\\\"'"))
         # "Invalid token: expired" is a sentence.
         is_prose = is_header and level is not Secrecy.SECRET and is_word(value[1])
-        if start < end and not is_prose:
+        if start < end and not is_prose and value[1] not in ("None", "null"):
             reached = end
             yield Span(start, end, level)
 
