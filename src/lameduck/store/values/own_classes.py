@@ -68,6 +68,15 @@ HOMES = {
     "operator.reporting:ServerReport": "lameduck.operator.reporting:ServerReport",
     "operator.reporting:UsageReport": "lameduck.operator.reporting:UsageReport",
     "testing.service:Call": "lameduck.testing.service:Call",
+    "capabilities.reviews:Review": "lameduck.capabilities.reviews:Review",
+    "capabilities.reviews:ReviewedChange": "lameduck.capabilities.reviews:ReviewedChange",
+    "core.contracts.word_diff:Words": "lameduck.core.contracts.word_diff:Words",
+    "core.drafts.callers:CallerActivity": "lameduck.core.drafts.callers:CallerActivity",
+    "core.drafts.callers:CallersReport": "lameduck.core.drafts.callers:CallersReport",
+    "core.drafts.callers:CallsInPeriod": "lameduck.core.drafts.callers:CallsInPeriod",
+    "core.drafts.reports:Erasure": "lameduck.core.drafts.reports:Erasure",
+    "core.standing:Brownout": "lameduck.core.standing:Brownout",
+    "operator.job_views:JobView": "lameduck.operator.job_views:JobView",
 }
 _PREFIX = "lameduck."
 _STORED_NAMES = {home: _PREFIX + name for name, home in HOMES.items()}
