@@ -184,7 +184,7 @@ async def test_a_partial_run_parks_between_groups(world):
     assert (len(world.effects), parked.value.handoff.half_done_groups) == (6, [])
 
 
-async def test_an_undo_can_ask_for_its_steps_arguments_but_never_gets_a_mask(world):
+async def test_an_undo_can_ask_for_its_steps_arguments_but_never_gets_a_mask(world, tmp_path):
     undone = []
 
     def refund(result, order, currency, token):
@@ -201,9 +201,12 @@ async def test_an_undo_can_ask_for_its_steps_arguments_but_never_gets_a_mask(wor
     assert undone == [(7, (1, 2), "EUR", "secret")]
     async with world.run("later") as run:
         await run.step("k", charge, (1, 2), "secret")
-    with pytest.raises(Parked, match="secrets are not stored"):
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Parked, match="cannot be undone"):
+        patch.setenv("LAMEDUCK_HOME", str(tmp_path / "another key"))
         world.guard.run("later").rollback()
     assert len(undone) == 1
+    world.guard.run("later").rollback()
+    assert undone == [(7, (1, 2), "EUR", "secret")] * 2
 
 
 async def test_a_read_in_an_undone_group_is_read_again(world):
