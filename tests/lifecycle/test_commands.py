@@ -67,7 +67,9 @@ def test_a_quota_is_set_shown_and_lifted(here):
         here.v1.open(owner, NOTE)
     with refusal("QUOTA_EXHAUSTED"):
         here.open()
-    assert "0 calls left of 2 per 1h" in here.run("status").stdout
+    status = " ".join(here.run("status").stdout.split())
+    assert "0 calls left of 2 per 1h" in status
+    assert "1 per 1h for each caller" in status and "1 calls left" not in status
     assert "Lifted" in here.run("quota", "enquiry@1", "--off").stdout
     assert "no quota" in here.run("quota", "enquiry@1", "--off").stdout
     here.open()

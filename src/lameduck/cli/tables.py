@@ -114,6 +114,8 @@ def _detail(view: StandingView) -> str:
         parts.append(f"{view.available:,} calls left")
         if view.limit is not None and view.per:
             parts[-1] += f" of {view.limit:,} per {show_span(int(view.per * SECOND))}"
+    elif view.limit is not None and view.per:
+        parts.append(f"{view.limit:,} per {show_span(int(view.per * SECOND))} for each caller")
     if view.retry_at and micros(view.retry_at) > now():
         parts.append(f"next try {relative(view.retry_at)}")
     return ", ".join(parts)

@@ -8,7 +8,7 @@ from itertools import chain
 
 from msgspec import Struct
 
-from lameduck.capabilities import imposing, model_ends, reviews
+from lameduck.capabilities import imposing, model_ends, quotas, reviews
 from lameduck.capabilities.reviews import Review
 from lameduck.core import quota
 from lameduck.core.codes import Code
@@ -54,7 +54,7 @@ class StandingView(Struct, frozen=True):
     """The earlier of the capability's own and its credential's."""
     successor: str | None
     available: int | None
-    """Calls that the quota allows now."""
+    """Calls that the quota allows now. None for one that each caller has apart."""
     limit: int | None
     per: float | None
     retry_at: datetime | None
@@ -113,10 +113,11 @@ def standing_view(evidence: Evidence, now: int) -> StandingView:
         "restore": imposing.can_restore(standing, now),
         "cancel_retirement": imposing.can_cancel(standing),
     }
+    available = supply.available if supply and standing.source != quotas.EACH else None
     return StandingView(
         *(evidence.capability, evidence.caller, str(standing.source), condition, code),
         *(standing.reason, standing.cutoff, deadline, standing.successor),
-        *(supply.available if supply else None, standing.limit, standing.per),
+        *(available, standing.limit, standing.per),
         *(retry_at, standing.observed_at),
         lifted_by=[action for action, applies in lifts.items() if applies],
     )

@@ -43,4 +43,4 @@ def command(keep: bool, console: bool) -> None:
         say(f"  lameduck show {SCENES[-1].run} --receipts --store {shlex.quote(str(stage.store))}")
     elif not console:
         say("Look inside:          lameduck demo --console  (or --keep, for other commands)")
-        say("Guard an MCP server:  lameduck proxy --name git -- uvx mcp-server-git")
+        say("Guard your editor:    lameduck wrap")
