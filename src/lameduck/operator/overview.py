@@ -18,7 +18,7 @@ from lameduck.core.drafts.reports import ContractStatus
 from lameduck.core.evidence import Evidence, scopes
 from lameduck.core.receipts import run_chain
 from lameduck.core.run_states import RunState
-from lameduck.core.standing import EVERY
+from lameduck.core.standing import EVERY, LISTING
 from lameduck.core.steps import Step
 from lameduck.core.times import DAY, micros, moment
 from lameduck.drafts.reporting import statuses
@@ -26,7 +26,7 @@ from lameduck.errors import Refused
 from lameduck.jobs import attention
 from lameduck.operator import run_views
 from lameduck.operator.run_views import KILLED, Page, RunView, StepView
-from lameduck.runs.proxied import lifetime, listings
+from lameduck.runs.proxied import lifetime
 from lameduck.store import changes, contracts, drafts, relay, reports, standings, steps
 from lameduck.store.database import Tx
 
@@ -175,7 +175,7 @@ def status(tx: Tx, limit: int, now: int) -> Status:
     limited = [
         view
         for view in limits(tx, now)
-        if not (view.source == listings.LISTING and view.capability in removed)
+        if not (view.source == LISTING and view.capability in removed)
     ]
     sizes = {"unknown": len(unknown), "stopped": len(stopped), "capabilities": len(limited)}
     sizes["changes"] = len(changed)
