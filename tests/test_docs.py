@@ -123,6 +123,7 @@ def test_a_first_page_can_be_followed_word_for_word(page, tmp_path):
                     words, cwd=tmp_path, env=env, input="y\n", capture_output=True, text=True
                 )
                 assert ran.returncode == 0, f"{command}\n{ran.stdout}{ran.stderr}"
+                assert "Warning:" not in ran.stderr, f"{command}\n{ran.stderr}"
                 output = ran.stdout.replace("[y/N]: ", "[y/N]: y\n")  # As a terminal echoes it.
                 assert shows(shown, output), f"{command}\n{output}"
 
