@@ -19,8 +19,10 @@ PYTHON = BIN / "python"
 
 
 def run(*command):
-    path = f"{BIN}{os.pathsep}{os.environ.get('PATH', '')}"
-    if code := subprocess.call(command, cwd=ROOT, env=os.environ | {"PATH": path}):
+    env = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ.get('PATH', '')}"}
+    # The tests start hundreds of processes, and each would compile Lameduck anew.
+    env.pop("PYTHONDONTWRITEBYTECODE", None)
+    if code := subprocess.call(command, cwd=ROOT, env=env):
         sys.exit(code)
 
 

@@ -154,7 +154,6 @@ def the_console_and_the_listening_proxy_answer():
 
 
 def main():
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Else each command would compile it all.
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         os.environ |= {"LAMEDUCK_HOME": folder, "LAMEDUCK_STORE": f"{folder}/store.db"}

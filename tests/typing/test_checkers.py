@@ -16,7 +16,8 @@ def check(*command):
 
 def test_the_samples_pass_strict_mypy():
     files = sorted(SAMPLES.glob("*.py"))
-    check(sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", *files)
+    # Any option that the lint does not use would cost this run the lint's cache.
+    check(sys.executable, "-m", "mypy", "--strict", *files)
 
 
 def test_the_samples_pass_pyright():
