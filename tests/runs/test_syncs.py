@@ -49,7 +49,7 @@ def strace(tmp_path):
     return ["strace", "-f", "-qq", "-y", "-s5000", f"-etrace={calls}", f"-o{tmp_path}/trace"]
 
 
-def check(trace):
+def check(trace, *, readable=True):
     """Between one call and the next: for a write, its intent and then one sync. Else no sync."""
     since, seen = [], []
     for line in trace.read_text().splitlines():
@@ -65,7 +65,7 @@ def check(trace):
                 assert syncs == ["sync"], name
                 assert since[-1] == "sync", name
                 logged = "".join(event for event in since if "store.db-wal>" in event)
-                assert name in logged
+                assert (name in logged) is readable
                 assert "step_intent_receipt" in logged
             elif seen:
                 assert not syncs, name
@@ -81,9 +81,10 @@ def test_a_write_is_synced_once_before_its_call_and_a_read_never(strace, tmp_pat
     check(tmp_path / "trace")
 
 
-def test_so_too_through_the_proxy(strace, tmp_path):
+@pytest.mark.parametrize("options", [[], ["--keep-arguments"]], ids=["encrypted", "kept"])
+def test_so_too_through_the_proxy(strace, tmp_path, options):
     shop = Shop(tmp_path)
-    command = [*strace, *LAMEDUCK, "proxy", "--name", "shop", "--", *shop.command]
+    command = [*strace, *LAMEDUCK, "proxy", "--name", "shop", *options, "--", *shop.command]
     window = Window(shop.start(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE), "legacy")
     try:
         window.greet()
@@ -93,4 +94,4 @@ def test_so_too_through_the_proxy(strace, tmp_path):
             assert not window.call(tool, note=f"called {name}.").get("isError")
     finally:
         window.close()
-    check(tmp_path / "trace")
+    check(tmp_path / "trace", readable=bool(options))
