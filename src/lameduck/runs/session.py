@@ -120,6 +120,8 @@ class Stop(Struct):
     changes_handed_off: int = -1
     secrets: deque[str] = field(default_factory=lambda: deque(maxlen=1000))
     """What the error that ends the entry may quote: those of its job, and of steps that raised."""
+    private: bool = False
+    """A tool raised whose errors may not be stored, so only the type of that error is kept."""
 
 
 class OfJob(Protocol):

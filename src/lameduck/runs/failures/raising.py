@@ -37,6 +37,7 @@ def take_in(call: Admitted, invocation: Invocation, result: Result) -> Outcome:
     journal.keep_error(call.step, error, secrets)
     if invocation[0].declared.private:
         call.step.error = type(error).__name__
+        call.session.stop.private = True
     return outcome
 
 
