@@ -32,10 +32,10 @@ from lameduck.jobs.attention import Alert
 from lameduck.jobs.batches import BatchReport
 from lameduck.jobs.passes import Resumed
 from lameduck.operator.job_views import JobView
-from lameduck.operator.operator import Quota, Restoration, Retirement, Revocation
 from lameduck.operator.overview import CapabilityView, StandingView, Status
 from lameduck.operator.pruning import Pruning
 from lameduck.operator.reporting import ServerReport, UsageReport
+from lameduck.operator.results import Quota, Restoration, Retirement, Revocation
 from lameduck.operator.run_views import Page, ReceiptView, RunDetail, RunView, StepView
 from lameduck.operator.stories import Difference, Story, Turn
 from lameduck.operator.verifying import Problem, Verification

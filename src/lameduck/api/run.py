@@ -23,7 +23,7 @@ from lameduck.effects.flow import Flow, transact
 from lameduck.effects.lazy import async_driver
 from lameduck.errors import Parked, StoreError
 from lameduck.jobs.batches import BatchReport
-from lameduck.runs import admission, around, entries, groups, recovery, stepping
+from lameduck.runs import admission, around, entries, groups, leaving, recovery, stepping
 from lameduck.runs.monitor import Monitor
 from lameduck.runs.session import Group, Session
 from lameduck.store.database import Mode
@@ -268,7 +268,7 @@ class Entry:
         own = [block for block in self._entered if block.session is session]
         self._entered = [block for block in self._entered if block not in own]
         try:
-            handoff = yield from entries.leave(session, error)
+            handoff = yield from leaving.leave(session, error)
             if handoff and error is None:  # Else the program would take its work for done.
                 error = Parked(handoff)
                 raise error
@@ -329,6 +329,6 @@ def _rollback(session: Session, tools: Sequence[Tool[..., Any]], everything: boo
         yield from entries.enter(session, judged=False)
         yield from groups.rollback(session, tools, everything)
     except BaseException as error:
-        yield from entries.leave(session, error)
+        yield from leaving.leave(session, error)
         raise
-    yield from entries.leave(session, None)
+    yield from leaving.leave(session, None)

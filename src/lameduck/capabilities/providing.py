@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from lameduck.capabilities.gate import Gate
-from lameduck.core.assess import judge
+from lameduck.core.assess import assess
 from lameduck.core.estimate import Estimate
 from lameduck.core.evidence import Evidence, scopes
 from lameduck.core.leases import LONGEST, NOT_OFFERED, Lease, length
@@ -27,6 +27,7 @@ from lameduck.store.providers import callers
 MOST_OPEN = 1000
 """Leases that one caller may have open."""
 _STRICT = Policy(margin=0, max_wait=0)
+_AT_ONCE = Policy(margin=0, max_wait=0, per_step=1 / SECOND)
 
 
 class Leased(Struct, frozen=True):
@@ -82,7 +83,8 @@ def allow(
 
 def refusal_by(name: str, known: list[Evidence], now: int) -> Refused | None:
     """`allow` with no store, for standings that count no calls."""
-    return _refused(judge([Need(name, known, 1, depends=True)], _STRICT, now, _one_call))
+    stated = {name: [one.standing for one in known]}
+    return _refused(assess({name: 1}, stated, now=moment(now), policy=_AT_ONCE, depends_on={name}))
 
 
 def _one_call() -> Estimate:

@@ -3,7 +3,7 @@
 from lameduck.cli.common import say
 from lameduck.cli.contracts import print_contracts
 from lameduck.cli.tables import heading, hint, print_standings
-from lameduck.operator.operator import Restoration
+from lameduck.operator.results import Restoration
 
 
 def print_lifted(done: Restoration) -> None:

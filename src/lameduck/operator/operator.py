@@ -3,17 +3,14 @@
 from collections.abc import Callable
 from datetime import datetime
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from lameduck.capabilities import fingerprints, imposing, model_ends, providing, quotas
-from lameduck.capabilities.providing import Leased
 from lameduck.core import checks
 from lameduck.core.drafts.brownouts import Brownouts
-from lameduck.core.drafts.reports import ContractStatus, Window
 from lameduck.core.drafts.terms import Remedy
 from lameduck.core.evidence import Evidence, scopes
-from lameduck.core.standing import EVERY, Brownout, Source, Standing
+from lameduck.core.standing import EVERY, Source, Standing
 from lameduck.core.times import DAY, MINUTE, SECOND, Span, micros, moment, show_time, span
 from lameduck.drafts import retiring
 from lameduck.effects.blocking import drive
@@ -22,6 +19,7 @@ from lameduck.operator import overview, run_views
 from lameduck.operator.for_history import HistoryOperator
 from lameduck.operator.for_runs import PAGE, page_size
 from lameduck.operator.overview import CapabilityView, StandingView, Status
+from lameduck.operator.results import Quota, Restoration, Retirement, Revocation
 from lameduck.operator.run_views import UNFINISHED, Page, RunView
 from lameduck.store import contracts, reports, standings
 from lameduck.store.database import Mode, Tx
@@ -29,56 +27,6 @@ from lameduck.store.providers import callers
 
 _IF_NEW = "If the name is right, add --new."
 _FAR = 10 * 366 * DAY
-
-
-class Retirement(Struct, frozen=True, kw_only=True):
-    store: str
-    name: str
-    cutoff: datetime
-    deadline: datetime
-    successor: str | None
-    dry_run: bool
-    affected: Page[RunView]
-    """The unfinished runs that depend on it."""
-    parking: list[str] = []
-    """Those of ``affected`` that cannot finish in time."""
-    warnings: list[str]
-    brownouts: tuple[Brownout, ...] = ()
-    window: Window | None = None
-    """For a contract: its drafts, their promises and the proposed deadline."""
-    leased: Leased | None = None
-    """The open leases, which are honoured to their end."""
-
-
-class Revocation(Struct, frozen=True, kw_only=True):
-    store: str
-    name: str
-    caller: str | None
-    affected: Page[RunView]
-    contract: ContractStatus | None = None
-    leased: Leased | None = None
-
-
-class Quota(Struct, frozen=True, kw_only=True):
-    store: str
-    name: str
-    calls: int | None
-    """None where it was lifted."""
-    per: float | None
-    caller: str | None
-    shared: bool
-    changed: bool
-    leased: Leased | None
-
-
-class Restoration(Struct, frozen=True, kw_only=True):
-    store: str
-    name: str
-    lifted: list[StandingView]
-    still: list[StandingView]
-    """What still limits it: a wildcard, another caller's loss, an end that is yet to come."""
-    contract: ContractStatus | None = None
-    changed: bool = False
 
 
 class Operator(HistoryOperator):

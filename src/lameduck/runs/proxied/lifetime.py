@@ -21,7 +21,7 @@ from lameduck.core.times import DAY
 from lameduck.core.verdict import Verdict
 from lameduck.effects.flow import Flow, assign, transact
 from lameduck.errors import Refused
-from lameduck.runs import entries, recovery, states
+from lameduck.runs import entries, leaving, recovery, states
 from lameduck.runs.monitor import Monitor
 from lameduck.runs.session import Ownership, Session
 from lameduck.store import audit, demand, receipts, relay, runs, steps
@@ -114,7 +114,7 @@ def leave(run: ProxiedRun, *, for_good: bool) -> Flow[None]:
         session.stop.verdict = Verdict.of(list(session.stop.handoff.findings))
     row = yield from transact(run.store, Mode.READ, runs.get, session.id)
     if row and row.state not in CLOSED:
-        yield from entries.leave(session, None)
+        yield from leaving.leave(session, None)
     elif session.owner:
         run.store.drop_owner(session.owner)
         session.owner = None

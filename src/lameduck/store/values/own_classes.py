@@ -7,10 +7,10 @@ class is moved or renamed, change only its home, on the right.
 from pkgutil import resolve_name
 
 HOMES = {
-    "api.operator:Quota": "lameduck.operator.operator:Quota",
-    "api.operator:Restoration": "lameduck.operator.operator:Restoration",
-    "api.operator:Retirement": "lameduck.operator.operator:Retirement",
-    "api.operator:Revocation": "lameduck.operator.operator:Revocation",
+    "api.operator:Quota": "lameduck.operator.results:Quota",
+    "api.operator:Restoration": "lameduck.operator.results:Restoration",
+    "api.operator:Retirement": "lameduck.operator.results:Retirement",
+    "api.operator:Revocation": "lameduck.operator.results:Revocation",
     "core.contracts.change:Change": "lameduck.core.contracts.change:Change",
     "core.codes:Code": "lameduck.core.codes:Code",
     "core.drafts.draft:Draft": "lameduck.core.drafts.draft:Draft",

@@ -8,7 +8,7 @@ from lameduck.core.drafts.brownouts import Brownouts
 from lameduck.core.drafts.draft import Status
 from lameduck.core.drafts.terms import Remedy
 from lameduck.core.times import parse_time, show_time
-from lameduck.operator.operator import Restoration, Retirement
+from lameduck.operator.results import Restoration, Retirement
 from lameduck.operator.run_views import UNFINISHED
 from lameduck.web.console.rendering import now
 from lameduck.web.console.visit import ROWS, Done, PageRequest, Rendering, link
