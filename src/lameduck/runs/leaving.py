@@ -147,6 +147,8 @@ def _error_text(session: Session, error: BaseException | None) -> str | None:
     if error is None or session.state not in (RunState.PARKED, RunState.FAILED):
         return None
     text = type(error).__name__
+    if session.stop.private:
+        return text
     with suppress(Exception):  # Its own __str__ may raise.
         text = f"{text}: {error}".removesuffix(": ")
     return scrubbed(without(text, list(session.stop.secrets)))
