@@ -4,6 +4,7 @@ Elsewhere the key decides: a step that is done is replayed, whoever saw its answ
 """
 
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -146,3 +147,23 @@ def test_the_twin_of_a_write_that_fails_is_sent(entry, name):
     _, twin = write.twin()
     write.shop.release(write.gate)
     assert (words(twin()), write.sent()) == ("The mailbox is full.", 2)
+
+
+@pytest.mark.parametrize("name", PROXIES)
+def test_a_late_answer_does_not_stop_a_repeat_that_was_meant(entry, name):
+    write, shop = Write(entry), entry.service.shop
+    request, _ = write.begin()
+    until(write.sent)
+    assert code(resolved_by(a_person)(write, request, None)) == "ALREADY_COMPLETED"
+
+    # The repeat has to wait for a listing, and meanwhile the first call is answered.
+    time.sleep(1.05)
+    listings = len(shop.received("tools/list"))
+    shop.change(methods={"tools/list": {"until": f"list-{entry.tool}"}})
+    _, repeat = write.begin()
+    until(lambda: len(shop.received("tools/list")) > listings)
+    shop.change(methods={})
+    shop.release(write.gate)
+    time.sleep(0.2)
+    shop.release(f"list-{entry.tool}")
+    assert (words(repeat()), write.sent()) == ("done", 2)

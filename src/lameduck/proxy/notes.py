@@ -1,6 +1,7 @@
 """What the model has still to hear: notes for its next result, and results that it missed."""
 
 import time
+from collections import deque
 from datetime import datetime
 from typing import NamedTuple
 
@@ -121,6 +122,7 @@ class Results:
         """The client has closed its end, so it may not read what is still to come."""
         self._kept: dict[str, _Kept] = {}
         self._bytes = 0
+        self._told: deque[tuple[str, float]] = deque(maxlen=_MOST)
 
     def keep(self, call: ProxiedCall, request_id: object, answer: bytes) -> None:
         step, answer = call.admitted.step, answer if len(answer) < _MOST_BYTES // 2 else b""
@@ -137,12 +139,20 @@ class Results:
             return None
         return member(frames.decode(kept.answer), "result")
 
+    def tell(self, key: str) -> None:
+        """The client is told that this write worked, perhaps before its answer has come."""
+        self._told.append((key, time.monotonic()))
+
+    def _was_told(self, key: str, before: float) -> bool:
+        return any(told == key and at < before for told, at in self._told)
+
     def twin_of(self, call: ProxiedCall, since: float) -> Hold | None:
-        """The same write, if it was answered after this one came."""
+        """The same write, if the client could not know that it worked when this one came."""
         for kept in reversed(self._kept.values()):
             if kept.at < since:
                 break
-            if (step := kept.step).digest == call.digest:
+            step = kept.step
+            if step.digest == call.digest and not self._was_told(step.key, before=since):
                 return Hold(step.chain, step.key, 0, step.state, step.owner, step.started)
         return None
 

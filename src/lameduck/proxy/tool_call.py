@@ -195,6 +195,7 @@ class ToolCall(Exchange):
                 text += f' The plan is handed off. {guard} with action="plan" takes a smaller one.'
             return refusals.stopped(why, text)
         if isinstance(why, WorkedUnseen):
+            self.client.results.tell(why.hold.key)
             return refusals.already_completed(
                 why.hold.started, self.client.results.of(why.hold.key, call)
             )
