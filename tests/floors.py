@@ -50,7 +50,8 @@ def every_name_exists():
         try:
             imported = import_module(module)
         except ModuleNotFoundError as error:
-            if find_spec(error.name.partition(".")[0]):
+            parent = error.name.rpartition(".")[0]
+            if parent and find_spec(parent).origin:  # A namespace, such as google, has none.
                 raise
             continue  # A package that the user brings, such as httpx, has no declared floor.
         assert hasattr(imported, name) or import_module(f"{module}.{name}")

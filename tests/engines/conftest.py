@@ -10,7 +10,7 @@ from temporalio.client import Client
 from tests.support import CACHE, require
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def temporal_address():
     """A Temporal dev server on loopback, with its data in memory."""
     program = shutil.which("temporal") or shutil.which("temporal", path=CACHE / "conda" / "bin")
