@@ -6,7 +6,7 @@ Every pattern is bounded or never goes back over what it has read, so time is li
 import json
 import re
 from base64 import urlsafe_b64decode
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from lameduck.core.secrets.names import Secrecy, secrecy
@@ -19,8 +19,6 @@ _HINTS = (
     *("://", "key", "token", "secret", "pass", "pw", "auth", "cookie", "cred", "bearer", "basic "),
     *("sig=", "signature", "jwt", "-u", "-p", "redis", "identified", *_SHAPES),
 )
-HINT = re.compile("|".join(map(re.escape, _HINTS)))
-"""Text that does not have this, in lower case, is not searched."""
 
 _ACCESS_TOKEN = (
     r"(?:sk[-_]|rk_|gh[pousr]_|xox[a-z]-|github_pat_|glpat-|whsec_)[\w-]{12,}+"
@@ -31,35 +29,57 @@ _SIGNS_IN = re.compile(rf"(?i:bearer|basic) \S+|{_ACCESS_TOKEN}")
 _VALUE = r"""\\"[^"\\]*+|"(?:[^"\\]|\\.)*+|'[^']*+|[^\s&,;)}"'<]*+"""
 _USER = r"(?<!\S)(?:-u ?|--user[ =])"
 _OPTIONS = r"(?: [^\s;|&]{1,200}){0,12}?"
+_TOKEN_STARTS = (
+    *("sk-", "sk_", "rk_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "xox", "github_pat_", "glpat-"),
+    *("whsec_", "hf_", "npm_", "akia", "aiza", "ya29.", "sg.", "eyj"),
+)
 _PATTERNS = [
-    (re.compile(pattern), level, hints)
-    for pattern, level, hints in [
-        (r"://[^/\s:?#]{0,200}:(?!\d{1,5}[?#\"',])([^/\s]{1,500})@", Secrecy.CREDENTIAL, ["@"]),
-        (r"://([\w-]{16,200}):?@", Secrecy.CREDENTIAL, ["@"]),
+    (re.compile(pattern), level, starts)
+    for pattern, level, starts in [
+        (r"://[^/\s:?#]{0,200}:(?!\d{1,5}[?#\"',])([^/\s]{1,500})@", Secrecy.CREDENTIAL, ["://"]),
+        (r"://([\w-]{16,200}):?@", Secrecy.CREDENTIAL, ["://"]),
         (
             r"(?i)\b(?:bearer|basic) (?=\S*[\d=_.-]\w)([\w.~+/=-]{8,}+)",
             Secrecy.CREDENTIAL,
             ["bearer ", "basic "],
         ),
-        (rf"(?<![\w-])({_ACCESS_TOKEN}|{_JWT})", Secrecy.UNCLEAR, _SHAPES),
-        (r"(?s)PRIVATE KEY(?: BLOCK)?-----\s*+(.+?)(?:-----END|\Z)", Secrecy.SECRET, ["-----"]),
+        (rf"(?<![\w-])({_ACCESS_TOKEN}|{_JWT})", Secrecy.UNCLEAR, _TOKEN_STARTS),
+        (r"(?s)PRIVATE KEY(?: BLOCK)?-----\s*+(.+?)(?:-----END|\Z)", Secrecy.SECRET, ["private k"]),
         (
             r"(?:hooks\.slack\.com/services|/api/webhooks)/([\w/-]{16,}+)",
             Secrecy.SECRET,
-            ["hooks"],
+            ["hooks.slack", "/api/webhooks"],
         ),
         (r"/bot\d{1,20}:([\w-]{16,}+)", Secrecy.CREDENTIAL, ["/bot"]),
-        (rf"""{_USER}["']?[^\s:]{{0,200}}:(?!\d+\b)([^\s"']++)""", Secrecy.UNCLEAR, ["-u"]),
-        (rf"\b(?:mysql|mariadb)\w{{0,9}}{_OPTIONS} -p(\S++)", Secrecy.UNCLEAR, [" -p"]),
-        (rf"\b(?:sshpass|login|mongo\w{{0,9}}){_OPTIONS} -p ?(\S++)", Secrecy.UNCLEAR, [" -p"]),
-        (rf"\bredis-cli{_OPTIONS} -a (\S++)", Secrecy.UNCLEAR, [" -a"]),
-        (r"(?i)\b(?:password|identified by) '([^']++)", Secrecy.SECRET, [" '"]),
+        (rf"""{_USER}["']?[^\s:]{{0,200}}:(?!\d+\b)([^\s"']++)""", Secrecy.UNCLEAR, ["-u", "--u"]),
+        (
+            rf"\b(?:mysql|mariadb)\w{{0,9}}{_OPTIONS} -p(\S++)",
+            Secrecy.UNCLEAR,
+            ["mysql", "mariadb"],
+        ),
+        (
+            rf"\b(?:sshpass|login|mongo\w{{0,9}}){_OPTIONS} -p ?(\S++)",
+            Secrecy.UNCLEAR,
+            ["sshpass", "login", "mongo"],
+        ),
+        (rf"\bredis-cli{_OPTIONS} -a (\S++)", Secrecy.UNCLEAR, ["redis-cli"]),
+        (
+            r"(?i)\b(?:password|identified by) '([^']++)",
+            Secrecy.SECRET,
+            ["password '", "identified"],
+        ),
     ]
 ]
+"""Each is tried only where the text, in lower case, has one of its starts."""
+_STARTS = {start for _, _, starts in _PATTERNS for start in starts}
+_LONG = 1000
 _NAMED = re.compile(
     r"""(?<![\w-])(--)?([\w-]{1,60}+)"""
     r"""(\\?["']?(?:\s?=\s?|:[ \t]?)|["'], ?(?=["'])|>|(?(1)(?= [^\s-])|(?!)))"""
 )
+_OPTION = re.compile(r"--[\w-]++")
+_NAME_BACKWARDS = re.compile(r"""[=:>,](?:(?<!,)|(?=["']))\s?["']?\\?([\w-]{1,60}+)""")
+"""In reversed text, a search can skip from one separator to the next."""
 _NO_VALUE = re.compile(r""" ?(?:\[masked\]|[\[{]\s?[\\"'\[\]{}])""")
 _VALUE_AFTER = re.compile(rf" ?(?:(?i:bearer|basic|token|bot|apikey) (?=\S))?({_VALUE})")
 _REST_OF_LINE = re.compile(r"""([^\r\n"']*+)""")
@@ -74,15 +94,43 @@ class Span(NamedTuple):
     secrecy: Secrecy
 
 
+def worth_searching(lowered: str) -> bool:
+    """Whether text, in lower case, has any sign of a secret."""
+    return any(_present(_HINTS, lowered))
+
+
+def _present(words: Collection[str], text: str) -> Iterator[str]:
+    if len(text) > _LONG:  # One character is found, or missed, many times faster than a word.
+        words = [word for word in words if all(map(text.__contains__, word))]
+    return filter(text.__contains__, words)
+
+
+def _places(word: str, text: str) -> Iterator[int]:
+    at = -1
+    while (at := text.find(word, at + 1)) >= 0:
+        yield at
+
+
+def _matches(pattern: re.Pattern[str], text: str, places: Iterable[int]) -> Iterator[re.Match[str]]:
+    """`finditer`, where a match can only start at one of ``places``."""
+    reached = 0
+    for at in sorted(places):
+        if at >= reached and (match := pattern.match(text, at)):
+            reached = match.end()
+            yield match
+
+
 def spans(text: str) -> list[Span]:
     """The secrets in some text, in order and apart from each other."""
-    lowered = text.lower()
-    if not HINT.search(lowered):
+    lowered = text.replace("İ", "I").lower()  # The only letter that would become two.
+    if not worth_searching(lowered):
         return []
     found = list(_after_names(text))
-    for pattern, level, hints in _PATTERNS:
-        if any(map(lowered.__contains__, hints)):
-            found += (Span(*match.span(1), level) for match in pattern.finditer(text))
+    present = set(_present(_STARTS, lowered))
+    for pattern, level, starts in _PATTERNS:
+        if here := present.intersection(starts):
+            places = (at for start in here for at in _places(start, lowered))
+            found += (Span(*match.span(1), level) for match in _matches(pattern, text, places))
     apart: list[Span] = []
     for span in sorted(found, key=lambda span: (span.start, -span.end, -span.secrecy)):
         if apart and span.start < apart[-1].end:
@@ -92,9 +140,18 @@ def spans(text: str) -> list[Span]:
     return apart
 
 
+def _places_of_names(text: str) -> Iterator[int]:
+    """Where an option, or a name that may be a secret's, begins."""
+    yield from (option.start() for option in _OPTION.finditer(text))
+    for backwards in _NAME_BACKWARDS.finditer(text[::-1]):
+        name = backwards[1][::-1]
+        if secrecy(name) or name.lower() in _SIGNATURES:
+            yield len(text) - backwards.end()
+
+
 def _after_names(text: str) -> Iterator[Span]:
     reached = 0
-    for named in _NAMED.finditer(text):
+    for named in _matches(_NAMED, text, _places_of_names(text)):
         _, name, between = named.groups()
         if named.start() < reached:
             continue

@@ -24,7 +24,7 @@ from weakref import WeakValueDictionary
 from msgspec import json
 
 from lameduck.core.masks import masked, printable, secrecy
-from lameduck.core.secrets.texts import HINT
+from lameduck.core.secrets.texts import worth_searching
 from lameduck.errors import StoreError
 from lameduck.store import keys
 from lameduck.store.values import first_fields, own_classes, records
@@ -56,7 +56,6 @@ _SCALARS: dict[str, _Form] = {
 _SCALAR_TAGS = {kind: tag for tag, (kind, _, _) in _SCALARS.items()}
 _SEQUENCES: dict[str, type] = {kind.__name__: kind for kind in (tuple, set, frozenset, deque)}
 _MAPPINGS: dict[str, type] = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
-_HINT = re.compile(HINT.pattern.encode())
 _MODULE = re.compile(rb'("\$":"(?:record|enum)","class":")[^":]*')
 _met: "WeakValueDictionary[str, type]" = WeakValueDictionary()
 
@@ -189,7 +188,7 @@ def plain_arguments(arguments: Mapping[str, Any]) -> bytes | None:
     if names is None or any(map(secrecy, names)):
         return None
     body = _encode_sorted(arguments)
-    return None if _HINT.search(body.lower()) else body
+    return None if worth_searching(body.lower().decode("latin-1")) else body
 
 
 def digest(salt: str, arguments: bytes, secrets: bytes = b"") -> str:
