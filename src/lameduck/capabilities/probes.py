@@ -170,12 +170,13 @@ class Probes:
         self.failing.pop(name, None)
 
     def of(self, capability: str) -> list[Watch]:
-        return [self.watches[name] for name in scopes(capability) if name in self.watches]
+        return list(filter(None, map(self.watches.get, scopes(capability))))
 
     def among(self, capabilities: Iterable[str]) -> set[Watch]:
-        return (
-            {watch for name in capabilities for watch in self.of(name)} if self.watches else set()
-        )
+        found: set[Watch] = set()
+        for name in capabilities if self.watches else ():
+            found.update(self.of(name))
+        return found
 
     def look(
         self,

@@ -1,6 +1,7 @@
 """How a standing is remembered, and how a newer one changes what is remembered."""
 
 from datetime import datetime
+from functools import lru_cache
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -64,11 +65,12 @@ class Evidence(Struct, frozen=True, omit_defaults=True):
         return seen is not None and self.standing.observed and micros(seen) > now + MOST_SKEW
 
 
-def scopes(capability: str) -> list[str]:
+@lru_cache(maxsize=4096)
+def scopes(capability: str) -> tuple[str, ...]:
     """The names under which a standing applies to a capability: ``a/b``, ``a/*`` and ``*``."""
     parts = capability.split("/")
     wider = ("/".join([*parts[:depth], EVERY]) for depth in reversed(range(len(parts))))
-    return list(dict.fromkeys([capability, *wider]))
+    return tuple(dict.fromkeys([capability, *wider]))
 
 
 def back_off(tries: int, *, passing: bool = False) -> int:

@@ -39,9 +39,9 @@ def before_call(session: Session, request: Request) -> Flow[None]:
     if writes and probes.failing and not request.unplanned:
         needed = probes.among(session.plan.totals)
         watches.update(watch for watch in needed if watch.name in probes.failing)
-    due = [watch for watch in watches if _due(session, watch, writes, now)]
-    session.entry.probed.update(watch.name for watch in due)
-    yield from probes.look(due, session.entry.loop)
+    if due := [watch for watch in watches if _due(session, watch, writes, now)]:
+        session.entry.probed.update(watch.name for watch in due)
+        yield from probes.look(due, session.entry.loop)
 
 
 def _due(session: Session, watch: Watch, writes: bool, now: int) -> bool:
@@ -55,4 +55,7 @@ def _due(session: Session, watch: Watch, writes: bool, now: int) -> bool:
 def aged(access: Access, capability: str) -> bool:
     """The store may have kept a write waiting for longer than its evidence lasts."""
     now = access.clock.now()
-    return any(w.older_than(max(w.max_age, SECOND), now) for w in access.probes.of(capability))
+    for watch in access.probes.of(capability):
+        if watch.older_than(SECOND, now) and watch.older_than(watch.max_age, now):
+            return True
+    return False
