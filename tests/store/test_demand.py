@@ -2,7 +2,6 @@
 
 import random
 from contextlib import suppress
-from functools import partial
 
 import pytest
 
@@ -46,12 +45,24 @@ def test_totals_and_changes_agree_with_a_model(store, seed):
             drawn_on.clear()
 
         asked = (pick.choice("abc"), pick.choice("wxyz"), pick.choice(["me", "you", None]))
-        found = store.transact(Mode.READ, partial(demand.reserved, live=False), *asked)
+        found = store.transact(Mode.READ, demand.of_others, *asked)
         assert found == sum(
             calls
             for (name, run, caller), calls in held.items()
             if name == asked[0] and run != asked[1] and asked[2] in (caller, None)
         )
+
+
+def test_the_quick_count_is_never_too_low_within_a_transaction(store):
+    def body(tx):
+        pick = random.Random(0)
+        for _ in range(40):
+            run, caller = pick.choice("wxyz"), pick.choice(["me", "you"])
+            for asked in (caller, None):
+                assert demand.at_most(tx, "a", run, asked) >= demand.of_others(tx, "a", run, asked)
+            demand.reserve(tx, "a", run, caller, "owner", pick.choice([0, 1, 70]))
+
+    store.transact(Mode.WRITE, body)
 
 
 def test_a_second_change_in_one_transaction_is_seen(store):

@@ -18,7 +18,7 @@ from lameduck.core.evidence import MOST_SKEW, Evidence, back_off, scopes
 from lameduck.core.policy import Policy
 from lameduck.core.standing import EVERY, WRITES_ONLY, Source
 from lameduck.core.streaks import signs_in
-from lameduck.core.verdict import Need, Verdict
+from lameduck.core.verdict import Need, Topic, Verdict
 from lameduck.store import demand, leases, standings
 from lameduck.store.database import Tx
 from lameduck.store.leases import Promise
@@ -126,8 +126,11 @@ class Gate:
             failure = failure or access.probes.failing.get(watch.name)
             times.append(None if failure else watch.at)
         # What is dated ahead came from a clock that was wrong.
-        latest = self.now + MOST_SKEW
-        return max([at for at in times if at and at <= latest], default=None), failure
+        latest, seen = self.now + MOST_SKEW, 0
+        for at in times:
+            if at and seen < at <= latest:
+                seen = at
+        return seen or None, failure
 
     def judge(
         self,
@@ -143,10 +146,10 @@ class Gate:
     ) -> Verdict:
         """The verdict. With ``reservations``, what runs other than ``run`` hold is not on offer."""
         shared = pools(needs)
-        # Seeing which runs are dead costs, so it is done only before a stop.
-        for only_live in (False, True):
+        # Each count is closer than the last and costs more, so it is made only if that can matter.
+        for count in (demand.at_most, demand.of_others, demand.of_living_others):
             if shared:
-                self._share(shared, run if reservations else None, only_live=only_live)
+                self._share(shared, run if reservations else None, count)
             verdict = judge(
                 needs,
                 policy,
@@ -156,18 +159,21 @@ class Gate:
                 writes=writes,
                 handed_off=handed_off,
             )
-            if not (shared and verdict.stops and any(need.reserved for need in needs)):
+            if not (shared and any(need.reserved for need in needs)):
+                break
+            short = any(finding.topic is Topic.QUOTA for finding in verdict.findings)
+            if not (verdict.stops or (short and count is demand.at_most)):
                 break
         return verdict
 
-    def _share(self, shared: Pools, run: str | None, *, only_live: bool) -> None:
+    def _share(self, shared: Pools, run: str | None, count: demand.Count) -> None:
         """Set what other work needs of each quota: other runs, and the needs that share it."""
         most: Counter[str] = Counter()
         for (name, everyone), members in shared.items():
             taken = sum(need.left + need.undo for need in members)
             if run is not None:
                 caller = None if everyone else self.caller
-                taken += demand.reserved(self.tx, name, run, caller, live=only_live)
+                taken += count(self.tx, name, run, caller)
             for need in members:
                 others = taken - need.left - need.undo
                 need.reserved = most[need.capability] = max(most[need.capability], others)

@@ -9,7 +9,7 @@ from lameduck.core.receipts import capability_chain
 from lameduck.core.standing import EVERY, Source, Standing
 from lameduck.core.times import SECOND, Span, moment, span
 from lameduck.store import leases, standings
-from lameduck.store.database import Mode, Tx
+from lameduck.store.database import Tx
 
 SET = f"{Source.OPERATOR}:quota"
 EACH = f"{Source.OPERATOR}:each"
@@ -58,10 +58,7 @@ def lift(tx: Tx, capability: str, caller: str | None, shared: bool, now: int) ->
 
 def current(tx: Tx, name: str, caller: str) -> list[Evidence]:
     """All that applies to a caller under exactly this name, locked if it can be changed."""
-    if tx.mode is not Mode.READ:
-        tx.lock(capability_chain(name))
-    rows = standings.of_capability(tx, name, caller)
-    by_source = {(one.caller, one.standing.source): one for one in rows}
+    by_source = standings.locked(tx, name, caller)
     each, used = by_source.pop((EVERY, EACH), None), by_source.pop((caller, _USED), None)
     if each and (caller, SET) not in by_source:
         by_source[caller, EACH] = replace(each, caller=caller, usage=used.usage if used else ())

@@ -52,6 +52,10 @@ class Tx(ABC):
         self.mode = mode
         self.links: dict[str, tuple[int, str]] = {}
         """The last receipt of each chain that this transaction has looked at."""
+        self.locked_standings: dict[str, dict[str, dict[tuple[str, str], Any]]] = {}
+        """By capability and by the caller who asked, what `standings.locked` has read."""
+        self.most_reserved: dict[tuple[str, str | None], int] = {}
+        """By quota and caller, what `demand.at_most` has read, with what was reserved since."""
         self.on_rollback: list[Callable[[], object]] = []
         self.on_commit: list[Callable[[], object]] = []
         """Called after the commit, with no lock held, by whoever asked for the transaction."""

@@ -4,6 +4,7 @@ Both are kept with each change, so that a step need not read other runs or uncha
 Whoever changes a run's reservations has locked its chain, or a total could be lowered twice.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from lameduck.core.receipts import capability_chain
@@ -18,6 +19,9 @@ _PUT_RESERVATION = upsert(
     ["capability", "run", "caller", "owner", "calls"],
     key=["capability", "run", "caller"],
 )
+
+Count = Callable[[Tx, str, str, str | None], int]
+"""A way to count what is reserved of a quota, given its name, the run that asks and the caller."""
 
 
 class ChangeCursor(NamedTuple):
@@ -39,6 +43,8 @@ def note(tx: Tx, capability: str, caller: str) -> None:
 def reserve(tx: Tx, capability: str, run: str, caller: str, owner: str, calls: int) -> None:
     _stamp(tx, capability, caller, calls, f"- coalesce(({_MINE}), 0)", capability, caller, run)
     tx.do(_PUT_RESERVATION, capability, run, caller, owner, calls)
+    for total in tx.most_reserved.keys() & {(capability, caller), (capability, None)}:
+        tx.most_reserved[total] += calls
 
 
 def _stamp(tx: Tx, capability: str, caller: str, calls: int, less: str, *values: object) -> None:
@@ -63,19 +69,37 @@ def unreserve(tx: Tx, run: str) -> None:
     tx.do("DELETE FROM reservations WHERE run = ?", run)
 
 
-def reserved(tx: Tx, capability: str, run: str, caller: str | None, *, live: bool) -> int:
+def at_most(tx: Tx, capability: str, run: str, caller: str | None) -> int:
+    """No less than `of_others`. All the steps that share a transaction read it once."""
+    if (capability, caller) not in tx.most_reserved:
+        tx.lock(capability_chain(capability))
+        total = tx.value(_total(caller), capability, caller)
+        tx.most_reserved[capability, caller] = int(total or 0)
+    return tx.most_reserved[capability, caller]
+
+
+def of_others(tx: Tx, capability: str, run: str, caller: str | None) -> int:
     """Other runs' unspent needs: one caller's, or with None everyone's."""
-    if live:
-        sql = f"SELECT owner, calls FROM reservations WHERE {_UNDER} AND run <> ?"
-        rows = tx.all(sql, capability, caller, run)
-        return sum(calls for owner, calls in rows if tx.alive(owner))
-    under = _UNDER if caller is None else "capability = ? AND caller = ?"
     [(everyones, own)] = tx.all(
-        f"SELECT (SELECT sum(reserved) FROM demand WHERE {under}),"
-        f" (SELECT sum(calls) FROM reservations WHERE {under} AND run = ?)",
+        f"SELECT ({_total(caller)}),"
+        f" (SELECT sum(calls) FROM reservations WHERE {_under(caller)} AND run = ?)",
         *(capability, caller, capability, caller, run),
     )
     return int(everyones or 0) - int(own or 0)
+
+
+def of_living_others(tx: Tx, capability: str, run: str, caller: str | None) -> int:
+    sql = f"SELECT owner, calls FROM reservations WHERE {_UNDER} AND run <> ?"
+    rows = tx.all(sql, capability, caller, run)
+    return sum(calls for owner, calls in rows if tx.alive(owner))
+
+
+def _total(caller: str | None) -> str:
+    return f"SELECT sum(reserved) FROM demand WHERE {_under(caller)}"
+
+
+def _under(caller: str | None) -> str:
+    return _UNDER if caller is None else "capability = ? AND caller = ?"
 
 
 def changed(tx: Tx, caller: str, mark: ChangeCursor | None) -> tuple[set[str] | None, ChangeCursor]:

@@ -1,10 +1,12 @@
 """What is remembered of each capability. Whoever changes it has locked the capability's chain."""
 
 import os
+from collections.abc import Sequence
 
 from msgspec import json
 
 from lameduck.core.evidence import Evidence
+from lameduck.core.receipts import capability_chain
 from lameduck.core.standing import EVERY
 from lameduck.store import demand
 from lameduck.store.database import Tx
@@ -58,7 +60,17 @@ def of_capability(tx: Tx, capability: str, caller: str | None = None) -> list[Ev
     return [_decode(body) for (body,) in rows]
 
 
-def names_among(tx: Tx, names: list[str], caller: str) -> list[str]:
+def locked(tx: Tx, capability: str, caller: str) -> dict[tuple[str, str], Evidence]:
+    """`of_capability`, by caller and source. It locks, so a transaction reads it once."""
+    known = tx.locked_standings.setdefault(capability, {})
+    if caller not in known:
+        tx.lock(capability_chain(capability))
+        rows = of_capability(tx, capability, caller)
+        known[caller] = {(one.caller, one.standing.source): one for one in rows}
+    return known[caller].copy()
+
+
+def names_among(tx: Tx, names: Sequence[str], caller: str) -> list[str]:
     """Those of ``names`` under which something applies to a caller."""
     rows = tx.all(
         "SELECT DISTINCT capability FROM standings"
@@ -84,6 +96,9 @@ def get(tx: Tx, caller: str, capability: str, source: str) -> Evidence | None:
 def put(tx: Tx, evidence: Evidence) -> None:
     source = str(evidence.standing.source)
     tx.do(_PUT_STANDING, evidence.caller, evidence.capability, source, _encode(evidence))
+    for caller, known in tx.locked_standings.get(evidence.capability, {}).items():
+        if evidence.caller in (caller, EVERY):
+            known[evidence.caller, source] = evidence
     if evidence.standing.rationed and evidence.caller != EVERY:
         demand.note(tx, evidence.capability, evidence.caller)
 
@@ -91,6 +106,7 @@ def put(tx: Tx, evidence: Evidence) -> None:
 def delete(tx: Tx, evidence: Evidence) -> None:
     sql = "DELETE FROM standings WHERE caller = ? AND capability = ? AND source = ?"
     tx.do(sql, evidence.caller, evidence.capability, str(evidence.standing.source))
+    tx.locked_standings.pop(evidence.capability, None)
 
 
 def history(tx: Tx, capability: str, caller: str) -> tuple[int | None, list[int]]:

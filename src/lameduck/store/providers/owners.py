@@ -51,6 +51,7 @@ def capabilities_of(tx: Tx, caller: str) -> list[str]:
 def delete_caller(tx: Tx, capability: str, caller: str) -> None:
     for table, used in OF_A_CALLER.items():
         tx.do(f"DELETE FROM {table} WHERE {used} = ? AND caller = ?", capability, caller)
+    tx.locked_standings.pop(capability, None)
     # Such a row has to stay, or its stamp could come again.
     tx.do(
         "UPDATE demand SET caller = ? WHERE capability = ? AND caller = ? AND reserved = 0",
