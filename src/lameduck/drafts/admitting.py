@@ -164,7 +164,8 @@ def admit(tx: Tx, now: int, asked: DraftRequest) -> AdmittedRequest | Refused | 
     if refusal := states.after_gate(asked.act, asked.draft, status):
         return refused(refusal)
     # The same text again overwrites nothing, so a retry whose answer was lost goes through.
-    if held and asked.revision not in (None, held.revision) and asked.payload != held.payload:
+    is_stale = held and asked.revision and asked.revision != held.revision
+    if held and is_stale and asked.payload != held.payload:
         return refused(states.changed(held.id))
     if asked.fault:
         return refused(states.invalid(name, asked.fault))

@@ -7,7 +7,12 @@ from lameduck.core.steps import State
 from lameduck.store import sql, steps
 from lameduck.store.database import Tx
 
-_SELECT = sql.select("drafts", Held.__struct_fields__)
+_INLINE = 8000
+"""Bytes of a payload that stand in the draft's row, which each change of status rewrites whole."""
+_APART = "FROM payloads WHERE part = 'draft' AND key = '' AND chain ="
+_PAYLOAD = f"coalesce((SELECT body {_APART} '{draft_chain('')}' || id), payload)"
+_SELECT = sql.select("drafts", [*Held.__struct_fields__[:-1], _PAYLOAD])
+_PUT_APART = sql.insert("payloads", ["chain", "key", "part", "body"])
 _INSERT = sql.insert("drafts", Held.__struct_fields__)
 
 
@@ -27,15 +32,23 @@ def locked(tx: Tx, draft: str) -> Held | None:
 
 
 def insert(tx: Tx, held: Held) -> None:
-    tx.do(_INSERT, *astuple(held))
+    tx.do(_INSERT, *astuple(held)[:-1], _inline(tx, held))
+
+
+def _inline(tx: Tx, held: Held) -> bytes:
+    if len(held.payload) <= _INLINE:
+        return held.payload
+    tx.do(_PUT_APART, draft_chain(held.id), "", "draft", held.payload)
+    return b""
 
 
 def rewrite(tx: Tx, held: Held) -> None:
+    tx.do(f"DELETE {_APART} ?", draft_chain(held.id))
     tx.do(
         "UPDATE drafts SET contract = ?, status = ?, updated = ?, promised = ?, exported = ?,"
         " migrations = ?, payload = ? WHERE id = ?",
         *(held.contract, held.status, held.updated, held.promised, held.exported),
-        *(held.migrations, held.payload, held.id),
+        *(held.migrations, _inline(tx, held), held.id),
     )
 
 

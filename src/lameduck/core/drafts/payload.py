@@ -53,7 +53,9 @@ def encode(payload: object) -> bytes:
 
 def _too_deep(body: bytes) -> bool:
     """From the brackets outside its strings, which is many times quicker than reading it."""
-    marks = body.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_SQUARE, _UNMARKED)
+    if b"\\" in body:
+        body = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = body.translate(_SQUARE, _UNMARKED)
     brackets = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
     for _ in range(MAX_DEPTH):
         if not (brackets := brackets.replace(b"[]", b"")):
