@@ -5,7 +5,7 @@ import random
 from lameduck.core.secrets import texts
 
 WORDS = [
-    *texts._HINTS,
+    *texts.HINTS,
     *sorted(texts._STARTS),
     *("Bearer ", "AKIA", "AIza", "eyJ", "SG.", "PRIVATE KEY-----", "-----END", "/bot12:"),
     *("hooks.slack.com/services/", "--user ", " -p", " -a ", "identified by '", "--password"),

@@ -15,10 +15,13 @@ _SHAPES = (
     *("eyj", "sk-", "k_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "_pat", "glpat", "xox", "akia"),
     *("aiza", "ya29.", "hf_", "npm_", "whsec_", "sg."),
 )
-_HINTS = (
+HINTS = (
     *("://", "key", "token", "secret", "pass", "pw", "auth", "cookie", "cred", "bearer", "basic "),
     *("sig=", "signature", "jwt", "-u", "-p", "redis", "identified", *_SHAPES),
 )
+"""Text that has none of these, in lower case, is not searched."""
+LONG = 1000
+"""In a longer text, it pays to ask first which words are `possible`."""
 
 _ACCESS_TOKEN = (
     r"(?:sk[-_]|rk_|gh[pousr]_|xox[a-z]-|github_pat_|glpat-|whsec_)[\w-]{12,}+"
@@ -72,7 +75,6 @@ _PATTERNS = [
 ]
 """Each is tried only where the text, in lower case, has one of its starts."""
 _STARTS = {start for _, _, starts in _PATTERNS for start in starts}
-_LONG = 1000
 _NAMED = re.compile(
     r"""(?<![\w-])(--)?([\w-]{1,60}+)"""
     r"""(\\?["']?(?:\s?=\s?|:[ \t]?)|["'], ?(?=["'])|>|(?(1)(?= [^\s-])|(?!)))"""
@@ -94,15 +96,13 @@ class Span(NamedTuple):
     secrecy: Secrecy
 
 
-def worth_searching(lowered: str) -> bool:
-    """Whether text, in lower case, has any sign of a secret."""
-    return any(_present(_HINTS, lowered))
+def possible(words: Collection[str], text: str) -> list[str]:
+    """Those whose characters a text has. One is found, or missed, far sooner than a word."""
+    return [word for word in words if all(map(text.__contains__, word))]
 
 
 def _present(words: Collection[str], text: str) -> Iterator[str]:
-    if len(text) > _LONG:  # One character is found, or missed, many times faster than a word.
-        words = [word for word in words if all(map(text.__contains__, word))]
-    return filter(text.__contains__, words)
+    return filter(text.__contains__, possible(words, text) if len(text) > LONG else words)
 
 
 def _places(word: str, text: str) -> Iterator[int]:
@@ -123,7 +123,7 @@ def _matches(pattern: re.Pattern[str], text: str, places: Iterable[int]) -> Iter
 def spans(text: str) -> list[Span]:
     """The secrets in some text, in order and apart from each other."""
     lowered = text.replace("İ", "I").lower()  # The only letter that would become two.
-    if not worth_searching(lowered):
+    if not any(_present(HINTS, lowered)):
         return []
     found = list(_after_names(text))
     present = set(_present(_STARTS, lowered))

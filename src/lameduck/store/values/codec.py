@@ -24,7 +24,7 @@ from weakref import WeakValueDictionary
 from msgspec import json
 
 from lameduck.core.masks import masked, printable, secrecy
-from lameduck.core.secrets.texts import worth_searching
+from lameduck.core.secrets import texts
 from lameduck.errors import StoreError
 from lameduck.store import keys
 from lameduck.store.values import first_fields, own_classes, records
@@ -188,7 +188,9 @@ def plain_arguments(arguments: Mapping[str, Any]) -> bytes | None:
     if names is None or any(map(secrecy, names)):
         return None
     body = _encode_sorted(arguments)
-    return None if worth_searching(body.lower().decode("latin-1")) else body
+    lowered = body.lower().decode("latin-1")
+    hints = texts.possible(texts.HINTS, lowered) if len(body) > texts.LONG else texts.HINTS
+    return None if any(map(lowered.__contains__, hints)) else body
 
 
 def digest(salt: str, arguments: bytes, secrets: bytes = b"") -> str:
