@@ -13,6 +13,8 @@ from typing import TypedDict
 
 RUNS, WRITES = 64, 20
 PAYLOAD = "x" * 100
+PROSE = "Dear Ada, the key figures are at https://example.com/reports/7. Please pass them on.\n"
+"""Text with words that make Lameduck search it for secrets."""
 _ids = count()
 
 

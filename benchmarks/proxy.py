@@ -22,6 +22,8 @@ from pathlib import Path
 import aiohttp
 import psutil
 
+from benchmarks.contenders import PROSE
+
 SERVERS = [sys.executable, str(Path(__file__).with_name("proxy_servers.py"))]
 LAMEDUCK = [sys.executable, "-c", "from lameduck.cli import main; main()", "proxy", "--name", "b"]
 MODERN = {
@@ -58,10 +60,10 @@ class Client:
         await self.ask("tools/list")
         return self
 
-    async def time(self, tool, calls=1, size=100):
+    async def time(self, tool, calls=1, size=100, filler="x"):
         times = []
         for _ in range(calls):
-            text = os.urandom(8).hex().ljust(size, "x")
+            text = (os.urandom(8).hex() + filler * (size // len(filler)))[:size]
             start = time.perf_counter()
             await self.ask("tools/call", name=tool, arguments={"text": text})
             times.append(time.perf_counter() - start)
@@ -149,6 +151,8 @@ async def calls(transport, routes):
     for tool in ("read", "write"):
         await compare(f"{transport} {tool}", routes, lambda it, tool=tool: it.time(tool, 40))
     await compare(f"{transport} write, 100 kB", routes, lambda it: it.time("write", 5, 10**5))
+    prose = f"{transport} write, 100 kB of prose"
+    await compare(prose, routes, lambda it: it.time("write", 5, 10**5, PROSE))
     await compare(f"{transport} write, 1 MB", routes, lambda it: it.time("write", 3, 10**6))
     times = defaultdict(list)
     for _ in range(ROUNDS):

@@ -5,6 +5,7 @@ from functools import partial
 
 from msgspec import json
 
+from benchmarks.contenders import PROSE
 from benchmarks.wide_parts import routes
 from benchmarks.wide_parts.bench import Bench, heading, in_turns, ms, row
 from lameduck.core.drafts.payload import MAX_BYTES
@@ -14,6 +15,10 @@ SIZES = {"100 B": 100, "100 kB": 10**5, "10 MB": 10**7}
 
 def text(size):
     return os.urandom(size // 2).hex()
+
+
+def prose(size):
+    return PROSE * (size // len(PROSE))
 
 
 def nested(size):
@@ -58,7 +63,7 @@ async def measure(scale):
     for name, (api, route, floor) in ROUTES.items():
         async with Bench(api) as bench:
             calls = [await route(bench), await floor(bench)]
-            for shape in (text, nested):
+            for shape in (text, prose, nested):
                 cells = []
                 for size in SIZES.values():
                     value = shape(min(size, int(MAX_BYTES * 0.95)) if name == "draft" else size)
