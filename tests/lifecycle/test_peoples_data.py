@@ -210,3 +210,13 @@ def test_the_commands_list_and_erase(quick):
     assert "Would erase 1 draft of ada" in dry.stdout and len(quick.life.drafts("ada")) == 1
     assert "Erased 1 draft" in lameduck_command(quick.store, "drafts", "erase", "ada").stdout
     assert quick.life.drafts("ada") == []
+
+
+def test_a_draft_keeps_its_content_as_it_grows_and_shrinks(life, operator):
+    v1 = life.contract("enquiry", 1, NOTE, complete=handler)
+    draft = v1.open(ADA, {"note": "a" * 20_000}).id
+    for note in ("b" * 30_000, "c", "d" * 20_000):
+        v1.update(ADA, draft, {"note": note})
+        assert v1.resume(ADA, draft).payload == life.export(ADA, draft).payload == {"note": note}
+    v1.complete(ADA, draft)
+    assert life.export(ADA, draft).payload == {"note": note}

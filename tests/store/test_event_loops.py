@@ -6,6 +6,7 @@ import threading
 import pytest
 
 import lameduck
+from lameduck.effects import awaiting
 from lameduck.store.database import Mode
 from lameduck.store.postgres import pool
 from lameduck.store.postgres.pipeline import Pipeline
@@ -111,3 +112,23 @@ def test_the_loop_goes_on_while_a_step_waits_for_a_lock(postgres_url, open_store
 
     with lameduck.Guard(postgres_url) as guard:
         assert asyncio.run(main()) == size
+
+
+@pytest.mark.parametrize("brief", [True, False])
+def test_traces_are_erased_before_the_answer_and_not_on_the_loop(
+    tmp_path, open_store, monkeypatch, brief
+):
+    store, erased_in = open_store(str(tmp_path / "store.db")), []
+    monkeypatch.setattr(store.database, "erase", lambda: erased_in.append(threading.get_ident()))
+
+    def body(tx):
+        put(tx, "a")
+        tx.leaves_traces = True
+
+    def flow():
+        yield Job(store, Mode.WRITE, body, (), brief=brief)
+        return list(erased_in)
+
+    [thread] = asyncio.run(awaiting.drive(flow()))
+    assert thread != threading.get_ident()
+    assert held(store) == {"a": 0}

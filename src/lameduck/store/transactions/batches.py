@@ -25,8 +25,6 @@ class JobRunner(Protocol):
 
     def run(self, job: "Job") -> Any: ...
 
-    def erase(self) -> None: ...
-
     def run_all(self, jobs: Sequence["Job"]) -> None: ...
 
     def run_at_once(self, jobs: Sequence["Job"]) -> bool: ...
@@ -46,6 +44,8 @@ class Job(Struct, eq=False):
     error: Exception | None = None
     on_commit: Sequence[Callable[[], object]] = ()
     cancelled_at: float | None = None
+    leaves_traces: bool = False
+    """As `Tx.leaves_traces`. To erase them may mean waiting, so no event loop does it."""
 
     def cancel(self) -> None:
         """Its caller wants to stop. It is still run, but waits little for a server."""
@@ -233,9 +233,7 @@ class Attempts(Struct):
         for job in self.jobs:
             tx.on_commit = job.on_commit = []
             job.result = tx.run(job.mode, job.body, job.args)
-            if tx.leaves_traces:
-                tx.leaves_traces = False
-                job.on_commit.append(job.store.erase)
+            job.leaves_traces, tx.leaves_traces = tx.leaves_traces, False
             self.reached += 1
 
 

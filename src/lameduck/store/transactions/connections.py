@@ -51,10 +51,21 @@ class Connections:
         if not isinstance(sys.exception(), Exception | None):  # It tidies up after Ctrl-C.
             job.cancel()
         (self._writes if job.mode else self._reads).run((job,), self._execute)
+        if job.leaves_traces:
+            self._erase_traces()
         return job.outcome() if job.error or job.on_commit else job.result
 
     def run_all(self, jobs: Sequence[Job]) -> None:
-        """Run jobs in as few commits as can be. Each keeps its own result or error."""
+        """Run those not done in as few commits as can be. Each keeps its own result or error."""
+        self._commit([job for job in jobs if not job.done])
+        if any(job.leaves_traces for job in jobs):
+            self._erase_traces()
+
+    def _erase_traces(self) -> None:
+        with suppress(StoreError):  # It must not hide the commit.
+            self.erase()
+
+    def _commit(self, jobs: Sequence[Job]) -> None:
         if self._reads is not self._writes and (reads := [job for job in jobs if not job.mode]):
             self._reads.run(reads, self._execute)
             jobs = [job for job in jobs if job.mode]
@@ -62,7 +73,7 @@ class Connections:
             self._writes.run(jobs, self._execute)
 
     def run_at_once(self, jobs: Sequence[Job]) -> bool:
-        """Run brief jobs in this thread, unless that means waiting. False if any is not done."""
+        """Run brief jobs in this thread, unless they would wait. False if `run_all` must follow."""
         database = self.database
         if not database.serial or any(job.mode is Mode.SYNCED for job in jobs):
             return False
@@ -78,7 +89,7 @@ class Connections:
         for job in jobs:
             if job.error and database.was_locked(job.error.__cause__):
                 job.done, job.error = False, None
-        return all(job.done for job in jobs)
+        return all(job.done and not job.leaves_traces for job in jobs)
 
     def eventually(self, body: Callable[..., object], args: tuple[Any, ...]) -> None:
         this, token = weakref.ref(self), self.database.token

@@ -72,7 +72,7 @@ class LoopQueue:
             elif brief and _loop_can_commit(jobs):
                 _LoopCommit(self, loop, jobs).launch()
             else:
-                self.in_thread(loop, jobs, store.run_all, [job for job in jobs if not job.done])
+                self.in_thread(loop, jobs, store.run_all, jobs)
         except BaseException:
             self.finish(loop, jobs)
             raise
