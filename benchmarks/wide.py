@@ -21,7 +21,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"Any of: {', '.join(PARTS)}.")
     parser.add_argument(
-        "--scale", type=float, default=1, help="Of the numbers of steps, receipts and calls."
+        "--scale", type=float, default=1, help="Of the numbers of steps, receipts, calls and bytes."
     )
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):

@@ -10,8 +10,6 @@ from benchmarks.wide_parts import routes
 from benchmarks.wide_parts.bench import Bench, heading, in_turns, ms, row
 from lameduck.core.drafts.payload import MAX_BYTES
 
-SIZES = {"100 B": 100, "100 kB": 10**5, "10 MB": 10**7}
-
 
 def text(size):
     return os.urandom(size // 2).hex()
@@ -59,13 +57,14 @@ async def measure(scale):
         "\nThe floor encodes the argument and the result and appends them to a file, with one sync."
         "\nFor the proxy and the hook, it is the same call without them. A draft's largest is 4 MB."
     )
-    heading("Median ms (of the floor)", *SIZES)
+    sizes = {"100 B": 100, "100 kB": 10**5, f"{10 * scale:g} MB": int(10**7 * scale)}
+    heading("Median ms (of the floor)", *sizes)
     for name, (api, route, floor) in ROUTES.items():
         async with Bench(api) as bench:
             calls = [await route(bench), await floor(bench)]
             for shape in (text, prose, nested):
                 cells = []
-                for size in SIZES.values():
+                for size in sizes.values():
                     value = shape(min(size, int(MAX_BYTES * 0.95)) if name == "draft" else size)
                     ours, least = await in_turns(*(partial(call, value) for call in calls))
                     cells.append(f"{ms(ours)} ({ours / least:.1f}x)")
