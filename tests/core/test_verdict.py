@@ -186,8 +186,11 @@ def test_a_quota_whose_resets_come_soon_enough_lets_the_work_start():
 
 
 def test_a_quota_whose_resets_come_too_late_parks_with_the_time_to_retry():
-    verdict = one(500, Standing(remaining=100, limit=100, per=3600, resets_at=at(1800)))
+    quota = Standing(remaining=50, limit=100, per=3600, resets_at=at(1800))
+    verdict = one(100, quota)
     assert (verdict.code, verdict.retry_at) == ("QUOTA_EXHAUSTED", at(1800))
+    more_than_a_window = one(500, quota)
+    assert (more_than_a_window.code, more_than_a_window.retry_at) == ("QUOTA_EXHAUSTED", None)
     soon = one(500, Standing(remaining=100, limit=100, per=3600, resets_at=at(10)))
     assert soon.code == "QUOTA_EXHAUSTED"
 
