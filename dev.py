@@ -57,7 +57,10 @@ def main(task="", *more):
         run(PYTHON, "-m", "lameduck", "demo", *more)
     elif task == "test":
         install("test", "frameworks")
-        run(PYTHON, "-m", "pytest", "--numprocesses=auto", "--dist=loadfile", *more)
+        # A test spends much of its time waiting for a disk, a server or another process.
+        workers = min(2 * (os.cpu_count() or 1), 8)
+        spread = [f"--numprocesses={workers}", "--dist=loadfile", "--no-loadscope-reorder"]
+        run(PYTHON, "-m", "pytest", *spread, *more)
     elif task == "lint":
         install("lint", "test", "frameworks")
         run(BIN / "ruff", "check")

@@ -19,11 +19,19 @@ def programs():
     return found and Path(found).resolve().parent
 
 
+def _memory():
+    """A folder in memory, if it has room. The tests' stores come to tens of thousands of files."""
+    folder = "/dev/shm"
+    has_room = os.access(folder, os.W_OK) and shutil.disk_usage(folder).free > 4 * 2**30
+    return folder if has_room else None
+
+
 class Cluster:
     """``with Cluster() as cluster``. Only a ``durable`` one syncs, as a real server does."""
 
     def __init__(self, *, durable=False, **settings):
-        self.folder = Path(tempfile.mkdtemp(prefix="lameduck-postgres-"))
+        parent = None if durable else _memory()
+        self.folder = Path(tempfile.mkdtemp(prefix="lameduck-postgres-", dir=parent))
         self._user = {}
         if os.name == "posix" and os.geteuid() == 0:  # Postgres refuses to run as root.
             shutil.chown(self.folder, "nobody")

@@ -22,6 +22,12 @@ def pytest_collection():
         gc.enable()
 
 
+def pytest_collection_modifyitems(items):
+    """A file runs on one worker, so a long one must not be the last to start."""
+    long = ("tests/survival/", "tests/test_docs.py", "tests/typing/", "tests/proxy/")
+    items.sort(key=lambda item: not item.nodeid.startswith(long))
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _private_home(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
