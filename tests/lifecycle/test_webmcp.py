@@ -296,7 +296,8 @@ def test_a_person_without_webmcp_uses_the_page_across_a_release(launch, address,
         sign_in(page)
         new, drafts = page.locator("#new"), page.locator("#drafts form")
         new.get_by_label("note").fill("<b>A whiteboard</b>")
-        new.get_by_role("button").click()
+        with page.expect_response("**/lameduck/tools"):  # A later listing would change the form.
+            new.get_by_role("button").click()
         expect(drafts).to_have_count(1)
         web.retire()
         new.get_by_label("note").fill("Six chairs")

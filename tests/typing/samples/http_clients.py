@@ -9,7 +9,7 @@ import httpx
 import requests
 import slack_sdk
 import stripe
-from google import genai
+from google.genai import Client as GenAI
 
 import lameduck
 from lameduck.http import Kind, Reading, Rule, guarded, jwt_probe, read_response, url_probe
@@ -22,7 +22,7 @@ assert_type(guarded(aiohttp.ClientSession()), aiohttp.ClientSession)
 assert_type(guarded(stripe.StripeClient("sk_test")), stripe.StripeClient)
 assert_type(guarded(slack_sdk.WebClient()), slack_sdk.WebClient)
 assert_type(guarded(github.Github()), github.Github)
-assert_type(guarded(genai.Client(api_key="key")), genai.Client)
+assert_type(guarded(GenAI(api_key="key")), GenAI)
 
 ours = Rule("quota_exhausted", "service", statuses=[403], codes=["PLAN_*"])
 reading = read_response(403, [], b'{"code": "PLAN_LIMIT"}', now=datetime.now(UTC), rules=[ours])
