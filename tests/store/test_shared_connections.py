@@ -3,6 +3,8 @@
 import gc
 import os
 import shutil
+import subprocess
+import sys
 from contextlib import ExitStack, closing
 
 import pytest
@@ -108,3 +110,25 @@ def test_a_schema_that_is_dropped_and_made_again_is_a_new_store(postgres, postgr
         postgres.sql(f"DROP SCHEMA {postgres_url.partition('schema=')[2]} CASCADE")
         with lameduck.Guard(postgres_url) as new, new.run("run") as run:
             assert run.step("k1", echo, 2) == 2
+
+
+ENDS_IN_MID_STATEMENT = """
+import sys, threading, time
+from lameduck.store.database import Mode
+from lameduck.store.store import Store
+
+def endless(tx):
+    begun.set()
+    tx.value("WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT count(*) FROM n")
+
+store, begun = Store(sys.argv[1]), threading.Event()
+threading.Thread(target=store.transact, args=(Mode.READ, endless), daemon=True).start()
+begun.wait()
+time.sleep(0.1)
+"""
+
+
+def test_a_program_ends_quietly_while_a_daemon_thread_uses_the_store(tmp_path):
+    command = [sys.executable, "-c", ENDS_IN_MID_STATEMENT, tmp_path / "store.db"]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (ended.returncode, ended.stderr) == (0, "")

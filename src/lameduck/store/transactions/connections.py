@@ -27,7 +27,7 @@ class Connections:
         self._users: weakref.WeakSet[object] = weakref.WeakSet()
         self._entries = count(1)
         self._start_batches()
-        weakref.finalize(self, _release, database)
+        weakref.finalize(self, _release_if_idle, database, self._lock)
         _all.add(self)
 
     def _start_batches(self) -> None:
@@ -153,6 +153,15 @@ def shared_connections(database: Database) -> Connections:
 def _release(database: Database) -> None:
     database.close()
     database.let_go()
+
+
+def _release_if_idle(database: Database, lock: "threading.Lock") -> None:
+    """At exit a daemon thread may be in a statement. Then the system closes the files."""
+    if lock.acquire(blocking=False):
+        try:
+            _release(database)
+        finally:
+            lock.release()
 
 
 # No connection may cross a fork: the child would believe that it holds the parent's locks.
