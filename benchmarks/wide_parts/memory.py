@@ -21,7 +21,7 @@ async def measure(scale):
             for _ in range(bursts):
                 window.write(*(window.call(tool, bench.key()) for tool in BURST))
                 refusals = sum(b"lameduck/refusal" in window.read() for _ in BURST)
-                assert refusals == 1
+                assert refusals in (1, 2)  # After a few denials, `forbidden` is held back too.
             resident = psutil.Process(window.process.pid).memory_info().rss
             sizes = resident, (bench.folder / "store.db").stat().st_size
             first = first or sizes
