@@ -90,3 +90,21 @@ def test_a_lost_scope_parks_and_the_same_call_is_made_later(enter, model, operat
     assert enter() == "DENIED"
     operator("restore", "send")
     assert enter() == "Done" and len(sent) == 1 and len(model.bought()) == 2
+
+
+@pytest.mark.parametrize("landed", [True, False])
+def test_a_servers_tool_can_be_given_a_verify(enter, guard, model, landed):
+    model.scripts["Help"] = [[SEND], "Done"]
+    faults.append("upstream request timed out")
+    asked = []
+    guard.verify_with("send", lambda text: asked.append(text) or landed, lands_within=0)
+    assert enter() == "Done"
+    assert (len(asked), len(sent)) == (1, 0 if landed else 1)
+
+
+def test_a_write_that_gets_no_connection_is_sent_again_and_a_dead_key_parks(enter, model):
+    model.scripts["Help"] = [[SEND], "Done"]
+    faults.extend(["connect ECONNREFUSED 127.0.0.1:5432", "401 Unauthorized"])
+    assert enter() == "CREDENTIAL_EXPIRED"
+    assert enter() == "Done" and len(sent) == 1
+    assert len(model.bought()) == 2 and "sent" in model.told()[0]

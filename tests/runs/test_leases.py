@@ -168,3 +168,22 @@ async def test_a_resumed_group_does_not_count_on_leased_calls_that_it_has_used(w
     world.restart()
     await seats.order()
     assert (seats.booked, seats.asked) == (["a", "b", "c"], [6, 6])
+
+
+async def test_a_group_that_has_moved_asks_no_lease_for_the_undo_that_it_left(world):
+    asked = []
+
+    class Provider:
+        def lease(self, calls, seconds, renews):
+            asked.append(calls)
+
+        def release(self, lease): ...
+
+    new = lameduck.tool("v2/book", undo=lambda seat: None)(lambda seat: seat)
+    old = lameduck.tool("v1/book", undo=lambda seat: None, successor=new)(lambda seat: seat)
+    world.guard.watch("v1/book", lambda: lameduck.Standing(deadline=world.clock()))
+    for scope in ("v1/*", "v2/*"):
+        world.guard.lease_from(scope, Provider())
+    async with world.run() as run, run.together({"v1/book": 1}):
+        await run.step("a", old, "a")
+    assert asked == [{"v2/book": 2}]

@@ -15,7 +15,7 @@ from lameduck.core import checks
 from lameduck.core.handoff import Handoff
 from lameduck.core.leases import Lessor
 from lameduck.core.policy import Choices, Policy
-from lameduck.core.times import Span
+from lameduck.core.times import Span, span
 from lameduck.effects.blocking import drive
 from lameduck.effects.flow import Clock
 from lameduck.effects.lazy import async_driver
@@ -87,6 +87,15 @@ class Guard:
         if not all(callable(getattr(provider, name, None)) for name in ("lease", "release")):
             raise TypeError(f"A provider needs the methods lease and release: {provider!r:.80}")
         self._access.lessors[checks.name(capability, "capability")] = provider
+
+    def verify_with(
+        self, tool: str, verify: Callable[..., Any], *, lands_within: Span = "5m"
+    ) -> None:
+        """Give a ``verify`` to an agent's tool that you cannot declare, such as an MCP server's."""
+        if not callable(verify):
+            raise TypeError(f"verify must be a function, not {verify!r:.80}")
+        name = checks.name(tool, "a tool's name")
+        self._access.verifiers[name] = (verify, span(lands_within, "lands_within"))
 
     def run(
         self,

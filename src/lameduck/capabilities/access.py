@@ -107,6 +107,8 @@ class Access:
         telemetry.watch(store)
         self.probes = Probes(store, caller, clock)
         self.lessors: dict[str, Lessor] = {}
+        self.verifiers: dict[str, tuple[Callable[..., Any], int]] = {}
+        """By the name of an agent's undeclared tool: its ``verify`` and ``lands_within``."""
         self.limits: dict[str, Standing] = {}
         self.unstored_limits: set[str] = set()
         self.testing: set[str] = set()

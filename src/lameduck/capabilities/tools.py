@@ -25,6 +25,9 @@ T_co = TypeVar("T_co", covariant=True)
 _declared: "dict[str, WeakSet[Tool[..., Any]]]" = {}
 """By capability, so that a later process can find the undo of a step that it did not make."""
 
+_listed: "dict[str, WeakSet[Tool[..., Any]]]" = {}
+"""The same, of open clients' tools. Each is bound to a connection, so `find` gives none of them."""
+
 replaced: "ContextVar[tuple[Tool[..., Any], Tool[..., Any]] | None]"
 replaced = ContextVar("lameduck.replaced", default=None)
 """A tool that a framework is about to call, and the successor that its step has gone to."""
@@ -206,7 +209,16 @@ def tool(
 
 
 def declared(capability: str) -> list[Tool[..., Any]]:
-    return list(_declared.get(capability, ()))
+    return [*_declared.get(capability, ()), *_listed.get(capability, ())]
+
+
+def add_listed(made: Tool[..., Any]) -> None:
+    """Let a client's tool say what undoes and succeeds its capability, before its first step."""
+    _listed.setdefault(made.capability, WeakSet()).add(made)
+
+
+def remove_listed(made: Tool[..., Any]) -> None:
+    _listed[made.capability].discard(made)
 
 
 def capabilities() -> list[str]:
@@ -218,7 +230,8 @@ def find(capability: str, name: str) -> Tool[..., Any] | None:
     """The one plain function declared under these names. Two might serve different accounts."""
 
     def matching() -> list[Tool[..., Any]]:
-        return [t for t in declared(capability) if t.name == name and t._positional[:1] != ["self"]]
+        known = list(_declared.get(capability, ()))
+        return [t for t in known if t.name == name and t._positional[:1] != ["self"]]
 
     if len(matching()) > 1:
         gc.collect()

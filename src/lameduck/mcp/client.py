@@ -1,7 +1,8 @@
 """An MCP server's tools as the steps of a run."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
@@ -11,10 +12,10 @@ from weakref import WeakSet
 from lameduck.api.adapters import access_of
 from lameduck.api.guard import Guard
 from lameduck.api.settings import find_settings
-from lameduck.capabilities import tool_answers, widening
+from lameduck.capabilities import tool_answers, tools, widening
 from lameduck.capabilities.tools import Tool
 from lameduck.core import checks
-from lameduck.core.codes import LOSSES, Code
+from lameduck.core.codes import Code
 from lameduck.core.contracts import effect_of
 from lameduck.core.masks import scrubbed
 from lameduck.core.mcp import extension
@@ -28,19 +29,20 @@ from lameduck.core.mcp.answers import (
 )
 from lameduck.core.mcp.reader import WORKED, ToolAnswer, read_call
 from lameduck.core.outcomes import Outcome
-from lameduck.core.responses import Kind, Rule, standing_of
+from lameduck.core.responses import Kind, Rule
 from lameduck.core.standing import EVERY
 from lameduck.core.steps import Effect
 from lameduck.core.times import Span, moment
 from lameduck.core.verdict import Action, Finding, Topic, Verdict
 from lameduck.effects.awaiting import drive
-from lameduck.errors import Refused, StoreError
+from lameduck.errors import NothingHappened, Refused, StoreError
 from lameduck.mcp import client_answers as answers
 from lameduck.mcp.client_answers import ToolError
 from lameduck.mcp.client_leases import Leases
 from lameduck.mcp.client_sdk import Sdk
 from lameduck.runs import admission
 from lameduck.runs.admission import Admitted
+from lameduck.runs.carrying_on import retries
 from lameduck.runs.listed_server import ListedServer
 from lameduck.wire import refusals
 from lameduck.wire.catalogue import Catalogue
@@ -101,6 +103,8 @@ class GuardedClient:
     async def __aexit__(self, *_: object) -> None:
         self._access.lessors.pop(self._capability(EVERY), None)
         self._access.probes.remove(self._capability(EVERY))
+        for made in self._made:
+            tools.remove_listed(made)
 
     def tool(
         self,
@@ -111,31 +115,63 @@ class GuardedClient:
         lands_within: Span = "5m",
         credentials: str | Iterable[str] = (),
         secrets: str | Iterable[str] = (),
+        successor: Tool[..., Any] | None = None,
     ) -> Tool[..., Awaitable[Any]]:
         """One of the server's tools, for ``run.step``. It takes its arguments as keywords."""
 
         async def call(**arguments: Any) -> Any:
-            step = admission.current()
-            # Inside another function's step, a refusal says nothing of what that did before.
-            own = step and (step.step.capability, step.step.tool) == (made.capability, name)
-            return await self._call(name, arguments, step if own else None)
+            return await self._call(name, arguments, self._own_step(name))
 
+        return self._make(
+            name,
+            call,
+            undo=undo,
+            verify=verify,
+            lands_within=lands_within,
+            credentials=credentials,
+            secrets=secrets,
+            successor=successor,
+        )
+
+    def undo(
+        self, name: str, arguments: Callable[..., Mapping[str, Any]]
+    ) -> Tool[..., Awaitable[Any]]:
+        """One of the server's tools, for ``undo=``.
+
+        ``arguments`` is given what an undo is given, and returns the tool's arguments.
+        """
+        if not callable(arguments) or inspect.iscoroutinefunction(arguments):
+            raise TypeError(
+                f"The arguments of {name} must come from a plain function, such as "
+                f"lambda result, order: {{'order': order}}, not {arguments!r:.80}"
+            )
+
+        async def call(*args: Any, **kwargs: Any) -> Any:
+            try:
+                given = dict(arguments(*args, **kwargs))
+            except Exception as error:
+                raise NothingHappened(f"The arguments of {name} failed: {error!r}") from error
+            return await self._call(name, given, self._own_step(name))
+
+        vars(call)["__signature__"] = inspect.signature(arguments)
+        return self._make(name, call)
+
+    def _make(
+        self, name: str, call: Callable[..., Awaitable[Any]], **options: Any
+    ) -> Tool[..., Awaitable[Any]]:
         if not self._catalogue.known:
             raise RuntimeError("Enter the client first: async with GuardedClient(...) as client.")
         effect = _effect(self._catalogue.tools.get(name, {}))
-        made = Tool(
-            call,
-            self._capability(name),
-            effect,
-            undo,
-            verify,
-            lands_within,
-            name,
-            credentials=credentials,
-            secrets=secrets,
-        )
+        made = Tool(call, self._capability(name), effect, name=name, **options)
         self._made.add(made)
+        tools.add_listed(made)
         return made
+
+    def _own_step(self, name: str) -> Admitted | None:
+        """Inside another function's step, a refusal says nothing of what that did before."""
+        call = admission.current()
+        own = call and (call.step.capability, call.step.tool) == (self._capability(name), name)
+        return call if own else None
 
     def accept(self, name: str) -> None:
         """Judge this tool's calls by the definition that was last listed, in every run."""
@@ -212,11 +248,13 @@ class GuardedClient:
         text = text or suspect_text(member(answer, "result")) or ""
         if step:
             step.outcome, step.model_reads = said.outcome, not (error or self._raises)
-            step.stop = self._stop(step, said)
+            step.stop = tool_answers.stop(self._access, step.step.capability, said, step.reports)
+        if self._raises and not error:
+            error = ToolError(f"{self._capability(name)} failed: {scrubbed(text)}", result)
         if error:
+            if said.reading.kind in (Kind.TRANSIENT, Kind.RATE_LIMITED):
+                retries.mark_as_passing(error, said.reading.retry_at)
             raise error
-        if self._raises:
-            raise ToolError(f"{self._capability(name)} failed: {scrubbed(text)}", result)
         lost = said.outcome is Outcome.LOST and _effect(tool) == "write"
         return answers.as_unknown(text[:2000]) if lost else result
 
@@ -240,18 +278,6 @@ class GuardedClient:
                 if around := admission.current():
                     around.reports += learned
         return said
-
-    def _stop(self, step: Admitted, said: ToolAnswer) -> Verdict | None:
-        """A run that meets a dead credential or a spent quota parks, before others are stopped."""
-        reading, name = said.reading, step.step.capability
-        of_the_account = reading.kind in (Kind.CREDENTIAL_EXPIRED, Kind.QUOTA_EXHAUSTED)
-        sure = of_the_account and reading.refused and not (said.plain or said.alone)
-        if not sure or any(seen.lost for _, seen in step.reports):
-            return None
-        loss = standing_of(reading, moment(self._access.clock.now())).lost or Code.DENIED
-        why = f"{name} {LOSSES[loss]}: {reading.reason}."
-        about = (Topic.LOSS, Action.HALT, loss, why)
-        return Verdict.of([Finding(name, *about, retry_at=reading.retry_at)])
 
     async def _judge(self, name: str, arguments: Json, step: Admitted | None) -> Json:
         """Today's definition, if the call means the same under it."""
@@ -297,6 +323,8 @@ class GuardedClient:
                 step.stop = Verdict.of([Finding(capability, *about)])
             elif loss := answers.loss_in(refusal):
                 step.reports.append((capability, loss))
+            elif refusal.code == Code.UNAVAILABLE:
+                retries.mark_as_passing(refusal, refusal.retry_at)
         raise refusal
 
 

@@ -27,7 +27,9 @@ def join(group: Group, request: Request, invocation: Invocation) -> None:
     group.id = group.id or request.key
     group.ids.add(group.id)
     group.busy.add(request.key)
-    if invocation[0].undo and request.key not in group.calls:
+    if (before := group.calls.get(request.key)) and before[0].undo:  # It may go to a successor now.
+        group.undo_met[before[0].undo.capability] -= 1
+    if invocation[0].undo:
         group.undo_met[invocation[0].undo.capability] += 1
     group.calls[request.key] = invocation
     if group.admitted:

@@ -21,6 +21,7 @@ from lameduck.errors import LameduckError, Lost, NothingHappened
 from lameduck.runs.admission import Admitted
 from lameduck.runs.agents.conversations import AskedCall
 from lameduck.runs.agents.replies import AgentTool, ToolReply
+from lameduck.runs.carrying_on import retries
 from lameduck.runs.http import unguarded
 from lameduck.runs.plan import Portion
 from lameduck.store.database import Mode, Tx
@@ -95,12 +96,26 @@ def of_tool(call: Admitted, reply: ToolReply, asked: AskedCall, tool: AgentTool)
     refused = tool.is_mcp and answer.reading.refused and not answer.plain
     if lost and (refused or call.step.effect != "write"):
         raise NothingHappened(reply.error) from cause
+    if tool.is_mcp and answer.outcome is Outcome.REFUSED:
+        _wait_or_park(call, reply, answer)
     if lost - {Code.RATE_LIMITED}:
         # Part of it may have happened, so once the run is resumed the model decides how to go on.
         reply.error = f"{reply.error or reply.text} {_CALL_AGAIN}"
         reply.value, reply.extra, reply.successor = None, None, asked.name
     if answer is not WORKED:
         call.outcome, call.model_reads = Outcome.FAILED, True
+
+
+def _wait_or_park(call: Admitted, reply: ToolReply, answer: ToolAnswer) -> None:
+    """Raise for a refusal that time will mend. A model that was told of it might give up."""
+    refusal, reading = NothingHappened(reply.error or reply.text), answer.reading
+    call.stop = tool_answers.stop(call.session.access, call.step.capability, answer, call.reports)
+    passing = reading.kind in (Kind.TRANSIENT, Kind.RATE_LIMITED) and call.step.effect != "read"
+    if passing and call.session.plan.policy.retries:
+        retries.mark_as_passing(refusal, reading.retry_at)
+    elif call.stop is None:
+        return
+    raise refusal from reply.cause
 
 
 def _read(reply: ToolReply, asked: AskedCall, access: Access) -> ToolAnswer:

@@ -157,6 +157,8 @@ def _make(
         # The model went on without it: its arguments were invalid then, or it was not approved.
         return ToolReply(error=_NOT_MADE)
     tool = invoker.standing_in_for(declared)
+    if tool.verify is None and (given := session.access.verifiers.get(invoker.tool.name)):
+        tool.verify, tool.lands_within = given
     if begun and (successors.maker_of(begun, tool) in (None, tool)):
         # A redeploy may declare a tool anew, or drop it. The call in this place is still the same.
         tool.capability, tool.name = begun.capability, begun.tool

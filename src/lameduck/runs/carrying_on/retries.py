@@ -1,6 +1,7 @@
 """A passing fault is tried again with back-off, where that cannot repeat an effect."""
 
 import random
+from datetime import datetime
 
 from lameduck.core.codes import Code
 from lameduck.core.evidence import FIRST_BACK_OFF
@@ -12,8 +13,14 @@ from lameduck.errors import LameduckError
 from lameduck.runs.admission import Admitted, Request
 
 _FIRST_PAUSE, _LONGEST_PAUSE = SECOND // 4, 20 * SECOND
+_PASSING = "_lameduck_passing_until"
 _chance = random.SystemRandom()
 """Not the shared generator: a program that seeds it must draw the same numbers on a resume."""
+
+
+def mark_as_passing(error: Exception, until: datetime | None) -> None:
+    """For an adapter that has read the answer behind its error, and when to come back."""
+    vars(error)[_PASSING] = micros(until) if until else 0
 
 
 def earliest(
@@ -22,9 +29,13 @@ def earliest(
     """When the service would take the call again. None if it is not to be tried again."""
     wanted = request.on_error.retries and call.session.plan.policy.retries
     safe = request.effect != "write" or outcome is Outcome.REFUSED
-    if not (wanted and safe and isinstance(error, Exception)) or isinstance(error, LameduckError):
+    if not (wanted and safe and isinstance(error, Exception)):
         return None
     now = call.session.access.clock.now()
+    if _PASSING in vars(error):
+        return max(now, int(vars(error)[_PASSING]))
+    if isinstance(error, LameduckError):
+        return None
     stated = _stated(error, now) or _stated(error.__cause__, now)
     # urllib keeps the cause as its reason.
     causes = (error, vars(error).get("reason"))
