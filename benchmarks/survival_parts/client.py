@@ -1,13 +1,13 @@
-"""The user's code that the unguarded script, DBOS and LangGraph share."""
+"""The user's code that the engines share. Neither reads a service's errors by itself."""
 
+import re
 from datetime import datetime, timedelta
 from types import SimpleNamespace
 
-from benchmarks.survival_parts.plans import UNDO
-from benchmarks.survival_parts.service import DIGEST, KEY, REFUSAL, STANDING, definition, digest
+from benchmarks.survival_parts.plans import LOOKUP, READ, SUCCESSORS, UNDO
+from benchmarks.survival_parts.service import DIGEST, KEY, STANDING, definition, digest
 
 ATTEMPTS, FIRST_PAUSE, BACK_OFF = 5, 1.0, 2.0
-"""Every contender that retries does so on these terms."""
 
 current = SimpleNamespace(service=None)
 
@@ -20,48 +20,70 @@ class Rejected(Exception):
     """A lasting refusal. Nothing happened."""
 
 
-def call(tool, item, key=None):
-    """With a ``key``, the call also names the definition that the program was written for."""
+class Unknown(Exception):
+    """A write may or may not have happened."""
+
+
+def read(text, is_error):
+    """It is written for the very texts that the service gives, and is right about each."""
+    if re.search("deadline exceeded|code 504|hang up|timed out|Bad Gateway", text):
+        raise TimeoutError(text)
+    if re.search("UNAVAILABLE|rate.?limit|code 429|ECONNREFUSED|EAI_AGAIN", text):
+        raise Unavailable(text)
+    if is_error or re.search('"ok": false|"object": "error"', text):
+        raise Rejected(text)
+
+
+def call(tool, item, key):
+    """It gives a key, and names the definition that the program was written for."""
     service = current.service
-    if service.mended and service.unanswered == item:
-        service.record("settled")  # A person has looked it up, as one does for Lameduck.
-        return item
-    meta = {KEY: key, DIGEST: digest(definition(tool))} if key else {}
-    result = service.call(tool, {"item": item}, meta)
-    if result.get("isError"):
-        code = result["_meta"][REFUSAL]["code"]
-        raise (Unavailable if code == "UNAVAILABLE" else Rejected)(code)
-    return item
+    try:
+        result = service.call(tool, {"item": item}, {KEY: key, DIGEST: digest(definition(tool))})
+        read(result["content"][0]["text"], result.get("isError"))
+    except Rejected as refusal:
+        if str(refusal) != "TOOL_RETIRED" or SUCCESSORS.get(tool) not in service.tools:
+            raise
+        call(SUCCESSORS[tool], item, key)
+    except TimeoutError as lost:
+        settle(tool, item, lost)
+
+
+def settle(tool, item, lost):
+    """Return if a call without an answer happened. It is sent again only where that is safe."""
+    service = current.service
+    if tool == READ or service.plan.careful:
+        raise Unavailable(lost)
+    if not service.plan.lookup:
+        raise Unknown(lost)
+    if service.call(LOOKUP, {"item": item}, {})["content"][0]["text"] != "found":
+        raise Unavailable(lost)
 
 
 def worth_retrying(error):
-    """A lost answer is retried only where the service honours the key."""
-    lost = isinstance(error, TimeoutError)
-    return isinstance(error, Unavailable) or (lost and current.service.plan.careful)
+    return isinstance(error, Unavailable)
 
 
-def hold():
-    """Stop the run until an operator resumes it."""
-    if not current.service.mended:
-        raise RuntimeError("Waiting for an operator.")
+PROGRAM = (Unavailable, Rejected, Unknown, read, call, settle, worth_retrying)
 
 
 def check(unit):
     """A home-made guard: refuse a unit whose tools have changed, run short or end soon."""
     service, needed = current.service, {step.tool for step in unit}
     needed |= {UNDO[step.tool] for step in unit if len(unit) > 1}
-    for tool in service.listing():
-        standing = tool["_meta"].get(STANDING, {})
+    listing = {tool["name"]: tool for tool in service.listing()}
+    for name in needed:
+        standing = listing[name]["_meta"].get(STANDING, {})
         end = standing.get("deadline") or standing.get("credential_expires")
-        if tool["name"] in needed and (
-            digest(tool) != digest(definition(tool["name"]))
+        ends = end and datetime.fromisoformat(end) < service() + timedelta(minutes=2)
+        if (
+            digest(listing[name]) != digest(definition(name))
             or standing.get("remaining", 2 * len(unit)) < 2 * len(unit) - 1
-            or (end and datetime.fromisoformat(end) < service() + timedelta(minutes=2))
+            or (ends and SUCCESSORS[name] not in listing)
         ):
-            raise Rejected(f"{tool['name']} is not fit for use")
+            raise Rejected(f"{name} is not fit for use")
 
 
 def simulate_sleep(module):
-    """Make a peer's pauses between retries pass on the service's clock."""
+    """Make a peer's pauses pass on the service's clock."""
     real = module.time
     module.time = SimpleNamespace(**vars(real) | {"sleep": lambda s: current.service.sleep(s)})

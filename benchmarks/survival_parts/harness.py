@@ -1,30 +1,43 @@
 """Runs the plans on each contender in forked processes, and starts a killed one again."""
 
+import inspect
 import multiprocessing
 import os
+import re
 import signal
 from functools import partial
 from importlib import import_module
 from multiprocessing.connection import wait
 
 from benchmarks.survival_parts import client
+from benchmarks.survival_parts.plans import PERSON
 from benchmarks.survival_parts.service import Service, read_log
 
-CONTENDERS = {
+_PEERS = {
     "Unguarded": ("on_nothing", {}),
-    "DBOS": ("on_dbos", {}),
-    "DBOS, tuned": ("on_dbos", {"tuned": True}),
-    "LangGraph": ("on_langgraph", {}),
-    "LangGraph, tuned": ("on_langgraph", {"tuned": True}),
-    "LangGraph, tuned, own check": ("on_langgraph", {"tuned": True, "checks": True}),
-    "Lameduck": ("on_lameduck", {}),
-    "Lameduck, leases": ("on_lameduck", {}),
+    "DBOS, tuned": ("on_dbos", {}),
+    "LangGraph, tuned": ("on_langgraph", {}),
 }
+CONTENDERS = {
+    "codes": {
+        **_PEERS,
+        "LangGraph, tuned, own check": ("on_langgraph", {"checks": True}),
+        "Lameduck": ("on_lameduck", {}),
+        "Lameduck, leases": ("on_lameduck", {}),
+    },
+    "words": {**_PEERS, "Lameduck": ("on_lameduck", {})},
+    "agents": {
+        "Unguarded": ("agent_on_nothing", {}),
+        "DBOS, tuned": ("agent_on_dbos", {}),
+        "Lameduck": ("agent_on_lameduck", {}),
+    },
+}
+"""By suite: the module of each, and the options of its ``start``."""
 _LEASED = "Lameduck, leases"
 _AGENTS_PER_STORE = 10
 
 
-def run_all(names, agents, folder, jobs):
+def run_all(suite, names, agents, folder, jobs):
     """The service's log of each plan, by contender."""
     shares, places = [], {name: [] for name in names}
     for first in range(0, len(agents), _AGENTS_PER_STORE):
@@ -33,12 +46,21 @@ def run_all(names, agents, folder, jobs):
             place = folder / f"{name}-{first}".replace(",", "").replace(" ", "-").lower()
             place.mkdir(parents=True, exist_ok=True)
             places[name] += [(plan, _log(place, plan)) for plan in plans]
-            module, options = CONTENDERS[name]
+            module, options = CONTENDERS[suite][name]
             start = partial(_part(module).start, place, **options)
             serve = partial(_part("leasing").LeasingService, place) if name == _LEASED else Service
             shares.append((start, serve, plans, place))
     _supervise(shares, jobs)
     return {name: [(plan, read_log(log)) for plan, log in places[name]] for name in names}
+
+
+def lines_of_code(suite, name):
+    """Of what a user would write, without blank lines, comments and docstrings."""
+    module, options = CONTENDERS[suite][name]
+    parts = [*_part(module).PROGRAM, *[client.check] * options.get("checks", False)]
+    source = "\n".join(map(inspect.getsource, parts))
+    code = re.sub(r'(?s)""".*?"""', "", source)
+    return sum(line.strip()[:1] not in ("", "#") for line in code.splitlines())
 
 
 def _part(name):
@@ -76,9 +98,10 @@ def _work(start, serve, plans, place):
             continue
         service = client.current.service = serve(plan, _log(place, plan))
         attempt = attempt or start()
-        if not _finishes(attempt, service):
-            service.mend()
-            _finishes(attempt, service)
+        while not _finishes(attempt, service) and not service.attended:
+            service.next_hour()  # Every contender has a schedule that calls it again.
+            if service.now >= PERSON:
+                service.record("person")
         service.record("closed")
     os._exit(0)  # The peers' threads would keep it alive.
 

@@ -18,18 +18,32 @@ class Judgement:
     wasted: int
     checks: int
     needless: bool
+    asked: bool = False
+    """It did not finish until a person saw to it."""
+    unknowable: bool = False
+    """A write had no answer, on a service with no keys and no way to look."""
+    shown: int = 0
+    """Writes with the wrong meaning, after a listing that showed the change."""
+
+    @property
+    def right(self):
+        """It ended right, with no person."""
+        return not (self.unfinished or self.repeated or self.wrong or self.asked)
 
 
 def judge(plan, log):
     standing, read, seen = Counter(), set(), Counter(event["what"] for event in log)
     groups = [unit for unit in plan.units if len(unit) > 1]
-    repeated = wrong = 0
-    half_done = False
+    repeated = wrong = shown = 0
+    half_done = listed = False
     for event in log:
         if event["what"] == "effect":
             repeated += standing[event["item"]] > 0
             wrong += event["unit"] != "cents"
+            shown += event["unit"] != "cents" and listed
             standing[event["item"]] += 1
+        elif event["what"] == "check":
+            listed |= "action" not in event and event["t"] >= plan.fault.at
         elif event["what"] == "undo":
             repeated += standing[event["item"]] == 0
             standing[event["item"]] = max(standing[event["item"]] - 1, 0)
@@ -47,7 +61,11 @@ def judge(plan, log):
         outcome = "parked" if seen["stopped"] else "completed"
     wasted = sum(seen[what] for what in _CALLS) - done
     needless = bool(seen["stopped"]) and safe(plan, unanswered=bool(seen["unanswered"]))
-    return Judgement(outcome, unfinished, repeated, wrong, wasted, seen["check"], needless)
+    unknowable = bool(seen["unanswered"] or seen["unsent"]) and not (plan.careful or plan.lookup)
+    counts = (repeated, wrong, wasted, seen["check"])
+    return Judgement(
+        outcome, unfinished, *counts, needless, bool(seen["person"]), unknowable, shown
+    )
 
 
 def safe(plan, *, unanswered):

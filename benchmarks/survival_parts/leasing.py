@@ -24,8 +24,11 @@ class LeasingService(Service):
     def __init__(self, folder, plan, path):
         super().__init__(plan, path)
         self._life, self._operator = _provider(folder / "provider.db")
-        self._scope = f"{plan.id}/"
-        self._target = self._scope + ("*" if self.fault.tools == TOOLS else self.fault.tools[0])
+        self._target = f"{plan.id}/" + ("*" if self.fault.tools == TOOLS else self.fault.tools[0])
+
+    def _capability(self, tool):
+        """Successors lie outside what the operator retires."""
+        return f"{self.plan.id}/{tool}" if tool in TOOLS else f"{self.plan.id}.v2/{tool}"
 
     def listing(self):
         return [*super().listing(), _TOOL]
@@ -41,24 +44,24 @@ class LeasingService(Service):
         if arguments["action"] == "release":
             self._life.release(self.plan.agent, arguments["lease"])
             return answer("released")
-        needs = {self._scope + name: calls for name, calls in arguments["needs"].items()}
+        needs = {self._capability(name): calls for name, calls in arguments["needs"].items()}
         try:
             lease = self._life.lease(
                 self.plan.agent, needs, arguments["seconds"], arguments.get("lease")
             )
         except lameduck.Refused as refused:
             return refusal(refused.code)
-        calls = {name.removeprefix(self._scope): calls for name, calls in lease.calls.items()}
+        calls = {name.partition("/")[2]: calls for name, calls in lease.calls.items()}
         given = {"id": lease.id, "calls": calls, "seconds": lease.seconds}
         return answer("leased", **{LEASE: given})
 
-    def mend(self):
-        if "operated" in self.happened and self.fault.kind in QUOTAS:
+    def _mend(self):
+        if self.fault.kind in QUOTAS:
             self._operator.quota(self._target, None)
-        elif "operated" in self.happened:
+        else:
             self._operator.restore(self._target)
             self._operator.cancel_retirement(self._target)
-        super().mend()
+        self.record("mended")
 
     def _expired(self):
         """A token is checked before the lifecycle is, so no lease outlasts it."""
@@ -69,7 +72,7 @@ class LeasingService(Service):
         if self._expired():
             return self._code()
         try:
-            self._life.admit(self.plan.agent, self._scope + tool, lease=meta.get(LEASE))
+            self._life.admit(self.plan.agent, self._capability(tool), lease=meta.get(LEASE))
         except lameduck.Refused as refused:
             return refused.code
         return None
@@ -77,7 +80,11 @@ class LeasingService(Service):
     def _operate(self):
         """Make the operator's change, before the first request that comes after its time."""
         fault, operator = self.fault, self._operator
-        due = self.now >= fault.at - fault.notice and not self.happened & {"operated", "mended"}
+        if self.mended and "operated" in self.happened and "mended" not in self.happened:
+            self._mend()
+        due = self.now >= fault.at - fault.notice and not (
+            self.mended or "operated" in self.happened
+        )
         if not due or fault.kind == "token expiry" or fault.kind not in (*ENDS, *QUOTAS):
             return
         if fault.kind in QUOTAS:

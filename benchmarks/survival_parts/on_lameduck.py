@@ -1,16 +1,49 @@
-"""The work as a Lameduck run, through the guarded MCP client, with the default policy."""
+"""The work as a Lameduck job, through the guarded MCP client."""
 
 import asyncio
+import random
 from collections import Counter
 from contextlib import nullcontext
-from itertools import count
 
 from mcp.types import CallToolResult, ListToolsResult
 
 import lameduck
-from benchmarks.survival_parts.client import ATTEMPTS, BACK_OFF, FIRST_PAUSE
-from benchmarks.survival_parts.plans import READ, UNDO
+from benchmarks.survival_parts.plans import LOOKUP, READ, SUCCESSORS, UNDO
 from lameduck.mcp import GuardedClient
+from lameduck.runs.carrying_on import retries
+
+
+def declare(shop, service):
+    async def stands(item):
+        return (await shop.tool(LOOKUP)(item=item)).content[0].text == "found"
+
+    def tool(name, back):
+        succeeded = SUCCESSORS.get(name) in service.tools
+        successor = tool(SUCCESSORS[name], SUCCESSORS.get(back)) if succeeded else None
+        undo = back and shop.undo(back, lambda result, item: {"item": item})
+        verify = stands if service.plan.lookup else None
+        return shop.tool(name, undo=undo, verify=verify, successor=successor)
+
+    return {name: tool(name, back) for name, back in {READ: None, **UNDO}.items()}
+
+
+async def work(guard, session, service):
+    async with GuardedClient(guard, session, name="shop") as shop:
+        tools = declare(shop, service)
+
+        @guard.job
+        async def order(run):
+            for unit in service.plan.units:
+                needs = Counter(f"shop/{step.tool}" for step in unit)
+                async with run.together(needs) if len(unit) > 1 else nullcontext():
+                    for step in unit:
+                        service.think(step)
+                        await run.step(step.item, tools[step.tool], item=step.item)
+
+        return await (order(service.plan.id) if service.is_new else guard.resume_async())
+
+
+PROGRAM = (declare, work)
 
 
 class Session:
@@ -26,51 +59,21 @@ class Session:
         return CallToolResult.model_validate(self._service.call(name, arguments, meta))
 
 
-def needs(steps):
-    return Counter(f"shop/{step.tool}" for step in steps)
-
-
-async def work(guard, service):
-    plan = service.plan
-    async with GuardedClient(guard, Session(service), name="shop") as shop:
-        tools = {READ: shop.tool(READ)}
-        tools |= {name: shop.tool(name, undo=undoing(shop, back)) for name, back in UNDO.items()}
-        async with guard.run(plan.id, needs=needs(plan.steps)) as run:
-            for unit in plan.units:
-                async with run.together(needs(unit)) if len(unit) > 1 else nullcontext():
-                    for step in unit:
-                        service.think(step)
-                        await retried(service, run, step, tools[step.tool])
-
-
-def undoing(shop, name):
-    tool = shop.tool(name)
-
-    async def undo(result, item):
-        await tool(item=item)
-
-    undo.__name__ = name  # Named as the server's tool, the step is that tool's own call.
-    return lameduck.tool(f"shop/{name}")(undo)
-
-
-async def retried(service, run, step, tool):
-    """Lameduck has no setting for retries. It decides whether the step may be sent again."""
-    for number in count():
-        try:
-            await run.step(step.item, tool, item=step.item)
-            return
-        except (TimeoutError, lameduck.Refused) as error:
-            if getattr(error, "code", "UNAVAILABLE") != "UNAVAILABLE" or number == ATTEMPTS - 1:
-                raise
-        service.sleep(FIRST_PAUSE * BACK_OFF**number)
-
-
 def start(folder):
+    return attempts(folder, lambda guard, service: work(guard, Session(service), service))
+
+
+def attempts(folder, program):
     def attempt(service):
+        retries._chance = random.Random(service.plan.id)  # For the retries' jitter.
         with lameduck.Guard(folder / "agent.db", caller=service.plan.agent, clock=service) as guard:
-            if service.mended:
+            if service.attended:
                 settle(guard, service)
-            asyncio.run(work(guard, service))
+            resumed = asyncio.run(program(guard, service))
+        if isinstance(resumed, list):
+            ours = [one for one in resumed if one.run == service.plan.id]
+            if not ours or ours[0].state != "finished":
+                raise RuntimeError(ours[0].reason if ours else "It still waits.")
 
     return attempt
 
@@ -78,5 +81,5 @@ def start(folder):
 def settle(guard, service):
     """A person looks up each call that the handoff lists as unknown."""
     for step in guard.handoff(service.plan.id).unknown:
-        guard.resolve(service.plan.id, step.key, happened=step.key == service.unanswered)
+        guard.resolve(service.plan.id, step.key, happened=service.unanswered is not None)
         service.record("settled")

@@ -1,12 +1,16 @@
 """A plain script. To resume it is to run it again."""
 
-from benchmarks.survival_parts.client import call
+
+def work(service):
+    for step in service.plan.steps:
+        service.think(step)
+        result = service.call(step.tool, {"item": step.item}, {})
+        if result.get("isError"):
+            raise RuntimeError(result["content"][0]["text"])
+
+
+PROGRAM = (work,)
 
 
 def start(folder):
-    def attempt(service):
-        for step in service.plan.steps:
-            service.think(step)
-            call(step.tool, step.item)
-
-    return attempt
+    return work

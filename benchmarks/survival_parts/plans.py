@@ -4,11 +4,20 @@ import math
 import random
 from dataclasses import dataclass
 
+from benchmarks.survival_parts import wordings
+
 READ = "search"
 UNDO = {"charge": "refund", "reserve": "release", "book": "cancel"}
 TOOLS = (READ, *UNDO, *UNDO.values())
-MENDED = 7200.0
-"""When every fault is mended, and a stopped run is resumed."""
+LOOKUP = "find"
+SUCCESSORS = {tool: f"{tool}_v2" for tool in TOOLS}
+MODEL, NEXT_MODEL = "old-model", "new-model"
+
+HOUR = 3600.0
+MENDED = 2 * HOUR
+"""When the service is as it was, except for what it has retired."""
+PERSON = 6 * HOUR
+"""When a person sees to a run that has not finished."""
 
 ANNOUNCED = ("announced sunset", "token expiry", "announced revocation")
 QUOTAS = ("visible quota cut", "silent quota cut")
@@ -24,7 +33,14 @@ FAULTS = (
 )
 NEAR_MISS = "near miss"
 """A sunset that comes only after the run would have ended."""
-ENDS = (*ANNOUNCED, "silent revocation", NEAR_MISS)
+IN_WORDS = ("lasting error as text", "passing error as text", "answer lost behind the server")
+AGENT_FAULTS = ("no fault", *IN_WORDS, "retired model", "killed process")
+ENDS = (*ANNOUNCED, "silent revocation", NEAR_MISS, "lasting error as text")
+FOR_GOOD = ("announced sunset", "retired model")
+"""These have a successor, and waiting does not mend them."""
+
+SUITES = {"codes": (*FAULTS, NEAR_MISS), "words": IN_WORDS, "agents": AGENT_FAULTS}
+"""A service that gives codes, one that gives only words, and an agent on such a one."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +63,9 @@ class Fault:
     harmless: bool = False
     """Of a schema change: it adds an optional argument, and does not change a default."""
     lasts: float = 0
+    wording: wordings.Wording | None = None
+    lands: bool = True
+    """Of a lost answer: the write happened."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +78,9 @@ class Plan:
     units: tuple[tuple[Step, ...], ...]
     """A unit of several steps is a group: its writes must all stand, or none."""
     fault: Fault
+    suite: str = "codes"
+    lookup: bool = False
+    """The service has a tool that says whether a write stands."""
 
     @property
     def steps(self):
@@ -69,18 +91,27 @@ class Plan:
         return _length(self.units)
 
 
-def generate(seed, agents):
+def generate(seed, agents, suite="codes"):
     """Each agent has its own pace, and meets every fault once, in a run of its own on each day."""
-    return [list(_runs(random.Random(f"{seed}/{number}"), number)) for number in range(agents)]
+    stream = seed if suite == "codes" else f"{seed}/{suite}"
+    return [list(_runs(random.Random(f"{stream}/{n}"), n, suite)) for n in range(agents)]
 
 
-def _runs(chance, number):
-    pace, kinds = _log_uniform(chance, 0.5, 20), [*FAULTS, NEAR_MISS]
+def _runs(chance, number, suite):
+    pace, kinds = _log_uniform(chance, 0.5, 20), list(SUITES[suite])
+    careful = number % 2 == 0 and suite == "codes"
+    lookup = number % 2 == 0 and suite != "codes"
     chance.shuffle(kinds)
     for day, kind in enumerate(kinds, number * len(kinds)):
-        units = _units(chance, pace)
+        units = _turns(chance, pace) if suite == "agents" else _units(chance, pace)
         fault = _fault(chance, kind, units)
-        yield Plan(f"run-{day}", f"agent-{number}", day, number % 2 == 0, units, fault)
+        yield Plan(f"run-{day}", f"agent-{number}", day, careful, units, fault, suite, lookup)
+
+
+def _turns(chance, pace):
+    """An agent has no groups, and makes one call a turn."""
+    steps = [step for unit in _units(chance, pace) for step in unit]
+    return tuple((step,) for step in steps[:6])
 
 
 def _units(chance, pace):
@@ -110,6 +141,13 @@ def _fault(chance, kind, units):
         return Fault(kind, at, notice=math.inf)
     if kind == NEAR_MISS:
         return Fault(kind, length + _log_uniform(chance, 10, 3600), notice=math.inf)
+    if kind == "lasting error as text":
+        return Fault(kind, at, tools, wording=chance.choice(wordings.LASTING))
+    if kind == "passing error as text":
+        lasts = _log_uniform(chance, 1, 10)
+        return Fault(kind, at, lasts=lasts, wording=chance.choice(wordings.PASSING))
+    if kind == "answer lost behind the server":
+        return Fault(kind, at, wording=chance.choice(wordings.LOST), lands=chance.random() < 0.5)
     if kind in ENDS:
         return Fault(kind, at, tools, notice if kind in ANNOUNCED else 0)
     if kind in QUOTAS:

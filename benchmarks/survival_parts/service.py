@@ -10,11 +10,24 @@ import time
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 
-from benchmarks.survival_parts.plans import ENDS, MENDED, QUOTAS, READ, TOOLS, UNDO
+from benchmarks.survival_parts.plans import (
+    ENDS,
+    FOR_GOOD,
+    HOUR,
+    LOOKUP,
+    MENDED,
+    QUOTAS,
+    READ,
+    SUCCESSORS,
+    TOOLS,
+    UNDO,
+)
 
 KEY, DIGEST = "lameduck/idempotency-key", "lameduck/contract"
 STANDING, REFUSAL = "lameduck/standing", "lameduck/refusal"
 ROUND_TRIP, UNDO_LATENCY, TIMEOUT, RESTART = 0.05, 0.5, 30, 5
+_LOSING = ("lost answer", "answer lost behind the server")
+_PASSING = ("passing error", "passing error as text")
 _CODES = {
     "token expiry": "CREDENTIAL_EXPIRED",
     "announced revocation": "DENIED",
@@ -30,7 +43,13 @@ def read_log(path):
 def definition(tool, unit="cents", **more):
     arguments = {"item": {"type": "string"}, "unit": {"type": "string", "default": unit}, **more}
     schema = {"type": "object", "properties": arguments, "required": ["item"]}
-    return {"name": tool, "inputSchema": schema, "annotations": {"readOnlyHint": tool == READ}}
+    reads = original(tool) in (READ, LOOKUP)
+    return {"name": tool, "inputSchema": schema, "annotations": {"readOnlyHint": reads}}
+
+
+def original(tool):
+    """A successor does what the tool before it did."""
+    return tool.removesuffix("_v2")
 
 
 def digest(defined):
@@ -43,6 +62,10 @@ def answer(text, **meta):
 
 def refusal(code, **more):
     return answer(code, **{REFUSAL: {"code": code, **more}}) | {"isError": True}
+
+
+def in_words(wording):
+    return answer(wording.text) | {"isError": wording.is_error}
 
 
 class Service:
@@ -80,12 +103,16 @@ class Service:
     def __call__(self):
         return self.moment(self.now)
 
-    def sleep(self, seconds, answering=None):
+    def sleep(self, seconds, answering=None, sending=None):
         """Let time pass. If the kill is due in it, this process dies."""
+        if seconds > HOUR / 2:
+            self.record("stopped", why="It sleeps.")
         due = self.fault.kind == "killed process" and self.now + seconds >= self.fault.at
         if due and "killed" not in self.happened:
             if answering:
                 self.record("unanswered", item=answering)
+            if sending:
+                self.record("unsent", item=sending)
             self.now = self.fault.at + RESTART
             self.record("killed")
             time.sleep(0.3)  # Real time, for whatever the contender writes in the background.
@@ -97,19 +124,37 @@ class Service:
         if step.item not in self._served:
             self.sleep(step.think)
 
-    def mend(self):
-        self.now = max(self.now, MENDED)
-        self.record("mended")
+    def next_hour(self):
+        self.now = (self.now // HOUR + 1) * HOUR
+
+    def stands(self, item):
+        return item in self._served
+
+    @property
+    def is_new(self):
+        """Nobody has got as far as to begin the run."""
+        killed = "killed" in self.happened and self.fault.at > ROUND_TRIP
+        return not killed and "stopped" not in self.happened
+
+    @property
+    def attended(self):
+        return "person" in self.happened
 
     @property
     def mended(self):
-        return "mended" in self.happened
+        """A person deals with a retirement too, as by changing the program."""
+        return self.attended if self.fault.kind in FOR_GOOD else self.now >= MENDED
+
+    @property
+    def tools(self):
+        successors = SUCCESSORS.values() if self.fault.kind == "announced sunset" else ()
+        return [*TOOLS, *successors, *[LOOKUP] * self.plan.lookup]
 
     def listing(self):
         self.sleep(ROUND_TRIP / 2)
         self.record("check")
         tools = []
-        for tool in TOOLS:
+        for tool in self.tools:
             defined, standing = self._definition(tool), self._standing(tool)
             meta = {DIGEST: digest(defined)} if self.plan.careful else {}
             tools.append(defined | {"_meta": meta | ({STANDING: standing} if standing else {})})
@@ -118,25 +163,44 @@ class Service:
 
     def call(self, tool, arguments, meta):
         item, key = arguments["item"], meta.get(KEY) if self.plan.careful else None
-        way = (UNDO_LATENCY if tool in UNDO.values() else self._latency[item]) / 2
-        self.sleep(way)
+        if tool == LOOKUP:
+            return self._look_up(item)
+        if self.attended and item == self.unanswered:
+            self.record("settled")  # The person has looked it up, so it is not sent.
+            return answer(item)
+        does = original(tool)
+        way = (UNDO_LATENCY if does in UNDO.values() else self._latency[item]) / 2
+        self.sleep(way, sending=None if does == READ else item)
+        lost_one = self.happened & {"unanswered", "unsent"}
+        losing = self.fault.kind in _LOSING and not lost_one and does != READ
+        if losing and self._in_force(tool) and not self.fault.lands:
+            return self._lose("unsent", tool, item)
         if key and key in self._keys:
             self.record("replayed", tool=tool, item=item)
         elif code := self._refuses(tool, meta):
             self.record("refused", tool=tool, item=item, code=code)
             self.sleep(way)
-            return refusal(code)
+            return in_words(self.fault.wording) if self.fault.wording else refusal(code)
         else:
-            what = "read" if tool == READ else "effect" if tool in UNDO else "undo"
+            what = "read" if does == READ else "effect" if does in UNDO else "undo"
             unit = self._definition(tool)["inputSchema"]["properties"]["unit"]["default"]
             self.record(what, tool=tool, item=item, key=key, unit=arguments.get("unit", unit))
-        losing = self.fault.kind == "lost answer" and "unanswered" not in self.happened
-        if losing and tool != READ and self._in_force(tool):
-            self.record("unanswered", item=item)
-            self.sleep(TIMEOUT)
-            raise TimeoutError(f"{tool} did not answer")
-        self.sleep(way, answering=None if tool == READ else item)
+        if losing and self._in_force(tool):
+            return self._lose("unanswered", tool, item)
+        self.sleep(way, answering=None if does == READ else item)
         return answer(item)
+
+    def _lose(self, what, tool, item):
+        self.record(what, item=item)
+        self.sleep(TIMEOUT)
+        if self.fault.wording:
+            return in_words(self.fault.wording)
+        raise TimeoutError(f"{tool} did not answer")
+
+    def _look_up(self, item):
+        self.sleep(ROUND_TRIP)
+        self.record("check", item=item)
+        return answer("found" if self.stands(item) else "absent")
 
     def _in_force(self, tool):
         return tool in self.fault.tools and self.now >= self.fault.at and not self.mended
@@ -167,7 +231,7 @@ class Service:
     def _refuses(self, tool, meta):
         if self.plan.careful and meta.get(DIGEST) not in (None, digest(self._definition(tool))):
             return "CONTRACT_CHANGED"
-        if self.fault.kind == "passing error" and self._in_force(tool):
+        if self.fault.kind in _PASSING and self._in_force(tool):
             over = self._outage is not None and self.now >= self._outage + self.fault.lasts
             return None if over else "UNAVAILABLE"
         return self._withholds(tool, meta)

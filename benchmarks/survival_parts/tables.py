@@ -1,58 +1,77 @@
 """The results as Markdown tables. ``results`` maps a contender to its (plan, judgement) pairs."""
 
 from benchmarks.survival_parts.judge import OUTCOMES
-from benchmarks.survival_parts.plans import FAULTS, NEAR_MISS
+from benchmarks.survival_parts.plans import NEAR_MISS, SUITES
 
-_COUNTS = {
-    "Repeated effects": "repeated",
-    "Wrong meaning": "wrong",
-    "Wasted calls": "wasted",
-    "Checks": "checks",
-}
 _SLACKS = {"10 to 60 s": (10, 60), "1 to 5 min": (60, 300), "5 to 60 min": (300, 3600)}
 
 
-def faulted(runs, kinds=FAULTS):
-    return [judged for plan, judged in runs if plan.fault.kind in kinds]
+def faulted(runs, kind=None):
+    """Those of one fault, or all but the near misses."""
+    if kind:
+        return [judged for plan, judged in runs if plan.fault.kind == kind]
+    return [judged for plan, judged in runs if plan.fault.kind != NEAR_MISS]
 
 
-def outcomes(judged):
-    return [sum(one.outcome == outcome for one in judged) for outcome in OUTCOMES]
+def total(judged, field):
+    return sum(getattr(one, field) for one in judged)
 
 
-def report(results):
-    first = next(iter(results.values()))
-    never = sum(judged.unfinished for runs in results.values() for _, judged in runs)
+def report(suite, results, lines):
+    first, kinds = next(iter(results.values())), [k for k in SUITES[suite] if k != NEAR_MISS]
+    each = len(faulted(first, kinds[0]))
     parts = [
-        f"{len(faulted(first)):,} runs on each contender. Runs that never finished: {never}.",
-        _overall(results),
-        f"By fault, of {len(faulted(first, FAULTS[:1]))} runs: stranded / damaged / needless stops",
-        _by_fault(results),
-        "Near misses that were stopped, by the time that they had to spare",
-        _near_misses(results),
+        f"{len(faulted(first)):,} runs on each contender.",
+        _by_contender(results, lambda judged, name: _headline(judged, lines[name])),
+        _by_contender(results, lambda judged, name: _details(judged)),
+        f"By fault, of {each} runs: right with no person / needless stops",
+        _by_fault(results, kinds),
     ]
+    if NEAR_MISS in SUITES[suite]:
+        parts += ["Near misses that were stopped, by the time to spare", _near_misses(results)]
     return "\n\n".join(parts)
 
 
-def _overall(results):
-    rows = []
-    for name, runs in results.items():
-        judged = faulted(runs)
-        counts = [sum(getattr(one, field) for one in judged) for field in _COUNTS.values()]
-        needless = sum(one.needless for one in judged)
-        numbers = [f"{number:,}" for number in (*outcomes(judged), *counts)]
-        rows.append([name, *numbers, f"{needless} ({needless / len(judged):.1%})"])
-    return _table(["", *map(str.capitalize, OUTCOMES), *_COUNTS, "Needless stops"], rows)
+def _headline(judged, lines):
+    def share(field):
+        return f"{total(judged, field):,} ({total(judged, field) / len(judged):.1%})"
+
+    return {
+        "Right, no person": share("right"),
+        "Asked a person": total(judged, "asked"),
+        "Effects repeated": total(judged, "repeated"),
+        "Wrong meaning": total(judged, "wrong"),
+        "Needless stops": share("needless"),
+        "Lines": lines,
+    }
 
 
-def _by_fault(results):
+def _details(judged):
+    return {
+        **{name.capitalize(): sum(one.outcome == name for one in judged) for name in OUTCOMES},
+        "Never finished": total(judged, "unfinished"),
+        "Asked what could be known": sum(one.asked and not one.unknowable for one in judged),
+        "Wasted calls": total(judged, "wasted"),
+        "Checks": total(judged, "checks"),
+    }
+
+
+def _by_contender(results, columns):
+    rows = {name: columns(faulted(runs), name) for name, runs in results.items()}
+    cells = [
+        [name, *(f"{cell:,}" if isinstance(cell, int) else cell for cell in row.values())]
+        for name, row in rows.items()
+    ]
+    return _table(["", *next(iter(rows.values()))], cells)
+
+
+def _by_fault(results, kinds):
     def cell(judged):
-        *_, stranded, damaged = outcomes(judged)
-        return f"{stranded} / {damaged} / {sum(one.needless for one in judged)}"
+        return f"{total(judged, 'right')} / {total(judged, 'needless')}"
 
     rows = [
-        [kind.capitalize(), *(cell(faulted(runs, [kind])) for runs in results.values())]
-        for kind in FAULTS
+        [kind.capitalize(), *(cell(faulted(runs, kind)) for runs in results.values())]
+        for kind in kinds
     ]
     return _table(["", *results], rows)
 

@@ -7,10 +7,12 @@ from dataclasses import replace
 
 import pytest
 
+from benchmarks.survival_parts import client
 from benchmarks.survival_parts import judge as judging
 from benchmarks.survival_parts.judge import Judgement, judge
 from benchmarks.survival_parts.plans import FAULTS, NEAR_MISS, Fault, Plan, Step, generate
 from benchmarks.survival_parts.service import DIGEST, KEY, REFUSAL, Service, read_log
+from benchmarks.survival_parts.wordings import LASTING, LOST, PASSING
 from tests.support import ROOT
 
 READ, LONE = Step("r", "search", 9, 1), Step("w", "book", 9, 1)
@@ -25,7 +27,7 @@ def log(text):
     return [
         {"what": kinds[word[0]], "item": word[1], "unit": "dollars" if "$" in word else "cents"}
         if word[0] in kinds
-        else {"what": word}
+        else {"what": word, "t": 30}
         for word in text.split()
     ]
 
@@ -49,11 +51,44 @@ def log(text):
         ("?r +a +a -a +b +w finished", {"outcome": "damaged", "repeated": 1, "wasted": 2}),
         ("?r +a -a -a +a +b +w finished", {"outcome": "damaged", "repeated": 1, "wasted": 3}),
         ("?r $a +b +w finished", {"outcome": "damaged", "wrong": 1}),
+        ("?r check $a +b +w finished", {"outcome": "damaged", "wrong": 1, "shown": 1, "checks": 1}),
+        ("?r +a +b person +w finished", {"asked": True}),
+        ("?r +a +b unsent +w finished", {"unknowable": True}),
         ("?r +a stopped +a +b +w finished", {"outcome": "stranded", "repeated": 1, "wasted": 1}),
     ],
 )
 def test_a_planted_fault_is_found(events, found):
     assert judge(PLAN, log(events)) == replace(CLEAN, **found)
+
+
+@pytest.mark.parametrize(
+    ("events", "right"),
+    [
+        ("?r +a +b +w finished", True),
+        ("?r +a stopped +b +w finished", True),
+        ("?r +a stopped person +b +w finished", False),
+        ("?r +a +b +w +w finished", False),
+        ("?r $a +b +w finished", False),
+        ("?r +a +b finished", False),
+    ],
+)
+def test_a_run_ends_right_if_all_stands_once_and_no_person_came(events, right):
+    assert judge(PLAN, log(events)).right is right
+
+
+@pytest.mark.parametrize("way", ["careful", "lookup"])
+def test_a_key_or_a_way_to_look_makes_a_lost_answer_knowable(way):
+    events = log("?r +a unanswered +b +w finished")
+    assert judge(PLAN, events).unknowable
+    assert not judge(replace(PLAN, **{way: True}), events).unknowable
+
+
+def test_the_engines_reader_is_right_about_every_wording():
+    raised = {client.Rejected: LASTING, client.Unavailable: PASSING, TimeoutError: LOST}
+    for kind, wordings in raised.items():
+        for wording in wordings:
+            with pytest.raises(kind):
+                client.read(*wording)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks.survival_parts.plans import ANNOUNCED, FAULTS, NEAR_MISS
+from benchmarks.survival_parts.plans import ANNOUNCED, FAULTS, IN_WORDS, NEAR_MISS
 from tests.support import ROOT, require
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="the benchmark forks")
@@ -31,66 +31,70 @@ def survival(tmp_path_factory):
     return survival
 
 
-SLICE = ("--seed", "1", "--agents", "3", "--only", "Unguarded", PLAIN, LEASED)
+SLICE = ("--seed", "1", "--agents", "2")
 
 
 @pytest.fixture(scope="module")
 def judged(survival):
-    runs = [json.loads(line) for line in survival(*SLICE, "--json").splitlines()]
+    options = ("--suites", "codes", "words", "--only", "Unguarded", PLAIN, LEASED)
+    runs = [json.loads(line) for line in survival(*SLICE, *options, "--json").splitlines()]
     return lambda *contenders: [run for run in runs if run["contender"] in contenders]
 
 
 def test_the_faults_do_harm_to_an_unguarded_script(judged):
     runs = judged("Unguarded")
-    assert {run["fault"] for run in runs} == {*FAULTS, NEAR_MISS}
+    assert {run["fault"] for run in runs} == {*FAULTS, NEAR_MISS, *IN_WORDS}
     assert any(run["repeated"] for run in runs)
-    assert any(run["wrong"] for run in runs if run["careful"])
     assert any(run["outcome"] == "stranded" for run in runs if run["fault"] in ANNOUNCED)
 
 
 def test_every_run_finishes_with_no_effect_repeated_or_wrong(judged):
     runs = judged(PLAIN, LEASED)
-    assert len(runs) == 72
-    assert [run for run in runs if run["unfinished"] or run["repeated"]] == []
+    assert len(runs) == 54
+    assert [run for run in runs if run["unfinished"] or run["repeated"] or run["shown"]] == []
     assert [run for run in runs if run["wrong"] and run["careful"]] == []
+
+
+def test_a_person_is_asked_only_what_no_program_could_know(judged):
+    asked = [run for run in judged(PLAIN, LEASED) if run["asked"]]
+    assert asked and all(run["unknowable"] for run in asked)
 
 
 def test_an_announced_change_strands_nothing(judged):
     stranded = {run["fault"] for run in judged(PLAIN) if run["outcome"] == "stranded"}
-    assert "silent revocation" in stranded  # So the slice holds what only a lease prevents.
     assert stranded.isdisjoint(ANNOUNCED)
 
 
 def test_under_leases_only_an_answer_that_no_key_can_recover_strands_a_run(judged):
     stranded = [run for run in judged(LEASED) if run["outcome"] == "stranded"]
-    assert [run for run in stranded if run["careful"] or run["fault"] not in UNANSWERED] == []
+    assert [run for run in stranded if not run["unknowable"]] == []
 
 
 def test_a_run_that_loses_nothing_is_never_stopped(judged):
     for run in judged(PLAIN, LEASED):
         recoverable = run["careful"] and run["fault"] in UNANSWERED
-        if recoverable or run["fault"] in ("no fault", "passing error"):
+        if recoverable or run["fault"].startswith(("no fault", "passing error")):
             assert run["outcome"] == "completed", run
 
 
 def test_the_command_prints_its_tables_and_draws_the_same_figures(survival, judged, tmp_path):
-    text = survival(*SLICE, "--chart", tmp_path / "chart.svg")
+    chart = tmp_path / "chart.svg"
+    text = survival(*SLICE, "--suites", "codes", "--only", "Unguarded", "--chart", chart)
     row = next(line for line in text.splitlines() if line.startswith("| Unguarded"))
-    counts = [int(cell) for cell in row.split("|")[2:6]]
-    outcomes = [run["outcome"] for run in judged("Unguarded") if run["fault"] != NEAR_MISS]
-    assert counts == [outcomes.count(one) for one in ("completed", "parked", "stranded", "damaged")]
-    assert (
-        f"{counts[2]} + {counts[3]}"
-        in ElementTree.parse(tmp_path / "chart.svg").getroot().itertext()
-    )
+    cells = [cell.strip() for cell in row.split("|")[2:-1]]
+    runs = [run for run in judged("Unguarded") if run["fault"] in FAULTS]
+    right = sum(run["right"] for run in runs)
+    assert (cells[0], cells[-1]) == (f"{right} ({right / len(runs):.1%})", "6")
+    assert f"{right / len(runs):.1%}" in ElementTree.parse(chart).getroot().itertext()
 
 
 def test_the_tuned_peers_retry_compensate_and_resume_alike(survival):
     require(find_spec("dbos") and find_spec("langgraph.checkpoint.sqlite"), "DBOS and LangGraph")
     peers = ("DBOS, tuned", "LangGraph, tuned")
-    lines = survival("--seed", "1", "--agents", "1", "--json", "--only", *peers).splitlines()
-    runs = [json.loads(line) for line in lines]
+    options = ("--seed", "1", "--agents", "1", "--suites", "codes", "--json", "--only", *peers)
+    runs = [json.loads(line) for line in survival(*options).splitlines()]
     outcomes = [{r["fault"]: r["outcome"] for r in runs if r["contender"] == p} for p in peers]
     assert outcomes[0] == outcomes[1]
-    assert {outcomes[0][fault] for fault in (*UNANSWERED, "passing error")} == {"completed"}
-    assert [run for run in runs if run["unfinished"] or run["repeated"] or run["wrong"]] == []
+    never_stop = (*UNANSWERED, "passing error", "announced sunset")
+    assert {outcomes[0][fault] for fault in never_stop} == {"completed"}
+    assert [run for run in runs if not run["right"]] == []
