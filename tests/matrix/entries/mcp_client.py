@@ -61,7 +61,7 @@ class McpClient(Entry):
     async def _do(self, work, actions):
         amount = "many" if self.kind == services.INVALID_ARGUMENTS else 1
         answer = OK
-        async with self.guard.run(work) as run:
+        async with self.guard.run(work, retries=False) as run:  # Each answer is seen by itself.
             for number, action in enumerate(actions):
                 if action == CALL:
                     tool = self.client.tool(self.tool)
