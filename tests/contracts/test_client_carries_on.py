@@ -148,3 +148,14 @@ async def test_a_group_moves_to_the_successors_of_all_its_tools(enter, state, cl
     assert await enter(work) is None
     assert called(state) == ["pay2", "ship2"]
     assert tools.declared("bank/pay") == []
+
+
+async def test_no_run_moves_to_a_successor_that_the_server_does_not_list(enter, state):
+    async def work(run, bank):
+        await run.step("pay", bank.tool("pay", successor=bank.tool("pay2")), amount=5)
+
+    state.serve(SHIP)
+    assert (await enter(work)).code == "TOOL_WITHDRAWN"
+    state.serve(SHIP, CENTS)
+    assert await enter(work) is None
+    assert called(state) == ["pay"]

@@ -111,6 +111,19 @@ def test_a_started_group_is_undone_and_then_moves_whole(drill, agent):
     assert agent.alerts == []
 
 
+def test_no_run_moves_to_a_last_successor_that_is_gone_itself(drill, agent):
+    drill.retire("people.v2")
+    drill.retire("people.v3")
+
+    async def add(run):
+        return await run.step("a", add_person, "a")
+
+    assert parked(agent.job(add), "run").code == "TOOL_RETIRED"
+    drill.restore("people.v2")
+    assert agent.states(after="1m") == {"run": "finished"}
+    assert [call.capability for call in drill.calls] == ["people.v2"]
+
+
 def test_no_move_gets_round_a_denial(drill, agent):
     drill.revoke("people.v1", announced=True)
     drill.retire("people.v1")

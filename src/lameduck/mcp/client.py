@@ -164,6 +164,8 @@ class GuardedClient:
         effect = _effect(self._catalogue.tools.get(name, {}))
         made = Tool(call, self._capability(name), effect, name=name, **options)
         self._made.add(made)
+        if made.successor:
+            self._server.successors.add(made.successor.capability)
         tools.add_listed(made)
         return made
 

@@ -25,6 +25,8 @@ _RENEW_BEFORE = 5 * SECOND
 class ListedServer:
     def __init__(self, access: Access, server: str, locked: Tools) -> None:
         self._access, self._server = access, server
+        self.successors: set[str] = set()
+        """Capabilities that a run may move to. Their absence is recorded before any does."""
         self._today: Tools = {}
         self._first: Tools = {}
         self._chosen: Tools = locked
@@ -65,8 +67,8 @@ class ListedServer:
     def _absent(self, tx: Tx) -> list[str]:
         """The capabilities that some run has named, and whose absence is not on record."""
         caller, now = self._access.caller, self._access.clock.now()
-        absent = []
-        for name in sorted(set(standings.mentioned(tx, caller)) - self._contracts.keys()):
+        absent, named = [], self.successors.union(standings.mentioned(tx, caller))
+        for name in sorted(named - self._contracts.keys()):
             if name.startswith(f"{self._server}/") and not name.endswith(EVERY):
                 known = standings.get(tx, caller, name, LISTING)
                 due = known is None or (known.retry or 0) < now + _RENEW_BEFORE

@@ -10,6 +10,7 @@ from lameduck.capabilities.tools import Tool
 from lameduck.core.codes import Code
 from lameduck.core.receipts import Kind, run_chain
 from lameduck.core.steps import State, Step
+from lameduck.core.times import micros
 from lameduck.core.verdict import Finding, Verdict
 from lameduck.effects.flow import Flow, assign, transact
 from lameduck.runs import handoffs
@@ -61,6 +62,16 @@ def _is_denied(gate: Gate, capability: str) -> bool:
     return any(one.lost in _DENIALS or one.loss in _DENIALS for one in standings)
 
 
+def _is_dead_end(gate: Gate, capability: str) -> bool:
+    """It is gone, and has no successor. A run that moved there could not come back."""
+    gone = any(
+        one.standing.lost in (Code.TOOL_RETIRED, Code.TOOL_WITHDRAWN)
+        or (one.standing.deadline is not None and micros(one.standing.deadline) <= gate.now)
+        for one in gate.standings(capability)
+    )
+    return gone and declared_for(capability) is None
+
+
 def possible(
     gate: Gate,
     run: str,
@@ -84,7 +95,8 @@ def possible(
             successor = calling.successor.capability if calling.successor else None
         else:
             successor = declared_for(name)
-        if successor and successor not in moved and successor not in found:
+        unused = successor not in moved and successor not in found
+        if successor and unused and not _is_dead_end(gate, successor):
             found[name] = successor
     if not found or runs.open_groups(tx, run) or steps.any_unknown(tx, run_chain(run)):
         return {}
