@@ -14,7 +14,7 @@ def public_key() -> str:
 
 
 def own_key() -> str | None:
-    return public_key() if keys.key_path().exists() else None
+    return public_key() if keys.exists() else None
 
 
 def trusted(given: Collection[str]) -> set[str]:

@@ -9,6 +9,8 @@ from pathlib import Path
 from lameduck.errors import StoreError
 from lameduck.store.home import home, make_private_folder
 
+_VARIABLE = "LAMEDUCK_KEY"
+
 
 class Signer:
     def __init__(self, seed: bytes) -> None:
@@ -32,9 +34,30 @@ def key_path() -> Path:
     return home() / "signing.key"
 
 
+def exists() -> bool:
+    return bool(os.environ.get(_VARIABLE)) or key_path().exists()
+
+
+def source() -> str:
+    """Where this process has its key from."""
+    return _VARIABLE if os.environ.get(_VARIABLE) else str(key_path())
+
+
 def signer() -> Signer:
-    """This user's key, which is made on first use."""
-    return _load(key_path())
+    """The key that the environment gives, or else this user's, which is made on first use."""
+    given = os.environ.get(_VARIABLE)
+    return _given(given) if given else _load(key_path())
+
+
+@cache
+def _given(text: str) -> Signer:
+    try:
+        return Signer(bytes.fromhex(text))
+    except ValueError:
+        raise StoreError(
+            f"{_VARIABLE} must be 64 hexadecimal digits, as in a signing.key file. "
+            "Make one with: openssl rand -hex 32"
+        ) from None
 
 
 @cache

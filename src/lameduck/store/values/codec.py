@@ -17,7 +17,7 @@ from decimal import Decimal
 from enum import Enum
 from hashlib import sha256
 from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
-from typing import Any
+from typing import Any, cast
 from uuid import UUID
 from weakref import WeakValueDictionary
 
@@ -32,6 +32,8 @@ from lameduck.store.values import first_fields, own_classes, records
 MAX_BYTES = 128 * 2**20
 MAX_DEPTH = 100
 UNTIL_KNOWN = b'{"$":"until_known","v":'
+ENCRYPTED = b'{"$":"masked","box":"'
+"""How a result starts that holds a secret. Its ``v`` is what may be shown."""
 
 _Form = tuple[type, Callable[[Any], Any], Callable[[Any], Any]]
 _SCALARS: dict[str, _Form] = {
@@ -62,6 +64,16 @@ _met: "WeakValueDictionary[str, type]" = WeakValueDictionary()
 
 class Unstorable(ValueError):
     """A value cannot be stored, or cannot be made again from what was stored."""
+
+
+class OtherKey(Unstorable):
+    """A value that holds a secret was encrypted with a key that this process lacks."""
+
+    def __str__(self) -> str:
+        return (
+            f"it holds a secret, and was encrypted with another signing key than {keys.source()}. "
+            "Copy signing.key from the host that stored it, or set LAMEDUCK_KEY to that file's text"
+        )
 
 
 class Writer:
@@ -215,6 +227,15 @@ def _decrypt(text: str) -> bytes | None:
     return None
 
 
+def decrypted(body: bytes) -> bytes:
+    """A result as it was before it was encrypted, if it was. Raises `OtherKey`."""
+    if not body.startswith(ENCRYPTED):
+        return body
+    if (clear := _decrypt(json.decode(body)["box"])) is None:
+        raise OtherKey
+    return clear
+
+
 def until_known(arguments: bytes, key: keys.Signer) -> bytes:
     """Arguments that go once their call's outcome is known. Encrypted, they leave no trace."""
     return UNTIL_KNOWN + f'"{encrypt(arguments, key)}"}}'.encode()
@@ -239,7 +260,7 @@ def opened(body: bytes) -> bytes:
 def as_it_was(value: Any, body: bytes | None, near: Mapping[str, Any]) -> Any:
     """``value`` itself, unless it has been changed since it was written as ``body``."""
     with suppress(Unstorable):
-        if body is not None and dump(value) != body:
+        if body is not None and dump(value) != decrypted(body):
             return load(body, near)
     return value
 
@@ -266,7 +287,7 @@ def _read(value: Any, near: Mapping[str, Any]) -> Any:
         return {key: _read(item, near) for key, item in value.items()}
     if "box" in value:
         if (body := _decrypt(value["box"])) is None:
-            raise Unstorable(f"it may hold a secret, and {keys.key_path()} is not its key")
+            raise OtherKey
         return load(body, near)
     tag, content = value["$"], _read(value["v"], near)
     if tag in _SCALARS:
@@ -283,7 +304,11 @@ def _read(value: Any, near: Mapping[str, Any]) -> Any:
         return b64decode(content).decode(errors="surrogatepass")
     if tag in ("masked", "opaque"):
         raise Unstorable("secrets are not stored" if tag == "masked" else f"it held a {content}")
+    if tag == "secret" and "class" not in value:
+        return content
     kind = _find(value["class"], near)
+    if tag == "secret" and hasattr(kind, "get_secret_value"):
+        return cast(Any, kind)(content)
     if tag == "enum" and issubclass(kind, Enum):
         return kind(content)
     made = records.make(kind, content)
