@@ -1,31 +1,130 @@
 """The search for secrets skips ahead, and must find what a search at every place finds."""
 
+import os
 import random
+import re
 
-from lameduck.core.secrets import texts
+import pytest
+from msgspec import json
 
+from lameduck.core.secrets import names, signs, texts
+from lameduck.core.secrets.values import hide
+from lameduck.store.values import arguments, codec
+
+SAMPLES = int(os.environ.get("SEARCH_SAMPLES", "1200"))
+RULES = [rule.pattern for rule in vars(names).values() if isinstance(rule, re.Pattern)]
+# From the rules themselves, so that a name which is added there is tried here.
+STEMS = sorted({word for rule in RULES for word in re.findall("[A-Za-z]{2,}", rule)})
+RANDOM = ["ABCDEFGHIJ0123456789", "abcdefghij0123456789abcdefghijklmnop", "é" * 20, "hunter2x"]
 WORDS = [
     *texts.HINTS,
     *sorted(texts._STARTS),
     *("Bearer ", "AKIA", "AIza", "eyJ", "SG.", "PRIVATE KEY-----", "-----END", "/bot12:"),
-    *("hooks.slack.com/services/", "--user ", " -p", " -a ", "identified by '", "--password"),
+    *("hooks.slack.com/services/", "/api/webhooks/", "--user ", " -p", " -a ", "identified by '"),
     *("api_key", "Token", "pin", "sig", "Cookie", "İ", "é", "--", '": "', '", "', '\\"', " = "),
-    *("ABCDEFGHIJ0123456789", "abcdefghij0123456789abcdefghijklmnop") * 8,
+    *("--password", "\N{NO-BREAK SPACE}", "\x1c", "\t", "\n=", "X-Amz-Signature", " -u "),
+    *RANDOM * 4,
     *" \n=:>,\"'\\@&?/.-" * 5,
+]
+SHAPES = [
+    *("x://R:R@h", "://R@", "Bearer R", "basic R", "eyJR.R", "PRIVATE KEY BLOCK-----R", "/bot1:R"),
+    *("curl -u a:R", "--user=a:R", "mysql x -pR", "login -p R", "redis-cli -a R", "password 'R"),
+    *("?sig=R", "key=R", "key='R", "N=R", "N = R", "N: R", '"N": "R"', '\\"N\\":\\"R', "<N>R"),
+    *("'N', 'R'", "--N R", "N\n=R") * 2,
 ]
 
 
-def test_skipping_ahead_finds_the_same_secrets(monkeypatch):
-    chance = random.Random(19)
-    lengths = [400 if number % 100 == 0 else chance.randint(1, 14) for number in range(3000)]
-    samples = ["".join(chance.choices(WORDS, k=length)) for length in lengths]
-    found = list(map(texts.spans, samples))
-    assert sum(map(bool, found)) > 300
+class Maker(random.Random):
+    def name(self):
+        while True:
+            name = self.choice(["", "_", "-"]).join(self.choices(STEMS, k=self.randint(1, 3)))
+            name = self.choice([name, name, name.upper(), name.title()])
+            if names.secrecy(name) or self.random() < 0.05:
+                return self.bent(name)
 
-    monkeypatch.setattr(texts, "_matches", lambda pattern, text, _: pattern.finditer(text))
-    monkeypatch.setattr(
-        texts,
-        "_present",
-        lambda words, text: words if words is texts._STARTS else filter(text.__contains__, words),
-    )
-    assert found == list(map(texts.spans, samples))
+    def bent(self, text):
+        at = self.randint(0, len(text))
+        if self.random() < 0.05:
+            return text.replace("k", "\N{KELVIN SIGN}").replace("i", "İ")
+        return text[:at] + self.choice([""] * 20 + [*'_-7é $"\n\\.']) + text[at:]
+
+    def text(self):
+        words = self.choices(WORDS, k=self.randint(0, 7))
+        if self.random() < 0.6:
+            fill = {"R": lambda: self.choice(RANDOM), "N": self.name}
+            shape = re.sub(r"(?<!P)R|N", lambda found: fill[found[0]](), self.choice(SHAPES))
+            words.insert(self.randint(0, len(words)), self.bent(shape))
+        return "".join(words)
+
+    def value(self):
+        return self.choice(
+            [
+                self.text,
+                self.text,
+                lambda: ["-x", *self.text().split(" ")],
+                lambda: {self.name(): 1},
+                lambda: [self.name(), 1],
+                lambda: {"value": 1, self.choice(["name", "Name", "key"]): self.name()},
+                lambda: [{"$": self.choice(["ascii", "secret"]), "v": self.name()}, 1],
+            ]
+        )()
+
+
+def searched(value):
+    found = []
+    return hide(value, found), found
+
+
+@pytest.fixture
+def without_shortcuts(monkeypatch):
+    def take_away():
+        monkeypatch.setattr(signs, "has_sign", lambda body: True)
+        monkeypatch.setattr(texts, "_matches", lambda pattern, text, _: pattern.finditer(text))
+        patterns = [(pattern, level, [""]) for pattern, level, _ in texts._PATTERNS]
+        monkeypatch.setattr(texts, "_PATTERNS", patterns)
+        monkeypatch.setattr(texts, "_STARTS", {""})
+        monkeypatch.setattr(texts, "_places", lambda word, text: ())
+
+    return take_away
+
+
+def test_each_secret_leaves_a_sign():
+    make, secrets = Maker(19), 0
+    for _ in range(SAMPLES * 2):
+        value = make.value()
+        if searched(value)[1]:
+            secrets += 1
+            assert signs.has_sign(json.encode(value)), value
+            assert codec.may_hold_secret(json.encode(value)), value
+    assert secrets > SAMPLES
+
+
+def test_skipping_ahead_finds_the_same_secrets(monkeypatch, without_shortcuts):
+    monkeypatch.setattr(signs, "LONG", 10)
+    make = Maker(20)
+    samples = ["\n".join(make.text() for _ in range(make.randint(1, 3))) for _ in range(SAMPLES)]
+    samples += [[0] * make.randint(0, 150) + [make.value(), 0] for _ in range(SAMPLES // 20)]
+    found = list(map(searched, samples))
+    assert sum(bool(secrets) for _, secrets in found) > SAMPLES / 3
+
+    without_shortcuts()
+    assert found == list(map(searched, samples))
+
+
+ORDINARY = {
+    "prose": "Dear Ada, the key figures are at https://example.com/7. Please pass them on.\n",
+    "code": "def top(items):\n    return sorted(items, key=len)  # The author's token count.\n",
+    "log": '10.0.0.1 "GET https://example.com/items?page=2&sort=name" 200 author=ada\n',
+    "Russian": "Дорогая Ада, цифры на https://example.com/отчёт\n",
+    "records": [{"key": "A-1", "sort_key": 1, "url": "https://example.com", "to": "a@example.com"}],
+}
+
+
+@pytest.mark.parametrize("kind", ORDINARY)
+def test_a_long_ordinary_value_is_not_searched(kind):
+    assert codec.plain_arguments({"value": ORDINARY[kind] * 100})
+
+
+@pytest.mark.parametrize("field", [["cvv", "737"], {"name": "cardNumber", "value": "737"}])
+def test_a_label_alone_is_enough_to_hide_its_value(field):
+    assert b"737" not in arguments.write({"fields": [field]}).body

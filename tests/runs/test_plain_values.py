@@ -40,7 +40,7 @@ def within(depth):
 @example(within(codec.MAX_DEPTH))
 @example(within(codec.MAX_DEPTH + 1))
 def test_it_is_stored_as_the_writers_would(value):
-    with mock.patch.object(codec, "_plain_keys", return_value=None):
+    with mock.patch.object(codec, "is_plain", return_value=False):
         written = stored(value)
     assert stored(value) == written
 

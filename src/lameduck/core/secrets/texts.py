@@ -6,9 +6,10 @@ Every pattern is bounded or never goes back over what it has read, so time is li
 import json
 import re
 from base64 import urlsafe_b64decode
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from lameduck.core.secrets import signs
 from lameduck.core.secrets.names import Secrecy, secrecy
 
 _SHAPES = (
@@ -20,8 +21,6 @@ HINTS = (
     *("sig=", "signature", "jwt", "-u", "-p", "redis", "identified", *_SHAPES),
 )
 """Text that has none of these, in lower case, is not searched."""
-LONG = 1000
-"""In a longer text, it pays to ask first which words are `possible`."""
 
 _ACCESS_TOKEN = (
     r"(?:sk[-_]|rk_|gh[pousr]_|xox[a-z]-|github_pat_|glpat-|whsec_)[\w-]{12,}+"
@@ -87,6 +86,7 @@ _VALUE_AFTER = re.compile(rf" ?(?:(?i:bearer|basic|token|bot|apikey) (?=\S))?({_
 _REST_OF_LINE = re.compile(r"""([^\r\n"']*+)""")
 _WORD = re.compile(r"[A-Za-z][a-z]{0,14}\.?")
 _RANDOM = re.compile(r"""["']?(?=[\w+/-]{0,40}\d)[\w+/-]{16}""")
+_NO_SIGN_CROSSES = re.compile(r"\n(?!=)")
 _SIGNATURES = ("key", "sig", "signature", "x-amz-signature", "x-goog-signature")
 
 
@@ -96,13 +96,18 @@ class Span(NamedTuple):
     secrecy: Secrecy
 
 
-def possible(words: Collection[str], text: str) -> list[str]:
-    """Those whose characters a text has. One is found, or missed, far sooner than a word."""
-    return [word for word in words if all(map(text.__contains__, word))]
-
-
-def _present(words: Collection[str], text: str) -> Iterator[str]:
-    return filter(text.__contains__, possible(words, text) if len(text) > LONG else words)
+def _parts(text: str) -> Iterator[tuple[int, int]]:
+    """Where a secret's pattern may start. Of a long text, only in lines near a sign."""
+    if len(text) <= signs.LONG:
+        yield 0, len(text)
+        return
+    start = 0
+    while start < len(text):
+        line_break = _NO_SIGN_CROSSES.search(text, start + signs.LONG)
+        end = line_break.end() if line_break else len(text)
+        if not signs.is_clear(text[start:end]):
+            yield start, end
+        start = end
 
 
 def _places(word: str, text: str) -> Iterator[int]:
@@ -122,15 +127,23 @@ def _matches(pattern: re.Pattern[str], text: str, places: Iterable[int]) -> Iter
 
 def spans(text: str) -> list[Span]:
     """The secrets in some text, in order and apart from each other."""
-    lowered = text.replace("İ", "I").lower()  # The only letter that would become two.
-    if not any(_present(HINTS, lowered)):
+    if not (parts := list(_parts(text))):
         return []
-    found = list(_after_names(text))
-    present = set(_present(_STARTS, lowered))
+    lowered = text.replace("İ", "I").lower()  # The only letter that would become two.
+    if not any(map(lowered.__contains__, HINTS)):
+        return []
+    names: list[int] = []
+    places: dict[str, list[int]] = {}
+    for offset, end in parts:
+        names += (offset + at for at in _places_of_names(text[offset:end]))
+        part = lowered[offset:end]
+        for start in filter(part.__contains__, _STARTS):
+            places.setdefault(start, []).extend(offset + at for at in _places(start, part))
+    found = list(_after_names(text, names))
     for pattern, level, starts in _PATTERNS:
-        if here := present.intersection(starts):
-            places = (at for start in here for at in _places(start, lowered))
-            found += (Span(*match.span(1), level) for match in _matches(pattern, text, places))
+        if here := places.keys() & starts:
+            matches = _matches(pattern, text, (at for start in here for at in places[start]))
+            found += (Span(*match.span(1), level) for match in matches)
     apart: list[Span] = []
     for span in sorted(found, key=lambda span: (span.start, -span.end, -span.secrecy)):
         if apart and span.start < apart[-1].end:
@@ -149,9 +162,9 @@ def _places_of_names(text: str) -> Iterator[int]:
             yield len(text) - backwards.end()
 
 
-def _after_names(text: str) -> Iterator[Span]:
+def _after_names(text: str, places: list[int]) -> Iterator[Span]:
     reached = 0
-    for named in _matches(_NAMED, text, _places_of_names(text)):
+    for named in _matches(_NAMED, text, places):
         _, name, between = named.groups()
         if named.start() < reached:
             continue

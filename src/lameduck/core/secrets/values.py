@@ -3,7 +3,7 @@
 import re
 from typing import Any, NamedTuple
 
-from lameduck.core.secrets import texts
+from lameduck.core.secrets import signs, texts
 from lameduck.core.secrets.names import Secrecy, secrecy
 
 MASK = "[masked]"
@@ -15,6 +15,8 @@ _CARRIES_A_REQUEST = re.compile(
 _URL = re.compile(r"[\w+.-]{1,40}://\S*+")
 _NAME = re.compile(r"[\w-]{1,60}")
 _LONGEST_COMMAND = 1000
+_AT_ONCE = 64
+"""So many items are passed over together, if they show no sign of a secret."""
 
 
 class Found(NamedTuple):
@@ -23,7 +25,10 @@ class Found(NamedTuple):
 
 
 def hide(value: Any, found: list[Found], name: str = "", signs_in: bool = False) -> Any:
-    """A copy of a JSON value, which stands under ``name``, with its secrets moved to ``found``."""
+    """A JSON value, which stands under ``name``, with its secrets moved to ``found``.
+
+    The value is not changed. Long parts without a secret are not copied.
+    """
     if level := secrecy(name):
         return _whole(value, found, level)
     signs_in = signs_in or bool(_CARRIES_A_REQUEST.search(name[-20:]))
@@ -79,7 +84,11 @@ def _in_mapping(value: dict[Any, Any], found: list[Found], signs_in: bool) -> An
 def _in_list(items: list[Any], found: list[Found], signs_in: bool) -> list[Any]:
     if len(items) == 2 and (label := _name_in(items[0])):
         return [items[0], _named(items[1], found, label, signs_in)]
-    hidden = [hide(item, found, "", signs_in) for item in items]
+    hidden = []
+    for start in range(0, len(items), _AT_ONCE):
+        some = items[start : start + _AT_ONCE]
+        is_clear = len(items) > _AT_ONCE and signs.is_clear(some)
+        hidden += some if is_clear else [hide(item, found, "", signs_in) for item in some]
     words = [item for item in hidden if isinstance(item, str)]
     is_command = len(words) == len(items) <= _LONGEST_COMMAND
     if is_command and any(word.startswith("-") for word in words):

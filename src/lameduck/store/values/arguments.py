@@ -84,10 +84,17 @@ def write(
     """Those in ``keep`` will be read back, so what masking took of them is stored encrypted."""
     if declared is UNDECLARED and (plain := codec.plain_arguments(named)):
         return Written(plain, plain)
+    return search(named, declared, keep)
+
+
+def search(
+    named: Mapping[str, Any], declared: Declared = UNDECLARED, keep: Collection[str] = ()
+) -> Written:
+    """`write`, for a caller that has tried `codec.plain_arguments` already."""
     writer = _ArgumentWriter()
     compared, stored, secrets = {}, {}, {}
     for name in sorted(named):
-        value = writer.write(named[name], 1)
+        value = writer.write_quickly(named[name])
         found: list[Found] = []
         if level := declared.secrecy(name):
             value, found = MASK, [Found(value, level)]
@@ -199,6 +206,12 @@ class _AlikeWriter(codec.Writer):
 
 class _ArgumentWriter(_AlikeWriter):
     """Also lays open what `hide` has to see: text in bytes, and what its type calls a secret."""
+
+    def write_quickly(self, argument: Any) -> Any:
+        """Plain JSON only needs its keys sorted."""
+        if type(argument) in (dict, list) and codec.is_plain([argument]):
+            return json.decode(json.encode(argument, order="deterministic"))
+        return self.write(argument, 1)
 
     def write(self, value: Any, depth: int = 0) -> Any:
         kind = type(value)

@@ -23,8 +23,8 @@ from weakref import WeakValueDictionary
 
 from msgspec import json
 
-from lameduck.core.masks import masked, printable, secrecy
-from lameduck.core.secrets import texts
+from lameduck.core.masks import masked, printable
+from lameduck.core.secrets import signs, texts
 from lameduck.errors import StoreError
 from lameduck.store import keys
 from lameduck.store.values import first_fields, own_classes, records
@@ -59,6 +59,8 @@ _SCALAR_TAGS = {kind: tag for tag, (kind, _, _) in _SCALARS.items()}
 _SEQUENCES: dict[str, type] = {kind.__name__: kind for kind in (tuple, set, frozenset, deque)}
 _MAPPINGS: dict[str, type] = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
 _MODULE = re.compile(rb'("\$":"(?:record|enum)","class":")[^":]*')
+_NAMES = re.compile(signs.KEY + r'|(?:\[|"[nN]ame":|"v":)"([\w-]{1,60})(?=")')
+"""Keys, and labels, as in ``["pin", ...]`` and ``{"name": "pin", "value": ...}``."""
 _met: "WeakValueDictionary[str, type]" = WeakValueDictionary()
 
 
@@ -179,30 +181,34 @@ def _is_plain(items: Iterable[Any], keys: set[str], depth: int = 0) -> bool:
     return True
 
 
-def _plain_keys(value: Any) -> set[str] | None:
-    """All the keys in a value that is JSON as it stands, as most large ones are. Else None."""
+def is_plain(value: Any) -> bool:
+    """Whether a value is JSON as it stands, as most large ones are."""
     keys: set[str] = set()
-    plain = _is_plain((value,), keys) and "$" not in keys and all(map(str.isascii, keys))
-    return keys if plain else None
+    return _is_plain((value,), keys) and "$" not in keys and all(map(str.isascii, keys))
 
 
 def dump(value: Any) -> bytes:
     nested = type(value) is dict or type(value) is list
-    body = _encode(value if nested and _plain_keys(value) is not None else _WRITER.write(value))
+    body = _encode(value if nested and is_plain(value) else _WRITER.write(value))
     if len(body) > MAX_BYTES:
         raise Unstorable(f"it is larger than {MAX_BYTES // 2**20} MiB")
     return body
 
 
+def may_hold_secret(body: bytes) -> bool:
+    """If not, `hide` would find nothing in this JSON."""
+    if len(body) > signs.LONG:
+        return signs.has_sign(body)
+    text = body.decode()
+    lowered = text.replace("İ", "I").lower().replace('","', " ")
+    names = map("".join, _NAMES.findall(text))
+    return any(map(lowered.__contains__, texts.HINTS)) or any(map(signs.is_suspect, names))
+
+
 def plain_arguments(arguments: Mapping[str, Any]) -> bytes | None:
     """What `arguments.write` would store, if these are plain JSON with no sign of a secret."""
-    names = _plain_keys(arguments)
-    if names is None or any(map(secrecy, names)):
-        return None
-    body = _encode_sorted(arguments)
-    lowered = body.lower().decode("latin-1")
-    hints = texts.possible(texts.HINTS, lowered) if len(body) > texts.LONG else texts.HINTS
-    return None if any(map(lowered.__contains__, hints)) else body
+    body = _encode_sorted(arguments) if is_plain(arguments) else None
+    return None if body is None or may_hold_secret(body) else body
 
 
 def digest(salt: str, arguments: bytes, secrets: bytes = b"") -> str:

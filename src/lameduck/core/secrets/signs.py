@@ -1,0 +1,99 @@
+"""One quick pass over long JSON, which says whether `values.hide` has to read it.
+
+Each secret that `hide` finds leaves a sign, but not each sign is a secret. Whoever adds a name or a
+pattern adds its sign here, and tests/privacy/test_search_shortcuts.py compares the two.
+"""
+
+import re
+from collections.abc import Callable
+from functools import cache, lru_cache
+
+from msgspec import json
+
+from lameduck.core.secrets.names import secrecy
+
+LONG = 1000
+"""Fewer bytes than this are not worth loading the engine for."""
+KEY = r'[{,](?="((?:[^"\\]++|\\.)*+)":)'
+
+# Signs are sought in lower case, with "~" for each byte of a character outside ASCII.
+_SIMPLIFIED = bytes(range(128)).lower() + b"~" * 128
+_BECOME_ASCII = {"İ".encode(): b"i", "\N{KELVIN SIGN}".encode(): b"k"}
+_WORD = "[a-z0-9_~-]"
+_FILLER = "[0-9_~-]*"
+_ESCAPE = r"\\[a-z]|\\u00.."
+_START = f"(?:[^a-z]|{_ESCAPE})"
+_SPACE = '(?: |",")'
+"""Also what stands between the words of a command."""
+_UNSPACED = r'(?:[^ "]|\\")'
+
+
+def _any(words: str) -> str:
+    """A name is known by its letters alone."""
+    return "(?:" + "|".join(_FILLER.join(word) for word in words.split()) + ")"
+
+
+def _signs(*, keys: bool) -> list[str]:
+    ending = _any(
+        "token auth authorization authheader authheaders authorizationheader authorizationheaders "
+        "credential credentials creds cookie cookies bearer jwt jwtassertion sshpass"
+    )
+    anywhere = _any(
+        "password passwd passphrase passcode secret connectionstring cardnumber mnemonic "
+        "seedphrase privatekey signingkey encryptionkey licensekey"
+    )
+    alone = _any("pwd pw pass pin otp cvv cvc dsn pat")
+    name = f"(?:{ending}|{anywhere}{_WORD}*|{_WORD}{_any('key keys')}|{_START}{alone}){_FILLER}"
+    in_keys = [f'{name}":', rf'(?:[^a-z0-9_$"-]|\\"|[^"][$]|[$]{_WORD}){_WORD}*":']
+    return [
+        *(in_keys if keys else []),
+        rf"""{name}(?:[\\"']*(?:[ ~]*|{_ESCAPE})=|(?:\\+"?|\\*')?[:>]|\\*["'][,}}])""",
+        f"--(?:{_WORD}*{name}|{alone}{_FILLER}) ",
+        r"""(?:key|sig|signature)=(?:\\"|')?[a-z0-9_~+/-]{16}""",
+        "[?&](?:key|sig|(?:x-amz-|x-goog-)?signature)=",
+        r'://(?:[^/ "]|\\")*@',
+        "hooks.slack.com/services/|/api/webhooks/|/bot[0-9~]+:",
+        f"private{_SPACE}key(?:{_SPACE}block)?-",
+        f"(?:bearer|basic){_SPACE}{_UNSPACED}*[0-9=_.~-][a-z0-9_~]",
+        f"{_START}(?:sk[-_]|rk_|gh[pousr]_|xox[a-z]-|github_pat_|glpat-|whsec_){_WORD}{{12}}",
+        f"{_START}(?:(?:akia|aiza|hf_|npm_){_WORD}{{16}}|(?:ya29|sg)[.][a-z0-9_~.-]{{16}})",
+        f"{_START}eyj{_WORD}+[.]",
+        f'(?:[ "~]|{_ESCAPE})(?:-u{_SPACE}?|--user(?:{_SPACE}|=)){_UNSPACED}*:',
+        '(?:mysql|mariadb|sshpass|login|mongo|redis-cli)[^;|&]*[ "]-[pa]',
+        f"(?:password|identified{_SPACE}by){_SPACE}'",
+    ]
+
+
+@cache
+def _search(*, keys: bool) -> Callable[[str], bool]:
+    """`re` would try each sign at each place. Rust's engine, which this has, reads a byte once."""
+    from jsonschema_rs import RegexOptions, validator_for
+
+    schema = {"pattern": "|".join(_signs(keys=keys))}
+    return validator_for(schema, pattern_options=RegexOptions()).is_valid
+
+
+def has_sign(body: bytes) -> bool:
+    """``body`` is JSON as msgspec writes it."""
+    simple = body
+    for letter, plain in _BECOME_ASCII.items():
+        if letter[:1] in simple:
+            simple = simple.replace(letter, plain)
+    text = simple.translate(_SIMPLIFIED).decode()
+    if not _search(keys=True)(text):
+        return False
+    # Each of many records may have a key that only looks like a secret's, such as sort_key.
+    return _search(keys=False)(text) or any(map(is_suspect, {*re.findall(KEY, body.decode())}))
+
+
+def is_clear(value: object) -> bool:
+    try:
+        return not has_sign(json.encode(value))
+    except (TypeError, ValueError):  # Half of a surrogate pair, for one.
+        return False
+
+
+@lru_cache(maxsize=4096)
+def is_suspect(name: str) -> bool:
+    """Of a name as it stands in JSON, where an escape would change its letters."""
+    return "\\" in name or bool(secrecy(name))
