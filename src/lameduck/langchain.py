@@ -27,11 +27,12 @@ from langgraph.types import Command
 from pydantic import TypeAdapter
 from pydantic_core import to_json, to_jsonable_python
 
+from lameduck.core.steps import State
 from lameduck.effects import awaiting, blocking
 from lameduck.effects.flow import CallFunction, Flow, Result, context, poll
 from lameduck.runs.admission import Admitted
 from lameduck.runs.agents import opening, tool_calls, turns
-from lameduck.runs.agents.conversations import AskedCall, Conversation, session_for
+from lameduck.runs.agents.conversations import AgentTurn, AskedCall, Conversation, session_for
 from lameduck.runs.agents.opening import Said
 from lameduck.runs.agents.replies import AgentTool, AgentTools, ToolReply, error_text
 
@@ -102,7 +103,7 @@ def _open(state: _State) -> Flow[dict[str, Any]]:
     return _place(conversation) | ({"messages": removals} if removals else {})
 
 
-def _conversation_at(state: Any) -> Flow[Conversation]:
+def _conversation_at(state: Any, tools: Iterable[Any]) -> Flow[Conversation]:
     """A checkpointer may resume the graph at any node, in a later entry or in another run."""
     session = session_for(_NAME)
     nonce, number, turn = state.get("lameduck") or (None, 0, 0)
@@ -110,11 +111,15 @@ def _conversation_at(state: Any) -> Flow[Conversation]:
         return (yield from _taken_over(state["messages"]))
     conversation = yield from opening.at(session, number)
     if conversation.turn.number < turn:
-        kept = yield from turns.answer_of(conversation, turn)
-        messages = messages_from_dict(kept[0]) if kept else reversed(state["messages"])
-        last = next(message for message in messages if isinstance(message, AIMessage))
-        if conversation.turn.number < turn:  # Unless a parallel call has seen to it meanwhile.
-            turns.advance(conversation, _asked(last), to=turn)
+        conversation.tools = conversation.tools or _by_name(tools)
+        failed = any(step.state == State.FAILED for step in conversation.past.values())
+        passed = []
+        for earlier in range(1 if failed else turn, turn + 1):
+            kept = yield from turns.answer_of(conversation, earlier)
+            messages = messages_from_dict(kept[0]) if kept else reversed(state["messages"])
+            last = next(message for message in messages if isinstance(message, AIMessage))
+            passed.append(AgentTurn(earlier, _asked(last)))
+        yield from tool_calls.catch_up(conversation, passed)
     return conversation
 
 
@@ -184,7 +189,7 @@ logging.getLogger("langchain_core.callbacks.manager").addFilter(
 
 
 def _turn(request: ModelRequest[Any], handler: Any, watcher: type[_Models]) -> Flow[Any]:
-    conversation = yield from _conversation_at(request.state)
+    conversation = yield from _conversation_at(request.state, request.tools)
     conversation.tools = _by_name(request.tools)
     if kept := (yield from turns.recall(conversation)):
         response = ModelResponse(messages_from_dict(kept[0]), _structured(request, kept[1]))
@@ -218,9 +223,14 @@ def _ask(request: ModelRequest[Any], handler: Any, models: _Models) -> Flow[Mode
     answer = [messages_to_dict(response.result), to_jsonable_python(structured, by_alias=True)]
     last = structured is not None and len(_asked(message)) < len(response.result)
     yield from turns.answered(
-        conversation, call, answer, str(message.text), _asked(message), last=last
+        conversation, call, answer, str(message.text), _asked(message), asking=_asking, last=last
     )
     return response
+
+
+def _asking(calls: list[AskedCall]) -> list[Any]:
+    asked = [{"id": one.id, "name": one.name, "args": one.arguments} for one in calls]
+    return [messages_to_dict([AIMessage("", tool_calls=asked)]), None]
 
 
 def _by_name(tools: Iterable[Any]) -> AgentTools:
@@ -236,6 +246,7 @@ def _described(name: str, tool: BaseTool | None) -> AgentTool:
         read_only=bool(hints.get("read_only_hint") or hints.get("readOnlyHint")),
         idempotent=bool(hints.get("idempotent_hint") or hints.get("idempotentHint")),
         is_mcp=mcp is not None,
+        is_last=bool(tool and tool.return_direct),
     )
 
 
@@ -251,7 +262,7 @@ class _Call:
         self.handled: Exception | None = None
 
     def make(self, invoke: Callable[[], Any]) -> Flow[Any]:
-        conversation = yield from _conversation_at(self.request.state)
+        conversation = yield from _conversation_at(self.request.state, self.request.runtime.tools)
         conversation.tools = conversation.tools or _by_name(self.request.runtime.tools)
         reply = yield from tool_calls.make(conversation, self.asked, self.tool, invoke)
         if reply.pause and reply.cause:

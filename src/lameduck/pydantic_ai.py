@@ -200,7 +200,14 @@ class _Turns(WrapperModel):
     async def _keep(self, call: Admitted, response: ModelResponse, parameters: Any) -> None:
         answer = _RESPONSE.dump_json(response).decode()
         asked = _function_calls(response, parameters)
-        await drive(turns.answered(_conversation.get(), call, answer, response.text or "", asked))
+        text, asking = response.text or "", partial(_asking, response)
+        await drive(turns.answered(_conversation.get(), call, answer, text, asked, asking=asking))
+
+
+def _asking(dropped: ModelResponse, calls: list[AskedCall]) -> str:
+    parts = [ToolCallPart(one.name, dict(one.arguments), str(one.id)) for one in calls]
+    response = ModelResponse(parts, usage=dropped.usage, model_name=dropped.model_name)
+    return _RESPONSE.dump_json(response).decode()
 
 
 @dataclass(kw_only=True)

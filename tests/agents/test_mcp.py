@@ -108,3 +108,11 @@ def test_a_write_that_gets_no_connection_is_sent_again_and_a_dead_key_parks(ente
     assert enter() == "CREDENTIAL_EXPIRED"
     assert enter() == "Done" and len(sent) == 1
     assert len(model.bought()) == 2 and "sent" in model.told()[0]
+
+
+def test_a_denial_that_the_model_gives_up_on_is_made_later(enter, model):
+    model.scripts["Help"] = [[SEND], "I could not."]
+    faults.append("403 Resource not accessible by personal access token")
+    assert enter() == "DENIED" and not sent
+    enter()
+    assert len(sent) == 1 and "sent" in model.told()[1]

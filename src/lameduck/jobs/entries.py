@@ -10,6 +10,7 @@ from lameduck.effects.flow import assign
 from lameduck.errors import Refused
 from lameduck.jobs.pauses import MOST_TRIES, pause
 from lameduck.jobs.waiting import wait_for_capability, wait_until
+from lameduck.runs import readiness
 from lameduck.runs.session import Session
 from lameduck.store import runs, steps
 from lameduck.store.database import Tx
@@ -100,7 +101,8 @@ def _wait(tx: Tx, session: Session, job: JobRow, error: BaseException | None) ->
             wait_until(job, next_try)
     elif not wait_for_capability(tx, session.access, job, row):
         # No standing explains the stop, as in an outage. That ends without anyone's help.
-        if job.tries > 1 or row.code in (Code.UNAVAILABLE, Code.RATE_LIMITED):
+        passing = row.code in (Code.UNAVAILABLE, Code.RATE_LIMITED)
+        if job.tries > 1 or passing or readiness.waits_for_time(tx, row.id):
             next_try = max(next_try, row.retry_at or 0)
         stuck = f"has got no further in {job.tries} tries, and is still tried hourly: {why}"
         wait_until(job, next_try, stuck if job.tries >= MOST_TRIES else None)

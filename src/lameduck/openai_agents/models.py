@@ -2,8 +2,10 @@
 
 import copy
 import inspect
+import json
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import aclosing
+from functools import partial
 from typing import Any
 
 from agents import Model, ModelResponse
@@ -99,7 +101,8 @@ class GuardedModel:
         conversation = self.run.opened
         items = [item.model_dump(mode="json", exclude_unset=True) for item in output]
         answer, text = {"id": id, "output": items, "usage": usage}, [t for *_, t in _texts(output)]
-        await drive(turns.answered(conversation, call, answer, "".join(text), _asked(output)))
+        asked, asking = _asked(output), partial(_asking, usage)
+        await drive(turns.answered(conversation, call, answer, "".join(text), asked, asking=asking))
         self.run.answered(output)
 
     async def respond(self, *args: Any, **request: Any) -> ModelResponse:
@@ -159,6 +162,15 @@ class GuardedModel:
                     await self._failed(call, ValueError("The stream ended without an answer."))
                 return
         raise turns.ParkedUnlessCaught(self.run.opened) from lost
+
+
+def _asking(usage: Any, calls: list[AskedCall]) -> dict[str, Any]:
+    output = [
+        {"type": "function_call", "call_id": one.id, "name": one.name}
+        | {"arguments": json.dumps(one.arguments)}
+        for one in calls
+    ]
+    return {"id": None, "output": output, "usage": usage}
 
 
 def _counts(usage: Any) -> dict[str, Any] | None:

@@ -46,6 +46,8 @@ class RunnerRun:
         """The SDK's own session, which keeps a history between runs."""
         self.before_earlier_try: list[Any] | None = None
         """The input up to the prompt, if a session has added to it what an earlier try left."""
+        self.tools: dict[str, Any] = {}
+        """The guarded function tools of all its agents so far, by name."""
         self.answers: list[list[Any]] = []
 
     @property

@@ -28,15 +28,18 @@ class GuardedTools:
     def __init__(self, agent: Agent[Any], run: RunnerRun, tools: list[Any]) -> None:
         self.agent, self.run = agent, run
         functions = {tool.name: tool for tool in tools if isinstance(tool, FunctionTool)}
-        self.described = AgentTools(functions, _described)
+        self.described = AgentTools(functions, partial(_described, agent))
 
     def guard(self, tool: Any) -> Any:
         if isinstance(tool, FunctionTool):
-            return _twin(tool, on_invoke_tool=_Invoke(self, tool))
+            self.run.tools[tool.name] = twin = _twin(tool, on_invoke_tool=_Invoke(self, tool))
+            return twin
         return guard_local(self.run, tool)
 
     def stand_in(self, name: str) -> Any:
-        """For a tool that has gone since the call that is being replayed."""
+        """For a stored call to a tool that has gone since, or that is an earlier agent's."""
+        if name in self.run.tools:
+            return self.run.tools[name]
         return self.guard(FunctionTool(name, "", {}, _gone, strict_json_schema=False))
 
 
@@ -51,8 +54,10 @@ async def _gone(context: Any, arguments: str) -> str:
     raise LookupError(tool_calls.GONE)
 
 
-def _described(name: str, tool: FunctionTool) -> AgentTool:
+def _described(agent: Agent[Any], name: str, tool: FunctionTool) -> AgentTool:
     hints, origin = tool.mcp_annotations, sdk_tools.get_function_tool_origin(tool)
+    after = agent.tool_use_behavior
+    last = after.get("stop_at_tool_names", ()) if isinstance(after, dict) else ()
     return AgentTool(
         name,
         function=getattr(tool, "__wrapped__", None),
@@ -60,6 +65,7 @@ def _described(name: str, tool: FunctionTool) -> AgentTool:
         idempotent=bool(hints and hints.idempotent_hint),
         is_mcp=bool(origin and origin.type == "mcp"),
         is_agent=bool(origin and origin.type == "agent_as_tool"),
+        is_last=after == "stop_on_first_tool" or name in last,
     )
 
 
@@ -87,7 +93,8 @@ class _Invoke(sdk_tools._FailureHandlingFunctionToolInvoker):
         return self
 
     async def __call__(self, context: ToolContext[Any], arguments: str) -> Any:
-        run, tool, live = self.tools.run, _described(self.tool.name, self.tool), list[Any]()
+        run, live = self.tools.run, list[Any]()
+        tool = _described(self.tools.agent, self.tool.name, self.tool)
 
         async def invoke() -> ToolReply:
             live.clear()

@@ -16,7 +16,7 @@ from lameduck.core.run_states import CLOSED, RunState
 from lameduck.core.standing import EVERY
 from lameduck.core.steps import UNSETTLED
 from lameduck.core.times import SECOND, Span, span
-from lameduck.core.verdict import Need, Verdict
+from lameduck.core.verdict import Need, Topic, Verdict
 from lameduck.effects.flow import Clock, Flow, sleep_until, transact
 from lameduck.errors import Refused
 from lameduck.runs import recovery
@@ -149,9 +149,15 @@ def _fits(tx: Tx, access: Access, row: RunRow) -> bool:
     held = (s for s in unsettled if s.effect == "write" or step_errors.of_step(tx, chain, s.key))
     if not verifiable and any(held):
         return False
-    if row.code == Code.UNAVAILABLE and (row.retry_at or 0) > now:
+    if (row.retry_at or 0) > now and (row.code == Code.UNAVAILABLE or waits_for_time(tx, row.id)):
         return False
     return not judge(tx, access, row)[0].stops
+
+
+def waits_for_time(tx: Tx, run: str) -> bool:
+    """No standing parked it, so no change in one can show that it would get further."""
+    handoff = runs.handoff(tx, run)
+    return handoff is not None and all(one.topic is Topic.RUN for one in handoff.findings)
 
 
 def judge(tx: Tx, access: Access, row: RunRow) -> tuple[Verdict, list[Need]]:

@@ -10,7 +10,7 @@ from lameduck.core.steps import State, Step
 from lameduck.core.verdict import Verdict
 from lameduck.errors import LameduckError
 from lameduck.runs import around
-from lameduck.runs.agents.replies import AgentTool
+from lameduck.runs.agents.replies import AgentTool, ToolRefusal
 from lameduck.runs.session import Session
 from lameduck.store.agents.conversations import call_key, turn_key
 
@@ -46,6 +46,8 @@ class AgentTurn(Struct, eq=False):
     """The places that were given to calls which share an id."""
     others: dict[str, int] = {}
     """Steps that the model did not ask for, by name."""
+    worked: set[str] = set()
+    """The tools of which a call has worked."""
 
     def asked(self, id: str | None, name: str, arguments: Mapping[str, Any]) -> AskedCall:
         """A call in the model's own words, which a parameter's new default leaves as they are."""
@@ -73,6 +75,18 @@ class AgentTurn(Struct, eq=False):
         return f"{name}-{self.others[name]}"
 
 
+class RefusedWrite(Struct):
+    """The latest calls of a tool, which the model was told are refused."""
+
+    turn: AgentTurn
+    tool: AgentTool
+    refusal: ToolRefusal
+    calls: list[AskedCall] = []
+    may_have_acted: bool = False
+    went_on: bool = False
+    """Another write has worked in a later turn."""
+
+
 class Conversation:
     """A conversation as one entry into its run holds it."""
 
@@ -92,6 +106,8 @@ class Conversation:
         """A write that the framework gave up waiting for."""
         self.owed: dict[str, str] = {}
         """The successors that the model was told of and has not called, with what it was told."""
+        self.refused: dict[str, RefusedWrite] = {}
+        """By the name of their tool."""
         self.refusals: list[Verdict] = []
         """Why each model that was tried for the next turn did not answer."""
         self.broke_off = False

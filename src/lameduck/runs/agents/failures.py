@@ -11,7 +11,9 @@ from lameduck.core.outcomes import Outcome
 from lameduck.core.raised import causes, is_pause, lost_its_answer
 from lameduck.core.responses import Kind, Reading, read_response, standing_of
 from lameduck.core.responses.exceptions import response_in
+from lameduck.core.responses.read import error_in, read_error
 from lameduck.core.responses.reading import LOSSES
+from lameduck.core.responses.requests import names_a_record
 from lameduck.core.steps import State
 from lameduck.core.streaks import Subjects
 from lameduck.core.times import moment, show_time
@@ -19,8 +21,9 @@ from lameduck.core.verdict import Action, Finding, Topic, Verdict
 from lameduck.effects.flow import Flow, transact
 from lameduck.errors import LameduckError, Lost, NothingHappened
 from lameduck.runs.admission import Admitted
+from lameduck.runs.agents import owed, refusals
 from lameduck.runs.agents.conversations import AskedCall
-from lameduck.runs.agents.replies import AgentTool, ToolReply
+from lameduck.runs.agents.replies import AgentTool, ToolRefusal, ToolReply
 from lameduck.runs.carrying_on import retries
 from lameduck.runs.http import unguarded
 from lameduck.runs.plan import Portion
@@ -28,7 +31,6 @@ from lameduck.store.database import Mode, Tx
 
 _FAILED = ToolAnswer(Reading(Kind.CALLER_ERROR))
 _OF_JSON_RPC = ("code", "message", "data")
-_CALL_AGAIN = "The work was stopped for this, and has been resumed since. Call the tool again."
 
 
 def of_model(call: Admitted, error: BaseException) -> Verdict | None:
@@ -71,14 +73,22 @@ def losses_of(call: Admitted) -> set[Code]:
     return {seen.lost for _, seen in call.reports if seen.lost}
 
 
-def of_tool(call: Admitted, reply: ToolReply, asked: AskedCall, tool: AgentTool) -> Flow[None]:
-    """Say which outcome a reply is. Raises where the step decides what follows, not the model."""
+def of_tool(
+    call: Admitted, reply: ToolReply, asked: AskedCall, tool: AgentTool, *, insists: bool
+) -> Flow[None]:
+    """Say which outcome a reply is. Raises where the step decides what follows, not the model.
+
+    If the run ``insists`` on the call, it parks at a refusal that is no loss yet.
+    """
     cause, access = reply.cause, call.session.access
     if reply.pause or is_pause(cause):
         reply.pause, call.outcome = True, Outcome.REFUSED
         return
     if own := next((one for one in causes(cause) if isinstance(one, Lost | LameduckError)), None):
         raise own
+    answer = _read(reply, asked, access)
+    if answer is not WORKED and call.step.effect != "read" and not tool.is_agent:
+        reply.refusal = _refusal_in(reply, answer, asked, access)
     if cause and (isinstance(cause, NothingHappened) or lost_its_answer(cause)):
         raise cause
     if cause and call.had_no_effect and call.had_no_effect(cause):
@@ -87,20 +97,27 @@ def of_tool(call: Admitted, reply: ToolReply, asked: AskedCall, tool: AgentTool)
         answer = _FAILED
         yield from unguarded.failed(call, cause)
     else:
-        answer, name = _read(reply, asked, access), call.step.capability
+        name = call.step.capability
         subjects = Subjects(call.step.digest, name, name, writes=call.step.effect != "read")
         call.reports += yield from tool_answers.learn(access, subjects, answer)
     if answer.outcome is Outcome.LOST:
         raise TimeoutError(reply.error or reply.text) from cause
     lost = losses_of(call) if answer is not WORKED else set()
-    refused = tool.is_mcp and answer.reading.refused and not answer.plain
-    if lost and (refused or call.step.effect != "write"):
-        raise NothingHappened(reply.error) from cause
+    repeatable = (tool.is_mcp and answer.reading.refused) or call.step.effect != "write"
+    insisted = insists and reply.refusal is not None
+    if reply.refusal:
+        reply.refusal.may_have_acted = not repeatable
+    if lost and repeatable:
+        raise NothingHappened(reply.error or reply.text) from cause
     if tool.is_mcp and answer.outcome is Outcome.REFUSED:
         _wait_or_park(call, reply, answer)
-    if lost - {Code.RATE_LIMITED}:
+    if insisted and (repeatable or tool.is_last):
+        raise (NothingHappened if repeatable else RuntimeError)(
+            reply.error or reply.text
+        ) from cause
+    if insisted or lost - {Code.RATE_LIMITED}:
         # Part of it may have happened, so once the run is resumed the model decides how to go on.
-        reply.error = f"{reply.error or reply.text} {_CALL_AGAIN}"
+        reply.error = f"{reply.error or reply.text} {owed.RESUMED}."
         reply.value, reply.extra, reply.successor = None, None, asked.name
     if answer is not WORKED:
         call.outcome, call.model_reads = Outcome.FAILED, True
@@ -118,10 +135,28 @@ def _wait_or_park(call: Admitted, reply: ToolReply, answer: ToolAnswer) -> None:
     raise refusal from reply.cause
 
 
+def _refusal_in(
+    reply: ToolReply, answer: ToolAnswer, asked: AskedCall, access: Access
+) -> ToolRefusal | None:
+    now, responses = access.clock.now(), [*filter(None, map(response_in, causes(reply.cause)))]
+    if not responses:
+        return refusals.of_answer(answer, _text_of(reply), asked.arguments, now)
+    response = responses[-1]
+    said = error_in(response.status, response.body)
+    reading = read_error(response.status, response.pairs, said, moment(now), access.rules)
+    if reading.kind is Kind.RETIRED and response.request and names_a_record(response.request.url):
+        return None
+    return refusals.of_response(reading, said.message if said else "", asked.arguments, now)
+
+
+def _text_of(reply: ToolReply) -> str:
+    return reply.text or (str(reply.cause) if reply.cause else reply.error) or ""
+
+
 def _read(reply: ToolReply, asked: AskedCall, access: Access) -> ToolAnswer:
     if reply.error is None and reply.text is None:
         return WORKED
-    text = reply.text or (str(reply.cause) if reply.cause else reply.error)
+    text = _text_of(reply)
     answer: dict[str, Any] = {
         "result": {"content": [{"type": "text", "text": text}], "isError": reply.error is not None}
     }
@@ -130,4 +165,5 @@ def _read(reply: ToolReply, asked: AskedCall, access: Access) -> ToolAnswer:
             error = getattr(one, "error", one)
             answer = {"error": {name: getattr(error, name, None) for name in _OF_JSON_RPC}}
     now = moment(access.clock.now())
-    return read_call(answer, now=now, rules=access.rules, arguments=asked.arguments)
+    tool = {"name": asked.name}
+    return read_call(answer, now=now, rules=access.rules, tool=tool, arguments=asked.arguments)

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from lameduck.capabilities.tools import Tool
 from lameduck.core.masks import scrubbed
@@ -23,6 +24,8 @@ class AgentTool(Struct, frozen=True):
     is_mcp: bool = False
     """Its error is a server's answer to the whole call, and not to one request of several."""
     is_agent: bool = False
+    is_last: bool = False
+    """Its result ends the conversation, so no model would read its error."""
 
     @property
     def declared(self) -> Tool[..., Any] | None:
@@ -66,6 +69,17 @@ def undeclared(capability: str, name: str, effect: Effect) -> Tool[..., Any]:
     return Tool(lambda **_: None, capability, effect, name=name)
 
 
+class ToolRefusal(Struct):
+    """A write's error says that access, money, quota or the tool itself is lacking."""
+
+    code: str
+    reason: str
+    retry_at: int | None
+    successor: str | None
+    """The tool that it says to call instead."""
+    may_have_acted: bool = True
+
+
 class ToolReply(Struct):
     """How a tool call ended, in the framework's view."""
 
@@ -77,6 +91,7 @@ class ToolReply(Struct):
     """Whatever else the adapter needs to give the same answer again."""
     successor: str | None = None
     """The tool that the model is told to call instead."""
+    refusal: ToolRefusal | None = None
     text: str | None = None
     """The result as text, which may be an error that does not say so. It is not stored."""
     cause: BaseException | None = None
@@ -87,14 +102,17 @@ class ToolReply(Struct):
     """The adapter has just given it, and still holds the framework's own result."""
 
     def stored(self) -> Any:
-        plain = self.error is None and self.extra is None
-        return (
-            self.value if plain else {REPLY: [self.value, self.error, self.extra, self.successor]}
-        )
+        if self.error is None and self.extra is None and self.refusal is None:
+            return self.value
+        refusal = astuple(self.refusal) if self.refusal else ()
+        return {REPLY: [self.value, self.error, self.extra, self.successor, *refusal]}
 
     @classmethod
     def from_stored(cls, kept: Any) -> "ToolReply":
-        return cls(*kept[REPLY]) if type(kept) is dict and REPLY in kept else cls(kept)
+        if type(kept) is not dict or REPLY not in kept:
+            return cls(kept)
+        value, error, extra, successor, *refusal = kept[REPLY]
+        return cls(value, error, extra, successor, ToolRefusal(*refusal) if refusal else None)
 
 
 def error_text(error: BaseException) -> str:

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from inspect import iscoroutinefunction
+from threading import Lock
 from typing import Any, cast
 
 from lameduck import journal
@@ -18,7 +19,7 @@ from lameduck.effects.lazy import async_driver
 from lameduck.errors import LameduckError, Parked
 from lameduck.runs import admission, around, handoffs, stepping
 from lameduck.runs.admission import Admitted
-from lameduck.runs.agents import delegates, failures, needs, opening
+from lameduck.runs.agents import delegates, failures, needs, opening, owed
 from lameduck.runs.agents.conversations import AgentTurn, AskedCall, Conversation
 from lameduck.runs.agents.replies import AgentTool, ToolReply, undeclared
 from lameduck.runs.carrying_on import successors
@@ -29,6 +30,7 @@ from lameduck.store.values import codec
 
 _NOT_MADE = "This call was not made."
 GONE = f"{_NOT_MADE} There is no such tool any more."
+_catching_up = Lock()
 
 
 class _Invoker:
@@ -38,6 +40,8 @@ class _Invoker:
         self.invoke, self.asked, self.tool = invoke, asked, tool
         self.call: Admitted | None = None
         self.reply: ToolReply | None = None
+        self.insists = False
+        """A refusal parks the run, since the model has no way on without this call."""
 
     def standing_in_for(self, declared: Tool[..., Any]) -> Tool[..., Any]:
         tool = copy.copy(declared)
@@ -75,7 +79,7 @@ class _Invoker:
         session, key = self.call.session, self.call.step.key
         if isinstance(reply.cause, Parked) and (yield from self.only_delegated(session, key)):
             self.call.outcome = Outcome.REFUSED
-        yield from failures.of_tool(self.call, reply, self.asked, self.tool)
+        yield from failures.of_tool(self.call, reply, self.asked, self.tool, insists=self.insists)
         return reply.stored()
 
     def only_delegated(self, session: Session, key: str) -> Flow[bool]:
@@ -114,11 +118,33 @@ def make(
         conversation.busy.discard(key)
     if reply.pause:
         turn.taken.discard(place)
-    elif reply.successor:
-        conversation.owed[reply.successor] = reply.error or ""
     else:
-        conversation.owed.pop(asked.name, None)
+        owed.note(conversation, turn, asked, tool, reply)
     return reply
+
+
+def catch_up(conversation: Conversation, turns: list[AgentTurn]) -> Flow[None]:
+    """Go past turns that the framework's checkpoint keeps from being replayed."""
+    replies = []
+    for turn in turns:
+        for place, asked in enumerate(turn.calls, 1):
+            if step := conversation.ended_before(conversation.call_key(turn, place)):
+                told = (
+                    (yield from _told(conversation, step)) if step.state == State.FAILED else None
+                )
+                replies.append((turn, asked, told or ToolReply()))
+    with _catching_up:
+        if conversation.turn.number < turns[-1].number:  # Unless a parallel call has seen to it.
+            for turn, asked, reply in replies:
+                tool = conversation.tools.get(asked.name) or AgentTool(asked.name)
+                owed.note(conversation, turn, asked, tool, reply)
+            conversation.turn = turns[-1]
+
+
+def _told(conversation: Conversation, step: Step) -> Flow[ToolReply]:
+    store = conversation.session.access.store
+    body = yield from transact(store, Mode.READ, steps.payload, step, "result")
+    return ToolReply.from_stored(codec.load(body)) if body else ToolReply(error=step.error)
 
 
 def was_made(conversation: Conversation, asked: AskedCall) -> bool:
@@ -149,13 +175,17 @@ def _make(
     session, before = conversation.session, conversation.past.get(key)
     declared = invoker.tool.as_tool()
     if before and before.state == State.FAILED:
-        body = yield from transact(session.access.store, Mode.READ, steps.payload, before, "result")
         session.plan.passed[before.capability] += 1
-        return ToolReply.from_stored(codec.load(body)) if body else ToolReply(error=before.error)
+        return (yield from _told(conversation, before))
     begun = before if before and before.state != State.NOT_DONE else None
     if not begun and conversation.answered_before(turn.number + 1):
         # The model went on without it: its arguments were invalid then, or it was not approved.
         return ToolReply(error=_NOT_MADE)
+    name, again = invoker.asked.name, owed.way_of(conversation, key, invoker.asked)
+    if again and again is not owed.Again.MAKE:
+        return (yield from _tell(conversation, key, declared, owed.reminder(again, name)))
+    insists = bool(again) or name in conversation.owed or invoker.tool.is_last
+    invoker.insists = insists and not session.observe
     tool = invoker.standing_in_for(declared)
     if tool.verify is None and (given := session.access.verifiers.get(invoker.tool.name)):
         tool.verify, tool.lands_within = given
@@ -203,6 +233,7 @@ def _step(
         if error is None and reply and invoker.call:
             if loss := (yield from failures.loss_behind(invoker.call)):
                 raise (yield from handoffs.park(session, loss))
+            yield from _insist(conversation, invoker, reply)
             return reply
         if error is None:
             return ToolReply.from_stored(result.value)
@@ -212,8 +243,18 @@ def _step(
                 conversation.unknown = key
             raise error
         if not _is_unknown(invoker):
+            if reply.refusal:
+                reply.refusal.may_have_acted = False
+            yield from _insist(conversation, invoker, reply)
             return (yield from _tell(conversation, key, tool, reply))
     raise (yield from handoffs.park(session, handoffs.unknown_outcome(key)))
+
+
+def _insist(conversation: Conversation, invoker: _Invoker, reply: ToolReply) -> Flow[None]:
+    if invoker.insists and reply.refusal:
+        session = conversation.session
+        session.stop.verdict = owed.verdict(conversation, invoker.tool, reply.refusal)
+        raise (yield from handoffs.park(session, session.stop.verdict))
 
 
 def _tell(

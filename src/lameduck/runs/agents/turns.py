@@ -5,7 +5,7 @@ tries, and then `answered` or `failed`. No model's loss parks the run until `giv
 """
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -22,7 +22,7 @@ from lameduck.effects.flow import Flow, context, sleep_until
 from lameduck.errors import Parked, Refused
 from lameduck.runs import calls, handoffs
 from lameduck.runs.admission import Admitted, NotYet, Request, Stopped, Used
-from lameduck.runs.agents import failures, transcripts
+from lameduck.runs.agents import failures, owed, transcripts
 from lameduck.runs.agents.conversations import AgentTurn, AskedCall, Conversation
 from lameduck.runs.stepping import MOST_RATE_LIMITS
 from lameduck.store import steps
@@ -74,8 +74,8 @@ def upcoming(conversation: Conversation) -> Flow[set[str]]:
     }
 
 
-def advance(conversation: Conversation, asked: list[AskedCall], *, to: int | None = None) -> None:
-    conversation.turn = AgentTurn(to or conversation.turn.number + 1, asked)
+def advance(conversation: Conversation, asked: list[AskedCall]) -> None:
+    conversation.turn = AgentTurn(conversation.turn.number + 1, asked)
     conversation.refusals, conversation.broke_off = [], False
     if step := conversation.answered_before(conversation.turn.number):
         conversation.session.plan.passed[step.capability] += 1
@@ -121,11 +121,23 @@ def answered(
     text: str,
     asked: list[AskedCall],
     *,
+    asking: Callable[[list[AskedCall]], Any],
     last: bool = False,
 ) -> Flow[None]:
-    """``answer`` is the framework's own record of this one turn, without those before it."""
-    if conversation.owed and (last or not asked):
-        yield from _refuse_answer(conversation, call)
+    """``answer`` is the framework's own record of this one turn, without those before it.
+
+    ``asking`` makes such a record of a turn that asks for the given calls.
+    """
+    if (last or not asked) and not conversation.session.observe:
+        if conversation.owed:
+            yield from _refuse_answer(conversation, call)
+        if writes := owed.first_refused(conversation):
+            again = owed.calls_again(conversation, writes)
+            call.step.result = _record(conversation, asking(again), "", again)
+            yield from calls.finish(call, Outcome.WORKED)
+            yield from _stop(
+                conversation, owed.verdict(conversation, writes[0].tool, writes[0].refusal)
+            )
     call.step.result = _record(conversation, answer, text, asked)
     yield from calls.finish(call, Outcome.WORKED)
     conversation.session.plan.passed[call.step.capability] += 1
@@ -159,7 +171,11 @@ def _refuse_answer(conversation: Conversation, call: Admitted) -> Flow[None]:
     message = f"The model ended without calling {successor}, after it was told: {told}"
     call.step.error = "The answer was not accepted."
     yield from calls.finish(call, Outcome.FAILED)
-    session, verdict = conversation.session, handoffs.stop(Code.HANDOFF_REQUIRED, message)
+    yield from _stop(conversation, handoffs.stop(Code.HANDOFF_REQUIRED, message))
+
+
+def _stop(conversation: Conversation, verdict: Verdict) -> Flow[None]:
+    session = conversation.session
     session.stop.verdict, conversation.broke_off = verdict, True
     conversation.stop = yield from handoffs.park(session, verdict)
     raise conversation.stop

@@ -1,0 +1,120 @@
+"""An agent never ends over a write that was not made.
+
+A model is told of a refusal that is not yet a loss, since it may have a way on. If it ends instead,
+its answer is dropped. In its place is stored a turn that asks for the refused calls again, and the
+run parks. So a resumed conversation goes on from there, and nothing in it is taken back.
+"""
+
+from enum import StrEnum
+from hashlib import sha256
+
+from lameduck.core.codes import LOSSES, Code
+from lameduck.core.evidence import LONGEST_BACK_OFF, back_off
+from lameduck.core.steps import State
+from lameduck.core.times import moment, show_time
+from lameduck.core.verdict import Action, Finding, Topic, Verdict
+from lameduck.runs.agents.conversations import AgentTurn, AskedCall, Conversation, RefusedWrite
+from lameduck.runs.agents.replies import AgentTool, ToolRefusal, ToolReply
+
+RESUMED = "The work was stopped for this, and has been resumed since. Call the tool again"
+_BEFORE = f"This call was not made. The one before it was refused. {RESUMED}"
+
+
+class Again(StrEnum):
+    """What becomes of a call that is asked for again. The value begins the call's id."""
+
+    MAKE = "LDm"
+    TELL = "LDt"
+    """The refused call may have done part of its work, so only the model may repeat it."""
+    OFFER = "LDo"
+    """The model made another write afterwards. Only it knows whether that was a fallback."""
+
+
+def note(
+    conversation: Conversation, turn: AgentTurn, asked: AskedCall, tool: AgentTool, reply: ToolReply
+) -> None:
+    """Take account of a reply, live or replayed. The order of a turn's calls plays no part."""
+    refused, name = conversation.refused, asked.name
+    if name in refused and refused[name].turn is not turn:
+        del refused[name]
+    if reply.successor:
+        conversation.owed[reply.successor] = reply.error or ""
+        return
+    conversation.owed.pop(name, None)
+    if reply.refusal:
+        write = refused.setdefault(name, RefusedWrite(turn, tool, reply.refusal))
+        write.calls += [asked] * (asked not in write.calls)
+        write.may_have_acted |= reply.refusal.may_have_acted
+    elif reply.error is None:
+        turn.worked.add(name)
+        for other, write in list(refused.items()):
+            if write.turn is not turn and tool.as_tool().effect != "read":
+                write.went_on = True
+                if _succeeds(tool, write):
+                    del refused[other]
+
+
+def _succeeds(tool: AgentTool, write: RefusedWrite) -> bool:
+    """It is the declared successor, or the refusal sent the model to it."""
+    heir = write.tool.as_tool().successor
+    declared = heir is not None and heir.capability == tool.as_tool().capability
+    return declared or write.refusal.successor == tool.name
+
+
+def first_refused(conversation: Conversation) -> list[RefusedWrite]:
+    """Those of one turn, since a later one may be a fallback for them."""
+    left = [
+        write
+        for name, write in conversation.refused.items()
+        # A tool that worked in the very same turn was denied only those records.
+        if name not in write.turn.worked
+        or write.refusal.code not in (Code.DENIED, Code.TOOL_RETIRED)
+    ]
+    first = min((write.turn.number for write in left), default=0)
+    return [write for write in left if write.turn.number == first]
+
+
+def calls_again(conversation: Conversation, writes: list[RefusedWrite]) -> list[AskedCall]:
+    """The calls of the turn that takes the place of the model's answer."""
+    calls: list[AskedCall] = []
+    for write in writes:
+        way = Again.OFFER if write.went_on else Again.TELL if write.may_have_acted else Again.MAKE
+        for asked in write.calls:
+            key = conversation.call_key(AgentTurn(conversation.turn.number + 1), len(calls) + 1)
+            calls.append(AskedCall(way + _mark(conversation, key), asked.name, asked.arguments))
+    return calls
+
+
+def _mark(conversation: Conversation, key: str) -> str:
+    """Some vendors take only ids of nine letters and digits."""
+    return sha256(f"{conversation.session.nonce} {key}".encode()).hexdigest()[:6]
+
+
+def way_of(conversation: Conversation, key: str, asked: AskedCall) -> Again | None:
+    """None for a call that the model asked for."""
+    id = asked.id or ""
+    return Again(id[:3]) if id[:2] == "LD" and id[3:] == _mark(conversation, key) else None
+
+
+def reminder(way: Again, name: str) -> ToolReply:
+    if way is Again.TELL:
+        return ToolReply(error=f"{_BEFORE}.", successor=name)
+    return ToolReply(error=f"{_BEFORE}, unless what you did since has taken its place.")
+
+
+def verdict(conversation: Conversation, tool: AgentTool, refusal: ToolRefusal) -> Verdict:
+    """No standing says when the tool is back, so the run tries it at longer and longer times."""
+    now, declared, code = (
+        conversation.session.access.clock.now(),
+        tool.as_tool(),
+        Code(refusal.code),
+    )
+    past = conversation.past.values()
+    tries = sum(step.state == State.FAILED and step.tool == declared.name for step in past)
+    at = moment(min(max(now + back_off(tries), refusal.retry_at or 0), now + LONGEST_BACK_OFF))
+    message = (
+        f"{declared.capability} {LOSSES.get(code, 'is unavailable')} ({refusal.reason}), and the "
+        f"agent's work is not done without it. The run can go on from {show_time(at)}."
+    )
+    about = (Topic.RUN, Action.HAND_OFF, code, message)
+    return Verdict.of([Finding(declared.capability, *about, retry_at=at)])

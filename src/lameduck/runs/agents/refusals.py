@@ -1,0 +1,65 @@
+"""Which errors of a write say that the tool is shut, and not that the call was wrong."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from lameduck.core.codes import Code
+from lameduck.core.mcp.reader import ToolAnswer
+from lameduck.core.responses import Kind, Reading, Scope, standing_of
+from lameduck.core.responses.reading import LOSSES
+from lameduck.core.responses.text import arguments as own
+from lameduck.core.responses.text.parts import without_urls
+from lameduck.core.times import micros, moment
+from lameduck.runs.agents.replies import ToolRefusal
+
+_LONGEST = 2000
+_THE_ACCOUNT = re.compile(r"\b(?:token|api.?key|credential|scope|integration)s?\b", re.IGNORECASE)
+_THIS_RECORD = re.compile(
+    r"\bthis (?!action|operation|request|call|resource|tool|function|method|endpoint|route|api"
+    r"|version|feature|service|server|app|client|key|plan|account|time|is\b|has\b|may\b)\w",
+    re.IGNORECASE,
+)
+_SENDS_TO = re.compile(
+    r"\b(?:use|call|try|(?:replaced|superseded) by|(?:migrate|move|switch) to) "
+    r"(?:the )?(?:tool )?\W?([\w-]{1,64})",
+    re.IGNORECASE,
+)
+
+
+def of_answer(
+    answer: ToolAnswer, text: str, arguments: Mapping[str, Any], now: int
+) -> ToolRefusal | None:
+    """None for an ordinary error, and for a refusal of the one record that the call named."""
+    reading = answer.reading
+    unreachable = reading.kind is Kind.TRANSIENT and reading.refused
+    if not unreachable and (reading.kind not in LOSSES or _is_of_a_record(answer, text, arguments)):
+        return None
+    code = standing_of(reading, moment(now)).lost or Code.UNAVAILABLE
+    retry_at = micros(reading.retry_at) if reading.retry_at else None
+    heir = _SENDS_TO.search(text, 0, _LONGEST) if reading.kind is Kind.RETIRED else None
+    return ToolRefusal(code.value, reading.reason, retry_at, heir[1] if heir else None)
+
+
+def of_response(
+    reading: Reading, message: str, arguments: Mapping[str, Any], now: int
+) -> ToolRefusal | None:
+    alone = own.quotes(message, own.values_of(arguments), in_urls=False)
+    return of_answer(ToolAnswer(reading, alone=alone), message, arguments, now)
+
+
+def _is_of_a_record(answer: ToolAnswer, text: str, arguments: Mapping[str, Any]) -> bool:
+    kind, text = answer.reading.kind, without_urls(text[:_LONGEST])
+    if answer.reading.scope is not Scope.URL or kind is Kind.RATE_LIMITED:
+        return False
+    if kind is not Kind.QUOTA_EXHAUSTED and _THE_ACCOUNT.search(text):
+        return False
+    if answer.alone or kind not in (Kind.DENIED, Kind.RETIRED):
+        return answer.alone
+    # The reader takes no value as short as that in "order 7" for a quotation.
+    named = (
+        rf"\b{re.escape(name.partition('_')[0])} #?{re.escape(str(value)[:100])}\b"
+        for name, value in arguments.items()
+        if isinstance(value, str | int)
+    )
+    return bool(_THIS_RECORD.search(text)) or any(re.search(one, text, re.I) for one in named)

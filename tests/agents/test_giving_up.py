@@ -1,0 +1,146 @@
+"""A model that gives up on a refused write does not end the run. One that has a way on does."""
+
+import json
+from datetime import UTC, datetime, timedelta
+
+import agents
+import httpx2
+import pytest
+from langchain_core.tools import tool as langchain_tool
+from langgraph.checkpoint.memory import InMemorySaver
+
+import lameduck
+from lameduck.core.mcp.reader import read_call
+from lameduck.runs.agents import refusals
+from tests.agents.frameworks import LangChain, OpenAIAgents
+from tests.agents.test_conversations import LOOK, REFUND, SEND, enter, parks
+
+DENIED = "403 Resource not accessible by personal access token"
+
+
+def obeys(body):
+    """It calls again when it is told to, and otherwise ends."""
+    last = json.dumps((body.get("messages") or body["input"])[-1])
+    return [SEND] if "Call the tool again." in last else "Done"
+
+
+@pytest.fixture
+def mail(desk):
+    """Safe to repeat, and its service puts errors into results."""
+
+    @lameduck.tool("mail", effect="idempotent")
+    def send(text: str) -> str:
+        """Send an e-mail."""
+        return desk.faults.pop(0) if desk.faults else desk.send(text)
+
+    return send
+
+
+@pytest.mark.parametrize(
+    ("text", "code"),
+    [
+        (DENIED, "DENIED"),
+        ("403 Forbidden", "DENIED"),
+        ("You are not authorized to perform this action", "DENIED"),
+        ("POST https://git.example/repos/A-1042/issues: " + DENIED, "DENIED"),
+        ("402 Payment Required", "QUOTA_EXHAUSTED"),
+        ("This tool has been retired.", "TOOL_RETIRED"),
+        ('{"ok": false, "error": "token_expired"}', "CREDENTIAL_EXPIRED"),
+        ("connect ECONNREFUSED 127.0.0.1:5432", "UNAVAILABLE"),
+        ("404 Not Found", None),
+        ("Your card was declined: insufficient funds", None),
+        ("Access denied for invoice A-1042", None),
+        ("403 Forbidden: order 7 belongs to another shop", None),
+        ("You do not have permission to edit this document.", None),
+        ("This message was deleted (410 Gone)", None),
+    ],
+)
+def test_where_the_line_is(text, code):
+    arguments, result = {"order_id": 7, "invoice": "A-1042"}, {"isError": True}
+    result["content"] = [{"type": "text", "text": text}]
+    answer = read_call({"result": result}, now=datetime.now(UTC), arguments=arguments)
+    refusal = refusals.of_answer(answer, text, arguments, 0)
+    assert (refusal and refusal.code) == code
+
+
+def test_a_job_waits_and_makes_the_very_call(tmp_path, agent, model, desk, mail):
+    now = datetime.now(UTC)
+    with lameduck.Guard(tmp_path / "store.db", clock=lambda: now) as guard:
+
+        @guard.job
+        def support(run):
+            return agent([mail, desk.look_up]).run("Help")
+
+        model.scripts["Help"] = [[SEND], [LOOK], "I could not."]
+        desk.faults = ['{"ok": false, "error": "missing_scope"}'] * 2
+        with pytest.raises(lameduck.Parked) as caught:
+            support("ticket")
+        assert caught.value.code == "DENIED" and caught.value.retry_at > now
+        assert guard.resume() == guard.ready() == []
+        for state in ("parked", "finished"):
+            assert len(model.bought()) == 3 and not desk.sent
+            now += timedelta(minutes=2)
+            assert [one.state for one in guard.resume()] == [state]
+    assert "missing_scope" in model.told()[0] and model.told()[2] == f"sent {desk.sent[0]}"
+    assert len(desk.sent) == 1 and desk.sent[0] in model.requests[-1][3][-6][1]
+
+
+def test_only_the_model_repeats_a_call_that_may_have_acted(guard, agent, model, desk):
+    request = httpx2.Request("POST", "http://127.0.0.1/mail")
+    refusal = httpx2.Response(403, json={"message": "Forbidden"}, request=request)
+    desk.faults = [httpx2.HTTPStatusError("403", request=request, response=refusal)]
+    desk.faults.append(PermissionError(DENIED))
+    model.scripts["Help"] = [[SEND], obeys]
+    for bought in (2, 3):
+        assert parks(guard, agent(desk.tools)).code == "DENIED"
+        assert len(model.bought()) == bought
+    assert enter(guard, agent(desk.tools)) == "Done" and len(desk.sent) == 1
+
+
+def test_a_fallback_never_runs_beside_its_original(guard, agent, model, desk, mail):
+    desk.faults = [f"Error: {DENIED}"]
+    model.scripts["Help"] = [[SEND], [REFUND], "Done"]
+    assert parks(guard, agent([mail, desk.refund])).code == "DENIED"
+    assert enter(guard, agent([mail, desk.refund])) == "Done"
+    assert "unless what you did since" in model.told()[-1] and not desk.sent
+
+
+def test_a_model_that_has_a_way_on_is_not_stopped(guard, agent, model, desk):
+    retired = RuntimeError("This tool has been retired. Use refund.")
+    desk.faults = [PermissionError(DENIED)]
+    model.scripts = {"Again": [[SEND], [SEND], "Done"], "Other": [[SEND], [REFUND], "Done"]}
+    assert enter(guard, agent(desk.tools), "Again", run="again") == "Done"
+    desk.faults = [retired]
+    assert enter(guard, agent(desk.tools), "Other", run="other") == "Done"
+
+
+def test_a_checkpoint_does_not_hide_the_refusal(guard, model, desk, mail, operator):
+    graph = LangChain(model.url, [mail, desk.look_up], checkpointer=InMemorySaver()).agent
+    thread, desk.faults = {"configurable": {"thread_id": "1"}}, [f"Error: {DENIED}"]
+    model.scripts["Help"] = [[SEND], [LOOK], "Done"]
+    operator("revoke", "orders.read")
+    for given, code in (({"messages": "Help"}, "orders.read is denied"), (None, "mail is denied")):
+        with pytest.raises(lameduck.Parked, match=code), guard.run("ticket"):
+            graph.invoke(given, thread)
+        if given:
+            operator("restore", "orders.read")
+    with guard.run("ticket"):
+        assert graph.invoke(None, thread)["messages"][-1].text == "Done"
+    assert len(desk.sent) == 1
+
+
+@pytest.mark.parametrize("way", ["return_direct", "stop_on_first_tool", "handoff"])
+def test_other_ways_to_end(guard, model, desk, mail, way):
+    def build():
+        if way == "return_direct":
+            return LangChain(model.url, [langchain_tool(return_direct=True)(mail)])
+        if way == "stop_on_first_tool":
+            return OpenAIAgents(model.url, [mail], tool_use_behavior=way)
+        other = agents.Agent("other", model=OpenAIAgents(model.url).model("old"))
+        return OpenAIAgents(model.url, [mail], handoffs=[other])
+
+    desk.faults = [f"Error: {DENIED}"]
+    model.scripts["Help"] = [[SEND], [("transfer_to_other", {})], "Done"]
+    assert parks(guard, build()).code == "DENIED"
+    enter(guard, build())
+    assert len(desk.sent) == 1
