@@ -10,12 +10,13 @@ from lameduck.core.codes import Code
 from lameduck.core.masks import scrubbed, without
 from lameduck.core.outcomes import Outcome
 from lameduck.core.receipts import Kind, run_chain
+from lameduck.core.secrets.known import KnownSecrets
 from lameduck.core.steps import TRANSITIONS, UNDO, UNDONE_BY, UNSETTLED, State, Step
 from lameduck.effects.flow import Result
 from lameduck.errors import NothingHappened, Refused
 from lameduck.store import receipts, runs, steps
 from lameduck.store.database import Tx
-from lameduck.store.values import codec
+from lameduck.store.values import codec, results
 
 _INTENT, _OUTCOME = Kind.INTENT.value, Kind.OUTCOME.value
 _UNTIL_KNOWN = codec.UNTIL_KNOWN
@@ -82,10 +83,14 @@ def outcome_of(result: Result) -> Outcome:
     return Outcome.FAILED if isinstance(result.error, Exception) else Outcome.CANCELLED
 
 
-def keep_result(step: Step, value: Any) -> None:
+def keep_result(step: Step, value: Any, known: KnownSecrets | None = None) -> None:
     """A result that cannot be stored does not erase the fact that it happened."""
     try:
-        step.result, step.error = codec.dump(value), None
+        is_ordinary = not (known and known.written) and codec.plain_arguments({"": value})
+        if is_ordinary and not results.TELLING.search(f"{step.key} {step.tool}".lower()):
+            step.result, step.error = codec.dump(value), None
+        else:
+            step.result, step.error = results.write(value, known, step.key, step.tool), None
     except Exception as error:
         why = str(error) if isinstance(error, codec.Unstorable) else type(error).__name__
         step.result, step.error = None, scrubbed(why)
@@ -137,7 +142,7 @@ def manifest(calls: list[Step], becomes: str) -> dict[str, Any]:
 
 
 def resolve(tx: Tx, chain: str, key: str, happened: bool, value: Any, now: int, by: str) -> Step:
-    """Settle an unknown step, or supply a result that could not be stored."""
+    """Settle an unknown step, or supply a result that could not be stored or cannot be read."""
     tx.lock(chain)
     step = steps.get(tx, chain, key)
     if step is None:
@@ -145,7 +150,9 @@ def resolve(tx: Tx, chain: str, key: str, happened: bool, value: Any, now: int, 
     if step.state == State.STARTED and tx.alive(step.owner):
         raise Refused(Code.RUN_BUSY, f"Step {key!r} is still under way. Wait for its answer.")
     state = State.DONE if happened else State.NOT_DONE
-    final = step.state == State.DONE and (step.result is not None or not happened)
+    body = steps.payload(tx, step, "result")
+    has_result = body is not None and not results.is_locked(body)
+    final = step.state == State.DONE and (has_result or not happened)
     final = final or step.state in (State.UNDOING, State.FAILED)
     if final or state not in TRANSITIONS[State(step.state)]:
         raise Refused(

@@ -70,6 +70,7 @@ class Jobs:
             session = Session(self._access, run, policy, declared)
             session.entry.job = entry
             session.stop.secrets.extend(arguments.secrets(arguments.by_name(function, given)))
+            session.active.secrets.add(session.stop.secrets)
             session.entry.retry_failed = retry_failed
             if not entry.picked:  # A pass sends its alerts when it ends.
                 session.entry.send_alerts = self._channels.send

@@ -16,18 +16,19 @@ from lameduck import telemetry
 from lameduck.api.batches import Mapped
 from lameduck.capabilities.tools import Tool
 from lameduck.core import checks
+from lameduck.core.codes import Code
 from lameduck.core.verdict import Verdict
 from lameduck.effects import blocks
 from lameduck.effects.blocking import drive
 from lameduck.effects.flow import Flow, transact
 from lameduck.effects.lazy import async_driver
-from lameduck.errors import Parked, StoreError
+from lameduck.errors import Parked, Refused, StoreError
 from lameduck.jobs.batches import BatchReport
 from lameduck.runs import admission, around, entries, groups, leaving, recovery, stepping
 from lameduck.runs.monitor import Monitor
 from lameduck.runs.session import Group, Session
 from lameduck.store.database import Mode
-from lameduck.store.values import codec
+from lameduck.store.values import codec, results
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -72,11 +73,19 @@ def _group_of(session: Session) -> Group | None:
 
 
 class _Saved(Mapping[str, Any]):
-    def __init__(self, bodies: dict[str, bytes]) -> None:
-        self._bodies = bodies
+    def __init__(self, session: Session) -> None:
+        self._session, self._bodies = session, session.saved
 
     def __getitem__(self, name: str) -> Any:
-        return codec.load(self._bodies[name])
+        try:
+            return results.read(self._bodies[name], self._session.active.secrets)
+        except codec.OtherKey as why:
+            message = f"The saved state {name!r} cannot be read: {why}."
+            self._session.path.unreadable[f"saved {name}"] = message
+            raise Refused(Code.RESULT_UNAVAILABLE, message) from None
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._bodies
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._bodies)
@@ -149,7 +158,7 @@ class _Run:
     @property
     def saved(self) -> Mapping[str, Any]:
         """What `save` has kept, in this entry or an earlier one."""
-        return _Saved(self._session.saved)
+        return _Saved(self._session)
 
 
 class Run(_Run):

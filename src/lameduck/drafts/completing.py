@@ -71,7 +71,7 @@ def _begin(
     held = admitted.held
     assert held is not None
     if admitted.repeated:
-        return Result(records.result(tx, held))
+        return Result(records.result(tx, held, exactly=True))
     chain, terms = draft_chain(held.id), admitted.terms
     draft = replace(records.view(tx, held, terms, now), status=Status.COMPLETING)
     call = (held.contract, handler_name(asked.contract._handler), "write", records.digest(held))

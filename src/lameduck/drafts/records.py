@@ -5,11 +5,13 @@ from typing import Any
 
 from msgspec import json
 
+from lameduck.core.codes import Code
 from lameduck.core.drafts import states
 from lameduck.core.drafts.draft import COMPLETE, Draft, Held, Original, Status, draft_chain
 from lameduck.core.drafts.terms import Terms, contract_chain
 from lameduck.core.receipts import Kind
 from lameduck.core.times import moment
+from lameduck.errors import Refused
 from lameduck.store import drafts, receipts, steps
 from lameduck.store.database import Tx
 from lameduck.store.values import codec
@@ -40,13 +42,19 @@ def status(tx: Tx, held: Held) -> Status:
     return drafts.completion(tx, held.id) if begun else Status(held.status)
 
 
-def result(tx: Tx, held: Held) -> Any:
-    """What the handler returned: with its types, or as JSON where this process lacks them."""
+def result(tx: Tx, held: Held, *, exactly: bool = False) -> Any:
+    """What the handler returned: with its types, or as JSON where this process lacks them.
+
+    Its secrets are masked if this process lacks their key, unless it has to be given ``exactly``.
+    """
     step = steps.get(tx, draft_chain(held.id), COMPLETE)
     body = steps.payload(tx, step, "result") if step else None
     try:
         return codec.load(body) if body else None
-    except codec.Unstorable:
+    except codec.Unstorable as why:
+        if exactly and isinstance(why, codec.OtherKey):
+            message = f"Draft {held.id} is completed, but its result cannot be read: {why}."
+            raise Refused(Code.RESULT_UNAVAILABLE, message) from None
         return codec.shown(body or b"null")
 
 

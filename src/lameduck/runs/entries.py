@@ -30,7 +30,7 @@ from lameduck.store.failures.step_errors import ErrorKind
 from lameduck.store.jobs import history
 from lameduck.store.keys import signer
 from lameduck.store.runs import NeedRow, RunRow
-from lameduck.store.values import codec
+from lameduck.store.values import codec, results
 
 
 def enter(session: Session, *, judged: bool = True) -> Flow[None]:
@@ -248,7 +248,7 @@ def save(session: Session, name: str, value: Any, depends_on: str | None) -> Flo
     if depends_on is not None:
         checks.name(depends_on, "depends_on")
     try:
-        body = codec.dump(value)
+        body = results.write(value, session.active.secrets, name)
     except codec.Unstorable as why:
         raise TypeError(f"{name!r} cannot be saved: {why}.") from None
     yield from transact(session.access.store, Mode.WRITE, write)

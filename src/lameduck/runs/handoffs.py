@@ -24,7 +24,7 @@ from lameduck.store import receipts, runs, steps
 from lameduck.store.database import Mode, Tx
 from lameduck.store.keys import signer
 from lameduck.store.step_index import StepIndex
-from lameduck.store.values import codec
+from lameduck.store.values import codec, results
 
 _SHORTEST_HANDLE = 3
 
@@ -142,8 +142,8 @@ def _describe(
     handles = _handles(tx, [step for step in done + undone if step.capability in lost and saved])
     stale = [
         name
-        for name, depends_on, _ in saved
-        if (depends_on in lost if depends_on else not handles.isdisjoint(_leaves(state[name])))
+        for name, depends_on, body in saved
+        if (depends_on in lost if depends_on else handles & {*_leaves(results.compared(body))})
     ]
     said = transcripts.of_run(tx, run)
     handoff = Handoff(
@@ -188,8 +188,8 @@ def _notes(found: list[Step]) -> list[StepNote]:
 
 def _handles(tx: Tx, answers: list[Step]) -> set[object]:
     """What a capability handed out, such as a cart's id. Nothing marks these among its results."""
-    results = (steps.payload(tx, step, "result") for step in answers)
-    return {leaf for body in results if body for leaf in _leaves(codec.unmasked(body))}
+    bodies = (steps.payload(tx, step, "result") for step in answers)
+    return {leaf for body in bodies if body for leaf in _leaves(results.compared(body))}
 
 
 def _leaves(value: Any) -> Iterator[object]:

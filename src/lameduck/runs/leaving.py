@@ -151,7 +151,7 @@ def _error_text(session: Session, error: BaseException | None) -> str | None:
         return text
     with suppress(Exception):  # Its own __str__ may raise.
         text = f"{text}: {error}".removesuffix(": ")
-    return scrubbed(without(text, list(session.stop.secrets)))
+    return scrubbed(without(text, [*session.stop.secrets, *session.active.secrets]))
 
 
 def _unfinished(tx: Tx, session: Session) -> Verdict | None:

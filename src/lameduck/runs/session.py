@@ -18,6 +18,7 @@ from lameduck.core.leases import HeldLease
 from lameduck.core.policy import Policy
 from lameduck.core.receipts import run_chain
 from lameduck.core.run_states import RunState
+from lameduck.core.secrets.known import KnownSecrets
 from lameduck.core.verdict import Verdict
 from lameduck.effects.flow import Flow, assign
 from lameduck.errors import Refused
@@ -91,6 +92,8 @@ class Active(Struct):
     """The conversations of agents, and what their adapters hold of them."""
     moved: dict[str, str] = {}
     """For each capability that the run has left, its successor."""
+    secrets: KnownSecrets = field(default_factory=KnownSecrets)
+    """Those that its steps have been given or have returned."""
 
 
 class Path(Struct):
@@ -107,6 +110,8 @@ class Path(Struct):
     """By key, ``writes`` when its error was last replayed."""
     needs: Counter[str] = field(default_factory=Counter)
     """How often each need has been asked for, since a need has no key."""
+    unreadable: dict[str, str] = {}
+    """By key, the refusals that the program was given in place of a result that it had before."""
 
 
 class Stop(Struct):

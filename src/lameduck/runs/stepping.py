@@ -48,7 +48,7 @@ from lameduck.runs.failures.late_starts import FRESH_FOR, Withdrawn
 from lameduck.runs.session import Group, Invocation, Session
 from lameduck.store.database import Mode, Tx
 from lameduck.store.failures.step_errors import ErrorKind
-from lameduck.store.values import codec
+from lameduck.store.values import codec, results
 
 MOST_RATE_LIMITS = 6
 """A step that is rate limited this often in a row parks the run."""
@@ -100,6 +100,8 @@ def step(
     try:
         if key in path.ahead and (kept := (yield from paths.due(session, request, invocation))):
             return (yield from paths.replay_step(session, request, invocation, kept))
+        if path.unreadable and tool.effect != "read":
+            yield from paths.stop_if_astray(session, key)
         try:
             if group is None:
                 result = yield from perform(session, request, invocation)
@@ -108,9 +110,12 @@ def step(
         except BaseException as error:
             if not independent and (isinstance(error, Parked) or not isinstance(error, Refused)):
                 paths.note_step(session, request, invocation, error, ErrorKind.REFUSAL, asked)
+            elif not independent and getattr(error, "code", None) == Code.RESULT_UNAVAILABLE:
+                path.unreadable[key] = str(error)
             raise
         if result.error is None:
-            if path.pending or path.ahead:
+            if path.pending or path.ahead or path.unreadable:
+                path.unreadable.pop(key, None)
                 path.pending.pop((key, request.digest), None)
                 path.writes += tool.effect != "read"
         elif not independent:
@@ -140,8 +145,9 @@ def _perform_in(group: Group, request: Request, invocation: Invocation) -> Flow[
 def request_for(session: Session, key: str, invocation: Invocation) -> Request:
     tool, args, kwargs = invocation
     plain = codec.plain_arguments(tool.named(args, kwargs)) if tool.declared is UNDECLARED else None
-    if plain is None:
-        return mismatches.with_secrets(key, session.nonce, invocation)
+    known = session.active.secrets
+    if plain is None or (known.written and known.quoted_in(plain)):
+        return mismatches.with_secrets(key, session, invocation)
     digest, stored = (
         codec.digest(session.nonce, plain),
         plain if len(plain) <= codec.MAX_BYTES else None,
@@ -308,7 +314,7 @@ def _record(
         result.value, result.error = None, missed
     error = result.error
     if error is None:
-        journal.keep_result(call.step, result.value)
+        journal.keep_result(call.step, result.value, call.session.active.secrets)
         yield from calls.finish(call, call.outcome or Outcome.WORKED)
         if call.outcome is None and call.session.access.last_view.streaks:
             yield from raising.learn(call, None)
@@ -396,9 +402,10 @@ def _used(
     try:
         if old.result is None:
             raise codec.Unstorable(old.error or "it was not kept")
-        value = codec.load(old.result, tool.namespace)
+        value = results.read(old.result, session.active.secrets, tool.namespace)
     except codec.Unstorable as why:
-        if old.effect == "read":
+        # Made again, a read might lead the run another way than it went on its first host.
+        if old.effect == "read" and not isinstance(why, codec.OtherKey):
             now = session.access.clock.now()
             yield from transact(session.access.store, Mode.WRITE, journal.void, old, now)
             session.plan.spent[old.capability] -= 1
@@ -406,7 +413,7 @@ def _used(
         raise Refused(
             Code.RESULT_UNAVAILABLE,
             f"Step {old.key!r} happened, but its result cannot be replayed: {why}. "
-            "Supply one with: "
+            "To supply one: "
             + shlex.join(
                 ["lameduck", "resolve", session.id, old.key, "--store", session.access.store.name]
             )
@@ -438,14 +445,14 @@ def undo(
     done: Step,
     tool: Tool[..., Any],
     arguments: Mapping[str, Any] | None,
-    results: Mapping[str, Any] | None = None,
+    at_hand: Mapping[str, Any] | None = None,
 ) -> Flow[Result]:
     """Undo one step, as a step. Whatever this process no longer holds is read from the store."""
     assert tool.undo is not None
     body, stored = yield from transact(session.access.store, Mode.READ, joining.payloads, done)
     try:
-        if results and done.key in results:
-            value = codec.as_it_was(results[done.key], body, tool.namespace)
+        if at_hand and done.key in at_hand:
+            value = codec.as_it_was(at_hand[done.key], body, tool.namespace)
         elif body is None:
             raise codec.Unstorable(done.error or "its result was not kept")
         else:

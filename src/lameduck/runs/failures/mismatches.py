@@ -1,18 +1,21 @@
 """The digest of a step's arguments where they may hold secrets, and what to say if it differs."""
 
+from lameduck.core.secrets.values import strings
 from lameduck.core.steps import Step
 from lameduck.runs.admission import Request
-from lameduck.runs.session import Invocation
-from lameduck.store.values import arguments, codec
+from lameduck.runs.session import Invocation, Session
+from lameduck.store.values import arguments, codec, results
 
 
-def with_secrets(key: str, salt: str, invocation: Invocation) -> Request:
-    tool, args, kwargs = invocation
+def with_secrets(key: str, session: Session, invocation: Invocation) -> Request:
+    (tool, args, kwargs), salt, known = invocation, session.nonce, session.active.secrets
     named, reads, declared = tool.named(args, kwargs), tool.effect == "read", tool.declared
     for_undo = [parameter.name for parameter in tool.undo.parameters[1:]] if tool.undo else []
     written = arguments.write(named, declared, keep=for_undo)
     digest = written.digest(salt, reads=reads)
-    stored = None if declared.private or len(written.body) > codec.MAX_BYTES else written.body
+    known.add(strings([one for found in written.found.values() for one in found]))
+    body = results.without_known(written.body, known, {n: named[n] for n in for_undo if n in named})
+    stored = None if declared.private or len(body) > codec.MAX_BYTES else body
     request = Request(key, tool.capability, tool.name, tool.effect, digest, stored)
     request.is_same = lambda old: arguments.is_same_call(old, salt, named, declared, reads=reads)
     return request

@@ -15,13 +15,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from lameduck.core.codes import Code
 from lameduck.core.masks import scrubbed
 from lameduck.core.raised import is_cancellation, is_pause
 from lameduck.core.steps import UNSETTLED, State, Step
 from lameduck.core.times import SECOND
 from lameduck.effects.flow import Flow, Result, Wait, assign, transact
 from lameduck.errors import Parked
-from lameduck.runs import joining, settling
+from lameduck.runs import handoffs, joining, settling
 from lameduck.runs.admission import Admitted, Request
 from lameduck.runs.failures import raising
 from lameduck.runs.session import Group, Invocation, Path, Session
@@ -122,7 +123,7 @@ def _kept(
 ) -> KeptError:
     summary, body = f"{_CANCELLED}: {seconds:.3f}", None
     if isinstance(error, Exception):
-        secrets = raising.secrets_of(invocation) if invocation else ()
+        secrets = raising.secrets_of(session, invocation) if invocation else ()
         summary, body = scrubbed(type(error).__name__), exceptions.dump(error, secrets)
     return KeptError(
         chain=session.chain,
@@ -210,6 +211,16 @@ def due(session: Session, request: Request, invocation: Invocation) -> Flow[Kept
     if request.group and step and step.state in UNSETTLED and kept.kind != ErrorKind.GROUP:
         request.group.unknown.add(key)
     return kept
+
+
+def stop_if_astray(session: Session, key: str) -> Flow[None]:
+    """A program that was refused an earlier result may be turning to that step's fallback."""
+    step = yield from transact(session.access.store, Mode.READ, _stored_step, session, key)
+    refusal = next(iter(session.path.unreadable.values()), None)
+    if refusal and (step is None or step.state in (State.NOT_DONE, State.UNDONE)):
+        verdict = handoffs.stop(Code.RESULT_UNAVAILABLE, f"Step {key!r} was not made. {refusal}")
+        session.stop.verdict = verdict
+        raise (yield from handoffs.park(session, verdict))
 
 
 def _stored_step(tx: Tx, session: Session, key: str) -> Step | None:

@@ -11,13 +11,13 @@ from lameduck.effects.flow import Flow, Result
 from lameduck.errors import Lost
 from lameduck.runs.admission import Admitted, Request
 from lameduck.runs.failures.late_starts import Withdrawn
-from lameduck.runs.session import Invocation
+from lameduck.runs.session import Invocation, Session
 from lameduck.store.values import arguments
 
 
-def secrets_of(invocation: Invocation) -> list[str]:
+def secrets_of(session: Session, invocation: Invocation) -> list[str]:
     tool, args, kwargs = invocation
-    return arguments.secrets_in(tool.named(args, kwargs), tool.declared)
+    return [*session.active.secrets, *arguments.secrets_in(tool.named(args, kwargs), tool.declared)]
 
 
 def take_in(call: Admitted, invocation: Invocation, result: Result) -> Outcome:
@@ -28,7 +28,7 @@ def take_in(call: Admitted, invocation: Invocation, result: Result) -> Outcome:
         outcome = Outcome.REFUSED
     elif outcome is Outcome.FAILED and lost_its_answer(error):
         outcome = Outcome.LOST
-    secrets = secrets_of(invocation)
+    secrets = secrets_of(call.session, invocation)
     call.session.stop.secrets.extend(secrets)
     if isinstance(error, Lost):
         error.reason = error.reason and without(error.reason, secrets)

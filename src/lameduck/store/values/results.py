@@ -1,0 +1,164 @@
+"""A result or saved state as it is stored: encrypted if it holds a secret, beside a masked copy.
+
+The copy is for whoever only looks, and needs no key. Any other result is stored as it is.
+"""
+
+import re
+from base64 import b64decode
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from msgspec import Raw, json
+
+from lameduck.core.secrets import texts
+from lameduck.core.secrets.known import KnownSecrets, replaced
+from lameduck.core.secrets.names import Secrecy, secrecy
+from lameduck.core.secrets.values import MASK, Found, hide, strings
+from lameduck.store import keys
+from lameduck.store.values import codec, own_classes
+
+_BYTES = re.compile(rb'\{"\$":"byte(?:s|array)","v":"([^"]*+)')
+TELLING = re.compile("token|secret|pass|pw|key|auth|cred|cookie|jwt|bearer|otp|log.?in|sign.?in")
+"""A name with none of these, in lower case, does not say that its result is a secret."""
+_SIGNS_IN = re.compile(r"(?<![a-z])(?:log.?in|sign.?in|authenticate|authorize)(?![a-z])")
+_SHORTEST_TOKEN = 6
+_NO_SECRETS = KnownSecrets()
+
+
+def write(value: Any, known: KnownSecrets | None = None, *names: str) -> bytes:
+    """``names`` are those of its step and tool, or of the state. ``known`` learns its secrets."""
+    if value is None:
+        return b"null"
+    try:
+        body = codec.dump(value)
+    except codec.Unstorable:
+        body = _dump_with_secret_types(value)
+    if TELLING.search(" ".join(names).lower()) and _is_named_a_secret(value, names):
+        body = b'{"$":"secret","v":%b}' % body
+    known = KnownSecrets() if known is None else known
+    if holds_secret(body) or b'{"$":"byte' in body or (known.written and known.quoted_in(body)):
+        return _encrypted_if_secret(body, known)
+    return body
+
+
+def read(body: bytes, known: KnownSecrets, near: Mapping[str, Any] | None = None) -> Any:
+    """The value again. Raises `codec.OtherKey` if this process cannot decrypt it."""
+    if body.startswith(codec.ENCRYPTED):
+        body = codec.decrypted(body)
+        known.add(strings(_search(body)[1]))
+    return codec.load(body, near)
+
+
+def without_known(arguments: bytes, known: KnownSecrets, keep: Mapping[str, Any]) -> bytes:
+    """Stored arguments, masked where they quote a known secret. Those in ``keep`` are read back."""
+    if not known.quoted_in(arguments):
+        return arguments
+
+    def without(name: Any, written: Any) -> Any:
+        if not known.quoted_in(body := json.encode(written)):
+            return written
+        masked = {"$": "masked", "v": Raw(codec.dump(replaced(codec.unmasked(body), known)))}
+        if isinstance(name, str) and name in keep:
+            with suppress(codec.Unstorable):
+                return masked | {"box": codec.encrypt(codec.dump(keep[name]), keys.signer())}
+        return masked
+
+    named = json.decode(arguments)
+    if "$" in named:
+        return json.encode(named | {"v": [[name, without(name, one)] for name, one in named["v"]]})
+    return json.encode({name: without(name, one) for name, one in named.items()})
+
+
+def is_locked(body: bytes) -> bool:
+    """Whether it was encrypted with a key that this process lacks."""
+    return _in_full(body) is None
+
+
+def compared(body: bytes) -> Any:
+    """As plain JSON, with its secrets where this process has the key. Never to be shown."""
+    return codec.unmasked(_in_full(body) or body)
+
+
+def holds_any(body: bytes) -> bool:
+    """For what its caller encrypts itself."""
+    return holds_secret(body) and bool(_search(body)[1])
+
+
+def holds_secret(body: bytes) -> bool:
+    return codec.plain_arguments({"": json.decode(body)}) is None
+
+
+def _in_full(body: bytes) -> bytes | None:
+    try:
+        return codec.decrypted(body)
+    except codec.OtherKey:
+        return None
+
+
+def _is_named_a_secret(value: Any, names: tuple[str, ...]) -> bool:
+    """As is the result of ``get_token``, or the one word that ``login`` returns."""
+    if isinstance(value, bool) or (isinstance(value, str) and texts.is_word(value)):
+        return False
+    is_token = isinstance(value, str) and len(value) >= _SHORTEST_TOKEN and " " not in value
+    return any(secrecy(name) or (is_token and _SIGNS_IN.search(name.lower())) for name in names)
+
+
+def _encrypted_if_secret(body: bytes, known: KnownSecrets) -> bytes:
+    hidden, found = _search(body, known)
+    if not found and not known.quoted_in(body):
+        return body
+    secrets = strings(found)
+    shown = replaced(codec.unmasked(json.encode(hidden)), [*known, *secrets])
+    known.add(secrets)
+    box = codec.encrypt(body, keys.signer()).encode()
+    return b'%b%b","v":%b}' % (codec.ENCRYPTED, box, codec.dump(shown))
+
+
+def _search(body: bytes, known: KnownSecrets = _NO_SECRETS) -> tuple[Any, list[Found]]:
+    """The masked value, and the secrets that it held."""
+    found: list[Found] = []
+
+    def in_bytes(written: re.Match[bytes]) -> bytes:
+        content, before = b64decode(written[1]), len(found)
+        if _is_mostly_text(content):
+            hide(content.decode(errors="replace"), found)
+        if len(found) == before and known.quoted_in(content):
+            found.append(Found(MASK, Secrecy.SECRET))
+        return b'{"$":"bytes","v":"' + (MASK.encode() if len(found) > before else b"")
+
+    # Bytes are in base64, where nothing would be seen. They are shown only if all is well.
+    hidden = hide(json.decode(_BYTES.sub(in_bytes, body)), found)
+    return hidden, [one for one in found if _tells_something(one)]
+
+
+def _is_mostly_text(content: bytes) -> bool:
+    """In an image or an archive, some pattern would match by chance."""
+    start = content[:1000].decode(errors="replace")
+    return start.count("\ufffd") * 10 <= len(start)
+
+
+def _tells_something(found: Found) -> bool:
+    """Not an empty ``password``, nor the ``token`` of a model's output or the time to its first."""
+    if isinstance(found.value, int):
+        return found.secrecy is Secrecy.SECRET
+    if isinstance(found.value, str) and found.secrecy is Secrecy.UNCLEAR:
+        return len(found.value) >= _SHORTEST_TOKEN
+    return bool(found.value) and not isinstance(found.value, float)
+
+
+class _SecretTypeWriter(codec.Writer):
+    """Also writes what its type calls a secret, such as a ``SecretStr``."""
+
+    def other(self, value: Any, depth: int) -> Any:
+        if not hasattr(type(value), "get_secret_value"):
+            return super().other(value, depth)
+        name = own_classes.stored_name(type(value))
+        return {"$": "secret", "class": name, "v": self.write(value.get_secret_value(), depth)}
+
+
+def _dump_with_secret_types(value: Any) -> bytes:
+    body = json.encode(_SecretTypeWriter().write(value))
+    if len(body) > codec.MAX_BYTES:
+        raise codec.Unstorable(f"it is larger than {codec.MAX_BYTES // 2**20} MiB")
+    return body

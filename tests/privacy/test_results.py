@@ -1,0 +1,174 @@
+"""A secret in a result or in saved state is never in the store in the clear, and still replays."""
+
+import base64
+import json
+import random
+from dataclasses import dataclass
+
+import pytest
+from pydantic import BaseModel, SecretStr
+
+import lameduck
+from lameduck.core.secrets.known import KnownSecrets
+from lameduck.store.values import codec, results
+from tests.privacy.ways import AS_JSON
+
+SECRET = "Zq01MadeUpValue9"
+OTHER_KEY = "ab" * 32
+
+
+@dataclass
+class Grant:
+    user: str
+    access_token: str
+
+
+class Account(BaseModel):
+    user: str
+    held: SecretStr
+
+
+RESULTS = {
+    "record": Grant("ada", SECRET),
+    "secret type": SecretStr(SECRET),
+    "secret type in a model": Account(user="ada", held=SECRET),
+    "a response's bytes": json.dumps({"user": "Zoë", "token": SECRET}, ensure_ascii=False).encode(),
+    "tuple": (200, {"Set-Cookie": f"sid={SECRET}"}),
+    "odd keys": {1: "one", "$": "two", "password": SECRET},
+    "quoted again": {"token": SECRET, "next": f"/inbox/{SECRET}", SECRET: [SECRET.encode()]},
+    "large": [{"n": n} for n in range(5000)] + [{"api_key": SECRET}],
+    **{name: way(SECRET) for name, way in AS_JSON.items()},
+}
+
+
+def in_files(folder):
+    """Also in base64, at any of its three alignments."""
+    held = b"".join(file.read_bytes() for file in folder.glob("store.db*") if file.is_file())
+    forms = [base64.b64encode(b"x" * n + SECRET.encode())[4:-4] for n in range(3)]
+    assert held
+    return any(form in held for form in (SECRET.encode(), *forms))
+
+
+@pytest.fixture
+def guard(tmp_path):
+    with lameduck.Guard(str(tmp_path / "store.db")) as guard:
+        yield guard
+
+
+def test_no_form_of_result_or_saved_state_leaves_its_secret_readable(guard, tmp_path):
+    made = []
+    fetch = lameduck.tool("crm")(lambda number: made.append(number) or [*RESULTS.values()][number])
+    for number, value in enumerate(RESULTS.values()):
+        for _ in range(2):
+            with guard.run(f"run-{number}") as run:
+                assert run.step("a", fetch, number) == value
+        with guard.run(f"saved-{number}") as run:
+            run.save("state", value)
+        with guard.run(f"saved-{number}") as run:
+            assert run.saved["state"] == value
+    assert made == list(range(len(RESULTS))) and not in_files(tmp_path)
+
+
+@pytest.mark.parametrize("tool", ["login", "sign_in", "get_token"])
+def test_a_token_with_no_shape_is_known_by_its_tool_and_wherever_it_goes_next(
+    guard, tmp_path, tool
+):
+    def log_in():
+        return SECRET
+
+    def fail(session):
+        raise lameduck.NothingHappened(f"{session} is not known")
+
+    log_in.__name__, undone = tool, []
+    post = lameduck.tool("crm", undo=lambda _, session: undone.append(session))(
+        lambda session: f"/posts/{session}"
+    )
+    with guard.run("r") as run:
+        run.step("first", lameduck.tool("crm")(log_in))
+    with pytest.raises(KeyboardInterrupt), guard.run("r") as run:
+        session = run.step("first", lameduck.tool("crm")(log_in))
+        run.save("where", [session])
+        with pytest.raises(lameduck.NothingHappened):
+            run.step("fail", lameduck.tool("crm")(fail), session)
+        with run.together():
+            assert run.step("post", post, session) == f"/posts/{SECRET}"
+            raise KeyboardInterrupt
+    guard.run("r").rollback(post)
+    assert undone == [SECRET] and not in_files(tmp_path)
+
+
+def test_a_result_that_only_echoes_an_argument_is_encrypted_too(guard, tmp_path):
+    create = lameduck.tool("crm")(lambda password: f"Tell them {password}")
+    for _ in range(2):
+        with guard.run("r") as run:
+            assert run.step("a", create, SECRET) == f"Tell them {SECRET}"
+    assert not in_files(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        {"id": 7, "url": "https://crm.example/7", "key": "CRM-7", "next_page_token": "a1b2c3d4e5"},
+        {"password": None, "auth": {}, "token": " the", "first_token": 0.2, "has_password": True},
+        random.Random(1).randbytes(200_000),
+        b"plain text",
+        "ok",
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_an_ordinary_result_needs_no_key(value):
+    assert results.write(value, KnownSecrets(), "a", "create") == codec.dump(value)
+
+
+def test_a_host_with_another_key_is_told_what_to_do_and_repeats_nothing(store_url, monkeypatch):
+    charged = []
+
+    @lameduck.tool("pay")
+    def charge(card):
+        charged.append(card)
+        return {"id": card, "client_secret": SECRET}
+
+    def pay():
+        with guard.run("r") as run:
+            try:
+                paid = run.step("visa", charge, "visa")
+            except Exception:
+                paid = run.step("amex", charge, "amex")
+            run.save("paid", paid)
+            return paid
+
+    with lameduck.Guard(store_url) as guard, lameduck.Operator(store_url) as operator:
+        paid = pay()
+        with monkeypatch.context() as other_host:
+            other_host.setenv("LAMEDUCK_KEY", OTHER_KEY)
+            with pytest.raises(lameduck.Parked, match=r"'visa' happened.*Copy signing\.key") as got:
+                pay()
+            assert got.value.code == "RESULT_UNAVAILABLE"
+            masked = {"id": "visa", "client_secret": "[masked]"}
+            assert got.value.handoff.state == {"paid": masked}
+            assert operator.step("r", "visa").result == masked
+            assert not operator.verify().problems
+        assert pay() == paid
+
+        monkeypatch.setenv("LAMEDUCK_KEY", OTHER_KEY)  # The first key is gone for good.
+        with pytest.raises(lameduck.Refused, match="'paid' cannot be read"), guard.run("r") as run:
+            run.saved["paid"]
+        guard.resolve("r", "visa", happened=True, result={"id": "visa"})
+        assert pay() == {"id": "visa"} and not operator.verify().problems
+    assert charged == ["visa"]
+
+
+def test_a_saved_token_of_a_lost_capability_is_stale_and_another_is_not(guard):
+    cart = lameduck.tool("shop")(lambda: {"cart_token": SECRET})
+    with pytest.raises(lameduck.Parked) as parked, guard.run("r") as run:
+        run.save("cart", run.step("open", cart))
+        run.save("mail", {"password": "another-one-1"})
+        guard.watch("shop", lambda: False)
+        run.step("again", cart)
+    assert parked.value.handoff.stale_state == ["cart"]
+
+
+def test_a_key_that_is_no_key_is_named(guard, monkeypatch):
+    monkeypatch.setenv("LAMEDUCK_KEY", "hunter2")
+    with pytest.raises(lameduck.StoreError, match="LAMEDUCK_KEY must be 64"), guard.run("r"):
+        pass
