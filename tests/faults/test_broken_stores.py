@@ -2,7 +2,6 @@
 
 import shutil
 import sqlite3
-import time
 from contextlib import closing, suppress
 from itertools import count
 
@@ -10,10 +9,11 @@ import pytest
 
 import lameduck
 from lameduck.store import sqlite
-from lameduck.store.transactions import batches
+from lameduck.store.transactions import batches, connections
 from tests.faults.conftest import assert_intact
 from tests.faults.killing import killed_at, needs_fork
 from tests.faults.service import Service
+from tests.store.things import eventually
 
 
 def program(store, service, name="run"):
@@ -62,6 +62,7 @@ def test_a_disk_that_fills_at_any_moment_loses_nothing_and_repeats_nothing(tmp_p
 @pytest.fixture
 def locker(path, monkeypatch):
     monkeypatch.setattr(sqlite, "LOCK_WAIT", 0.05)
+    monkeypatch.setattr(connections, "RETRY_EVERY", 0.02)
     lameduck.Guard(path).close()
     with closing(sqlite3.connect(path, isolation_level=None)) as other:
         yield other
@@ -77,7 +78,9 @@ def test_no_write_goes_out_while_the_store_is_locked(path, service, locker):
     carry_on(path, service)
 
 
-def test_a_lock_that_outlasts_a_run_leaves_it_to_others_afterwards(path, service, locker):
+def test_a_lock_that_outlasts_a_run_is_followed_by_its_outcome_and_its_release(
+    path, service, locker
+):
     def make(name):
         locker.execute("BEGIN IMMEDIATE")
         return service.make(name)
@@ -86,12 +89,11 @@ def test_a_lock_that_outlasts_a_run_leaves_it_to_others_afterwards(path, service
         with pytest.raises(lameduck.StoreError, match="locked"), guard.run("run") as run:
             run.step("a", lameduck.tool("crm")(make), "a")
         locker.rollback()
-        give_up = time.monotonic() + 20
-        while locker.execute("SELECT owner FROM runs").fetchone()[0]:
-            assert time.monotonic() < give_up
-            time.sleep(0.05)
-        assert [step.key for step in guard.handoff("run").unknown] == ["a"]
-    carry_on(path, service)
+        left = "SELECT runs.owner, steps.state FROM runs, steps"
+        eventually(lambda: locker.execute(left).fetchall() == [(None, "done")])
+        with guard.run("run") as run:
+            assert run.step("a", lameduck.tool("crm")(make), "a") == "a#0"
+    assert_intact(path)
 
 
 def test_a_store_cut_short_anywhere_repeats_nothing(path, service, tmp_path):

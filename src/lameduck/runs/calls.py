@@ -9,6 +9,7 @@ from enum import Enum, auto
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from lameduck import journal, telemetry
 from lameduck.capabilities import learning, providing
@@ -23,6 +24,7 @@ from lameduck.effects.flow import Flow, count, transact
 from lameduck.errors import StoreError
 from lameduck.runs import due_probes, findings, group_leases
 from lameduck.runs.admission import Admitted, NotYet, Objected, Request, Stopped, Used
+from lameduck.runs.failures import unstored
 from lameduck.runs.plan import Portion
 from lameduck.runs.session import Ownership, Session
 from lameduck.store import receipts, runs, steps
@@ -267,6 +269,7 @@ def finish(call: Admitted, outcome: Outcome, after: After | None = None) -> Flow
     It is not synced: a power cut can only turn it into "unknown". ``after`` joins the transaction.
     """
     step, store = _ended(call, outcome), call.session.access.store
+    whole: Step | None = None
     try:
         # A lock may pass. After that the result goes, in case it is what the store has no room for.
         for failures in range(3):
@@ -278,6 +281,8 @@ def finish(call: Admitted, outcome: Outcome, after: After | None = None) -> Flow
                 if job.cancelled_at:  # Its caller cannot wait for the store to come back.
                     store.eventually(_conclude, call, after)
                     raise
+                if (failures or not step.result) and step.effect != "read":
+                    whole = whole or replace(step)
                 if not step.result:
                     raise
                 if failures:
@@ -286,6 +291,8 @@ def finish(call: Admitted, outcome: Outcome, after: After | None = None) -> Flow
         call.span.end(failed=True)
         raise
     finally:
+        if whole:
+            store.eventually(unstored.catch_up, call.session, whole, after)
         if call.tested:
             call.session.access.testing.discard(step.capability)
         call.session.stop.changes += 1

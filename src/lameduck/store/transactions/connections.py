@@ -17,6 +17,8 @@ from lameduck.store.transactions.batches import Attempts, Batches, Job, explaine
 
 PATIENCE = 0.05
 """Seconds after which a slow batch is overtaken, where the database runs several at once."""
+RETRY_EVERY = 1.0
+"""Seconds between tries of what is to be committed once the store works again."""
 
 
 class Connections:
@@ -100,7 +102,7 @@ class Connections:
                     connections.run(Job(connections, Mode.SYNCED, body, args))
                     return
                 del connections
-                time.sleep(1)
+                time.sleep(RETRY_EVERY)
 
         threading.Thread(target=keep_trying, name="lameduck-retry", daemon=True).start()
 
