@@ -29,10 +29,13 @@ def _memory():
 class Cluster:
     """``with Cluster() as cluster``. Only a ``durable`` one syncs, as a real server does."""
 
+    INITDB = ("--no-sync", "-Upostgres", "-Atrust", "-EUTF8", "--no-locale")
+
     def __init__(self, *, durable=False, **settings):
         parent = None if durable else _memory()
         self.folder = Path(tempfile.mkdtemp(prefix="lameduck-postgres-", dir=parent))
-        self._user = {}
+        self.data = self.folder / "data"
+        self._user, self._launcher = {}, []
         if os.name == "posix" and os.geteuid() == 0:  # Postgres refuses to run as root.
             shutil.chown(self.folder, "nobody")
             self._user = {"user": "nobody", "extra_groups": []}
@@ -50,8 +53,8 @@ class Cluster:
 
     def __enter__(self):
         try:
-            self._run("initdb", "--no-sync", "-Upostgres", "-Atrust", "-EUTF8", "--no-locale")
-            with open(self.folder / "data" / "postgresql.conf", "a") as file:
+            self._run("initdb", *self.INITDB)
+            with open(self.data / "postgresql.conf", "a") as file:
                 file.writelines(f"{name} = '{value}'\n" for name, value in self._settings.items())
             self.start()
         except BaseException:
@@ -60,7 +63,7 @@ class Cluster:
         return self
 
     def __exit__(self, *_):
-        if (self.folder / "data" / "postmaster.pid").exists():
+        if (self.data / "postmaster.pid").exists():
             self.stop(crash=True)
         shutil.rmtree(self.folder)
 
@@ -90,7 +93,7 @@ class Cluster:
 
     def _run(self, program, *arguments):
         done = subprocess.run(
-            [programs() / program, "--pgdata", "data", *arguments],
+            [*self._launcher, programs() / program, "--pgdata", "data", *arguments],
             cwd=self.folder,
             capture_output=True,
             text=True,

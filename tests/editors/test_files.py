@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +10,8 @@ import click
 import pytest
 
 from lameduck.lock.editors.places import user_files
+from lameduck.wire import saving
+from tests.faults.killing import at_every_boundary, between_lines_of, needs_fork
 from tests.proxy.harness import Shop, Window
 
 TEXT = '{"mcpServers": {"git": {"command": "uvx", "args": ["mcp-server-git"]}}}'
@@ -93,18 +94,34 @@ def test_the_mode_and_a_link_stay_and_a_read_only_file_is_left_alone(lameduck):
     assert link.is_symlink() and real.stat().st_mode & 0o777 == 0o640
 
 
-@pytest.mark.parametrize("at", ["fsync", "replace"])
-def test_a_kill_leaves_the_file_whole_and_the_next_save_tidies_up(lameduck, at):
-    path = written("mcp.json")
-    path.chmod(0o600)
-    program = f"import os; os.{at} = lambda *_: os.kill(os.getpid(), 9); import lameduck.__main__"
-    killed = subprocess.run(
-        [sys.executable, "-c", program, "wrap", "-y", path], capture_output=True
-    )
-    assert killed.returncode == -signal.SIGKILL and path.read_text() == TEXT
-    assert [file.stat().st_mode & 0o777 for file in Path().iterdir()] == [0o600, 0o600]
-    lameduck("wrap", "--yes", path)
-    assert os.listdir() == ["mcp.json"]
+@needs_fork
+def test_a_kill_at_any_moment_leaves_each_file_whole_and_the_next_save_tidies_up(lameduck):
+    paths = [written("a.json"), written("b.json")]
+    for path in paths:
+        path.chmod(0o600)
+    store = "postgresql://me:hunter2@127.0.0.1/db"
+    lameduck(*(wrap := ("wrap", "--yes", "--store", store, *paths)))
+    wrapped = paths[0].read_text()
+    args = json.loads(wrapped)["mcpServers"]["git"]["args"]
+    store_file = Path(args[args.index("--store-file") + 1])
+
+    def case(number):
+        store_file.unlink()
+        for path in paths:
+            path.write_text(TEXT)
+        yield lambda: lameduck(*wrap)
+        texts = {path.read_text() for path in paths}
+        assert texts <= {TEXT, wrapped}
+        assert wrapped not in texts or store_file.read_text() == store
+        files = [*Path().iterdir(), *store_file.parent.iterdir()]
+        assert {file.stat().st_mode & 0o777 for file in files} == {0o600}
+        lameduck(*wrap)
+        assert {path.name: path.read_text() for path in Path().iterdir()} == {
+            "a.json": wrapped,
+            "b.json": wrapped,
+        }
+
+    at_every_boundary(case, commits=3, arm=between_lines_of(saving))
 
 
 def test_wrapping_again_follows_a_moved_store_and_keeps_the_users_options(lameduck, tmp_path):

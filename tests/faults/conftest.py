@@ -1,7 +1,9 @@
 import os
+from itertools import count
 
 import pytest
 from hypothesis import settings
+from hypothesis.stateful import run_state_machine_as_test
 
 import lameduck
 from lameduck import Operator
@@ -18,6 +20,23 @@ def trying(cases, **more):
 def assert_intact(store):
     with Operator(store) as operator:
         assert operator.verify().problems == []
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def run_machine(request, tmp_path):
+    """Runs a state machine, which is given a function that names a new store."""
+    numbers = count()
+
+    def new_store():
+        if request.param == "postgres":
+            return request.getfixturevalue("postgres").new_store()
+        return str(tmp_path / f"{next(numbers)}.db")
+
+    def run(machine, *, steps, **cases):
+        chosen = trying(cases[request.param], stateful_step_count=steps)
+        run_state_machine_as_test(lambda: machine(new_store), settings=chosen)
+
+    return run
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import gc
 import os
 import signal
+import sys
 import time
 import traceback
 from itertools import count
@@ -17,13 +18,41 @@ from lameduck.store.sqlite import SqliteTx
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
 
-def killed_at(boundary, work):
+def around_commits(cross):
+    for dialect in (SqliteTx, PostgresTx):
+
+        def commit(tx, real=dialect.commit):
+            if writes := tx.mode is not Mode.READ:
+                cross()
+            real(tx)
+            if writes:
+                cross()
+
+        dialect.commit = commit
+
+
+def between_lines_of(module):
+    """For files, which have no commits: a boundary follows each line of the module."""
+
+    def arm(cross):
+        def on_line(frame, event, _):
+            if event in ("line", "return"):
+                cross()
+            return on_line
+
+        sys.settrace(lambda frame, *_: on_line if frame.f_globals is vars(module) else None)
+
+    return arm
+
+
+def killed_at(boundary, work, arm=around_commits):
     """Do ``work`` in a child. False if it ended before it reached that boundary."""
     child = os.fork()
     if not child:
+        passed = count()
         try:
             gc.disable()  # A collection would copy every page of the parent.
-            _arm(boundary)
+            arm(lambda: next(passed) == boundary and os.kill(os.getpid(), signal.SIGKILL))
             work()
         except BaseException:
             traceback.print_exc()
@@ -34,32 +63,15 @@ def killed_at(boundary, work):
     return code != 0
 
 
-def _arm(boundary):
-    passed = count()
-
-    def cross(tx):
-        if tx.mode is not Mode.READ and next(passed) == boundary:
-            os.kill(os.getpid(), signal.SIGKILL)
-
-    for dialect in (SqliteTx, PostgresTx):
-
-        def commit(tx, real=dialect.commit):
-            cross(tx)
-            real(tx)
-            cross(tx)
-
-        dialect.commit = commit
-
-
-def at_every_boundary(case, *, commits):
+def at_every_boundary(case, *, commits, arm=around_commits):
     """``case(number)`` sets up, yields the work to kill, and then judges what is left of it."""
     for boundary in count():
         judging = case(boundary)
-        killed = killed_at(boundary, next(judging))
+        killed = killed_at(boundary, next(judging), arm)
         try:
             next(judging, None)
         except BaseException as error:
-            error.add_note(f"killed {('before', 'after')[boundary % 2]} commit {boundary // 2 + 1}")
+            error.add_note(f"killed at boundary {boundary}. Each commit has one before and after")
             raise
         if not killed:
             assert boundary >= 2 * commits, "commits were made that were not counted"

@@ -1,10 +1,8 @@
 """Owners, an operator and a wayward clock, against the draft state table written out plainly."""
 
-import tempfile
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import timedelta
-from pathlib import Path
 
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
@@ -12,7 +10,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 import lameduck
 from lameduck import Operator
 from lameduck.testing import ManualClock
-from tests.faults.conftest import assert_intact, trying
+from tests.faults.conftest import assert_intact
 
 HOUR = timedelta(hours=1)
 picks, texts = st.integers(0, 5), st.sampled_from("xyz")
@@ -49,10 +47,14 @@ def code_of(action):
 
 
 class Drafts(RuleBasedStateMachine):
+    def __init__(self, new_store):
+        super().__init__()
+        self.new_store = new_store
+
     @initialize()
     def start(self):
         self.stack, self.clock = ExitStack(), ManualClock()
-        self.store = Path(self.stack.enter_context(tempfile.TemporaryDirectory())) / "store.db"
+        self.store = self.new_store()
         self.drafts, self.handled, self.fault = {}, [], None
         self.cutoff = self.deadline = None
         self.draining = self.expired = self.closed = False
@@ -195,5 +197,5 @@ class Drafts(RuleBasedStateMachine):
                 assert_intact(self.store)
 
 
-TestDrafts = Drafts.TestCase
-TestDrafts.settings = trying(20, stateful_step_count=25)
+def test_drafts_keep_to_the_model(run_machine):
+    run_machine(Drafts, steps=25, sqlite=20, postgres=6)

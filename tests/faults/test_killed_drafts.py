@@ -7,6 +7,7 @@ import pytest
 import lameduck
 from lameduck import Operator
 from lameduck.drafts import erasing, sweeping
+from lameduck.store import sqlite
 from tests.faults.conftest import assert_intact
 from tests.faults.killing import at_every_boundary, needs_fork
 from tests.lifecycle.test_peoples_data import held_by
@@ -110,3 +111,47 @@ def test_a_killed_erasure_loses_nothing_else_and_is_finished_by_asking_again(
         assert b"leaver" not in held_by(store_url) and b"secret" not in held_by(store_url)
 
     at_every_boundary(case, commits=3)
+
+
+def test_an_erasure_that_is_killed_while_it_rewrites_the_file_loses_nothing_else(path):
+    def inside_vacuum(cross):
+        def compact(database, real=sqlite.Sqlite.compact):
+            database._ready().connection.set_progress_handler(cross, 300)
+            real(database)
+
+        sqlite.Sqlite.compact = compact
+
+    def case(number):
+        v1.open("leaver", {"note": "secret" * 2000})
+        yield lambda: life.erase("leaver")
+        assert life.drafts("bob") == others
+        assert life.erase("leaver").drafts == 0
+        assert b"leaver" not in held_by(str(path)) and b"secret" not in held_by(str(path))
+
+    with lameduck.Lifecycle(path) as life:
+        v1 = life.contract("enquiry", 1, Note, complete=lambda draft: draft.payload)
+        others = [v1.open("bob", {"note": "kept" * 2000})]
+        at_every_boundary(case, commits=2, arm=inside_vacuum)
+    assert_intact(path)
+
+
+def test_a_killed_pruning_erases_whole_drafts_and_no_others(store_url, clock, monkeypatch):
+    monkeypatch.setattr(erasing, "PAGE", 2)
+
+    def case(number):
+        for text in "abc":
+            v1.complete("ada", v1.open("ada", {"note": f"secret {text}"}).id)
+        clock.advance("2d")
+        yield life.prune
+        left = life.drafts("ada")
+        assert all(draft.result == draft.payload for draft in left)
+        assert life.prune() == len(left)
+        assert life.drafts("bob") == others
+        assert b"secret" not in held_by(store_url)
+
+    with lameduck.Lifecycle(store_url, clock=clock) as life:
+        v1 = life.contract("enquiry", 1, Note, complete=lambda draft: draft.payload, retain="1d")
+        order = life.contract("order", 1, Note, complete=lambda draft: draft.payload)
+        others = [order.open("bob", {"note": "kept"})]
+        at_every_boundary(case, commits=2)
+    assert_intact(store_url)

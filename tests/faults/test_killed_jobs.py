@@ -84,7 +84,17 @@ def test_a_killed_job_is_finished_by_a_pass(cases):
     cases(story, commits=9)
 
 
-@pytest.mark.parametrize("store_url", ["sqlite"], indirect=True)
+def test_a_pass_that_is_killed_while_it_finishes_a_job_leaves_it_to_the_next(cases):
+    def story(case):
+        case.service.faults["a"] = lameduck.Lost("QUOTA_EXHAUSTED", retry_after="1h")
+        case.start()
+        case.service.faults.clear()
+        case.clock.advance("2h")
+        yield case.guard.resume
+
+    cases(story, commits=9)
+
+
 def test_a_killed_pass_loses_neither_its_job_nor_its_alert(cases):
     def story(case):
         case.service.faults["b"] = lameduck.Lost("DENIED")
@@ -92,6 +102,10 @@ def test_a_killed_pass_loses_neither_its_job_nor_its_alert(cases):
         case.clock.advance("1m")
         case.guard.on_alert(case.page)
         yield case.guard.resume
+        give_up = time.monotonic() + 10
+        while not case.pages.read_text():  # Postgres takes a moment to see that a client is gone.
+            assert time.monotonic() < give_up
+            case.guard.resume()
         case.guard.resume()
         assert case.pages.read_text().split() in (["denial"], ["denial"] * 2)
 

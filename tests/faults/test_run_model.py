@@ -10,7 +10,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 import lameduck
 from lameduck import Operator
 from lameduck.testing import ManualClock
-from tests.faults.conftest import assert_intact, trying
+from tests.faults.conftest import assert_intact
 from tests.faults.service import Service
 
 KEYS = "abcdefgh"
@@ -33,6 +33,10 @@ faults = st.dictionaries(
 
 
 class Runs(RuleBasedStateMachine):
+    def __init__(self, new_store):
+        super().__init__()
+        self.new_store = new_store
+
     @initialize(blocks=blocks, planned=st.booleans(), partial=st.booleans(), faults=faults)
     def start(self, blocks, planned, partial, faults):
         self.stack, self.clock = ExitStack(), ManualClock()
@@ -41,7 +45,7 @@ class Runs(RuleBasedStateMachine):
         service.checked = lameduck.tool(
             "crm", undo=service.remove, verify=lambda name: service.standing.get(name)
         )(lambda name: service.make(name))
-        self.stores, self.partial, self.closed = [folder / "1.db", folder / "2.db"], partial, set()
+        self.stores, self.partial, self.closed = [self.new_store()], partial, set()
         self.open()
         keys = iter(KEYS)
         self.blocks = [
@@ -133,6 +137,8 @@ class Runs(RuleBasedStateMachine):
     @rule()
     def transfer(self):
         self.restore()
+        if len(self.stores) == 1:
+            self.stores.append(self.new_store())
         self.service.check(self.guard.transfer("run", self.stores[1]))
         self.stores.reverse()
         self.open()
@@ -168,9 +174,9 @@ class Runs(RuleBasedStateMachine):
             self.service.faults.clear()
             assert self.program(batch=False) == self.service.standing
             assert set(self.service.standing) == self.writes
-            for store in filter(Path.exists, self.stores):
+            for store in self.stores:
                 assert_intact(store)
 
 
-TestRuns = Runs.TestCase
-TestRuns.settings = trying(25, stateful_step_count=12)
+def test_runs_keep_to_the_model(run_machine):
+    run_machine(Runs, steps=12, sqlite=25, postgres=8)

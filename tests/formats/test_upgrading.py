@@ -13,6 +13,8 @@ import pytest
 import lameduck
 from lameduck.store import migrations, sqlite
 from lameduck.store.store import Store
+from tests.faults.conftest import assert_intact
+from tests.faults.killing import at_every_boundary, needs_fork
 from tests.formats import make, stores
 
 FIRST = stores.HERE / "1"
@@ -111,6 +113,21 @@ def test_a_process_killed_at_any_statement_leaves_a_store_that_upgrades(old, ope
         assert (stores.schema(old), stores.rows(old)) == before
     assert statements > 3
     assert_upgraded_whole(old, before[1])
+
+
+@needs_fork
+def test_a_process_killed_around_the_commit_leaves_either_format_whole(old):
+    before, schema = stores.rows(old), stores.schema(old)
+
+    def case(number):
+        yield lambda: Store(old)
+        if number == 0:
+            assert (stores.schema(old), stores.rows(old)) == (schema, before)
+        else:
+            assert_upgraded_whole(old, before)
+
+    at_every_boundary(case, commits=1)
+    assert_intact(old)
 
 
 def test_several_processes_may_upgrade_at_once(old, opener):
