@@ -20,7 +20,6 @@ KEY = r'[{,](?="((?:[^"\\]++|\\.)*+)":)'
 _SIMPLIFIED = bytes(range(128)).lower() + b"~" * 128
 _BECOME_ASCII = {"İ".encode(): b"i", "\N{KELVIN SIGN}".encode(): b"k"}
 _WORD = "[a-z0-9_~-]"
-_FILLER = "[0-9_~-]*"
 _ESCAPE = r"\\[a-z]|\\u00.."
 _START = f"(?:[^a-z]|{_ESCAPE})"
 _SPACE = '(?: |",")'
@@ -28,27 +27,32 @@ _SPACE = '(?: |",")'
 _UNSPACED = r'(?:[^ "]|\\")'
 
 
-def _any(words: str) -> str:
-    """A name is known by its letters alone."""
-    return "(?:" + "|".join(_FILLER.join(word) for word in words.split()) + ")"
+def _secret_name(filler: str, rest: str) -> str:
+    """A name is known by its letters alone, so ``filler`` may stand between them."""
 
+    def any_of(words: str) -> str:
+        return "(?:" + "|".join(filler.join(word) for word in words.split()) + ")"
 
-def _signs(*, keys: bool) -> list[str]:
-    ending = _any(
+    ending = any_of(
         "token auth authorization authheader authheaders authorizationheader authorizationheaders "
         "credential credentials creds cookie cookies bearer jwt jwtassertion sshpass"
     )
-    anywhere = _any(
+    anywhere = any_of(
         "password passwd passphrase passcode secret connectionstring cardnumber mnemonic "
         "seedphrase privatekey signingkey encryptionkey licensekey"
     )
-    alone = _any("pwd pw pass pin otp cvv cvc dsn pat")
-    name = f"(?:{ending}|{anywhere}{_WORD}*|{_WORD}{_any('key keys')}|{_START}{alone}){_FILLER}"
-    in_keys = [f'{name}":', rf'(?:[^a-z0-9_$"-]|\\"|[^"][$]|[$]{_WORD}){_WORD}*":']
+    keys, alone = any_of("key keys"), any_of("pwd pw pass pin otp cvv cvc dsn pat")
+    return f"(?:{ending}|{anywhere}{rest}*|{rest}{keys}|{_START}{alone}){filler}"
+
+
+def _signs(*, keys: bool) -> list[str]:
+    name = _secret_name(filler="[0-9_~-]*", rest=_WORD)
+    key = _secret_name(filler='[^a-z"]*', rest='[^"]')
+    in_keys = [f'{key}":', r'\\.[^"]*":']
     return [
         *(in_keys if keys else []),
         rf"""{name}(?:[\\"']*(?:[ ~]*|{_ESCAPE})=|(?:\\+"?|\\*')?[:>]|\\*["'][,}}])""",
-        f"--(?:{_WORD}*{name}|{alone}{_FILLER}) ",
+        f"-(?:-{_WORD}*)?{name} ",
         r"""(?:key|sig|signature)=(?:\\"|')?[a-z0-9_~+/-]{16}""",
         "[?&](?:key|sig|(?:x-amz-|x-goog-)?signature)=",
         r'://(?:[^/ "]|\\")*@',
