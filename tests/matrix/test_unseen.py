@@ -9,11 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.proxy.harness import Window, code, until, words
+from tests.proxy.harness import CANCELS, CLIENT, Window, code, until, words
 from tests.proxy.web import Visitor, messages
 
 PROXIES = ("stdio proxy", "listening proxy")
 PROGRESS = {"jsonrpc": "2.0", "method": "notifications/message", "params": {"data": "begun"}}
+
+SILENT = {"name": "mcp", "version": "0.1.0"}
 
 
 class Write:
@@ -24,6 +26,7 @@ class Write:
         if isinstance(self.client, Visitor):
             self.client = Visitor(self.client.url, "legacy", token="Bearer ada")
             self.client.greet()
+        self.info = CANCELS
         self.gate = f"go-{entry.tool}"
         self.arguments = {"do": {"until": self.gate, "first": [PROGRESS]}}
         self.threads = entry.this_cell.enter_context(ThreadPoolExecutor())
@@ -34,6 +37,7 @@ class Write:
 
     def begin(self, **meta):
         """Returns the request's id, and a function that waits for its result."""
+        meta[CLIENT] = self.info
         params = {"name": self.entry.tool, "arguments": self.arguments, "_meta": meta}
         message = self.client.message("tools/call", **params)
         if isinstance(self.client, Window):
@@ -59,7 +63,8 @@ class Write:
             self.client.hear("notifications/progress")
             return begun
         params = {"name": self.entry.tool, "arguments": self.arguments}
-        message = self.client.message("tools/call", **params, _meta={"progressToken": "twin"})
+        meta = {"progressToken": "twin", CLIENT: self.info}
+        message = self.client.message("tools/call", **params, _meta=meta)
         heard = messages(self.entry.this_cell.enter_context(self.client.stream(message)))
         assert next(heard)["params"]["progressToken"] == "twin"
         return message["id"], lambda: list(heard)[-1]["result"]
@@ -136,6 +141,47 @@ def test_a_write_that_worked_unseen_is_told_once_and_then_sent(entry, name, way)
     assert words(told).endswith("\ndone" if at_hand else "may have differed.")
     write.shop.release(write.gate)
     assert (words(write.again()), write.sent()) == ("done", 2)
+
+
+def moves_on(write):
+    time.sleep(0.25)
+    write.client.call("no-such-tool")
+
+
+def gives_up_twice(write):
+    time.sleep(0.95)
+    _, twin = write.twin()
+    time.sleep(0.95)
+    write.end()
+    assert code(twin()) == "ALREADY_COMPLETED"
+
+
+@pytest.mark.parametrize(
+    ("name", "client", "meanwhile", "told"),
+    [
+        *((name, SILENT, moves_on, True) for name in PROXIES),
+        *((name, CANCELS, moves_on, False) for name in PROXIES),
+        ("stdio proxy", {"name": "codex-mcp-client", "version": "0.137.0"}, moves_on, True),
+        ("listening proxy", SILENT, gives_up_twice, True),
+    ],
+)
+def test_a_write_is_told_once_if_its_client_may_have_given_up_in_silence(
+    entry, name, client, meanwhile, told
+):
+    write = Write(entry)
+    write.info = client
+    _, result = write.begin()
+    until(write.sent)
+    meanwhile(write)
+    write.end()
+    result()
+
+    if told:
+        again = write.again()
+        assert (code(again), words(again)[-5:]) == ("ALREADY_COMPLETED", "\ndone")
+    assert write.sent() == 1
+    for sent in (2, 3):  # These are quick, so each is meant.
+        assert (words(write.again()), write.sent()) == ("done", sent)
 
 
 @pytest.mark.parametrize("name", PROXIES)

@@ -14,7 +14,11 @@ from pathlib import Path
 
 SERVER = str(Path(__file__).with_name("server.py"))
 LAMEDUCK = [sys.executable, "-c", "from lameduck.cli import main; main()"]
+# A client that never gives up in silence, so that a slow machine changes no outcome.
+CANCELS = {"name": "opencode", "version": "1.19.5"}
+CLIENT = "io.modelcontextprotocol/clientInfo"
 MODERN = {
+    CLIENT: CANCELS,
     "io.modelcontextprotocol/protocolVersion": "2026-07-28",
     "io.modelcontextprotocol/clientCapabilities": {},
 }
@@ -168,9 +172,8 @@ class Speaker:
     def greet(self):
         if self.era == "modern":
             return self.ask("server/discover")["result"]
-        client = {"name": "test", "version": "1"}
         hello = self.ask(
-            "initialize", protocolVersion="2025-11-25", capabilities={}, clientInfo=client
+            "initialize", protocolVersion="2025-11-25", capabilities={}, clientInfo=CANCELS
         )
         self.notify("notifications/initialized")
         return hello["result"]

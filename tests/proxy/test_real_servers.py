@@ -41,6 +41,30 @@ server.add_middleware(Deploy())
 server.run(show_banner=False)
 """
 
+# The SDK's 1.x client times out without a word to the server.
+IMPATIENT = """
+import asyncio, os, sys
+from datetime import timedelta
+from pathlib import Path
+from mcp import ClientSession, McpError, StdioServerParameters, stdio_client
+
+async def main():
+    proxy = StdioServerParameters(command=sys.argv[1], args=sys.argv[2:], env=dict(os.environ))
+    async with stdio_client(proxy) as streams, ClientSession(*streams) as client:
+        await client.initialize()
+        await client.list_tools()
+        slow = {"do": {"until": "go"}}
+        try:
+            await client.call_tool("send", slow, timedelta(seconds=1))
+        except McpError:
+            Path("go").touch()
+        await asyncio.sleep(0.2)
+        for _ in range(2):
+            print((await client.call_tool("send", slow)).content[0].text[:28])
+
+asyncio.run(main())
+"""
+
 
 def connect(shop, mode, *server):
     arguments = [*LAMEDUCK[1:], "proxy", "--name", "shop", "--", *map(str, server)]
@@ -72,6 +96,14 @@ async def commit(client, repo):
         result = await client.call_tool(name, repo | more)
         assert not result.is_error, result
     assert "First" in (await client.call_tool("git_log", repo)).content[0].text
+
+
+def test_a_client_that_times_out_in_silence_is_told_that_its_write_worked(shop):
+    proxy = [*LAMEDUCK, "proxy", "--name", "shop", "--", *shop.command]
+    client = [python_tool(*OLD_GIT) / "python", "-c", IMPATIENT, *proxy]
+    said = shop.start(client, stdout=subprocess.PIPE, text=True).communicate()[0]
+    assert said.splitlines() == ["ALREADY_COMPLETED: This call", "done"]
+    assert (len(shop.calls("send")), shop.received("notifications/cancelled")) == (2, [])
 
 
 def test_the_git_server_works(shop, repo, mode):

@@ -16,7 +16,7 @@ from lameduck.core.times import HOUR, micros, show_span, show_time
 from lameduck.runs.proxied.holds import Hold
 from lameduck.runs.proxied.lifetime import ProxiedRun
 from lameduck.runs.proxied.proxied_calls import ProxiedCall
-from lameduck.wire import frames, refusals
+from lameduck.wire import eras, frames, refusals
 
 FIELD = "lameduck_note"
 _MAY_FORBID_A_FIELD = {
@@ -27,6 +27,12 @@ _MOST = 256
 _MOST_BYTES = 2**20
 _CROSSING = 5.0
 """Seconds within which a cancellation may have been sent before the answer arrived."""
+_LEAST_TIMEOUT = 0.9
+"""Seconds. People set timeouts of one second and more, and the client's clock starts first."""
+_LEAST_DEFAULT_TIMEOUT = 4.5
+"""The Agents SDK's is five seconds."""
+_TOGETHER = 0.2
+"""Seconds within which calls were sent side by side, not one in place of the other."""
 
 
 class Notes:
@@ -120,9 +126,28 @@ class Results:
     def __init__(self) -> None:
         self.hung_up = False
         """The client has closed its end, so it may not read what is still to come."""
+        self.greeted_by: Json = {}
+        """The `clientInfo` of a legacy client on stdio."""
+        self.latest_call = 0.0
+        """When it came."""
         self._kept: dict[str, _Kept] = {}
         self._bytes = 0
         self._told: deque[tuple[str, float]] = deque(maxlen=_MOST)
+
+    def may_be_missed(self, request: Json, came: float, twin_age: float | None = None) -> bool:
+        """Whether the client may have stopped waiting by now, and not said so.
+
+        ``twin_age`` is how long the same write had been under way when this request came.
+        """
+        waited = time.monotonic() - came
+        if twin_age is not None and twin_age < _LEAST_TIMEOUT:  # It was sent twice at once.
+            late = waited > _LEAST_DEFAULT_TIMEOUT
+        else:
+            late = waited > _LEAST_TIMEOUT or self.latest_call > came + _TOGETHER
+        if not late:
+            return False
+        client = member(request, "params", "_meta", eras.CLIENT) or self.greeted_by
+        return not eras.always_cancels(client)
 
     def keep(self, call: ProxiedCall, request_id: object, answer: bytes) -> None:
         step, answer = call.admitted.step, answer if len(answer) < _MOST_BYTES // 2 else b""

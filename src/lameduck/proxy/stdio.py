@@ -201,6 +201,8 @@ class StdioProxy(Listener):
         self._cancelled.pop(message["id"], None)
         self._requests[message["id"]] = request
         self._life.probed = method == "server/discover"
+        if method == "initialize":
+            self.client.results.greeted_by = member(message, "params", "clientInfo")
         request.exchange = self.route(frame, self)
         if request.exchange:
             self._last_judged = message

@@ -50,6 +50,7 @@ _WAIT_FOR_TWIN = 50.0
 
 class ToolCall(Exchange):
     tool: str
+    _came: float
     _call: ProxiedCall | None = None
     _finished = False
     _twin: "Hold | asyncio.Task[Hold | None] | None" = None
@@ -59,7 +60,8 @@ class ToolCall(Exchange):
         if not isinstance(tool, str) or not isinstance(self.params.get("arguments"), dict | None):
             why = "A tool call needs a name that is a string, and arguments that are an object."
             return self._error(frames.INVALID_PARAMS, why)
-        self.tool, came, waited = tool, time.monotonic(), 0.0
+        self.tool, waited = tool, 0.0
+        self._came = self.client.results.latest_call = time.monotonic()
         catalogue = self.client.catalogue
         if catalogue.is_due(FRESH) and catalogue.effect(tool) == "write":
             # A server that does one thing at a time lists only once the twin has ended.
@@ -67,7 +69,7 @@ class ToolCall(Exchange):
         while not self.cancelled.is_set():
             try:
                 async with turn:
-                    wait = await self._judge(came)
+                    wait = await self._judge()
                 if wait is None:
                     break
                 waited += await self._wait_for(wait)
@@ -114,7 +116,7 @@ class ToolCall(Exchange):
             await self._wait(max(seconds, _SHORTEST_WAIT), why)
         return time.monotonic() - began
 
-    async def _judge(self, came: float) -> NotYet | UnderWay | None:
+    async def _judge(self) -> NotYet | UnderWay | None:
         """Raises a refusal, or returns what to wait for before asking again, if anything."""
         client, catalogue = self.client, self.client.catalogue
         max_age = self._good_for()
@@ -124,7 +126,8 @@ class ToolCall(Exchange):
             await self._refresh(max_age)
             call = self._describe()
             if call.asked.effect == "write" and not call.asked.own_key:
-                call.asked.twin = client.results.twin_of(call, came) or call.asked.twin
+                twin = call.asked.twin = client.results.twin_of(call, self._came) or call.asked.twin
+                call.asked.may_be_missed = twin is not None and self._may_be_missed(twin)
             try:
                 answer = await client.drive(lambda: proxied_calls.begin(client.run, call))  # noqa: B023
             except StoreError as error:
@@ -142,6 +145,13 @@ class ToolCall(Exchange):
                 case Stopped(no) | Objected(no) if max_age == FRESH or catalogue.age <= FRESH:
                     raise self._refusal(call, no)
             max_age = FRESH
+
+    def _may_be_missed(self, twin: Hold | None = None) -> bool:
+        client, twin_age = self.client, None
+        if twin:
+            waited = time.monotonic() - self._came
+            twin_age = (client.run.access.clock.now() - twin.started) / SECOND - waited
+        return client.results.may_be_missed(self.request.message, self._came, twin_age)
 
     async def _refresh(self, max_age: float) -> None:
         """A read does not wait long for a slow listing, but goes by the last one."""
@@ -306,6 +316,7 @@ class ToolCall(Exchange):
     def _worked(self, call: ProxiedCall, answer: Frame) -> Outcome:
         results = self.client.results
         results.keep(call, self.request.message["id"], answer.data)
+        call.asked.may_be_missed = not call.asked.own_key and self._may_be_missed()
         return Outcome.UNSEEN if self.cancelled.is_set() or results.hung_up else Outcome.WORKED
 
     async def _vanished(self, error: str, result: Json) -> bool:

@@ -11,7 +11,7 @@ from lameduck.core.mcp.proxied import Baseline
 from lameduck.core.outcomes import TABLE, Outcome
 from lameduck.core.receipts import run_chain
 from lameduck.core.steps import Step
-from lameduck.core.times import DAY, HOUR
+from lameduck.core.times import DAY, HOUR, MINUTE
 from lameduck.store import run_tables, runs, streaks
 from lameduck.store.database import Tx
 from lameduck.store.sql import insert, select, upsert
@@ -22,6 +22,8 @@ _IS_OF_PROCESS = f"substr(run, 1, {len(OF_PROCESS)}) = '{OF_PROCESS}'"
 
 Counted = Literal["calls", "refused", "repeats_prevented", "lost_answers", "losses", "restarts"]
 COUNTS_KEPT = 400 * DAY
+PERHAPS_SEEN_FOR = 30 * MINUTE
+"""How long a write is held whose client may or may not have waited for the answer."""
 
 
 class Hold(NamedTuple):
@@ -33,6 +35,12 @@ class Hold(NamedTuple):
     started: int
     sent_key: str | None = None
     task: str | None = None
+    ended: int | None = None
+
+    @property
+    def perhaps_seen(self) -> bool:
+        """Unlike a write that surely worked unseen, it is told only until its hold lapses."""
+        return self.state == "done" and self.until - PERHAPS_SEEN_FOR == self.ended
 
 
 _BASELINE = ("capability", *Baseline.__struct_fields__)
@@ -49,7 +57,7 @@ _COUNT = insert("relay_counts", ["hour", "server", "caller", "what", "number"]) 
 _OF_STEP = "WHERE caller = ? AND call = ? AND key = ?"
 _RELAYED = f"{runs.SELECT} WHERE id IN (SELECT run FROM relayed_runs)"
 _HOLDS = (
-    "SELECT h.chain, h.key, h.until, s.state, s.owner, s.started, h.sent_key, h.task"
+    "SELECT h.chain, h.key, h.until, s.state, s.owner, s.started, h.sent_key, h.task, s.ended"
     " FROM relay_holds h JOIN steps s ON s.chain = h.chain AND s.key = h.key"
     " WHERE s.state IN ('started', 'unknown', 'done') AND h.caller = ?"
 )
@@ -109,6 +117,12 @@ def release(tx: Tx, caller: str, call: str, key: str) -> None:
 def release_unless_prolonged(tx: Tx, caller: str, step: Step, until: int) -> None:
     sql = f"DELETE FROM relay_holds {_OF_STEP} AND until = ?"
     tx.do(sql, caller, step.digest, step.key, until)
+
+
+def shorten_unless_prolonged(tx: Tx, caller: str, step: Step, until: int) -> None:
+    """Make it the hold of a write that was perhaps seen."""
+    sql = f"UPDATE relay_holds SET until = ? {_OF_STEP} AND until = ?"
+    tx.do(sql, (step.ended or 0) + PERHAPS_SEEN_FOR, caller, step.digest, step.key, until)
 
 
 def baselines(tx: Tx, run: str) -> dict[str, Baseline]:
@@ -218,9 +232,9 @@ def forget_lapsed(tx: Tx, caller: str, now: int) -> None:
     tx.do(
         "DELETE FROM relay_holds WHERE caller = ? AND NOT EXISTS (SELECT 1 FROM steps s WHERE"
         " s.chain = relay_holds.chain AND s.key = relay_holds.key"
-        " AND (s.state = 'started' OR (s.state IN ('unknown', 'done') AND s.started > ?)))",
-        caller,
-        now - TABLE[Outcome.UNSEEN].held_for,
+        " AND (s.state = 'started' OR (s.state IN ('unknown', 'done') AND s.started > ?))"
+        " AND NOT (s.state = 'done' AND relay_holds.until = s.ended + ? AND s.ended <= ?))",
+        *(caller, now - TABLE[Outcome.UNSEEN].held_for, PERHAPS_SEEN_FOR, now - PERHAPS_SEEN_FOR),
     )
 
 

@@ -20,7 +20,9 @@ ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
 CANCELLED = "notifications/cancelled"
 TOOLS_CHANGED = "notifications/tools/list_changed"
 
-_GAVE_UP = re.compile(r"time[ds]?[ _-]?out|deadline", re.IGNORECASE)
+# The last is what Codex says, whether its time ran out or its user interrupted.
+_GAVE_UP = re.compile(r"time[ds]?[ _-]?out|deadline|cancelled by caller", re.IGNORECASE)
+_CANCEL_SINCE = {"claude-code": (2, 1), "codex-mcp-client": (0, 177), "opencode": (1, 19)}
 
 
 def envelope(message: Json) -> Json:
@@ -46,6 +48,14 @@ def tools_changed(subscription: RequestId | None) -> Frame:
 def is_meant(cancellation: Json) -> bool:
     """Clients also cancel a call that they still want, when they tire of waiting for it."""
     return not _GAVE_UP.search(str(cancellation.get("reason"))[:500])
+
+
+def always_cancels(client: Json) -> bool:
+    """Whether a client, by its `clientInfo`, is known never to give up on a call in silence."""
+    since = _CANCEL_SINCE.get(str(client.get("name")))
+    if since is None:
+        return False
+    return tuple(map(int, re.findall(r"[0-9]+", str(client.get("version"))[:50]))) >= since
 
 
 def announces_changes(greeting: Json) -> bool:

@@ -35,7 +35,8 @@ class Doubt(Struct):
                 if hold.state != State.DONE and now < hold.until:
                     return hold
                 # It worked unseen. This one is stopped once, and is not given the other's result.
-                if hold.state == State.DONE and self.likeness and other in similar:
+                unseen = hold.state == State.DONE and not hold.perhaps_seen
+                if unseen and self.likeness and other in similar:
                     aliases.forget_write(tx, self.likeness, *other)
                     return hold
         return None

@@ -68,6 +68,8 @@ class Asked(Struct, kw_only=True):
     leased_upstream: bool = False
     twin: Hold | None = None
     """The identical write that was under way when it came."""
+    may_be_missed: bool = False
+    """It has taken so long that its client may have given up without saying so."""
 
 
 class ProxiedCall:
@@ -225,7 +227,7 @@ def _repeats(tx: Tx, call: ProxiedCall, same: list[Hold], now: int) -> Objection
     if asked.twin and (twin := holds.latest(tx, asked.twin)).state == State.DONE:
         return WorkedUnseen(twin)
     for hold in () if asked.own_key else same:
-        if hold.state == State.DONE:
+        if hold.state == State.DONE and (now < hold.until or not hold.perhaps_seen):
             return WorkedUnseen(hold)
         if now < hold.until and holds.is_under_way(tx, hold):
             return UnderWay(hold)
@@ -266,7 +268,9 @@ def _record_objection(
             return objection  # It waits, and is not refused yet.
     elif isinstance(objection, WorkedUnseen):
         tx.lock(f"write:{call.digest}")
-        if not holds.tell(tx, run, call.digest) and not call.asked.twin:
+        # A client that misses this answer too will ask again, so the hold has to stay.
+        told_before = not (call.asked.may_be_missed or holds.tell(tx, run, call.digest))
+        if told_before and not call.asked.twin:
             return None
         facts = {"code": ALREADY_COMPLETED, "repeats": objection.hold.key}
     elif isinstance(objection, Blind):
@@ -298,7 +302,7 @@ def finish(
     asked, step, session = call.asked, call.admitted.step, call.admitted.session
     repeats = call.earlier if asked.effect == "idempotent" else call.asks_about
     settled = repeats if outcome in _WORKED else []
-    settled_as = outcome
+    settled_as = Outcome.UNSEEN if asked.may_be_missed else outcome
     step.error = holds.WHY.get(outcome)
     if call.asks_about and asked.effect == "write":
         outcome, step.error = Outcome.REFUSED, _ASKED
@@ -309,6 +313,8 @@ def finish(
         now, held_for = step.ended or 0, TABLE[outcome].held_for
         if asked.effect != "read" and held_for:
             relay.hold_until(tx, run.caller, step, now + held_for)
+        elif asked.may_be_missed and outcome is Outcome.WORKED:
+            relay.shorten_unless_prolonged(tx, run.caller, step, call.held_until)
         elif asked.effect != "read" and outcome is Outcome.WORKED:
             relay.release_unless_prolonged(tx, run.caller, step, call.held_until)
         elif asked.effect != "read":
