@@ -74,3 +74,14 @@ def test_no_credential_is_stored_and_another_token_gets_no_old_result(name, entr
     assert '"plain"' in json.dumps([step.arguments for step in steps])
     files = [file for file in entry.folder.glob("store.db*") if file.is_file()]
     assert files and not any(SECRET.encode() in file.read_bytes() for file in files)
+
+
+@pytest.mark.parametrize("name", ["sync step", "async step", "agent", "draft"])
+def test_a_secret_in_a_result_is_not_readable_in_the_store_and_is_replayed(name, entry):
+    grant = {"access_token": f"{SECRET}-returned"}
+    entry.service.server.answer((200, {"Connection": "close"}, {"id": grant}))
+    with entry.same_call() as call:
+        tries = [entry.observe(call) for _ in range(2)]
+    assert [one[:2] for one in tries] == [(OK, 1), (OK, 0)]
+    held = b"".join(file.read_bytes() for file in entry.folder.glob("store.db*") if file.is_file())
+    assert b'"box"' in held and SECRET.encode() not in held

@@ -33,6 +33,8 @@ RESULTS = {
     "secret type": SecretStr(SECRET),
     "secret type in a model": Account(user="ada", held=SECRET),
     "a response's bytes": json.dumps({"user": "Zoë", "token": SECRET}, ensure_ascii=False).encode(),
+    "Temporal payload": b'\n\x16\n\x08encoding\x12\njson/plain\x12\x9c\x01{"jwt":"%b"}'
+    % SECRET.encode(),
     "tuple": (200, {"Set-Cookie": f"sid={SECRET}"}),
     "odd keys": {1: "one", "$": "two", "password": SECRET},
     "quoted again": {"token": SECRET, "next": f"/inbox/{SECRET}", SECRET: [SECRET.encode()]},

@@ -11,7 +11,7 @@ def with_secrets(key: str, session: Session, invocation: Invocation) -> Request:
     (tool, args, kwargs), salt, known = invocation, session.nonce, session.active.secrets
     named, reads, declared = tool.named(args, kwargs), tool.effect == "read", tool.declared
     for_undo = [parameter.name for parameter in tool.undo.parameters[1:]] if tool.undo else []
-    written = arguments.write(named, declared, keep=for_undo)
+    written = arguments.search(named, declared, keep=for_undo)
     digest = written.digest(salt, reads=reads)
     known.add(strings([one for found in written.found.values() for one in found]))
     body = results.without_known(written.body, known, {n: named[n] for n in for_undo if n in named})

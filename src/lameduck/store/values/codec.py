@@ -187,9 +187,9 @@ def is_plain(value: Any) -> bool:
     return _is_plain((value,), keys) and "$" not in keys and all(map(str.isascii, keys))
 
 
-def dump(value: Any) -> bytes:
+def dump(value: Any, writer: Writer = _WRITER) -> bytes:
     nested = type(value) is dict or type(value) is list
-    body = _encode(value if nested and is_plain(value) else _WRITER.write(value))
+    body = _encode(value if nested and is_plain(value) else writer.write(value))
     if len(body) > MAX_BYTES:
         raise Unstorable(f"it is larger than {MAX_BYTES // 2**20} MiB")
     return body

@@ -18,6 +18,8 @@ from lameduck.core.secrets.values import MASK, Found, hide, strings
 from lameduck.store import keys
 from lameduck.store.values import codec, own_classes
 
+BYTES = b'{"$":"byte'
+"""Starts bytes, whose base64 shows no sign of a secret."""
 _BYTES = re.compile(rb'\{"\$":"byte(?:s|array)","v":"([^"]*+)')
 TELLING = re.compile("token|secret|pass|pw|key|auth|cred|cookie|jwt|bearer|otp|log.?in|sign.?in")
 """A name with none of these, in lower case, does not say that its result is a secret."""
@@ -28,16 +30,15 @@ _NO_SECRETS = KnownSecrets()
 
 def write(value: Any, known: KnownSecrets | None = None, *names: str) -> bytes:
     """``names`` are those of its step and tool, or of the state. ``known`` learns its secrets."""
-    if value is None:
-        return b"null"
-    try:
-        body = codec.dump(value)
-    except codec.Unstorable:
-        body = _dump_with_secret_types(value)
-    if TELLING.search(" ".join(names).lower()) and _is_named_a_secret(value, names):
+    return protected(codec.dump(value, WRITER), known, *names)
+
+
+def protected(body: bytes, known: KnownSecrets | None, *names: str) -> bytes:
+    """`write`, for a value that `WRITER` has written."""
+    if TELLING.search(" ".join(names).lower()) and _is_named_a_secret(body, names):
         body = b'{"$":"secret","v":%b}' % body
     known = KnownSecrets() if known is None else known
-    if holds_secret(body) or b'{"$":"byte' in body or (known.written and known.quoted_in(body)):
+    if codec.may_hold_secret(body) or BYTES in body or known.quoted_in(body):
         return _encrypted_if_secret(body, known)
     return body
 
@@ -82,11 +83,7 @@ def compared(body: bytes) -> Any:
 
 def holds_any(body: bytes) -> bool:
     """For what its caller encrypts itself."""
-    return holds_secret(body) and bool(_search(body)[1])
-
-
-def holds_secret(body: bytes) -> bool:
-    return codec.plain_arguments({"": json.decode(body)}) is None
+    return codec.may_hold_secret(body) and bool(_search(body)[1])
 
 
 def _in_full(body: bytes) -> bytes | None:
@@ -96,9 +93,10 @@ def _in_full(body: bytes) -> bytes | None:
         return None
 
 
-def _is_named_a_secret(value: Any, names: tuple[str, ...]) -> bool:
+def _is_named_a_secret(body: bytes, names: tuple[str, ...]) -> bool:
     """As is the result of ``get_token``, or the one word that ``login`` returns."""
-    if isinstance(value, bool) or (isinstance(value, str) and texts.is_word(value)):
+    value = json.decode(body)
+    if isinstance(value, bool | None) or (isinstance(value, str) and texts.is_word(value)):
         return False
     is_token = isinstance(value, str) and len(value) >= _SHORTEST_TOKEN and " " not in value
     return any(secrecy(name) or (is_token and _SIGNS_IN.search(name.lower())) for name in names)
@@ -157,8 +155,4 @@ class _SecretTypeWriter(codec.Writer):
         return {"$": "secret", "class": name, "v": self.write(value.get_secret_value(), depth)}
 
 
-def _dump_with_secret_types(value: Any) -> bytes:
-    body = json.encode(_SecretTypeWriter().write(value))
-    if len(body) > codec.MAX_BYTES:
-        raise codec.Unstorable(f"it is larger than {codec.MAX_BYTES // 2**20} MiB")
-    return body
+WRITER = _SecretTypeWriter()
