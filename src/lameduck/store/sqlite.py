@@ -32,6 +32,10 @@ _CAUSES = {
     "SQLITE_IOERR": "cannot be read or written. The disk may be full or failing",
 }
 
+# The driver looks for an adapter for each of these values, and is slow to find that there is none.
+sqlite3.adapters.setdefault((bytes, sqlite3.PrepareProtocol), bytes)
+sqlite3.adapters.setdefault((type(None), sqlite3.PrepareProtocol), dict[None, None]().get)
+
 
 class SqliteTx(Tx):
     database: "Sqlite"
