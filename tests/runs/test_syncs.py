@@ -1,5 +1,7 @@
 """What reaches the disk and when, as strace sees it from outside the process."""
 
+import errno
+import os
 import re
 import shutil
 import subprocess
@@ -7,6 +9,7 @@ import sys
 
 import pytest
 
+import lameduck
 from tests.proxy.harness import LAMEDUCK, Shop, Window
 from tests.support import require
 
@@ -79,6 +82,27 @@ def test_a_write_is_synced_once_before_its_call_and_a_read_never(strace, tmp_pat
     program = [sys.executable, "-c", PROGRAM, tmp_path / "store.db", api, *NAMES]
     subprocess.run([*strace, *program], check=True, stdout=subprocess.DEVNULL)
     check(tmp_path / "trace")
+
+
+def test_a_replayed_write_is_not_synced(strace, tmp_path):
+    program = [sys.executable, "-c", PROGRAM, tmp_path / "store.db", "sync", *NAMES]
+    subprocess.run(program, check=True, stdout=subprocess.DEVNULL)
+    subprocess.run([*strace, *program], check=True)
+    assert 0 < (tmp_path / "trace").read_text().count("sync(") < CALLS
+
+
+def test_a_write_is_not_sent_if_its_intent_cannot_be_synced(tmp_path, monkeypatch):
+    def fail(file):
+        raise OSError(errno.EIO, "Input/output error")
+
+    sent = []
+    monkeypatch.setattr(os, "fdatasync", fail)
+    with (
+        pytest.raises(lameduck.StoreError, match="Input/output error"),
+        lameduck.Guard(tmp_path / "store.db").run("run") as run,
+    ):
+        run.step("pay", lameduck.tool("bank")(lambda amount: sent.append(amount)), 5)
+    assert not sent
 
 
 @pytest.mark.parametrize("options", [[], ["--keep-arguments"]], ids=["encrypted", "kept"])

@@ -122,7 +122,7 @@ class Gate:
         answered = access.history(self.tx, capability).answered
         times = [answered, access.listed_at, self.view.of(capability).observed_at]
         failure = None
-        for watch in access.probes.of(capability) if access.probes.watches else ():
+        for watch in access.probes.of(capability):
             failure = failure or access.probes.failing.get(watch.name)
             times.append(None if failure else watch.at)
         # What is dated ahead came from a clock that was wrong.

@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from concurrent.futures import Future
 from contextvars import copy_context
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
@@ -160,17 +161,27 @@ class Probes:
         self.watches: dict[str, Watch] = {}
         self.failing: dict[str, str] = {}
         """Why each watch that fails does."""
+        self.of = self._index()
+        """The watches whose names cover a capability."""
+
+    def _index(self) -> Callable[[str], tuple[Watch, ...]]:
+        watches = self.watches
+
+        @lru_cache(maxsize=4096)
+        def of(capability: str) -> tuple[Watch, ...]:
+            return tuple(filter(None, map(watches.get, scopes(capability))))
+
+        return of
 
     def add(self, watch: Watch) -> None:
         self.watches[watch.name] = watch
+        self.of = self._index()
         self.failing.pop(watch.name, None)
 
     def remove(self, name: str) -> None:
         self.watches.pop(name, None)
+        self.of = self._index()
         self.failing.pop(name, None)
-
-    def of(self, capability: str) -> list[Watch]:
-        return list(filter(None, map(self.watches.get, scopes(capability))))
 
     def among(self, capabilities: Iterable[str]) -> set[Watch]:
         found: set[Watch] = set()

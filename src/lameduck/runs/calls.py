@@ -54,14 +54,14 @@ class _Again(Enum):
 
 def begin(session: Session, request: Request) -> Flow[Begun]:
     """Ask whether the work still fits, and commit a write's intent if it does."""
-    access, mode, slow_commits, seek_lease = session.access, Mode.SYNCED, 0, True
+    access, mode, slow_commits, seek_lease = session.access, Mode.INTENT, 0, True
     if request.effect == "read":  # One that counts against a quota has that to write.
         mode = Mode.WRITE if access.last_view.of(request.capability).changing else Mode.READ
     if access.unstored_limits:
         yield from access.store_limits()
     while True:
-        if access.probes.watches:
-            yield from due_probes.before_call(session, request)
+        if access.probes.watches and (due := due_probes.before_call(session, request)):
+            yield from due_probes.look(session, due)
         args = (session, request, slow_commits < 2, seek_lease)
         answer: Begun | group_leases.Wanted | _Again
         answer = yield Job(access.store, mode, _admit, args, brief=True)
@@ -161,7 +161,7 @@ def _judge(
         promise = providing.promise(tx, request.lease, access.caller, request.capability, now)
         portion.promised = promise is not None
     verdict, needs = plan.ask(gate, portion)
-    if insist_on_probes and access.probes.watches and due_probes.aged(access, request.capability):
+    if insist_on_probes and due_probes.aged(access, request.capability, now):
         return _Again.PROBED
     proceeds = verdict.action is Action.PROCEED
     stops = not proceeds and verdict.stops
@@ -195,7 +195,7 @@ def _book(passed: _Passed, request: Request, call: Admitted) -> int:
     if group and (lease := group_leases.covering(session, group, gate.now).get(name)):
         call.lease = lease
         group_leases.use(tx, session, group, lease, name)
-    if any(one.standing.lost != Code.RATE_LIMITED for one in call.tested):
+    if call.tested and any(one.standing.lost != Code.RATE_LIMITED for one in call.tested):
         session.access.testing.add(name)
         tx.on_rollback.append(lambda: session.access.testing.discard(name))
     return own.left

@@ -21,8 +21,10 @@ class Mode(IntEnum):
     READ = 0
     WRITE = 1
     """Survives a killed process. A power cut may lose it, if that ends the process too."""
-    SYNCED = 2
-    """On the disk before the transaction returns."""
+    INTENT = 2
+    """On the disk before the transaction returns. Others may see it a moment before that."""
+    SYNCED = 3
+    """On the disk before anyone sees it."""
 
 
 class WouldWait(Exception):

@@ -3,13 +3,13 @@
 import os
 import sqlite3
 import time
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from pathlib import Path
 
 from lameduck.errors import StoreError
 from lameduck.store.database import Database, Mode, Row, Tx
-from lameduck.store.files.locks import NO_TURN, ConnectionLocks, alone_in
+from lameduck.store.files.locks import NO_TURN, ConnectionLocks, Turn, alone_in
 from lameduck.store.files.owners import OwnerFiles, connect, is_busy
 from lameduck.store.home import make_private_folder
 
@@ -19,7 +19,7 @@ LOCK_WAIT = 30.0
 _NONBLOCKING = ("PRAGMA busy_timeout = 0", "PRAGMA wal_autocheckpoint = 0")
 _BLOCKING = (f"PRAGMA busy_timeout = {LOCK_WAIT * 1000:.0f}", "PRAGMA wal_autocheckpoint = 1000")
 
-_LEVELS = {Mode.WRITE: "PRAGMA synchronous = NORMAL", Mode.SYNCED: "PRAGMA synchronous = FULL"}
+_SYNCING = {False: "PRAGMA synchronous = NORMAL", True: "PRAGMA synchronous = FULL"}
 
 _CAUSES = {
     "SQLITE_FULL": "is on a full disk. Free some space",
@@ -40,9 +40,16 @@ sqlite3.adapters.setdefault((type(None), sqlite3.PrepareProtocol), dict[None, No
 class SqliteTx(Tx):
     database: "Sqlite"
 
-    def __init__(self, database: "Sqlite", mode: Mode, cursor: sqlite3.Cursor) -> None:
+    def __init__(
+        self,
+        database: "Sqlite",
+        mode: Mode,
+        cursor: sqlite3.Cursor,
+        sync: Callable[[], None] | None,
+    ) -> None:
         Tx.__init__(self, database, mode)
-        self._cursor = cursor
+        self._cursor, self._sync = cursor, sync
+        self._changes = cursor.connection.total_changes
 
     def all(self, sql: str, *values: object) -> list[Row]:
         return self._cursor.execute(sql, values).fetchall()
@@ -73,6 +80,8 @@ class SqliteTx(Tx):
         self.in_doubt = True
         self._cursor.execute("COMMIT")
         self.database.turn.end()
+        if self._sync and self._cursor.connection.total_changes != self._changes:
+            self._sync()
 
     def rollback(self) -> None:
         try:
@@ -94,7 +103,7 @@ class Sqlite(Database):
         self.locks = ConnectionLocks(self.path)
         self.turn = NO_TURN
         self._cursor: sqlite3.Cursor | None = None
-        self._level: Mode | None = None
+        self._syncs: bool | None = None
         self._nonblocking = self._is_nonblocking = False
         self._unblocked = 0
         if self.path.is_dir():
@@ -129,28 +138,34 @@ class Sqlite(Database):
 
     def begin(self, mode: Mode, failed: Tx | None = None) -> Tx:
         cursor = self._ready()
-        if mode and mode is not self._level:
-            self._level = None
-            cursor.execute(_LEVELS[mode])
-            self._level = mode
+        # Intents and outcomes take turns, and a PRAGMA between them is parsed anew each time.
+        sync = self.locks.sync_log if mode is Mode.INTENT else None
+        if mode and (syncs := mode > Mode.WRITE and not sync) is not self._syncs:
+            self._set_syncing(cursor, syncs)
         try:
-            self._take_turn(writes=mode is not Mode.READ)
+            self._take_turn(self.locks.writing if mode else self.locks.reading)
             cursor.execute("BEGIN IMMEDIATE" if mode else "BEGIN")
-            return SqliteTx(self, mode, cursor)
+            return SqliteTx(self, mode, cursor, sync)
         except BaseException:
             cursor.connection.rollback()
             self.turn.end()
             raise
 
-    def _take_turn(self, *, writes: bool) -> None:
-        self.turn = self.locks.writing if writes else self.locks.reading
+    def _set_syncing(self, cursor: sqlite3.Cursor, syncs: bool) -> None:
+        self._syncs = None
+        cursor.execute(_SYNCING[syncs])
+        self._syncs = syncs
+
+    def _take_turn(self, turn: Turn) -> None:
+        self.turn = turn
         try:
-            self.turn.take()
+            turn.take()
         except BlockingIOError:
             if self._nonblocking:
                 raise _locked() from None
+            writes = turn is self.locks.writing
             try:
-                self.turn.take_within(LOCK_WAIT if writes else 1)
+                turn.take_within(LOCK_WAIT if writes else 1)
             except BlockingIOError:
                 if writes:  # Beside a frozen checkpoint, reads go on under SQLite's own lock.
                     raise _locked() from None
@@ -167,7 +182,7 @@ class Sqlite(Database):
         return cursor
 
     def _connect(self) -> sqlite3.Cursor:
-        self._level, self._is_nonblocking = None, False
+        self._syncs, self._is_nonblocking = None, False
         try:
             self.locks.before_connecting(LOCK_WAIT)
             cursor = self._cursor = connect(self.path, LOCK_WAIT).cursor()
@@ -232,7 +247,7 @@ class Sqlite(Database):
     def erase(self) -> None:
         cursor = self._ready()
         try:
-            self._take_turn(writes=True)
+            self._take_turn(self.locks.writing)
             cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
         finally:
             self.turn.end()
@@ -241,9 +256,8 @@ class Sqlite(Database):
         """``secure_delete`` misses the copies that rows leave behind when pages are split."""
         cursor = self._ready()
         try:
-            self._take_turn(writes=True)
-            cursor.execute(_LEVELS[Mode.SYNCED])
-            self._level = Mode.SYNCED
+            self._take_turn(self.locks.writing)
+            self._set_syncing(cursor, syncs=True)
             cursor.execute("VACUUM")
             ((busy, _, _),) = cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
         finally:

@@ -26,8 +26,8 @@ def confirm(call: Admitted, request: Request) -> Flow[None]:
     """Raises `Withdrawn` if the call may no longer start."""
     session = call.session
     while True:
-        if session.access.probes.watches:
-            yield from due_probes.before_call(session, request)
+        if due := due_probes.before_call(session, request):
+            yield from due_probes.look(session, due)
         stopped = yield from transact(session.access.store, Mode.READ, _stopped, call, request)
         if stopped or session.entry.left:
             raise Withdrawn("It was stopped before it started.")

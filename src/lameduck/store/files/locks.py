@@ -113,6 +113,8 @@ class ConnectionLocks:
         https://sqlite.org/wal.html#walresetbug
         """
         self.reading = NO_TURN
+        self.sync_log: Callable[[], None] | None = None
+        """Takes all commits to the disk, as SQLite would. None where only SQLite can."""
 
     def before_connecting(self, wait: float) -> None:
         if sys.platform == "win32":
@@ -128,6 +130,8 @@ class ConnectionLocks:
             return
         _within(wait, _lock, self._database, fcntl.F_RDLCK, _CONNECTED)
         self._log = os.open(f"{self._path}-wal", os.O_RDONLY)
+        if hasattr(os, "fdatasync"):
+            self.sync_log = partial(os.fdatasync, self._log)
         self._index = _borrow(Path(f"{self._path}-shm"))
         _within(wait, _lock, self._index, fcntl.F_RDLCK, _INDEX_IN_USE)
         self.writing = Turn(
@@ -153,6 +157,7 @@ class ConnectionLocks:
         finally:
             self.writing.end()
             self.writing = self.reading = NO_TURN
+            self.sync_log = None
             if self._log is not None:
                 os.close(self._log)
             files = [file for file in (self._database, self._index) if file is not None]

@@ -96,7 +96,7 @@ class PostgresTx(Tx):
         self._held: list[Request] = []
         self._last: dict[tuple[str, ...], Request] = {}
         self._repairs: list[Repair] = []
-        self._synced = mode is Mode.SYNCED
+        self._synced = mode > Mode.WRITE
 
     def run(self, mode: Mode, body: Callable[..., T], args: tuple[Any, ...]) -> T:
         repairs = len(self._repairs)

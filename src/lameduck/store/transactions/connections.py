@@ -50,7 +50,8 @@ class Connections:
                 _release(self.database)
 
     def run(self, job: Job) -> Any:
-        if not isinstance(sys.exception(), Exception | None):  # It tidies up after Ctrl-C.
+        handled = sys.exception()
+        if handled is not None and not isinstance(handled, Exception):  # As after Ctrl-C.
             job.cancel()
         (self._writes if job.mode else self._reads).run((job,), self._execute)
         if job.leaves_traces:
@@ -77,7 +78,7 @@ class Connections:
     def run_at_once(self, jobs: Sequence[Job]) -> bool:
         """Run brief jobs in this thread, unless they would wait. False if `run_all` must follow."""
         database = self.database
-        if not database.serial or any(job.mode is Mode.SYNCED for job in jobs):
+        if not database.serial or any(job.mode > Mode.WRITE for job in jobs):
             return False
         if not self._lock.acquire(blocking=False):
             return False

@@ -46,13 +46,13 @@ class LoopQueue:
         elif self._current and not self._timer and job.store.patience:
             self._timer = loop.call_later(job.store.patience, self._flush, loop)
         while True:
-            self._wake[job] = loop.create_future()
+            woken = self._wake[job] = loop.create_future()
             try:
                 if cancelled:
                     with _shield():
-                        await self._wake[job]
+                        await woken
                 else:
-                    await self._wake[job]
+                    await woken
             except asyncio.CancelledError as error:
                 cancelled = error
                 job.cancel()
@@ -84,9 +84,12 @@ class LoopQueue:
         work: Callable[..., None],
         *args: Any,
     ) -> None:
+        def tell_loop(_: object) -> None:
+            with suppress(RuntimeError):  # It was closed.
+                loop.call_soon_threadsafe(self.finish, loop, jobs)
+
         # Not the loop's own executor, which users' slow functions could fill.
-        ran = loop.run_in_executor(_threads(os.getpid()), work, *args)
-        ran.add_done_callback(lambda _: self.finish(loop, jobs))
+        _threads(os.getpid()).submit(work, *args).add_done_callback(tell_loop)
 
     def finish(self, loop: asyncio.AbstractEventLoop, jobs: list[Job]) -> None:
         for job in jobs:
