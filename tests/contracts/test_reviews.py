@@ -145,6 +145,19 @@ def test_a_lock_file_holds_calls_until_a_person_locks_again(tmp_path):
         shop.close()
 
 
+def test_a_named_lock_file_may_lie_elsewhere_and_has_to_be_there(tmp_path):
+    shop, path = Shop(tmp_path), tmp_path / "ours.lock"
+    try:
+        window = shop.proxy("--lock", str(path))
+        assert f"There is no {path}" in words(window.call("pay", amount=5))
+        write_lock(path, {"shop": {"pay": DOLLARS}})
+        assert f"lock --name shop --lock {path}" in words(window.call("pay", amount=5))
+        write_lock(path, {"shop": {"pay": CENTS}})
+        assert (words(window.call("pay", amount=5)), len(shop.calls("pay"))) == ("done", 1)
+    finally:
+        shop.close()
+
+
 def test_what_a_lock_file_pins(tmp_path):
     path, secret = tmp_path / "lameduck.lock", "s3cr3t-t0ken-value"
     pins = Pins(path, "my-shop", Command(["server"], {"API_TOKEN": secret}))

@@ -37,6 +37,7 @@ class Accounts:
     async def authorize(self, client, params):
         code = secrets.token_hex()
         fields = params.model_dump(exclude={"state", "scopes"})
+        self.scopes = params.scopes
         self.codes[code] = provider.AuthorizationCode(
             code=code, scopes=[], expires_at=time.time() + 60, client_id=client.client_id, **fields
         )
@@ -78,7 +79,7 @@ class Accounts:
 
 
 class Crm:
-    def __init__(self):
+    def __init__(self, registers=True):
         self.accounts, self.added = Accounts(), []
         listener = socket.create_server(("127.0.0.1", 0))
         origin = f"http://127.0.0.1:{listener.getsockname()[1]}"
@@ -87,7 +88,7 @@ class Crm:
             issuer_url=origin,
             resource_server_url=self.url,
             validate_token_resource=True,
-            client_registration_options=ClientRegistrationOptions(enabled=True),
+            client_registration_options=ClientRegistrationOptions(enabled=registers),
             revocation_options=RevocationOptions(enabled=True),
         )
         server = MCPServer("crm", auth=auth, auth_server_provider=self.accounts, log_level="ERROR")

@@ -41,6 +41,8 @@ def test_each_system_has_its_places(home, platform, apps, zed):
         f"{apps}/Code/User/mcp.json",
         f"{apps}/Code/User/profiles/-1a/mcp.json",
         ".codeium/windsurf/mcp_config.json",
+        f"{apps if platform == 'win32' else '.config'}/devin/mcp_config.json",
+        ".vscode-server/data/User/mcp.json",
         f"{zed}/settings.json",
         "codex/config.toml",
         ".gemini/settings.json",
@@ -62,6 +64,17 @@ def test_with_no_file_it_finds_them_and_one_broken_file_spoils_no_other(lameduck
     assert [path.read_text() == TEXT for path in (own, local, shared)] == [False, False, True]
     lameduck("wrap", "--yes", shared)
     assert "Unwrapped 3 servers" in lameduck("unwrap", "--yes", code=2)
+
+
+def test_a_lock_file_is_named_by_its_full_path_and_kept_by_wrapping_again(lameduck):
+    path, lock = written("mcp.json"), written("ours.lock")
+    lameduck("wrap", "--yes", path)
+    lameduck("wrap", "--yes", "--lock", lock, path)
+    lameduck("wrap", "--yes", "--store", "moved.db", path)
+    words = json.loads(path.read_text())["mcpServers"]["git"]["args"]
+    assert words[words.index("--lock") + 1] == str(lock.absolute()) and "moved.db" in str(words)
+    lameduck("unwrap", "--yes", path)
+    assert path.read_text() == TEXT
 
 
 def test_nothing_changes_without_a_yes(lameduck, tmp_path):

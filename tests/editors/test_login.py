@@ -11,10 +11,11 @@ import webbrowser
 from pathlib import Path
 
 import pytest
+from mcp.shared.auth import OAuthClientInformationFull
 
 from lameduck.wire.login.token_file import TokenFile
 from tests.editors.oauth_server import Crm
-from tests.proxy.harness import Shop, Window, code, until, words
+from tests.proxy.harness import Shop, Window, code, free_port, until, words
 
 
 @pytest.fixture(scope="module")
@@ -115,6 +116,40 @@ def test_a_token_goes_to_its_own_url_alone_and_is_lent_to_nobody(lameduck, crm, 
     request = urllib.request.Request(shop.listen(crm.url), json.dumps(hello).encode(), headers)
     with pytest.raises(urllib.error.HTTPError, match="401"):
         urllib.request.urlopen(request)
+
+
+def test_a_sign_in_with_scopes_of_its_own_can_be_refreshed(lameduck, crm):
+    lameduck("login", "shop", "--scope", "read write")
+    crm.accounts.access.clear()
+    assert "Locked 2 tools" in lameduck("lock", ".mcp.json")
+    assert (crm.accounts.scopes, crm.accounts.refreshes) == (["read", "write"], 1)
+
+
+def test_a_server_without_dynamic_registration_takes_a_client_id(lameduck, crm, monkeypatch):
+    closed, redirect = Crm(registers=False), f"http://127.0.0.1:{free_port()}/back"
+    try:
+        assert "--client-id ID" in lameduck("login", closed.url, code=2)
+        closed.accounts.clients["ours"] = OAuthClientInformationFull(
+            client_id="ours",
+            client_secret="hunter2",
+            redirect_uris=[redirect],
+            token_endpoint_auth_method="client_secret_post",
+        )
+        monkeypatch.setenv("SECRET", "hunter2")
+        app = ("--client-id=ours", "--client-secret-from=SECRET", f"--redirect-uri={redirect}")
+        assert "hunter2" not in lameduck("login", closed.url, *app)
+        monkeypatch.delenv("SECRET")
+        closed.accounts.access.clear()
+        assert "Locked 2 tools" in lameduck("lock", closed.url)
+        assert closed.accounts.refreshes == 1
+
+        closed.accounts.end_grants()
+        lameduck("login", closed.url)  # As the proxy tells the user to.
+        assert "no changes" in lameduck("check", closed.url)
+        kept = TokenFile(closed.url).folder.rglob("*")
+        assert not [path for path in kept if path.stat().st_mode & 0o077]
+    finally:
+        closed.close()
 
 
 def test_an_outage_is_no_reason_to_sign_in_again(lameduck, crm):

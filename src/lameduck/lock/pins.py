@@ -13,7 +13,10 @@ from lameduck.wire.upstream import Address, Command
 
 
 class Pins:
-    def __init__(self, path: Path, server: str, target: Command | Address) -> None:
+    def __init__(
+        self, path: Path, server: str, target: Command | Address, *, required: bool = False
+    ) -> None:
+        self._required = required
         self._path, self._server, self._mask = path.absolute(), server, masker(target)
         self._servers: dict[str, Tools] = {}
         self._fault = ""
@@ -33,7 +36,7 @@ class Pins:
             return None
         locked = {**locked, "name": tool}
         found = self._changes(locked, tools[tool], arguments)
-        option = f"--name {quote(name)}"
+        option = f"--name {quote(name)} --lock {quote(str(self._path))}"
         advice = (
             f"The lock file {self._path} pins this tool, so you cannot accept the change. Tell the "
             f"user: a person reviews it with `lameduck check {option}` and accepts it with "
@@ -65,7 +68,8 @@ class Pins:
         try:
             status = self._path.stat()
         except OSError:
-            self._servers, self._fault, self._stamp = {}, "", None
+            missing = f"There is no {self._path}. Make it with `lameduck lock`."
+            self._servers, self._fault, self._stamp = {}, missing if self._required else "", None
             return
         if (stamp := (status.st_ino, status.st_mtime_ns, status.st_size)) != self._stamp:
             try:

@@ -44,6 +44,8 @@ class Proxy:
     """Seconds between listings, if the user has set them."""
     keeps_arguments: bool = False
     caller_headers: Collection[str] = ()
+    lock: str | None = None
+    """The lock file, if the user has named one."""
 
 
 async def on_stdio(proxy: Proxy) -> None:
@@ -141,10 +143,11 @@ def _clients(proxy: Proxy, *, shared: bool) -> Callable[[str, str], "ProxiedClie
         guard += f"_{_digest(proxy.identity, proxy.name)[:4]}"
 
     pinned = None
-    if os.path.exists(_LOCK_FILE):
+    if proxy.lock or os.path.exists(_LOCK_FILE):
         from lameduck.lock.pins import Pins
 
-        pinned = Pins(Path(_LOCK_FILE), proxy.name, proxy.target).holds
+        path = Path(proxy.lock or _LOCK_FILE).expanduser()
+        pinned = Pins(path, proxy.name, proxy.target, required=bool(proxy.lock)).holds
 
     def given_effect(tool: str) -> str | None:
         narrowest_first = (f"{proxy.name}/{tool}", f"{proxy.name}/*", "*")

@@ -44,6 +44,7 @@ _LAUNCHER = re.compile(
 @click.option(
     "--keep-arguments", is_flag=True, help="Keep a write's arguments after its outcome is known."
 )
+@click.option("--lock", metavar="FILE", help="Hold calls to this, in place of ./lameduck.lock.")
 @click.option("--url-from", metavar="VAR", help="Take the server's URL from this variable.")
 @click.option("--header-from", multiple=True, metavar="NAME=VAR", help="Send VAR as this header.")
 @click.option("--bearer-from", metavar="VAR", help="Send VAR as a bearer token.")
@@ -64,6 +65,7 @@ def command(
     poll: str | None,
     caller_header: Sequence[str],
     keep_arguments: bool,
+    lock: str | None,
     url_from: str | None,
     header_from: Sequence[str],
     bearer_from: str | None,
@@ -117,6 +119,7 @@ def command(
         observe=observe,
         keeps_arguments=keep_arguments,
         caller_headers=caller_header,
+        lock=lock,
         poll=span(poll, "--poll", zero=False) / SECOND if poll else None,
     )
 

@@ -12,6 +12,7 @@ _IN_A_PROJECT = {
     "Claude Code": (".mcp.json",),
     "Cursor": (".cursor/mcp.json",),
     "VS Code": (".vscode/mcp.json", ".vscode/settings.json"),
+    "Windsurf": (".devin/mcp_config.json", ".devin/mcp_config.local.json"),
     "Zed": (".zed/settings.json",),
     "Codex": (".codex/config.toml",),
     "Gemini CLI": (".gemini/settings.json",),
@@ -45,12 +46,12 @@ def user_files(home: Path, env: Mapping[str, str], platform: str) -> Iterator[tu
         return Path(env.get(variable) or otherwise)
 
     xdg = apps = folder("XDG_CONFIG_HOME", home / ".config")
-    zed = xdg / "zed"
+    zed, devin = xdg / "zed", xdg / "devin"
     if platform == "darwin":
         apps, zed = home / "Library/Application Support", home / ".config/zed"
     elif platform == "win32":
         apps = folder("APPDATA", home / "AppData/Roaming")
-        zed = apps / "Zed"
+        zed, devin = apps / "Zed", apps / "devin"
         # An app from the Microsoft Store has a roaming folder of its own.
         packages = folder("LOCALAPPDATA", home / "AppData/Local") / "Packages"
         for roaming in sorted(packages.glob("Claude_*/LocalCache/Roaming")):
@@ -59,14 +60,17 @@ def user_files(home: Path, env: Mapping[str, str], platform: str) -> Iterator[tu
     yield "Claude Desktop", apps / "Claude/claude_desktop_config.json"
     yield "Claude Code", folder("CLAUDE_CONFIG_DIR", home) / ".claude.json"
     yield "Cursor", home / ".cursor/mcp.json"
-    for edition in ("Code", "Code - Insiders", "VSCodium"):
-        user = apps / edition / "User"
+    editions = [apps / name for name in ("Code", "Code - Insiders", "VSCodium")]
+    # Under WSL, over SSH and in a container.
+    editions += [home / name / "data" for name in (".vscode-server", ".vscode-server-insiders")]
+    for user in (edition / "User" for edition in editions):
         for profile in [user, *sorted(user.glob("profiles/*"))]:
             yield "VS Code", profile / "mcp.json"
             yield "VS Code", profile / "settings.json"
     yield "VS Code", folder("COPILOT_HOME", home / ".copilot") / "mcp-config.json"
     for edition in ("windsurf", "windsurf-next", "."):
         yield "Windsurf", home / ".codeium" / edition / "mcp_config.json"
+    yield "Windsurf", devin / "mcp_config.json"  # It is now called Devin Desktop.
     yield "Zed", zed / "settings.json"
     yield "Codex", folder("CODEX_HOME", home / ".codex") / "config.toml"
     yield "Gemini CLI", folder("GEMINI_CLI_HOME", home) / ".gemini/settings.json"

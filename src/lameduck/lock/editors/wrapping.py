@@ -66,13 +66,16 @@ class Wrapper:
         if not proxy.was or "--name" not in proxy.own:
             raise ValueError("it was wrapped by hand")
         before = proxy.own[: proxy.own.index("--name")]
-        if before == list(self.launcher):
+        launcher = list(self.launcher)
+        if before[-2:-1] == ["--lock"] and "--lock" not in launcher:
+            launcher += before[-2:]  # Wrapping again must not free a pinned server.
+        if before == launcher:
             return
         if line.program:
-            editor.replace(line.program, quoted(self.launcher[:1]))
-            editor.replace_first(line.arguments, len(before) - 1, quoted(self.launcher[1:]))
+            editor.replace(line.program, quoted(launcher[:1]))
+            editor.replace_first(line.arguments, len(before) - 1, quoted(launcher[1:]))
         else:
-            editor.replace_first(line.arguments, len(before), quoted(self.launcher))
+            editor.replace_first(line.arguments, len(before), quoted(launcher))
 
     def _wrap_command(self, entry: ServerEntry, line: CommandLine, editor: Editor) -> None:
         program = str(line.words[0])

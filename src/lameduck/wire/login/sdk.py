@@ -1,7 +1,9 @@
 """The MCP SDK's OAuth client. Its store lets one process refresh while the others wait."""
 
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
 
 import httpx2
 from mcp.client.oauth import (
@@ -10,43 +12,67 @@ from mcp.client.oauth import (
     FileOAuthStore,
     OAuthApp,
     OAuthError,
+    OAuthSteps,
     PreRegistrationRequiredError,
+    RegisteredClient,
     ServerSettings,
+    StepContext,
     UserAuth,
     authorize_in_browser,
 )
 
 from lameduck.api.stores import make_private_folder
-from lameduck.core.masks import scrubbed
-from lameduck.wire.login.token_file import TokenFile
+from lameduck.core.masks import printable, scrubbed
+from lameduck.wire.login.token_file import SignInOptions, TokenFile
 from lameduck.wire.upstream import ServerError
 
+REDIRECT_URI = "http://127.0.0.1:38417/callback"
+"""For a client that the user has registered, which needs one that stays the same."""
 _EARLY = 30
 """Seconds before its end at which a token is renewed, unless that is over half of its life."""
 
 
 class Grant:
-    def __init__(self, url: str, scopes: Sequence[str] = ()) -> None:
+    def __init__(self, url: str, options: SignInOptions | None = None) -> None:
         self._url, self._file = url, TokenFile(url)
-        store = FileOAuthStore(self._file.folder, encryption_key=None)
-        settings = {url: ServerSettings(scopes=scopes or None)}
-        self._app = OAuthApp("Lameduck", store=store, server_settings=settings)
+        self._options = options or self._file.options()
 
-    @property
+    @cached_property
     def _auth(self) -> UserAuth:
-        return self._app.auth(self._url, user_id="lameduck")
+        options = self._options
+        settings = ServerSettings(scopes=options.scopes or None)
+        if options.client_id and options.issuer:
+            client = RegisteredClient(
+                issuer=options.issuer,
+                client_id=options.client_id,
+                client_secret=options.client_secret,
+            )
+            redirect = options.redirect_uri or REDIRECT_URI
+            settings = replace(
+                settings, client=client, redirect_uri=redirect, allow_fixed_redirect_uri=True
+            )
+        store = FileOAuthStore(self._file.folder, encryption_key=None)
+        app = OAuthApp("Lameduck", store=store, server_settings={self._url: settings})
+        return app.auth(self._url, user_id="lameduck")
 
     async def sign_in(self, challenge_headers: Mapping[str, str], timeout: float) -> None:
         make_private_folder(self._file.folder)
         refusal = httpx2.Response(401, headers=challenge_headers)
         try:
             challenge = Challenge.from_response(refusal, self._url)
+            if self._options.client_id and not self._options.issuer:
+                found = await OAuthSteps().discover(
+                    StepContext(server_url=self._url, challenge=challenge)
+                )
+                self._options.issuer = found.authorization_server.issuer
             await authorize_in_browser(self._auth, challenge, timeout=timeout)
+            self._file.keep_options(self._options)
             await self._copy()
-        except PreRegistrationRequiredError:
+        except PreRegistrationRequiredError as error:
             raise ServerError(
-                "The server admits only clients that were registered with it beforehand. "
-                "Give it a token in a header instead."
+                "The server admits only clients that were registered beforehand. Register an app "
+                f"with {printable(error.issuer)}, with the redirect URI {REDIRECT_URI}, and sign "
+                "in again with --client-id ID. If it has a secret, add --client-secret-from VAR."
             ) from None
         except OAuthError as error:
             raise ServerError(f"Could not sign in: {scrubbed(str(error))}") from None

@@ -1,12 +1,12 @@
 """Asks a server how to sign in to it, and does so in the user's browser."""
 
 import asyncio
-from collections.abc import Sequence
 
 from lameduck.wire import eras, frames
 from lameduck.wire.http import headers
 from lameduck.wire.http.endpoint import Endpoint
 from lameduck.wire.login.bearer import grant_type
+from lameduck.wire.login.token_file import SignInOptions
 from lameduck.wire.upstream import Address, ServerError
 
 _PATIENCE = 30
@@ -14,10 +14,10 @@ _CLIENT = {"name": "lameduck", "version": "1"}
 _HELLO = {"protocolVersion": eras.LEGACY, "capabilities": {}, "clientInfo": _CLIENT}
 
 
-async def sign_in(address: Address, scopes: Sequence[str], timeout: float) -> None:
+async def sign_in(address: Address, options: SignInOptions, timeout: float) -> None:
     if "authorization" in map(str.lower, address.headers):
         raise ServerError("Its entry has an Authorization header. Remove that to sign in instead.")
-    grant = grant_type()(address.url, scopes)
+    grant = grant_type()(address.url, options)
     challenge = await _challenge(address)
     try:
         await grant.sign_in(challenge or {}, timeout)

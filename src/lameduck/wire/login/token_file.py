@@ -16,6 +16,17 @@ class _Access(msgspec.Struct):
     renew_at: float | None
 
 
+class SignInOptions(msgspec.Struct, kw_only=True):
+    """What the user gave `login`. A refresh needs the same, and so does the next sign-in."""
+
+    scopes: list[str] = []
+    client_id: str | None = None
+    client_secret: str | None = None
+    redirect_uri: str | None = None
+    issuer: str | None = None
+    """The authorization server that the client was first used with, and the only one to get it."""
+
+
 def proxy_name(name: str) -> str:
     """A client's name for a server, as `--name` takes it and a shell leaves it alone."""
     return re.sub(r"[^\w.-]+", "-", name).lstrip("-")[:64] or "server"
@@ -54,6 +65,16 @@ class TokenFile:
 
     def write(self, token: str, renew_at: float | None) -> None:
         save_private(self._path, msgspec.json.encode(_Access(token, renew_at)))
+
+    def options(self) -> SignInOptions:
+        try:
+            saved = (self.folder / "options.json").read_bytes()
+            return msgspec.json.decode(saved, type=SignInOptions)
+        except (OSError, msgspec.DecodeError):
+            return SignInOptions()
+
+    def keep_options(self, options: SignInOptions) -> None:
+        save_private(self.folder / "options.json", msgspec.json.encode(options))
 
 
 def asked_file(name: str) -> Path:

@@ -14,9 +14,19 @@ from lameduck.lock.editors.wrapping import Wrapper
 
 @click.command()
 @file_options
+@click.option(
+    "--lock",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Hold the servers' calls to this lock file, wherever they are started.",
+)
 @store_option
 def command(
-    paths: tuple[Path, ...], names: tuple[str, ...], yes: bool, dry_run: bool, store: str | None
+    paths: tuple[Path, ...],
+    names: tuple[str, ...],
+    yes: bool,
+    dry_run: bool,
+    lock: Path | None,
+    store: str | None,
 ) -> None:
     """Put the proxy in front of your editors' MCP servers.
 
@@ -28,6 +38,8 @@ def command(
     lameduck wrap --name git .mcp.json
     """
     start = launcher(store)
+    if lock:
+        start.words.extend(["--lock", str(lock.absolute())])
     rewriting = Rewriting("wrap", Wrapper(start.words, named=bool(names)), names)
     if rewriting.show(paths):
         say("Each will be started through:")
