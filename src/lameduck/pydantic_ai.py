@@ -177,7 +177,8 @@ class _Turns(WrapperModel):
         if (answer := await drive(turns.recall(conversation))) is None:
             return None
         response = _RESPONSE.validate_json(answer)
-        turns.advance(conversation, _function_calls(response, parameters))
+        asked = _function_calls(response, parameters)
+        turns.advance(conversation, asked, last=_is_last(response, asked))
         return response
 
     async def _ask(self, send: Callable[[], Awaitable[T]]) -> tuple[Admitted, T]:
@@ -201,7 +202,14 @@ class _Turns(WrapperModel):
         answer = _RESPONSE.dump_json(response).decode()
         asked = _function_calls(response, parameters)
         text, asking = response.text or "", partial(_asking, response)
-        await drive(turns.answered(_conversation.get(), call, answer, text, asked, asking=asking))
+        conversation, last = _conversation.get(), _is_last(response, asked)
+        await drive(
+            turns.answered(conversation, call, answer, text, asked, asking=asking, last=last)
+        )
+
+
+def _is_last(response: ModelResponse, asked: list[AskedCall]) -> bool:
+    return not asked or len(asked) < len(response.tool_calls)
 
 
 def _asking(dropped: ModelResponse, calls: list[AskedCall]) -> str:

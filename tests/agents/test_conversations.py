@@ -298,6 +298,17 @@ def test_an_answer_that_passes_a_secret_is_stored_encrypted(guard, agent, model,
     assert turn.result["answer"] == "[masked]"
 
 
+def test_an_answer_that_quotes_a_tools_secret_is_stored_encrypted(guard, agent, model, tmp_path):
+    def log_in() -> str:
+        """Log in."""
+        return "q7Zk29xLm4Pw"
+
+    model.scripts["Help"] = [[("log_in", {})], "It is q7Zk29xLm4Pw."]
+    assert enter(guard, agent([log_in])) == enter(guard, agent([log_in])) == "It is q7Zk29xLm4Pw."
+    turn = lameduck.Operator(tmp_path / "store.db").step("ticket", "agent-1/turn-2")
+    assert "q7Zk" not in repr(turn) and turn.result["answer"] == "[masked]"
+
+
 def test_a_declared_successor_takes_the_call(guard, agent, model, desk, operator):
     @lameduck.tool("mail.v2")
     def post(text: str) -> str:

@@ -1,16 +1,25 @@
 """Approvals, interrupts, and the frameworks' own memories of a conversation."""
 
 import asyncio
+from contextlib import suppress
 
 import agents
 import pydantic_ai
 import pytest
-from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolErrorMiddleware
+from langchain.agents import create_agent
+from langchain.agents.middleware import (
+    AgentMiddleware,
+    HumanInTheLoopMiddleware,
+    ToolErrorMiddleware,
+    ToolRetryMiddleware,
+)
+from langchain_core.messages import ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 
 import lameduck
-from lameduck.openai_agents import guarded
+from lameduck.langchain import LameduckMiddleware
+from lameduck.openai_agents import guarded, internals
 from tests.agents.frameworks import LangChain, OpenAIAgents, PydanticAI, client
 from tests.agents.test_conversations import REFUND, SCRIPT, SEND, parks
 
@@ -142,21 +151,57 @@ def test_a_write_that_the_framework_stops_waiting_for_is_unknown(guard, agent, f
     assert parks(guard, agent([tool.get(framework, slow)])).code == "OUTCOME_UNKNOWN"
 
 
-def test_openai_agents_sends_the_same_requests_by_the_runs_provider(guard, model, desk):
-    config = agents.RunConfig(model_provider=agents.OpenAIProvider(openai_client=client(model.url)))
-    agent = agents.Agent("support", model="gpt-5", tools=[agents.function_tool(desk.send)])
-    model.scripts["Help"] = ["Done"]
+@pytest.mark.parametrize(
+    ("own", "of_run"), [("gpt-5", None), ("gpt-4o", "gpt-5"), ("gpt-5", "gpt-4o"), (None, ...)]
+)
+def test_openai_agents_sends_the_same_requests_by_the_runs_config(guard, model, desk, own, of_run):
+    provider = agents.OpenAIProvider(openai_client=client(model.url))
+    config = agents.RunConfig(provider.get_model("gpt-5") if of_run is ... else of_run, provider)
+    agent = agents.Agent("support", model=own, tools=[agents.function_tool(desk.send)])
+    model.scripts["Help"] = [[SEND], "Done"]
 
     async def work():
+        for _ in range(2):
+            async with guard.run("ticket"):
+                await agents.Runner.run(guarded(agent), "Help", run_config=config)
         await agents.Runner.run(agent, "Help", run_config=config)
-        async with guard.run("ticket"):
-            await agents.Runner.run(guarded(agent), "Help", run_config=config)
-            with pytest.raises(agents.UserError, match="Give the model to the agent"):
-                await agents.Runner.run(guarded(agent), "Help", run_config={"model": "gpt-5"})
 
     asyncio.run(work())
-    plain, kept = ({**body, "prompt_cache_key": None} for body in model.bodies)
-    assert plain == kept and "reasoning" in kept
+    kept, _, plain, _ = ({**body, "prompt_cache_key": None} for body in model.bodies)
+    assert plain == kept and len(desk.sent) == 2
+
+
+def test_an_sdk_that_lacks_an_internal_is_named(monkeypatch):
+    monkeypatch.delattr(agents.Handoff, "_agent_ref")
+    with pytest.raises(ImportError, match=r"openai-agents \d.*no agents.Handoff._agent_ref"):
+        internals.check()
+
+
+@pytest.mark.parametrize("variant", [False, True])
+@pytest.mark.parametrize("inner", ["retries", "catches"])
+def test_middleware_beneath_repeats_no_write_and_hides_no_lost_answer(
+    guard, model, desk, inner, variant
+):
+    class Catching(AgentMiddleware):
+        def wrap_tool_call(self, request, handler):
+            with suppress(Exception):
+                return handler(request)
+            return ToolMessage("It failed.", tool_call_id=request.tool_call["id"])
+
+        async def awrap_tool_call(self, request, handler):
+            with suppress(Exception):
+                return await handler(request)
+            return ToolMessage("It failed.", tool_call_id=request.tool_call["id"])
+
+    beneath = Catching() if inner == "catches" else ToolRetryMiddleware(initial_delay=0)
+    agent = LangChain(model.url, variant=variant)
+    agent.agent = create_agent(
+        agent.model("old"), desk.tools, middleware=[LameduckMiddleware(), beneath]
+    )
+    model.scripts["Help"] = [[SEND], [SEND], "Done"]
+    desk.faults = [ValueError("no such address"), TimeoutError("no answer")]
+    assert parks(guard, agent).code == "OUTCOME_UNKNOWN"
+    assert not desk.sent and len(model.bought()) == 2
 
 
 def test_openai_agents_still_asks_about_arguments_that_validation_changes(guard, model):

@@ -105,8 +105,41 @@ def test_openai_agents_replays_shells_editors_and_custom_tools(guard):
     assert told() == first and len(first) == len(made) == 3
 
 
-def test_openai_agents_refuses_a_computer(guard):
-    tools = [agents.ComputerTool(computer=lambda run_context: None)]
-    agent = guarded(agents.Agent("worker", model=ScriptedModel([]), tools=tools))
-    with pytest.raises(agents.UserError, match="ComputerTool"), guard.run("ticket"):
-        asyncio.run(agents.Runner.run(agent, "Help"))
+def test_openai_agents_never_clicks_twice_nor_on_a_screen_that_is_gone(guard, operator):
+    events = []
+    methods = {name: lambda self, *_: None for name in agents.Computer.__abstractmethods__}
+    methods["click"] = lambda self, x, y, button: events.append(x)
+    methods["screenshot"] = lambda self: f"screen{len(events)}"
+    provider = agents.ComputerProvider(
+        create=lambda run_context: type("Screen", (agents.Computer,), methods)(),
+        dispose=lambda run_context, computer: events.append("closed"),
+    )
+
+    def click(x):
+        action = {"type": "click", "x": x, "y": 0, "button": "left"}
+        fields = {"id": f"c{x}", "call_id": f"c{x}", "status": "completed", "action": action}
+        return [
+            responses.ResponseComputerToolCall(
+                type="computer_call", pending_safety_checks=[], **fields
+            )
+        ]
+
+    class Hooks(agents.RunHooks):
+        async def on_tool_end(self, *_):
+            if events == [1]:
+                operator("revoke", "computer")
+
+    model = ScriptedModel([click(1), click(2), click(3), [assistant_message("Done")]])
+    hooks = Hooks()
+
+    def seen():
+        agent = agents.Agent("worker", model=model, tools=[agents.ComputerTool(provider)])
+        with guard.run("ticket"):
+            items = asyncio.run(agents.Runner.run(guarded(agent), "Help", hooks=hooks)).new_items
+        return [item.output[-7:] for item in items if item.type == "tool_call_output_item"]
+
+    with pytest.raises(lameduck.Parked):
+        seen()
+    operator("restore", "computer")
+    assert seen() == seen() == ["screen1", "screen2", "screen3"]
+    assert events == [1, "closed", 3, "closed", "closed"]

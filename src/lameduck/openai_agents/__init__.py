@@ -6,13 +6,14 @@ its model before each turn, so a guarded agent answers with ones that make steps
 
 import copy
 from collections.abc import Sequence
-from contextvars import ContextVar
 from functools import cache, partial
 from typing import Any, TypeVar
 
-from agents import Agent, Handoff, Model, UserError
+from agents import Agent, ComputerTool, Handoff, Model, RunConfig, UserError
 
-from lameduck.openai_agents.models import GuardedModel
+from lameduck.openai_agents import internals
+from lameduck.openai_agents.computers import guard_computer
+from lameduck.openai_agents.models import GuardedModel, current_turn
 from lameduck.openai_agents.runner import RunnerRun, given_to_runner
 from lameduck.openai_agents.tools import GuardedTools
 from lameduck.runs import around
@@ -21,8 +22,6 @@ from lameduck.runs.agents.conversations import session_for
 __all__ = ["guarded"]
 
 A = TypeVar("A", bound=Agent[Any])
-
-_turn: ContextVar[GuardedModel | None] = ContextVar("lameduck.openai_agents", default=None)
 
 
 def guarded(agent: A, *, fallbacks: Sequence[str | Model] = ()) -> A:
@@ -43,7 +42,7 @@ def guarded(agent: A, *, fallbacks: Sequence[str | Model] = ()) -> A:
 def _adopt(agent: A) -> A:
     """In place, since handoffs and agents' tools hold their agents in closures."""
     if not isinstance(agent, _Guarded):
-        agent.__class__ = _guarded_class(type(agent))  # type: ignore[arg-type]
+        agent.__class__ = _guarded_class(_Guarded, type(agent))  # type: ignore[arg-type]
         _adopt_others(agent)
     return agent
 
@@ -64,14 +63,29 @@ async def _hand_over(invoke: Any, *args: Any) -> Any:
 
 
 @cache
-def _guarded_class(kind: type) -> type:
-    return type(kind.__name__, (_Guarded, kind), {})
+def _guarded_class(guard: type, kind: type) -> Any:
+    return kind if issubclass(kind, guard) else type(kind.__name__, (guard, kind), {})
+
+
+class _GuardedConfig(RunConfig):
+    """Its model takes the place of every agent's. To anything but a guarded turn it is as given."""
+
+    @property
+    def model(self) -> Any:
+        turn = current_turn.get()
+        waiting = turn and turn.run.config is self and not turn.is_asked
+        return turn.model if turn and waiting else vars(self)["model"]
+
+    @model.setter
+    def model(self, model: Any) -> None:
+        turn = current_turn.get()  # A copy of the config must not keep one turn's model.
+        vars(self)["model"] = turn.selected if turn and model is turn.model else model
 
 
 class _Guarded(Agent[Any]):
     @property
     def model(self) -> Any:
-        turn = _turn.get()
+        turn = current_turn.get()
         current = turn and turn.agent is self and turn.run.session is around.session()
         return turn.model if turn and current else vars(self)["model"]
 
@@ -81,16 +95,20 @@ class _Guarded(Agent[Any]):
 
     def _uses_implicit_model_settings(self) -> bool:
         """A model that was given by name keeps the defaults for that name."""
-        swapped = self.model is not vars(self)["model"]
-        by_name = not isinstance(vars(self)["model"], Model)
-        return not (swapped and by_name) and super()._uses_implicit_model_settings()
+        turn, implicit = current_turn.get(), super()._uses_implicit_model_settings()
+        if turn is None or self.model is not turn.model or isinstance(turn.selected, Model):
+            return implicit
+        if turn.selected is vars(self)["model"]:
+            return False
+        turn.takes_defaults = implicit
+        return implicit
 
     def clone(self, **kwargs: Any) -> Any:
-        token = _turn.set(None)
+        token = current_turn.set(None)
         try:
             return super().clone(**kwargs)
         finally:
-            _turn.reset(token)
+            current_turn.reset(token)
 
     async def get_all_tools(self, run_context: Any) -> list[Any]:
         tools, session = await super().get_all_tools(run_context), around.session()
@@ -99,8 +117,13 @@ class _Guarded(Agent[Any]):
             return tools
         _adopt_others(self)
         guarded_tools = GuardedTools(self, run, tools)
-        _turn.set(GuardedModel(guarded_tools))
-        return [*map(guarded_tools.guard, tools)]
+        current_turn.set(GuardedModel(guarded_tools))
+        return [
+            await guard_computer(run, tool)
+            if isinstance(tool, ComputerTool)
+            else guarded_tools.guard(tool)
+            for tool in tools
+        ]
 
     def _start(self, run_context: Any) -> RunnerRun | None:
         """None if a saved state is only being loaded, or an adopted agent works outside a run."""
@@ -110,10 +133,7 @@ class _Guarded(Agent[Any]):
             return None
         session = session_for("lameduck.openai_agents.guarded")
         if config.model is not None:
-            raise UserError(
-                "RunConfig(model=...) would take the place of the guarded agent's model, and its "
-                "turns would not be kept. Give the model to the agent instead."
-            )
+            config.__class__ = _guarded_class(_GuardedConfig, type(config))  # type: ignore[arg-type]
         run = session.active.agents[run_context] = RunnerRun(session, run_context, config, memory)
         run.fallbacks = fallbacks or run.fallbacks
         return run
@@ -122,5 +142,5 @@ class _Guarded(Agent[Any]):
         """Asked before every request, so no change in the SDK can leave a turn unguarded."""
         session = around.session()
         if session and run_context not in session.active.agents:
-            raise UserError("This openai-agents is too new for Lameduck. Upgrade Lameduck.")
+            raise UserError(internals.mismatch("starts a turn in a way that it does not know"))
         return await super().get_system_prompt(run_context)

@@ -7,7 +7,7 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-from agents import ApplyPatchTool, ComputerTool, CustomTool, LocalShellTool, ShellTool, UserError
+from agents import ApplyPatchTool, CustomTool, LocalShellTool, ShellTool
 from pydantic_core import to_jsonable_python
 
 from lameduck.effects.awaiting import drive
@@ -21,11 +21,6 @@ _EDITS = ("create_file", "update_file", "delete_file")
 
 def guard_local(run: RunnerRun, tool: Any) -> Any:
     """Any other tool is run by the model's vendor, as part of the turn."""
-    if isinstance(tool, ComputerTool):
-        raise UserError(
-            "Lameduck cannot guard a ComputerTool: a resumed agent would click and type it all "
-            "again. Run that agent unguarded, inside a tool or a step."
-        )
     guarded, step = copy.copy(tool), partial(_step, run, tool.name)
     if isinstance(tool, ShellTool | LocalShellTool) and tool.executor:
         guarded.executor = partial(step, tool.executor, lambda request: request.data.action)
@@ -47,17 +42,23 @@ async def _step(
     run: RunnerRun, name: str, function: Any, asked_for: Callable[..., Any], *args: Any
 ) -> Any:
     """The SDK gives an error to the model. After a stop, the next turn raises that."""
+    tool = AgentTool(name, is_built_in=True)
+    reply = await make(run, tool, partial(function, *args), asked_for(*args))
+    if reply.error is not None:
+        raise RuntimeError(reply.error)
+    return reply.value
 
+
+async def make(
+    run: RunnerRun, tool: AgentTool, function: Callable[[], Any], given: Any
+) -> ToolReply:
     async def invoke() -> ToolReply:
         try:
-            value = function(*args)
+            value = function()
             return ToolReply(await value if inspect.isawaitable(value) else value)
         except Exception as error:
             return ToolReply(error=error_text(error), cause=error)
 
-    asked = AskedCall(None, name, {"input": to_jsonable_python(asked_for(*args))})
+    asked = AskedCall(None, tool.name, {"input": to_jsonable_python(given)})
     conversation = run.conversation or await run.after_approval()
-    reply = await drive(tool_calls.make(conversation, asked, AgentTool(name), invoke))
-    if reply.error is not None:
-        raise RuntimeError(reply.error)
-    return reply.value
+    return await drive(tool_calls.make(conversation, asked, tool, invoke))

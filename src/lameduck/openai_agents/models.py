@@ -5,10 +5,12 @@ import inspect
 import json
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import aclosing
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
 from agents import Model, ModelResponse
+from agents.models import get_default_model_settings
 from agents.usage import Usage
 from openai.types import responses
 from pydantic import BaseModel
@@ -28,6 +30,16 @@ _COUNTS = (
     "input_tokens_details",
     "output_tokens_details",
 )
+_RUN_HERE = ("function", "computer", "custom_tool", "shell", "local_shell", "apply_patch")
+
+current_turn: ContextVar["GuardedModel | None"] = ContextVar("lameduck.openai_agents", default=None)
+
+
+def _is_last(output: Sequence[Any]) -> bool:
+    """A call that the vendor ran has its output in the same answer."""
+    answered = {getattr(item, "call_id", None) for item in output if item.type.endswith("_output")}
+    calls = (item for item in output if item.type.removesuffix("_call") in _RUN_HERE)
+    return all(call.call_id in answered for call in calls)
 
 
 def _asked(output: Sequence[Any]) -> list[AskedCall]:
@@ -46,7 +58,11 @@ class GuardedModel:
 
     def __init__(self, tools: GuardedTools) -> None:
         self.tools, self.agent, self.run = tools, tools.agent, tools.run
-        self.own = self._resolve(vars(self.agent)["model"])
+        self.selected = vars(self.run.config)["model"] or vars(self.agent)["model"]
+        self.own = self._resolve(self.selected)
+        self.is_asked = False
+        self.takes_defaults = False
+        """The run's config names the model, and the agent's settings are only defaults."""
         self._asking = self.own
         self._left: list[str | Model] = []
         # A copy, so that the SDK sees a model of the class that it was given.
@@ -59,7 +75,11 @@ class GuardedModel:
         )
 
     async def _recall(self, request: dict[str, Any]) -> responses.Response | None:
-        given = request["input"]
+        self.is_asked, given = True, request["input"]
+        if self.takes_defaults:
+            own = self.own.get_default_model_settings() if "/" in self.selected else None
+            defaults = own or get_default_model_settings(self.selected)
+            request["model_settings"] = defaults.resolve(request["model_settings"])
         items = [{"role": "user", "content": given}] if isinstance(given, str) else given
         conversation = await self.run.open(items)
         conversation.tools = self.tools.described
@@ -67,7 +87,7 @@ class GuardedModel:
         if not (kept := await drive(turns.recall(conversation))):
             return None
         response = responses.Response.model_construct(**kept)
-        turns.advance(conversation, _asked(response.output))
+        turns.advance(conversation, _asked(response.output), last=_is_last(response.output))
         self.run.answered(response.output)
         known = {getattr(tool, "name", None) for tool in request["tools"]}
         known.update(handoff.tool_name for handoff in request["handoffs"])
@@ -102,7 +122,17 @@ class GuardedModel:
         items = [item.model_dump(mode="json", exclude_unset=True) for item in output]
         answer, text = {"id": id, "output": items, "usage": usage}, [t for *_, t in _texts(output)]
         asked, asking = _asked(output), partial(_asking, usage)
-        await drive(turns.answered(conversation, call, answer, "".join(text), asked, asking=asking))
+        await drive(
+            turns.answered(
+                conversation,
+                call,
+                answer,
+                "".join(text),
+                asked,
+                asking=asking,
+                last=_is_last(output),
+            )
+        )
         self.run.answered(output)
 
     async def respond(self, *args: Any, **request: Any) -> ModelResponse:

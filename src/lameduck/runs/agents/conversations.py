@@ -38,6 +38,8 @@ class AgentTurn(Struct, eq=False):
 
     number: int
     calls: list[AskedCall] = []
+    last: bool = False
+    """It also gives the agent's answer, so the model will not read how its calls end."""
     fits: bool = False
     """Its writes were judged together, and all fitted."""
     limited: int = 0

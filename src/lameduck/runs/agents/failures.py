@@ -87,7 +87,7 @@ def of_tool(
     if own := next((one for one in causes(cause) if isinstance(one, Lost | LameduckError)), None):
         raise own
     answer = _read(reply, asked, access)
-    if answer is not WORKED and call.step.effect != "read" and not tool.is_agent:
+    if answer is not WORKED and call.step.effect != "read" and not tool.passes_on:
         reply.refusal = _refusal_in(reply, answer, asked, access)
     if cause and (isinstance(cause, NothingHappened) or lost_its_answer(cause)):
         raise cause

@@ -27,6 +27,14 @@ class AgentTool(Struct, frozen=True):
     is_last: bool = False
     """Its result ends the conversation, so no model would read its error."""
 
+    is_built_in: bool = False
+    """It is no function, but a shell, an editor or such, which the model's vendor defines."""
+
+    @property
+    def passes_on(self) -> bool:
+        """Its result is what something else said, so it does not show that the tool is shut."""
+        return self.is_agent or self.is_built_in
+
     @property
     def declared(self) -> Tool[..., Any] | None:
         """What ``@lameduck.tool`` made of its function, beneath any other decorator."""

@@ -7,6 +7,8 @@ from inspect import iscoroutinefunction
 from threading import Lock
 from typing import Any, cast
 
+from msgspec.structs import replace
+
 from lameduck import journal
 from lameduck.capabilities import tools
 from lameduck.capabilities.tools import Tool
@@ -19,14 +21,14 @@ from lameduck.effects.lazy import async_driver
 from lameduck.errors import LameduckError, Parked
 from lameduck.runs import admission, around, handoffs, stepping
 from lameduck.runs.admission import Admitted
-from lameduck.runs.agents import delegates, failures, needs, opening, owed
+from lameduck.runs.agents import delegates, failures, needs, opening, owed, turns
 from lameduck.runs.agents.conversations import AgentTurn, AskedCall, Conversation
 from lameduck.runs.agents.replies import AgentTool, ToolReply, undeclared
 from lameduck.runs.carrying_on import successors
 from lameduck.runs.session import Session
 from lameduck.store import steps
 from lameduck.store.database import Mode, Tx
-from lameduck.store.values import codec
+from lameduck.store.values import codec, results
 
 _NOT_MADE = "This call was not made."
 GONE = f"{_NOT_MADE} There is no such tool any more."
@@ -102,7 +104,7 @@ def make(
     if conversation.stop:
         raise conversation.stop
     turn = conversation.turn
-    place = turn.place_of(asked)
+    place, tool = turn.place_of(asked), replace(tool, is_last=True) if turn.last else tool
     key = conversation.call_key(turn, place)
     conversation.busy.add(key)
     try:
@@ -123,10 +125,10 @@ def make(
     return reply
 
 
-def catch_up(conversation: Conversation, turns: list[AgentTurn]) -> Flow[None]:
+def catch_up(conversation: Conversation, passed: list[AgentTurn]) -> Flow[None]:
     """Go past turns that the framework's checkpoint keeps from being replayed."""
     replies = []
-    for turn in turns:
+    for turn in passed:
         for place, asked in enumerate(turn.calls, 1):
             if step := conversation.ended_before(conversation.call_key(turn, place)):
                 told = (
@@ -134,17 +136,22 @@ def catch_up(conversation: Conversation, turns: list[AgentTurn]) -> Flow[None]:
                 )
                 replies.append((turn, asked, told or ToolReply()))
     with _catching_up:
-        if conversation.turn.number < turns[-1].number:  # Unless a parallel call has seen to it.
+        if conversation.turn.number < passed[-1].number:  # Unless a parallel call has seen to it.
             for turn, asked, reply in replies:
                 tool = conversation.tools.get(asked.name) or AgentTool(asked.name)
                 owed.note(conversation, turn, asked, tool, reply)
-            conversation.turn = turns[-1]
+            conversation.turn = passed[-1]
 
 
 def _told(conversation: Conversation, step: Step) -> Flow[ToolReply]:
     store = conversation.session.access.store
     body = yield from transact(store, Mode.READ, steps.payload, step, "result")
-    return ToolReply.from_stored(codec.load(body)) if body else ToolReply(error=step.error)
+    if not body:
+        return ToolReply(error=step.error)
+    try:
+        return ToolReply.from_stored(results.read(body, conversation.session.active.secrets))
+    except codec.Unstorable as why:
+        raise turns.unavailable(step.key, why) from None
 
 
 def was_made(conversation: Conversation, asked: AskedCall) -> bool:
@@ -277,7 +284,7 @@ def _tell(
         started=now,
         ended=now,
     )
-    journal.keep_result(step, reply.stored())
+    journal.keep_result(step, reply.stored(), session.active.secrets)
 
     def record(tx: Tx) -> None:
         session.fence(tx)

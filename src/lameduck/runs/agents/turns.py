@@ -16,6 +16,8 @@ from lameduck.core.handoff import Handoff
 from lameduck.core.outcomes import Outcome
 from lameduck.core.responses.requests import model_capability
 from lameduck.core.secrets.declared import UNDECLARED, Declared
+from lameduck.core.secrets.known import replaced
+from lameduck.core.secrets.values import strings
 from lameduck.core.verdict import Verdict
 from lameduck.effects.blocking import drive
 from lameduck.effects.flow import Flow, context, sleep_until
@@ -28,7 +30,7 @@ from lameduck.runs.stepping import MOST_RATE_LIMITS
 from lameduck.store import steps
 from lameduck.store.database import Mode
 from lameduck.store.transactions.batches import Job
-from lameduck.store.values import arguments, codec
+from lameduck.store.values import arguments, codec, results
 
 _TOOL = "turn"
 
@@ -49,12 +51,13 @@ def answer_of(conversation: Conversation, turn: int) -> Flow[Any]:
     try:
         packed = yield from _kept(conversation, turn, "answer")
         return packed and codec.load(zlib.decompress(packed))
-    except (codec.Unstorable, TypeError):
-        raise Refused(
-            Code.RESULT_UNAVAILABLE,
-            f"Turn {conversation.turn_key(turn)!r} passed a secret to a tool, so it was encrypted. "
-            "Resume the run where the key that it was made with is at hand.",
-        ) from None
+    except (codec.Unstorable, TypeError) as why:
+        raise unavailable(conversation.turn_key(turn), why) from None
+
+
+def unavailable(key: str, why: Exception) -> Refused:
+    why = why if isinstance(why, codec.Unstorable) else codec.OtherKey()
+    return Refused(Code.RESULT_UNAVAILABLE, f"Step {key!r} cannot be replayed: {why}.")
 
 
 def _kept(conversation: Conversation, turn: int, part: str) -> Flow[Any]:
@@ -74,8 +77,8 @@ def upcoming(conversation: Conversation) -> Flow[set[str]]:
     }
 
 
-def advance(conversation: Conversation, asked: list[AskedCall]) -> None:
-    conversation.turn = AgentTurn(conversation.turn.number + 1, asked)
+def advance(conversation: Conversation, asked: list[AskedCall], *, last: bool) -> None:
+    conversation.turn = AgentTurn(conversation.turn.number + 1, asked, last=last)
     conversation.refusals, conversation.broke_off = [], False
     if step := conversation.answered_before(conversation.turn.number):
         conversation.session.plan.passed[step.capability] += 1
@@ -122,13 +125,15 @@ def answered(
     asked: list[AskedCall],
     *,
     asking: Callable[[list[AskedCall]], Any],
-    last: bool = False,
+    last: bool,
 ) -> Flow[None]:
     """``answer`` is the framework's own record of this one turn, without those before it.
 
-    ``asking`` makes such a record of a turn that asks for the given calls.
+    ``asking`` makes such a record of a turn that asks for the given calls. After the ``last``
+    turn the model is not asked again, though the turn's own calls are made.
     """
-    if (last or not asked) and not conversation.session.observe:
+    tries = any(one.name in conversation.owed or one.name in conversation.refused for one in asked)
+    if last and not tries and not conversation.session.observe:
         if conversation.owed:
             yield from _refuse_answer(conversation, call)
         if writes := owed.first_refused(conversation):
@@ -141,18 +146,23 @@ def answered(
     call.step.result = _record(conversation, answer, text, asked)
     yield from calls.finish(call, Outcome.WORKED)
     conversation.session.plan.passed[call.step.capability] += 1
-    advance(conversation, asked)
+    advance(conversation, asked, last=last)
 
 
 def _record(conversation: Conversation, answer: Any, text: str, asked: list[AskedCall]) -> bytes:
-    """The answer has to come back word for word, so one that passes a secret is encrypted."""
+    """The answer has to come back word for word, so one that holds a secret is encrypted."""
     written = [_written(conversation, one) for one in asked]
-    kept = transcripts.summary(
-        text, [(one.name, each.body) for one, each in zip(asked, written, strict=True)]
-    )
+    known, body = conversation.session.active.secrets, codec.dump(answer)
+    found = [one for each in written for some in each.found.values() for one in some]
+    known.add(strings(found))
+    calls = [(one.name, each.body) for one, each in zip(asked, written, strict=True)]
+    if quotes := known.quoted_in(body):
+        text = replaced(text, known)
+        calls = [(name, results.without_known(given, known, {})) for name, given in calls]
+    kept = transcripts.summary(text, calls)
     packer = zlib.compressobj(level=1, wbits=10, memLevel=2)  # Larger tables take longer to set up.
-    kept["answer"] = packer.compress(codec.dump(answer)) + packer.flush()
-    if any(one.found for one in written):
+    kept["answer"] = packer.compress(body) + packer.flush()
+    if found or quotes or (text and results.holds_any(codec.dump(text))):
         return arguments.write(kept, Declared(secrets=frozenset({"answer"})), keep=["answer"]).body
     return codec.dump(kept)
 
