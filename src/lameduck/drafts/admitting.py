@@ -14,7 +14,7 @@ from lameduck.core.codes import Code
 from lameduck.core.drafts import states
 from lameduck.core.drafts.callers import ANONYMOUS
 from lameduck.core.drafts.draft import Held, Status
-from lameduck.core.drafts.payload import Invalid, encode
+from lameduck.core.drafts.payload import Invalid, Payload, encode
 from lameduck.core.drafts.states import Act
 from lameduck.core.drafts.terms import Phase, Terms
 from lameduck.core.standing import EVERY
@@ -40,7 +40,7 @@ class DraftRequest(Struct):
     act: Act
     owner: str
     draft: str = ""
-    payload: bytes | None = None
+    payload: Payload | None = None
     fault: str | None = None
     """What is wrong with the payload. It is told last, once the request would be admitted."""
     key: tuple[str, str] | None = None
@@ -92,7 +92,8 @@ def request(
             asked.fault = str(fault)
     if key is not None:
         scope = [owner, contract.name, act, checks.name(key, "an idempotency key")]
-        asked.key = (_digest(scope), _digest([asked.draft, json.loads(asked.payload or "null")]))
+        value = asked.payload.value if asked.payload else None
+        asked.key = (_digest(scope), _digest([asked.draft, value]))
     return asked
 
 
@@ -165,7 +166,7 @@ def admit(tx: Tx, now: int, asked: DraftRequest) -> AdmittedRequest | Refused | 
         return refused(refusal)
     # The same text again overwrites nothing, so a retry whose answer was lost goes through.
     is_stale = held and asked.revision and asked.revision != held.revision
-    if held and is_stale and asked.payload != held.payload:
+    if held and is_stale and (asked.payload and asked.payload.body) != held.payload:
         return refused(states.changed(held.id))
     if asked.fault:
         return refused(states.invalid(name, asked.fault))

@@ -9,7 +9,7 @@ from lameduck import journal
 from lameduck.core.codes import Code
 from lameduck.core.drafts import states
 from lameduck.core.drafts.draft import COMPLETE, Draft, Held, Status, draft_chain
-from lameduck.core.drafts.payload import Invalid
+from lameduck.core.drafts.payload import Invalid, Payload
 from lameduck.core.drafts.states import Act
 from lameduck.core.outcomes import state_after
 from lameduck.core.steps import UNSETTLED, State, Step
@@ -42,7 +42,7 @@ def complete(
             return begun
         assert contract._handler is not None
         try:
-            value = contract._shape.read(begun.payload)
+            value = contract._shape.read(Payload(begun.payload, begun.draft.payload))
         except Invalid as fault:
             result = Result(None, refused(states.invalid(contract.name, str(fault))), False)
         except Exception as error:

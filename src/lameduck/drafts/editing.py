@@ -6,7 +6,7 @@ import time
 from lameduck.core import checks
 from lameduck.core.drafts import states
 from lameduck.core.drafts.draft import Draft, Held, Status, draft_chain
-from lameduck.core.drafts.payload import Invalid
+from lameduck.core.drafts.payload import Invalid, decode
 from lameduck.core.drafts.states import Act
 from lameduck.core.receipts import START
 from lameduck.core.times import micros
@@ -107,13 +107,13 @@ def _open(tx: Tx, now: int, asked: DraftRequest, admitted: AdmittedRequest) -> D
         assert asked.payload is not None
         promised = terms.promise(asked.contract._lifetime, now)
         stored = (terms.name, Status.OPEN.value, asked.owner, now, now, promised, None, 0)
-        held = Held(_new_id(), *stored, asked.payload)
+        held = Held(_new_id(), *stored, asked.payload.body)
         drafts.insert(tx, held)
         remember(tx, asked, held)
         tx.links[draft_chain(held.id)] = START
         records.of_draft(tx, held, "opened", now)
         tallies.add(tx, terms.name, "opened", now)
-    return records.view(tx, held, terms, now)
+    return records.view(tx, held, terms, now, known=asked.payload)
 
 
 def _new_id() -> str:
@@ -127,10 +127,10 @@ def _carry_on(tx: Tx, now: int, asked: DraftRequest, admitted: AdmittedRequest) 
     if admitted.repeated:
         return records.view(tx, held, admitted.terms, now)
     if asked.act is not Act.RESUME:
-        held.payload, held.updated = asked.payload or held.payload, now
+        held.payload, held.updated = asked.payload.body if asked.payload else held.payload, now
         if asked.act is Act.CONFIRM and held.status == Status.REVIEW_REQUIRED:
             try:
-                asked.contract._shape.check(held.payload)
+                asked.contract._shape.check(decode(held.payload).value)
             except Invalid as fault:
                 return refused(states.invalid(held.contract, str(fault)))
             held.status = Status.OPEN.value
@@ -139,4 +139,4 @@ def _carry_on(tx: Tx, now: int, asked: DraftRequest, admitted: AdmittedRequest) 
         remember(tx, asked, held)
         records.of_draft(tx, held, "updated" if asked.act is Act.UPDATE else "confirmed", now)
     tallies.add(tx, held.contract, "resumed", now)
-    return records.view(tx, held, admitted.terms, now)
+    return records.view(tx, held, admitted.terms, now, known=asked.payload)

@@ -8,6 +8,7 @@ from msgspec import json
 from lameduck.core.codes import Code
 from lameduck.core.drafts import states
 from lameduck.core.drafts.draft import COMPLETE, Draft, Held, Original, Status, draft_chain
+from lameduck.core.drafts.payload import Payload, decode
 from lameduck.core.drafts.terms import Terms, contract_chain
 from lameduck.core.receipts import Kind
 from lameduck.core.times import moment
@@ -58,7 +59,9 @@ def result(tx: Tx, held: Held, *, exactly: bool = False) -> Any:
         return codec.shown(body or b"null")
 
 
-def view(tx: Tx, held: Held, terms: Terms, now: int) -> Draft:
+def view(tx: Tx, held: Held, terms: Terms, now: int, known: Payload | None = None) -> Draft:
+    """A payload that is ``known`` is not read again."""
+    payload = known if known and known.body == held.payload else decode(held.payload)
     kept = drafts.originals(tx, held.id) if held.migrations else []
     return Draft(
         id=held.id,
@@ -69,7 +72,7 @@ def view(tx: Tx, held: Held, terms: Terms, now: int) -> Draft:
         updated=moment(held.updated),
         promised_until=None if held.promised is None else moment(held.promised),
         deadline=None if terms.deadline is None else moment(terms.deadline),
-        payload=json.decode(held.payload),
+        payload=payload.value,
         revision=held.revision,
         originals=tuple(Original(name, json.decode(body), moment(at)) for name, at, body in kept),
         result=result(tx, held) if held.status == Status.COMPLETED else None,

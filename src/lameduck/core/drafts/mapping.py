@@ -41,7 +41,7 @@ class FieldMap:
         if self.fill.keys() - moved.keys() or payload.keys() - self.taken:
             return self.fill | moved, True
         try:
-            self.new.check(encode(moved))
+            self.new.check(encode(moved).value)
         except Invalid:
             return moved, True
         return moved, False

@@ -1,8 +1,10 @@
 """Payloads and results as JSON."""
 
+import gc
 import json
 from collections.abc import Mapping
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -10,12 +12,19 @@ from lameduck.core.masks import scrubbed
 
 MAX_BYTES = 4 * 2**20
 MAX_DEPTH = 64
+_LARGE = 100_000
 _SQUARE = bytes.maketrans(b"{}", b"[]")
 _UNMARKED = bytes(set(range(256)) - set(b'"[]{}'))
 
 
 class Invalid(Exception):
     """A payload does not fit. The message says where."""
+
+
+class Payload(NamedTuple):
+    body: bytes
+    value: Any
+    """What the body says, read from it once."""
 
 
 def as_json(result: Any) -> Any:
@@ -34,7 +43,24 @@ def _plain(value: Any) -> Any:
     return dict(value) if isinstance(value, Mapping) else msgspec.to_builtins(value)
 
 
-def encode(payload: object) -> bytes:
+def decode(body: bytes) -> Payload:
+    """Nothing that it makes is garbage, and looking for some would take half of the time."""
+    pauses = len(body) > _LARGE and gc.isenabled()
+    if pauses:
+        gc.disable()
+    try:
+        return Payload(body, msgspec.json.decode(body))
+    finally:
+        if pauses:
+            gc.enable()
+
+
+def encode(payload: object) -> Payload:
+    """msgspec is far quicker, but writes NaN as null. So it serves only for what it gives back."""
+    if type(payload) is dict:
+        with suppress(Exception):
+            if (quick := _within_limits(msgspec.json.encode(payload))).value == payload:
+                return quick
     try:
         text = json.dumps(
             payload, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain
@@ -44,11 +70,15 @@ def encode(payload: object) -> bytes:
         raise Invalid("it holds half of a surrogate pair, which is not text") from None
     except (TypeError, ValueError, RecursionError) as error:
         raise Invalid(f"it is not JSON ({scrubbed(str(error), 200)})") from None
+    return _within_limits(body)
+
+
+def _within_limits(body: bytes) -> Payload:
     if len(body) > MAX_BYTES:
         raise Invalid(f"it is larger than {MAX_BYTES // 2**20} MiB")
     if _too_deep(body):
         raise Invalid(f"it is nested over {MAX_DEPTH} deep")
-    return body
+    return decode(body)
 
 
 def _too_deep(body: bytes) -> bool:

@@ -9,7 +9,7 @@ import msgspec
 
 from lameduck.core.contracts import compare
 from lameduck.core.contracts.canonical import Role, fingerprint, role_below
-from lameduck.core.drafts.payload import Invalid
+from lameduck.core.drafts.payload import Invalid, Payload
 from lameduck.core.masks import scrubbed
 
 Schema = dict[str, Any]
@@ -40,9 +40,8 @@ class Shape:
             raise ValueError(f"The shape is not a usable schema: {scrubbed(str(error))}") from None
         self.revision = fingerprint(_bare(self.schema), "schema")[:16]
 
-    def check(self, body: bytes) -> Any:
-        """The payload as JSON. Only the schema checks it, so no code of the application runs."""
-        value = msgspec.json.decode(body)
+    def check(self, value: Any) -> None:
+        """Only the schema checks the JSON, so no code of the application runs."""
         if not self._validator.is_valid(value):
             raise Invalid(
                 "; ".join(
@@ -50,13 +49,12 @@ class Shape:
                     for error in islice(self._validator.iter_errors(value), 5)
                 )
             )
-        return value
 
-    def read(self, body: bytes) -> Any:
+    def read(self, payload: Payload) -> Any:
         """The payload as the contract's class, whose own checks run too."""
-        value = self.check(body)
+        self.check(payload.value)
         try:
-            return self._make(body) if self._make else value
+            return self._make(payload.body) if self._make else payload.value
         except ValueError as error:
             listed = error.errors() if hasattr(error, "errors") else [{"loc": (), "msg": error}]
             raise Invalid("; ".join(_at(one["loc"], one["msg"]) for one in listed[:5])) from None
