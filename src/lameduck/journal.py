@@ -86,11 +86,11 @@ def outcome_of(result: Result) -> Outcome:
 def keep_result(step: Step, value: Any, known: KnownSecrets | None = None) -> None:
     """A result that cannot be stored does not erase the fact that it happened."""
     try:
-        is_ordinary = not (known and known.written) and codec.plain_arguments({"": value})
-        if is_ordinary and not results.TELLING.search(f"{step.key} {step.tool}".lower()):
-            step.result, step.error = codec.dump(value), None
-        else:
-            step.result, step.error = results.write(value, known, step.key, step.tool), None
+        body, names = codec.dump(value, results.WRITER), f"{step.key} {step.tool}".lower()
+        has_sign = codec.may_hold_secret(body) or results.BYTES in body
+        if has_sign or (known and known.written) or results.TELLING.search(names):
+            body = results.protected(body, known, step.key, step.tool)
+        step.result, step.error = body, None
     except Exception as error:
         why = str(error) if isinstance(error, codec.Unstorable) else type(error).__name__
         step.result, step.error = None, scrubbed(why)

@@ -161,7 +161,8 @@ def _judge(
         promise = providing.promise(tx, request.lease, access.caller, request.capability, now)
         portion.promised = promise is not None
     verdict, needs = plan.ask(gate, portion)
-    if insist_on_probes and due_probes.aged(access, request.capability, now):
+    insists = insist_on_probes and access.probes.watches
+    if insists and due_probes.aged(access, request.capability, now):
         return _Again.PROBED
     proceeds = verdict.action is Action.PROCEED
     stops = not proceeds and verdict.stops

@@ -1,7 +1,6 @@
 """One keyed call in a run: replay it, settle it, or make it."""
 
 import math
-import shlex
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
@@ -9,8 +8,6 @@ from functools import partial
 from inspect import iscoroutine, iscoroutinefunction
 from threading import Thread
 from typing import Any
-
-from msgspec.structs import replace
 
 from lameduck import journal, telemetry
 from lameduck.capabilities.tools import Tool
@@ -21,16 +18,9 @@ from lameduck.core.secrets.declared import UNDECLARED
 from lameduck.core.steps import UNDO, UNSETTLED, Next, State, Step
 from lameduck.core.verdict import Verdict
 from lameduck.effects.blocking import drive
-from lameduck.effects.flow import (
-    CallFunction,
-    Flow,
-    ReserveThread,
-    Result,
-    poll,
-    transact,
-)
+from lameduck.effects.flow import CallFunction, Flow, ReserveThread, Result, poll, transact
 from lameduck.errors import Parked, Refused, StoreError
-from lameduck.runs import admission, calls, findings, group_leases, handoffs, joining, settling
+from lameduck.runs import admission, calls, group_leases, handoffs, joining, settling
 from lameduck.runs.admission import (
     Admitted,
     Batched,
@@ -41,14 +31,14 @@ from lameduck.runs.admission import (
     Stopped,
     Used,
 )
-from lameduck.runs.carrying_on import retries, successors, waits
+from lameduck.runs.carrying_on import replays, retries, successors, waits
 from lameduck.runs.carrying_on.retries import Retries
 from lameduck.runs.failures import late_starts, mismatches, paths, raising
 from lameduck.runs.failures.late_starts import FRESH_FOR, Withdrawn
 from lameduck.runs.session import Group, Invocation, Session
-from lameduck.store.database import Mode, Tx
+from lameduck.store.database import Mode
 from lameduck.store.failures.step_errors import ErrorKind
-from lameduck.store.values import codec, results
+from lameduck.store.values import codec
 
 MOST_RATE_LIMITS = 6
 """A step that is rate limited this often in a row parks the run."""
@@ -200,8 +190,7 @@ def perform(session: Session, request: Request, invocation: Invocation) -> Flow[
                 request.also = {**dict.fromkeys(losses, 1), **request.also}
                 limited += 1
                 if limited >= MOST_RATE_LIMITS or set(losses.values()) != {Code.RATE_LIMITED}:
-                    store = session.access.store
-                    verdict = yield from transact(store, Mode.WRITE, _after_loss, session, request)
+                    verdict = yield from waits.verdict_after_loss(session, request)
                     if not verdict.stops:
                         return result
                     return (yield from _stop(session, request, invocation, verdict, result))
@@ -244,16 +233,6 @@ def _follow_moves(session: Session, request: Request, invocation: Invocation) ->
         group.needs = group.needs and successors.renamed(group.needs, session.active.moved)
         joining.join(group, request, invocation)
     return invocation
-
-
-def _after_loss(tx: Tx, session: Session, request: Request) -> Verdict:
-    tx.lock(session.chain)
-    now = session.access.clock.now()
-    portion = replace(calls.portion_of(session, request, now), refused=True)
-    verdict, needs = session.plan.ask(session.plan.gate(tx, now), portion)
-    findings.record(tx, session, verdict, now)
-    session.plan.book(tx, verdict, needs, session.owner)
-    return verdict
 
 
 def _call(
@@ -378,14 +357,7 @@ def _used(
     """Deal with a key that was used before. None means: look at it again."""
     old, tool, group = found.step, invocation[0], request.group
     if found.next is Next.MISMATCH:
-        other = "other arguments" if old.tool == request.tool else f"{request.tool}"
-        other = other if old.capability == request.capability else request.capability
-        raise Refused(
-            Code.STEP_MISMATCH,
-            f"Step {old.key!r} of run {session.id!r} already called {old.tool} on "
-            f"{old.capability}, and now comes with {other}. Give a new call a new key."
-            + mismatches.other_secrets(old, request),
-        )
+        raise mismatches.refusal(session, old, request)
     if group and old.group:
         group.ids.add(old.group)
     if found.next is Next.SETTLE:
@@ -396,40 +368,7 @@ def _used(
         return None
     if found.next is Next.FINISH_UNDO:
         return (yield from _finish_undo(session, old, invocation))
-    raised = old.state == State.FAILED and old.result is None
-    if raised and (kept := (yield from paths.read_before(session, old.key))):
-        return (yield from paths.replay(session, kept))
-    try:
-        if old.result is None:
-            raise codec.Unstorable(old.error or "it was not kept")
-        value = results.read(old.result, session.active.secrets, tool.namespace)
-    except codec.Unstorable as why:
-        # Made again, a read might lead the run another way than it went on its first host.
-        if old.effect == "read" and not isinstance(why, codec.OtherKey):
-            now = session.access.clock.now()
-            yield from transact(session.access.store, Mode.WRITE, journal.void, old, now)
-            session.plan.spent[old.capability] -= 1
-            return None
-        raise Refused(
-            Code.RESULT_UNAVAILABLE,
-            f"Step {old.key!r} happened, but its result cannot be replayed: {why}. "
-            "To supply one: "
-            + shlex.join(
-                ["lameduck", "resolve", session.id, old.key, "--store", session.access.store.name]
-            )
-            + " --happened --result JSON",
-        ) from None
-    if old.state == State.FAILED and old.key not in session.plan.skipped:
-        session.plan.skipped.add(old.key)
-        session.plan.spent[old.capability] += 1
-    session.plan.passed[old.capability] += 1
-    timing = session.plan.timing
-    timing.last_step = timing.last_planned_step = session.access.clock.now()
-    if group:
-        group.passed[old.capability] += 1
-        group.unknown.discard(old.key)
-        group.admitted = group.admitted or old.effect != "read"
-    return Result(value)
+    return (yield from replays.replay(session, group, old, tool))
 
 
 def _finish_undo(session: Session, old: Step, invocation: Invocation) -> Flow[Result | None]:

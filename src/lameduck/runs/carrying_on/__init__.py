@@ -1,1 +1,1 @@
-"""How a step carries on by itself: it tries a passing fault again, or goes to a successor."""
+"""How a step carries on by itself: it is replayed, is tried again, or goes to a successor."""

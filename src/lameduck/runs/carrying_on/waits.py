@@ -2,27 +2,35 @@
 
 from concurrent.futures import Future
 
+from msgspec.structs import replace
+
 from lameduck.core.codes import Code
 from lameduck.core.times import SECOND
 from lameduck.core.verdict import Verdict
-from lameduck.effects.flow import (
-    Flow,
-    Result,
-    poll,
-    sleep_until,
-)
+from lameduck.effects.flow import Flow, Result, poll, sleep_until, transact
 from lameduck.errors import Parked
-from lameduck.runs import handoffs
-from lameduck.runs.admission import (
-    Admitted,
-    NotYet,
-    Request,
-    SetAside,
-)
+from lameduck.runs import calls, findings, handoffs
+from lameduck.runs.admission import Admitted, NotYet, Request, SetAside
 from lameduck.runs.carrying_on.retries import Retries
 from lameduck.runs.session import Session
+from lameduck.store.database import Mode, Tx
 
 ASKED_TO_STOP = handoffs.stop(Code.INTERRUPTED, "It was asked to stop. Resume it to carry it on.")
+
+
+def verdict_after_loss(session: Session, request: Request) -> Flow[Verdict]:
+    """Once a call has been refused, it is not let through again to test the loss."""
+
+    def judge(tx: Tx) -> Verdict:
+        tx.lock(session.chain)
+        now = session.access.clock.now()
+        portion = replace(calls.portion_of(session, request, now), refused=True)
+        verdict, needs = session.plan.ask(session.plan.gate(tx, now), portion)
+        findings.record(tx, session, verdict, now)
+        session.plan.book(tx, verdict, needs, session.owner)
+        return verdict
+
+    return (yield from transact(session.access.store, Mode.WRITE, judge))
 
 
 def refuse(session: Session, request: Request, verdict: Verdict) -> Flow[Parked]:

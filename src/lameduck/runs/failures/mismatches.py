@@ -1,7 +1,9 @@
 """The digest of a step's arguments where they may hold secrets, and what to say if it differs."""
 
+from lameduck.core.codes import Code
 from lameduck.core.secrets.values import strings
 from lameduck.core.steps import Step
+from lameduck.errors import Refused
 from lameduck.runs.admission import Request
 from lameduck.runs.session import Invocation, Session
 from lameduck.store.values import arguments, codec, results
@@ -21,7 +23,18 @@ def with_secrets(key: str, session: Session, invocation: Invocation) -> Request:
     return request
 
 
-def other_secrets(old: Step, request: Request) -> str:
+def refusal(session: Session, old: Step, request: Request) -> Refused:
+    other = "other arguments" if old.tool == request.tool else request.tool
+    other = other if old.capability == request.capability else request.capability
+    return Refused(
+        Code.STEP_MISMATCH,
+        f"Step {old.key!r} of run {session.id!r} already called {old.tool} on "
+        f"{old.capability}, and now comes with {other}. Give a new call a new key."
+        + _other_secrets(old, request),
+    )
+
+
+def _other_secrets(old: Step, request: Request) -> str:
     """How to go on, if only a secret tells a call from the one that its key was used for."""
     same_tool = (old.capability, old.tool) == (request.capability, request.tool)
     names = arguments.differing(old.digest, request.digest) if same_tool else None
