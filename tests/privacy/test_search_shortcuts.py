@@ -12,7 +12,7 @@ from lameduck.core.secrets.values import hide
 from lameduck.store.values import arguments, codec
 
 SAMPLES = int(os.environ.get("SEARCH_SAMPLES", "1200"))
-RULES = [rule.pattern for rule in vars(names).values() if isinstance(rule, re.Pattern)]
+RULES = [rule.pattern for rule in vars(names).values() if hasattr(rule, "pattern")]
 # From the rules themselves, so that a name which is added there is tried here.
 STEMS = sorted({word for rule in RULES for word in re.findall("[A-Za-z]{2,}", rule)})
 RANDOM = ["ABCDEFGHIJ0123456789", "abcdefghij0123456789abcdefghijklmnop", "é" * 20, "hunter2x"]

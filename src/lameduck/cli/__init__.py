@@ -1,5 +1,6 @@
 """The command line. Exit codes: 0 fine, 1 the answer is no, 2 misuse."""
 
+import re
 import sys
 from importlib import import_module
 from io import TextIOWrapper
@@ -9,27 +10,38 @@ from typing import Any
 import click
 
 from lameduck.core.codes import Code
-from lameduck.core.masks import printable
 from lameduck.errors import LameduckError, Refused
 
+_HERE = Path(__file__).parent
+_DOCSTRING = re.compile(r'(?ms)^def command\(.*?"""(.*?)"""')
 
-def _modules() -> dict[str, str]:
+
+def _files() -> dict[str, Path]:
     """Each command is a file under `commands`, or in a folder there."""
-    here = Path(__file__).parent
-    files = (path.relative_to(here).with_suffix("") for path in here.glob("commands/**/[!_]*.py"))
-    return {file.name: ".".join([__name__, *file.parts]) for file in files}
+    return {file.stem: file for file in _HERE.glob("commands/**/[!_]*.py")}
+
+
+def _summary(file: Path) -> str:
+    """Read from its source, since importing every command would load all of Lameduck."""
+    found = _DOCSTRING.search(file.read_text(encoding="utf-8"))
+    return found[1] if found else ""
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(_modules())
+        return sorted(_files())
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if not (module := _modules().get(cmd_name)):
+        if not (file := _files().get(cmd_name)):
             return None
+        module = ".".join([__name__, *file.relative_to(_HERE).with_suffix("").parts])
         command: click.Command = import_module(module).command
         command.name = cmd_name
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        listed = [click.Command(name, help=_summary(file)) for name, file in _files().items()]
+        click.Group(commands=listed).format_commands(ctx, formatter)
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
@@ -48,6 +60,8 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except (LameduckError, ValueError) as error:
+            from lameduck.core.masks import printable
+
             refused = isinstance(error, Refused) and error.code != Code.NOT_FOUND
             click.echo(f"Error: {printable(getattr(error, 'message', str(error)))}", err=True)
             sys.exit(1 if refused else 2)

@@ -23,33 +23,34 @@ from lameduck.core.contracts.vocabulary import (
     UNITS,
     stem,
 )
+from lameduck.core.patterns import regex
 
 _LONGEST = 20_000
 """Characters. Any change to a longer description counts."""
 _MOST_PAIRS = 10_000
-_SENTENCE_END = re.compile(r"(?<!\be\.g)(?<!\bi\.e)[.;!?](?:\s+|$)|\n\s*\n|\n\s*[-*] ")
-_TOKEN = re.compile(r"[A-Z]{2,10}-\d+|(?<![\w.])-?\d+(?:[.,]\d+)*|[^\W_]+|[<>≤≥]=?|[%$€£¥,]")
-_NO_PROSE = re.compile(r"https?://\S+|[-=]>")
-_NUMBER = re.compile(r"-?\d[\d.,]*|[<>≤≥]=?")
+_SENTENCE_END = regex(r"(?<!\be\.g)(?<!\bi\.e)[.;!?](?:\s+|$)|\n\s*\n|\n\s*[-*] ")
+_TOKEN = regex(r"[A-Z]{2,10}-\d+|(?<![\w.])-?\d+(?:[.,]\d+)*|[^\W_]+|[<>≤≥]=?|[%$€£¥,]")
+_NO_PROSE = regex(r"https?://\S+|[-=]>")
+_NUMBER = regex(r"-?\d[\d.,]*|[<>≤≥]=?")
 _LITERAL = r"""(?:'[^']{0,200}'|"[^"]{0,200}"|`[^`]{0,200}`|[\w./:@#+-]{1,200}(?=[,)]|\.?$))"""
-_EXAMPLES = re.compile(
+_EXAMPLES = regex(
     rf"\b(?:e\.g\.?|for example|examples?|such as)[,:]? ?({_LITERAL}(?:,? (?:or )?{_LITERAL})*)",
     re.IGNORECASE,
 )
-_IN_UNIT = re.compile(r"\b[Ii]n (?!(?:the|an?|this|that|which|order|case|addition|its)\b)(\w+)")
-_IF_OMITTED = re.compile(
+_IN_UNIT = regex(r"\b[Ii]n (?!(?:the|an?|this|that|which|order|case|addition|its)\b)(\w+)")
+_IF_OMITTED = regex(
     r"\b(?:if|when) (?:omitted|not (?:provided|specified|given|set)|unset)\b|\bdefault", re.I
 )
-_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:[\d:.]+Z?)?|\b\d\d:\d\d[\d:]*|\bv?\d+\.\d+\.\d+")
-_BOUND = re.compile(r"\b(?:default|max|min|limit|up to|at most|at least|between|range|from)", re.I)
-_ANNOUNCED = re.compile(r"\b(?:now(?! deprecated)|no longer(?! maintained| recommended))\b", re.I)
-_REJECTS = re.compile(r"(?:rejected|refused|fails|raises|throws|returns an error)\b", re.I)
-_SAMPLE = re.compile(r": ['`]?\{")
-_ADVICE = re.compile(r"Use (?:\S+ ){1,3}to ")
-_NAMED = re.compile(r"(?<=['\"`])\w+|\b\w+_\w+|\b[a-z]+[A-Z]\w+")
+_DATE = regex(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:[\d:.]+Z?)?|\b\d\d:\d\d[\d:]*|\bv?\d+\.\d+\.\d+")
+_BOUND = regex(r"\b(?:default|max|min|limit|up to|at most|at least|between|range|from)", re.I)
+_ANNOUNCED = regex(r"\b(?:now(?! deprecated)|no longer(?! maintained| recommended))\b", re.I)
+_REJECTS = regex(r"(?:rejected|refused|fails|raises|throws|returns an error)\b", re.I)
+_SAMPLE = regex(r": ['`]?\{")
+_ADVICE = regex(r"Use (?:\S+ ){1,3}to ")
+_NAMED = regex(r"(?<=['\"`])\w+|\b\w+_\w+|\b[a-z]+[A-Z]\w+")
 _PLAIN_TEXT = frozenset({"markdown"})
 """Plain text is that already, so naming it changes nothing."""
-_BITS_OR_BYTES = re.compile(r"[KMGT]i?b")
+_BITS_OR_BYTES = regex(r"[KMGT]i?b")
 
 
 @dataclass(frozen=True)

@@ -4,20 +4,22 @@ import re
 from itertools import islice
 from typing import Any
 
+from lameduck.core.patterns import regex
+
 Json = dict[str, Any]
 
 REFUSAL = "lameduck/refusal"
-NO_SUCH_TOOL = re.compile(r"unknown tool|tool\b.{0,140}not found|no such tool", re.IGNORECASE)
+NO_SUCH_TOOL = regex(r"unknown tool|tool\b.{0,140}not found|no such tool", re.IGNORECASE)
 _EDGE = 4000
 _HEAD = 400
-_JSON = re.compile(r"\s{0,9}[\[{]")
-_ERROR_FIELD = re.compile(
+_JSON = regex(r"\s{0,9}[\[{]")
+_ERROR_FIELD = regex(
     r'"(?:errors?" ?: ?(?:"[^"]|true|[\[{]\s{0,20}[^\s\]}])|(?:ok|success)" ?: ?false'
     r'|(?:object|type|status)" ?: ?"(?:error|fail)|status(?:_c|C|)(?:ode)?" ?: ?"?[45]\d\d\b)'
     r"|^\{'error': "
 )
-_RECORD = re.compile(r'"id" ?:|: ?\[\s{0,20}\{')
-_ERROR_PREFIX = re.compile(
+_RECORD = regex(r'"id" ?:|: ?\[\s{0,20}\{')
+_ERROR_PREFIX = regex(
     r"[^\w\"']{0,6}(?!(?:Last|Latest|Found|No|Expected|Example|Previous|Recent|\d+) )"
     r"(?:(?:[\w.-]{1,30} ){0,3}\w{0,30}(?:[Ee]rror|Exception)(?: \(?\d{3}\)?)?\**:"
     r"|ERROR:|Error (?:\w{1,20}ing|in|from|during|while|occurred)\b[^\n:]{0,100}:"

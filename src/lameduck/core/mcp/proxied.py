@@ -4,15 +4,17 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
 from hashlib import sha256
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from lameduck.core.contracts import Change
 from lameduck.core.masks import printable
 from lameduck.core.standing import Standing
 from lameduck.core.times import DAY
+
+if TYPE_CHECKING:  # Each store loads this file, and few compare contracts.
+    from lameduck.core.contracts import Change
 
 KEPT_RECEIPTS = 2000
 NEAR = DAY
@@ -47,7 +49,7 @@ class Baseline(Struct, frozen=True):
 class Pinned(Struct, frozen=True):
     """A lock file holds a call back, and only a person can free it."""
 
-    changes: list[Change]
+    changes: "list[Change]"
     advice: str
     locked: Mapping[str, Any] | None = None
 

@@ -4,6 +4,8 @@ import re
 from enum import IntEnum
 from functools import lru_cache
 
+from lameduck.core.patterns import regex
+
 
 class Secrecy(IntEnum):
     NONE = 0
@@ -22,22 +24,22 @@ _VENDORS = (
     "github|gitlab|^gh|slack|^hf|huggingface|npm|pypi|vault|notion|jira|discord|telegram|openai"
     "|anthropic|sendgrid|datadog|aws"
 )
-_CREDENTIAL = re.compile(
+_CREDENTIAL = regex(
     rf"(?:(?:access|auth|api|bearer|bot|refresh|session|security|private|^id|{_VENDORS})token"
     rf"|(?:api|access|auth|subscription|functions|{_VENDORS}|stripe)keys?|clientsecret"
     r"|(?:authorization|auth)(?:headers?)?|credentials?|creds|cookies?|bearer|jwt|jwtassertion)$"
 )
-_SECRET = re.compile(
+_SECRET = regex(
     r"password|passwd|passphrase|passcode|secret(?!ar)|(?:private|signing|encryption|license)key"
     r"|connectionstring|cardnumber|mnemonic|seedphrase"
     r"|(?:card|payment|source|device|push|invite|invitation|reset|verification)token$"
     r"|^(?:pwd|pass|pin|otp|cvv|cvc|dsn)$|^sshpass$"
 )
-_ENDS_AS_PASSWORD = re.compile(r"(?i)(?<!first)(?<!second)(?<!boarding)[_-](?:pass|pwd|pw)$")
-_ENDS_AS_KEY = re.compile(
+_ENDS_AS_PASSWORD = regex(r"(?i)(?<!first)(?<!second)(?<!boarding)[_-](?:pass|pwd|pw)$")
+_ENDS_AS_KEY = regex(
     r"^[A-Z\d_]+_KEY$|(?i:^(?:x|mcp)-.*key$|[_-]pat$|(?:master|account|admin|app|service)[_-]?key$)"
 )
-_ORDINARY_KEY = re.compile(
+_ORDINARY_KEY = regex(
     r"(?:idempotency|primary|foreign|partition|sort|cache|public|publishable|project|issue|object"
     r"|routing|request|^s)key$"
 )
@@ -55,11 +57,11 @@ def secrecy(name: str) -> Secrecy:
     return Secrecy.UNCLEAR if is_key or re.search(_TOKEN, letters) else Secrecy.NONE
 
 
-_FORMAT_1_CREDENTIAL = re.compile(
+_FORMAT_1_CREDENTIAL = regex(
     rf"{_TOKEN}|(?:(?:api|access|auth|subscription)keys?|clientsecret|authorization"
     r"|credentials?|cookies?|bearer|jwt|^auth)$"
 )
-_FORMAT_1_SECRET = re.compile(
+_FORMAT_1_SECRET = regex(
     r"password|passwd|passphrase|secret(?!ar)|(?:private|signing|encryption|license)key"
     r"|connectionstring|cardnumber|^(?:pwd|pass|pin|otp|cvv|cvc|dsn)$"
 )

@@ -9,6 +9,7 @@ from base64 import urlsafe_b64decode
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from lameduck.core.patterns import regex
 from lameduck.core.secrets import signs
 from lameduck.core.secrets.names import Secrecy, secrecy
 
@@ -27,7 +28,7 @@ _ACCESS_TOKEN = (
     r"|(?:hf|npm)_[A-Za-z\d]{30,}+|AKIA[A-Z\d]{16}|AIza[\w-]{30,}+|(?:ya29|SG)\.[\w.-]{16,}+"
 )
 _JWT = r"eyJ[\w-]{8,}+\.[\w.-]{8,}+"
-_SIGNS_IN = re.compile(rf"(?i:bearer|basic) \S+|{_ACCESS_TOKEN}")
+_SIGNS_IN = regex(rf"(?i:bearer|basic) \S+|{_ACCESS_TOKEN}")
 _VALUE = r"""\\"[^"\\]*+|"(?:[^"\\]|\\.)*+|'[^']*+|[^\s&,;)}"'<]*+"""
 _USER = r"(?<!\S)(?:-u ?|--user[ =])"
 _OPTIONS = r"(?: [^\s;|&]{1,200}){0,12}?"
@@ -36,7 +37,7 @@ _TOKEN_STARTS = (
     *("whsec_", "hf_", "npm_", "akia", "aiza", "ya29.", "sg.", "eyj"),
 )
 _PATTERNS = [
-    (re.compile(pattern), level, starts)
+    (regex(pattern), level, starts)
     for pattern, level, starts in [
         (r"://[^/\s:?#]{0,200}:(?!\d{1,5}[?#\"',])([^/\s]{1,500})@", Secrecy.CREDENTIAL, ["://"]),
         (r"://([\w-]{16,200}):?@", Secrecy.CREDENTIAL, ["://"]),
@@ -74,19 +75,19 @@ _PATTERNS = [
 ]
 """Each is tried only where the text, in lower case, has one of its starts."""
 _STARTS = {start for _, _, starts in _PATTERNS for start in starts}
-_NAMED = re.compile(
+_NAMED = regex(
     r"""(?<![\w-])(--)?([\w-]{1,60}+)"""
     r"""(\\?["']?(?:\s?=\s?|:[ \t]?)|["'], ?(?=["'])|>|(?(1)(?= [^\s-])|(?!)))"""
 )
-_OPTION = re.compile(r"--[\w-]++")
-_NAME_BACKWARDS = re.compile(r"""[=:>,](?:(?<!,)|(?=["']))\s?["']?\\?([\w-]{1,60}+)""")
+_OPTION = regex(r"--[\w-]++")
+_NAME_BACKWARDS = regex(r"""[=:>,](?:(?<!,)|(?=["']))\s?["']?\\?([\w-]{1,60}+)""")
 """In reversed text, a search can skip from one separator to the next."""
-_NO_VALUE = re.compile(r""" ?(?:\[masked\]|[\[{]\s?[\\"'\[\]{}])""")
-_VALUE_AFTER = re.compile(rf" ?(?:(?i:bearer|basic|token|bot|apikey) (?=\S))?({_VALUE})")
-_REST_OF_LINE = re.compile(r"""([^\r\n"']*+)""")
-_WORD = re.compile(r"[A-Za-z][a-z]{0,14}\.?")
-_RANDOM = re.compile(r"""["']?(?=[\w+/-]{0,40}\d)[\w+/-]{16}""")
-_NO_SIGN_CROSSES = re.compile(r"\n(?!=)")
+_NO_VALUE = regex(r""" ?(?:\[masked\]|[\[{]\s?[\\"'\[\]{}])""")
+_VALUE_AFTER = regex(rf" ?(?:(?i:bearer|basic|token|bot|apikey) (?=\S))?({_VALUE})")
+_REST_OF_LINE = regex(r"""([^\r\n"']*+)""")
+_WORD = regex(r"[A-Za-z][a-z]{0,14}\.?")
+_RANDOM = regex(r"""["']?(?=[\w+/-]{0,40}\d)[\w+/-]{16}""")
+_NO_SIGN_CROSSES = regex(r"\n(?!=)")
 _SIGNATURES = ("key", "sig", "signature", "x-amz-signature", "x-goog-signature")
 
 

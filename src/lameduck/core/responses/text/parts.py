@@ -3,38 +3,39 @@
 import re
 from datetime import datetime
 
+from lameduck.core.patterns import regex
 from lameduck.core.responses import times
 
 _HEAD, _TAIL = 3000, 1000
-_URL = re.compile(r"\bhttps?://[^\s\"'<>\\]{0,2000}[^\s\"'<>\\.,:;)]")
-_ESCAPE = re.compile(r"\\{1,8}(?:(n)|u003([ce])|(?=[\"'/]))")
-_OWN_STACK = re.compile(r"(?<=\S)\s{1,9}Traceback \(most recent.*", re.DOTALL)
-_FRAME = re.compile(r"^[ \t]{1,20}at (?!eval ).*", re.MULTILINE)
+_URL = regex(r"\bhttps?://[^\s\"'<>\\]{0,2000}[^\s\"'<>\\.,:;)]")
+_ESCAPE = regex(r"\\{1,8}(?:(n)|u003([ce])|(?=[\"'/]))")
+_OWN_STACK = regex(r"(?<=\S)\s{1,9}Traceback \(most recent.*", re.DOTALL)
+_FRAME = regex(r"^[ \t]{1,20}at (?!eval ).*", re.MULTILINE)
 # A quoted word with a slash, a dash or a dot in it is the name of something.
-_NAME = re.compile(r"""(["'`])(?=[^\s"'`]{0,100}[/.-]\w)[\w./@:-]{1,200}\1""")
-_VALUE = re.compile(
+_NAME = regex(r"""(["'`])(?=[^\s"'`]{0,100}[/.-]\w)[\w./@:-]{1,200}\1""")
+_VALUE = regex(
     r"\b(?:text|query|title|name|named|string|value|label|subject|file|term|pattern|input|matching)"
     r""" (["'`])[^"'`\n]{1,200}\1""",
     re.IGNORECASE,
 )
-_LINK = re.compile(r"</?a\b[^<>]{0,300}>")
-_UNSET = re.compile(r"""["'][\w-]{1,40}["']\s?:\s?(?:null|false|None|False|0\b|""|\[\])""")
-_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|_")
+_LINK = regex(r"</?a\b[^<>]{0,300}>")
+_UNSET = regex(r"""["'][\w-]{1,40}["']\s?:\s?(?:null|false|None|False|0\b|""|\[\])""")
+_HUMP = regex(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|_")
 
 _REASONS = (
     "bad |unauth|payment|forbidden|not |method|request|conflict|gone|unprocessable|too many"
     "|internal|service|gateway|server|client error|invalid|insufficient|rate|access|permission"
 )
-_STATUS = re.compile(
+_STATUS = regex(
     r"(?:\b(?:http(?:/[\d.]{1,3})?|status|code|error|exception|returned|responded(?: with)?"
     r"|response|failed(?: with)?|got|received)[\s\"':=(\[]{1,5}([45]\d\d)"
     rf"|(?:^|[:\"'(\[>,] ?|- )([45]\d\d)(?=[ :-]{{1,3}}(?:{_REASONS})| ?[{{<\[]|\]|\)(?:\W|$)|:|$)"
     r")(?![\w%-]|[.,]\d| (?:ms|bytes|rows|items|records|results|char|sec))",
     re.MULTILINE,
 )
-_OWN_STATUS = re.compile(r'\{\s{0,9}"status": ?50[03],')
-_PORT = re.compile(r"(?<=[\w\]]):\d{1,5}\b")
-_CODE = re.compile(
+_OWN_STATUS = regex(r'\{\s{0,9}"status": ?50[03],')
+_PORT = regex(r"(?<=[\w\]]):\d{1,5}\b")
+_CODE = regex(
     r"""(?:^|[:(\["'>/-] ?)([A-Za-z]{1,40}(?:[_.]\w{1,60}|[a-z][A-Z]\w{1,60})|[A-Z]{6,30})"""
     r"""(?!["']\s?:)(?=$|[:)\]"',.<]| [-(])""",
     re.MULTILINE,
@@ -48,12 +49,12 @@ _LENGTH = (
     r"(?![a-z])"
 )
 _LATER = r"\b(?:again|retry|resets?|wait|available|until|renews?|refreshes)\b[a-z \"':=~-]{0,24}?"
-_WAIT = re.compile(rf"{_LATER}((?:{_LENGTH}(?:,? (?:and )?)?){{1,4}})")
-_BARE = re.compile(
+_WAIT = regex(rf"{_LATER}((?:{_LENGTH}(?:,? (?:and )?)?){{1,4}})")
+_BARE = regex(
     r"\b(?:retry[ -](?:after|delay)|resets?(?: (?:at|in|after))?)(?: \(?(ms|seconds|secs?|s)\)?)?"
     r"[\s\"':=]{1,5}(\d{1,13}(?:\.\d{1,9})?)(?![\d:/-]| ?[ap]m| [a-z]{3} \d)"
 )
-_DATE = re.compile(
+_DATE = regex(
     rf"{_LATER}(\d{{4}}-\d\d-\d\d(?:(?:t| | at )[\d:.]{{5,18}}(?:z|[+-]\d\d:?\d\d)?)?"
     r"|[a-z]{3},? (?:\d\d? [a-z]{3}|[a-z]{3} \d\d?) \d{4} [\d:]{8} gmt(?:[+-]\d{4})?)"
 )

@@ -6,9 +6,11 @@ They are sought in text that is in lower case, with codes split into words: `Rea
 
 import re
 
+from lameduck.core.patterns import regex
+
 
 def _any(*forms: str) -> re.Pattern[str]:
-    return re.compile(rf"\b(?:{'|'.join(forms)})", re.MULTILINE)
+    return regex(rf"\b(?:{'|'.join(forms)})", re.MULTILINE)
 
 
 _FEW = r"(?:[\w'-]{1,30} ){0,3}"
@@ -180,7 +182,7 @@ RETIRED = _any(
     r"(?:model|endpoint|api|method) (?:\S{1,80} )?has been (?:deprecated|removed)",
 )
 
-ADVICE = re.compile(
+ADVICE = regex(
     r"(?:^|(?<=[.!:] )|(?<=- ))(?:please|check|verify|make sure|ensure|consider|try next|if you"
     r"|if th|you m(?:ay|ight)|this (?:may|might|could|can|usually|commonly)|for more|see)\b"
     r"[^\n]{0,300}?(?:\. |$)"
