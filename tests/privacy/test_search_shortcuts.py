@@ -1,5 +1,6 @@
 """The search for secrets skips ahead, and must find what a search at every place finds."""
 
+import math
 import os
 import random
 import re
@@ -88,7 +89,9 @@ def without_shortcuts(monkeypatch):
     return take_away
 
 
-def test_each_secret_leaves_a_sign():
+@pytest.mark.parametrize("many", [0, math.inf], ids=["engine", "first values"])
+def test_each_secret_leaves_a_sign(monkeypatch, many):
+    monkeypatch.setattr(signs, "MANY", many)
     make, secrets = Maker(19), 0
     for _ in range(SAMPLES * 2):
         value = make.value()

@@ -13,7 +13,8 @@ from msgspec import json
 from lameduck.core.secrets.names import secrecy
 
 LONG = 1000
-"""Fewer bytes than this are not worth loading the engine for."""
+MANY = 100
+"""The engine is worth loading for a value of more bytes than `LONG`, or after so many values."""
 KEY = r'[{,](?="((?:[^"\\]++|\\.)*+)":)'
 
 # Signs are sought in lower case, with "~" for each byte of a character outside ASCII.
@@ -69,7 +70,7 @@ def _signs(*, keys: bool) -> list[str]:
 
 
 @cache
-def _search(*, keys: bool) -> Callable[[str], bool]:
+def engine(*, keys: bool) -> Callable[[str], bool]:
     """`re` would try each sign at each place. Rust's engine, which this has, reads a byte once."""
     from jsonschema_rs import RegexOptions, validator_for
 
@@ -84,10 +85,10 @@ def has_sign(body: bytes) -> bool:
         if letter[:1] in simple:
             simple = simple.replace(letter, plain)
     text = simple.translate(_SIMPLIFIED).decode()
-    if not _search(keys=True)(text):
+    if not engine(keys=True)(text):
         return False
     # Each of many records may have a key that only looks like a secret's, such as sort_key.
-    return _search(keys=False)(text) or any(map(is_suspect, {*re.findall(KEY, body.decode())}))
+    return engine(keys=False)(text) or any(map(is_suspect, {*re.findall(KEY, body.decode())}))
 
 
 def is_clear(value: object) -> bool:

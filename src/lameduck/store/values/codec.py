@@ -16,6 +16,7 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from hashlib import sha256
+from itertools import count
 from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
 from typing import Any, cast
 from uuid import UUID
@@ -61,6 +62,7 @@ _MAPPINGS: dict[str, type] = {kind.__name__: kind for kind in (dict, OrderedDict
 _MODULE = re.compile(rb'("\$":"(?:record|enum)","class":")[^":]*')
 _NAMES = re.compile(signs.KEY + r'|(?:\[|"[nN]ame":|"v":)"([\w-]{1,60})(?=")')
 """Keys, and labels, as in ``["pin", ...]`` and ``{"name": "pin", "value": ...}``."""
+_looked_at = count()
 _met: "WeakValueDictionary[str, type]" = WeakValueDictionary()
 
 
@@ -197,7 +199,10 @@ def dump(value: Any, writer: Writer = _WRITER) -> bytes:
 
 def may_hold_secret(body: bytes) -> bool:
     """If not, `hide` would find nothing in this JSON."""
-    if len(body) > signs.LONG:
+    is_loaded = next(_looked_at) >= signs.MANY
+    if is_loaded and len(body) <= signs.LONG and body.isascii():
+        return signs.engine(keys=True)(body.lower().decode())
+    if is_loaded or len(body) > signs.LONG:
         return signs.has_sign(body)
     text = body.decode()
     lowered = text.replace("İ", "I").lower().replace('","', " ")
