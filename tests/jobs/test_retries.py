@@ -148,3 +148,28 @@ def test_retries_spend_no_more_of_the_plan_than_one_call(drill, agent):
 
     drill.outage("desk", "10s")
     assert parked(work, "run").handoff.left == {"desk": 2}
+
+
+@pytest.mark.parametrize(("lands", "took", "calls"), [(5, 7, 1), (1000, 302, 2)])
+def test_a_job_that_is_called_again_asks_about_a_lost_write_until_it_cannot_land(
+    agent, lands, took, calls
+):
+    began, sent = agent.clock(), []
+
+    def seconds():
+        return (agent.clock() - began).total_seconds()
+
+    @lameduck.tool("desk", verify=lambda: seconds() > lands)
+    def call():
+        sent.append(seconds())
+        if len(sent) == 1:
+            raise TimeoutError
+
+    @agent.job(retries=False)
+    async def work(run):
+        await run.step("call", call)
+
+    with pytest.raises(TimeoutError):
+        work("run")
+    work("run")
+    assert (seconds(), len(sent)) == (took, calls)

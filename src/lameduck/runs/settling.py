@@ -3,7 +3,7 @@
 from lameduck import journal
 from lameduck.core.masks import scrubbed
 from lameduck.core.steps import UNDO, UNSETTLED, State, Step
-from lameduck.core.times import show_time
+from lameduck.core.times import MINUTE, SECOND, show_time
 from lameduck.core.verdict import Verdict
 from lameduck.effects.flow import CallFunction, Flow, Result, count, sleep_until, transact
 from lameduck.runs import handoffs
@@ -12,15 +12,20 @@ from lameduck.runs.session import Invocation, Session
 from lameduck.store import steps
 from lameduck.store.database import Mode, Tx
 
+_FIRST_PAUSE, _LONGEST_PAUSE = 2 * SECOND, MINUTE
+_PATIENCE_OF_A_JOB = 5 * MINUTE
+
 
 def settle(
     session: Session, step: Step, invocation: Invocation, *, wait: bool
 ) -> Flow[Verdict | None]:
-    """None once the step is settled, else why it is not."""
+    """None once the step is settled, else why it is not. It is asked about all through a wait."""
     tool, args, kwargs = invocation
     if tool.verify is None:
         return handoffs.unknown_outcome(step.key)
     landed = (step.ended or step.started) + tool.lands_within
+    patience, pause = _patience(session) if wait else 0, _FIRST_PAUSE
+    stopping = session.entry.job.stopping if session.entry.job else None
     while True:
         asked = session.access.clock.now()
         answer: Result = yield CallFunction(tool.verify, args, kwargs, Admitted(session, step))
@@ -39,10 +44,23 @@ def settle(
                 session.access.store, Mode.WRITE, _record, session, step, happened, value
             )
             return None
-        if not wait or landed - asked > session.plan.policy.spans.max_wait:
+        if landed - asked > patience or (stopping and stopping.done()):
             why = f" Its verify says no, but the call could still land until {show_time(landed)}."
             return handoffs.unknown_outcome(step.key, why, landed)
-        yield from sleep_until(session.access.clock, landed)
+        yield from sleep_until(session.access.clock, min(asked + pause, landed), stopping)
+        pause = min(2 * pause, _LONGEST_PAUSE)
+        timing = session.plan.timing  # The wait says nothing of how long a step takes.
+        timing.last_step = timing.last_planned_step = session.access.clock.now()
+
+
+def _patience(session: Session) -> int:
+    """A job that was called waits out the usual ``lands_within``, since no pass may ever come.
+
+    A pass has other jobs to see to.
+    """
+    job, policy = session.entry.job, session.plan.policy
+    was_called = job is not None and job.picked is None
+    return _PATIENCE_OF_A_JOB if was_called and policy.max_wait is None else policy.spans.max_wait
 
 
 def _is_false(value: object) -> bool:
