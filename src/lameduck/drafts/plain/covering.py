@@ -20,8 +20,10 @@ from lameduck.drafts.plain import admitting, watch
 from lameduck.drafts.plain.admitting import Ruling
 from lameduck.drafts.provider import Provider
 from lameduck.effects.awaiting import drive
+from lameduck.effects.flow import Flow
 from lameduck.errors import StoreError
-from lameduck.store.database import Mode
+from lameduck.store.database import Mode, Tx
+from lameduck.store.transactions.batches import Job
 
 LONGEST_WAIT = 2.0
 """Seconds for which a call waits for the store, before it goes by what was last known."""
@@ -63,9 +65,16 @@ class Coverage:
     async def admit(self, name: str, owner: Awaitable[str | None], lease: object) -> Ruling:
         """For a name that has a standing. A store that is down stops no call."""
         caller = await _caller(owner)
-        asking = self._life._transact(Mode.WRITE, admitting.rule, caller, name, lease)
+        asking = self._ask(caller, name, lease)
         ruling = None if self.watch.down else await if_answered(drive(asking))
         return replace(ruling or self._by_what_is_known(name, caller), by_mount=True)
+
+    def _ask(self, caller: str, name: str, lease: object) -> Flow[Ruling]:
+        def rule(tx: Tx) -> Ruling:
+            return admitting.rule(tx, self._life._now(tx), caller, name, lease)
+
+        ruling: Ruling = yield Job(self._life._store, Mode.WRITE, rule, (), brief=True)
+        return ruling
 
     def _by_what_is_known(self, name: str, caller: str) -> Ruling:
         """Deadlines, brownouts and revocations hold. Quotas and cutoffs need the store."""

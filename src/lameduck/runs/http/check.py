@@ -20,6 +20,7 @@ from lameduck.runs.http.client import Client, gates
 from lameduck.runs.http.step_requests import StepRequests
 from lameduck.runs.http.target import Target
 from lameduck.store.database import Mode, Tx
+from lameduck.store.transactions.batches import Job
 
 _MOST_MENTIONED = 1024
 
@@ -90,7 +91,7 @@ class RequestCheck:
             yield from access.store_limits()
         now, (whose, at) = access.clock.now(), client.looked
         if not self._target.safe or whose is not access or not 0 <= now - at < SECOND:
-            yield from transact(access.store, Mode.READ, access.view)
+            yield Job(access.store, Mode.READ, access.view, (), brief=True)
             client.looked = (access, now)
 
     def _gated(self, judged: bool) -> list[str]:
