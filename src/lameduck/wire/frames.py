@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
 import msgspec
 
+from lameduck.core import large_json
 from lameduck.core.mcp.answers import Json
 
 if TYPE_CHECKING:
@@ -96,7 +97,7 @@ def decode(data: bytes) -> Any:
     """The JSON value in `data`, or `Unreadable`."""
     try:
         try:
-            return msgspec.json.decode(data)
+            return (large_json if len(data) > large_json.LARGE else msgspec.json).decode(data)
         except ValueError:
             # Peers read more than msgspec does, such as the lone surrogate that JavaScript
             # leaves when it cuts a string. What they would act on has to be judged.

@@ -1,6 +1,5 @@
 """Payloads and results as JSON."""
 
-import gc
 import json
 from collections.abc import Mapping
 from contextlib import suppress
@@ -8,11 +7,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from lameduck.core import large_json
 from lameduck.core.masks import scrubbed
 
 MAX_BYTES = 4 * 2**20
 MAX_DEPTH = 64
-_LARGE = 100_000
 _SQUARE = bytes.maketrans(b"{}", b"[]")
 _UNMARKED = bytes(set(range(256)) - set(b'"[]{}'))
 
@@ -44,15 +43,7 @@ def _plain(value: Any) -> Any:
 
 
 def decode(body: bytes) -> Payload:
-    """Nothing that it makes is garbage, and looking for some would take half of the time."""
-    pauses = len(body) > _LARGE and gc.isenabled()
-    if pauses:
-        gc.disable()
-    try:
-        return Payload(body, msgspec.json.decode(body))
-    finally:
-        if pauses:
-            gc.enable()
+    return Payload(body, large_json.decode(body))
 
 
 def encode(payload: object) -> Payload:

@@ -100,8 +100,9 @@ class ProxiedCall:
         """A write is the same write after a credential among its arguments was renewed."""
         name, given, terms = self.asked.capability, self.asked.arguments, run.terms
         has_relatives = terms.kin or terms.former not in (None, run.caller)
-        if has_relatives or (kept := codec.plain_arguments(given)) is None:
-            written = arguments.write(given)
+        kept = body
+        if has_relatives or not codec.is_plain(given) or codec.may_hold_secret(body):
+            written = arguments.search(given)
             self.digest = codec.digest(f"{run.caller}\0{name}\0", written.compared_in_doubt())
             self.doubt, kept = doubts.about(run, name, given, body, written), written.body
         if len(body) <= LARGEST_KEPT:

@@ -219,7 +219,7 @@ def plain_arguments(arguments: Mapping[str, Any]) -> bytes | None:
 def digest(salt: str, arguments: bytes, secrets: bytes = b"") -> str:
     """A call is the same in a script, whose classes are in __main__, and where it is imported."""
     made = sha256(salt.encode() + secrets)
-    made.update(_MODULE.sub(rb"\1", arguments) if b'"class"' in arguments else arguments)
+    made.update(_MODULE.sub(rb"\1", arguments) if b"$" in arguments else arguments)
     return made.hexdigest()[:32]
 
 
