@@ -1,11 +1,13 @@
 """What reaches the disk and when, as strace sees it from outside the process."""
 
+import asyncio
 import errno
 import os
 import re
 import shutil
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -91,18 +93,50 @@ def test_a_replayed_write_is_not_synced(strace, tmp_path):
     assert 0 < (tmp_path / "trace").read_text().count("sync(") < CALLS
 
 
-def test_a_write_is_not_sent_if_its_intent_cannot_be_synced(tmp_path, monkeypatch):
+@pytest.mark.parametrize("api", ["sync", "async"])
+async def test_a_write_is_not_sent_if_its_intent_cannot_be_synced(tmp_path, monkeypatch, api):
     def fail(file):
         raise OSError(errno.EIO, "Input/output error")
 
     sent = []
+    pay = lameduck.tool("bank")(lambda amount: sent.append(amount))
     monkeypatch.setattr(os, "fdatasync", fail)
-    with (
-        pytest.raises(lameduck.StoreError, match="Input/output error"),
-        lameduck.Guard(tmp_path / "store.db").run("run") as run,
-    ):
-        run.step("pay", lameduck.tool("bank")(lambda amount: sent.append(amount)), 5)
+    entry = lameduck.Guard(tmp_path / "store.db").run("run")
+    with pytest.raises(lameduck.StoreError, match="Input/output error"):
+        if api == "sync":
+            with entry as run:
+                run.step("pay", pay, 5)
+        else:
+            async with entry as run:
+                await run.step("pay", pay, 5)
     assert not sent
+
+
+async def test_the_loop_goes_on_while_an_intent_waits_for_the_disk(tmp_path, monkeypatch):
+    began, may_end, sent = threading.Event(), threading.Event(), []
+    pay = lameduck.tool("bank")(lambda amount: sent.append(amount))
+    monkeypatch.setattr(os, "fdatasync", lambda file: (began.set(), may_end.wait(20)))
+    async with lameduck.Guard(tmp_path / "store.db").run("run") as run:
+        paying = asyncio.ensure_future(run.step("pay", pay, 5))
+        assert await asyncio.to_thread(began.wait, 20)
+        assert not sent
+        may_end.set()
+        await paying
+    assert sent == [5]
+
+
+async def test_a_task_of_reads_leaves_turns_to_others(tmp_path):
+    @lameduck.tool("crm", effect="read")
+    async def look():
+        return None
+
+    turn = asyncio.Event()
+    async with lameduck.Guard(tmp_path / "store.db").run("run") as run:
+        await run.step("first", look)
+        asyncio.get_running_loop().call_soon(turn.set)
+        for number in range(3):
+            await run.step(str(number), look)
+        assert turn.is_set()
 
 
 @pytest.mark.parametrize("options", [[], ["--keep-arguments"]], ids=["encrypted", "kept"])

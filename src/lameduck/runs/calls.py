@@ -36,6 +36,8 @@ Begun = Admitted | NotYet | Stopped | Used | Objected[Any]
 After = Callable[[Tx], object]
 
 _SOON = SECOND // 50
+_SMALL = 64 * 1024
+"""Bytes that an event loop stores sooner than it could hand them to a thread."""
 _ticks = itertools.count()
 
 
@@ -64,7 +66,7 @@ def begin(session: Session, request: Request) -> Flow[Begun]:
             yield from due_probes.look(session, due)
         args = (session, request, slow_commits < 2, seek_lease)
         answer: Begun | group_leases.Wanted | _Again
-        answer = yield Job(access.store, mode, _admit, args, brief=True)
+        answer = yield Job(access.store, mode, _admit, args, brief=_is_small(request.arguments))
         if isinstance(answer, Admitted):
             answer.span = telemetry.admitted(session.id, answer.step)
             return answer
@@ -79,6 +81,10 @@ def begin(session: Session, request: Request) -> Flow[Begun]:
         else:
             begun: Begun = answer
             return begun
+
+
+def _is_small(payload: bytes | None) -> bool:
+    return payload is None or len(payload) <= _SMALL
 
 
 def _worth_waiting(session: Session, verdict: Verdict) -> NotYet | None:
@@ -274,7 +280,7 @@ def finish(call: Admitted, outcome: Outcome, after: After | None = None) -> Flow
     try:
         # A lock may pass. After that the result goes, in case it is what the store has no room for.
         for failures in range(3):
-            job = Job(store, Mode.WRITE, _conclude, (call, after), brief=True)
+            job = Job(store, Mode.WRITE, _conclude, (call, after), brief=_is_small(step.result))
             try:
                 yield job
                 break

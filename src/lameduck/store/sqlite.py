@@ -3,7 +3,7 @@
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,6 +19,7 @@ LOCK_WAIT = 30.0
 _NONBLOCKING = ("PRAGMA busy_timeout = 0", "PRAGMA wal_autocheckpoint = 0")
 _BLOCKING = (f"PRAGMA busy_timeout = {LOCK_WAIT * 1000:.0f}", "PRAGMA wal_autocheckpoint = 1000")
 
+_INTENT = Mode.INTENT
 _SYNCING = {False: "PRAGMA synchronous = NORMAL", True: "PRAGMA synchronous = FULL"}
 
 _CAUSES = {
@@ -40,16 +41,15 @@ sqlite3.adapters.setdefault((type(None), sqlite3.PrepareProtocol), dict[None, No
 class SqliteTx(Tx):
     database: "Sqlite"
 
+    _sent = False
+
     def __init__(
-        self,
-        database: "Sqlite",
-        mode: Mode,
-        cursor: sqlite3.Cursor,
-        sync: Callable[[], None] | None,
+        self, database: "Sqlite", mode: Mode, cursor: sqlite3.Cursor, syncs_after: bool
     ) -> None:
         Tx.__init__(self, database, mode)
-        self._cursor, self._sync = cursor, sync
-        self._changes = cursor.connection.total_changes
+        self._cursor = cursor
+        self._changes = cursor.connection.total_changes if syncs_after else None
+        """If it has to sync the log once it has made more changes than these."""
 
     def all(self, sql: str, *values: object) -> list[Row]:
         return self._cursor.execute(sql, values).fetchall()
@@ -76,16 +76,24 @@ class SqliteTx(Tx):
     def token_is_held(self, token: str) -> bool:
         return token.isalnum() and self.database.owner_files.is_held(token)
 
-    def commit(self) -> None:
+    def send(self) -> None:
         self.in_doubt = True
         self._cursor.execute("COMMIT")
+        self._sent = True
         self.database.turn.end()
-        if self._sync and self._cursor.connection.total_changes != self._changes:
-            self._sync()
+        if self._changes == self._cursor.connection.total_changes:
+            self._changes = None
+
+    def commit(self) -> None:
+        if not self._sent:
+            self.send()
+        if self._changes is not None:
+            self.database.sync_log()
 
     def rollback(self) -> None:
         try:
-            self._cursor.connection.rollback()
+            if not self._sent:
+                self._cursor.connection.rollback()
         finally:
             self.database.turn.end()
 
@@ -139,17 +147,29 @@ class Sqlite(Database):
     def begin(self, mode: Mode, failed: Tx | None = None) -> Tx:
         cursor = self._ready()
         # Intents and outcomes take turns, and a PRAGMA between them is parsed anew each time.
-        sync = self.locks.sync_log if mode is Mode.INTENT else None
-        if mode and (syncs := mode > Mode.WRITE and not sync) is not self._syncs:
+        syncs_after = mode is _INTENT and self.locks.sync_log is not None
+        if mode and (syncs := mode >= _INTENT and not syncs_after) is not self._syncs:
             self._set_syncing(cursor, syncs)
         try:
             self._take_turn(self.locks.writing if mode else self.locks.reading)
             cursor.execute("BEGIN IMMEDIATE" if mode else "BEGIN")
-            return SqliteTx(self, mode, cursor, sync)
+            return SqliteTx(self, mode, cursor, syncs_after)
         except BaseException:
             cursor.connection.rollback()
             self.turn.end()
             raise
+
+    def begin_nonblocking(self, mode: Mode) -> Tx | None:
+        try:
+            return self.begin(mode) if self._nonblocking and self.locks.sync_log else None
+        except sqlite3.Error:
+            return None
+
+    def sync_log(self) -> None:
+        if self._cursor is None:  # A fork has closed it since the commit.
+            self._connect()
+        assert self.locks.sync_log
+        self.locks.sync_log()
 
     def _set_syncing(self, cursor: sqlite3.Cursor, syncs: bool) -> None:
         self._syncs = None

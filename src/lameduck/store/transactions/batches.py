@@ -46,6 +46,8 @@ class Job(Struct, eq=False):
     cancelled_at: float | None = None
     leaves_traces: bool = False
     """As `Tx.leaves_traces`. To erase them may mean waiting, so no event loop does it."""
+    launched: "Attempts | None" = None
+    """A batch that starts with this job is committed, and has yet to be synced."""
 
     def cancel(self) -> None:
         """Its caller wants to stop. It is still run, but waits little for a server."""

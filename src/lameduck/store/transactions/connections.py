@@ -17,6 +17,8 @@ from lameduck.store.transactions.batches import Attempts, Batches, Job, explaine
 
 PATIENCE = 0.05
 """Seconds after which a slow batch is overtaken, where the database runs several at once."""
+FEW = 4
+"""More jobs than this are worth a thread, which keeps the server busy while their bodies run."""
 RETRY_EVERY = 1.0
 """Seconds between tries of what is to be committed once the store works again."""
 
@@ -60,6 +62,10 @@ class Connections:
 
     def run_all(self, jobs: Sequence[Job]) -> None:
         """Run those not done in as few commits as can be. Each keeps its own result or error."""
+        if jobs and (attempts := jobs[0].launched):
+            jobs[0].launched = None
+            with self._lock:
+                attempts.finish()
         self._commit([job for job in jobs if not job.done])
         if any(job.leaves_traces for job in jobs):
             self._erase_traces()
@@ -77,15 +83,22 @@ class Connections:
 
     def run_at_once(self, jobs: Sequence[Job]) -> bool:
         """Run brief jobs in this thread, unless they would wait. False if `run_all` must follow."""
-        database = self.database
-        if not database.serial or any(job.mode > Mode.WRITE for job in jobs):
+        database, mode = self.database, max(job.mode for job in jobs)
+        if not database.serial or mode is Mode.SYNCED:
+            return False
+        if mode is Mode.INTENT and len(jobs) > FEW:
             return False
         if not self._lock.acquire(blocking=False):
             return False
         try:
             if not database.set_nonblocking(True):
                 return False
-            Attempts(database, jobs).finish()
+            attempts = Attempts(database, jobs)
+            if mode is Mode.INTENT:  # Only the wait for the disk is left to a thread.
+                attempts.launch()
+                jobs[0].launched = attempts if attempts.launched else None
+                return False
+            attempts.finish()
         finally:
             database.set_nonblocking(False)
             self._lock.release()

@@ -11,13 +11,14 @@ from functools import cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from lameduck.store.database import Database
+from lameduck.store.database import Database, Mode
 from lameduck.store.transactions.batches import Attempts, Job, JobRunner
+from lameduck.store.transactions.connections import FEW
 
 _MOST = 256
 """Jobs in one commit."""
-_FEW = 4
-"""More jobs than this are worth a thread, which keeps the server busy while their bodies run."""
+_IN_A_ROW = 3
+"""Jobs that a task which seems to be alone may run before the loop gets a turn."""
 _SLOW = 0.5
 """Seconds after which a thread takes over the wait for an answer, to find out why it is late."""
 _CAN_WATCH = os.name != "nt"
@@ -33,9 +34,16 @@ class LoopQueue:
         self._busy = False
         self._current: list[Job] = []
         self._timer: asyncio.TimerHandle | None = None
+        self._at_once = 0
+        """How many more jobs need not wait for others to share their commit."""
 
     async def run(self, job: Job) -> asyncio.CancelledError | None:
         """Wait until the job is done, whatever happens. Returns a cancellation that came."""
+        is_alone = self._at_once and not (self._current or self._waiting)
+        if is_alone and job.brief and job.mode <= Mode.WRITE:
+            self._at_once -= 1
+            if job.store.run_at_once((job,)):
+                return None
         loop, cancelled = asyncio.get_running_loop(), None
         if (task := asyncio.current_task(loop)) and task.cancelling():
             job.cancel()
@@ -65,7 +73,8 @@ class LoopQueue:
         self._busy, self._current = bool(jobs), jobs
         if not jobs:
             return
-        store, brief = jobs[0].store, all(job.brief for job in jobs)
+        self._at_once = _IN_A_ROW if len(jobs) == 1 else 0
+        store, brief = jobs[0].store, all(job.brief and not job.done for job in jobs)
         try:
             if brief and store.run_at_once(jobs):
                 self.finish(loop, jobs)
@@ -115,7 +124,7 @@ def _shield() -> AbstractContextManager[object]:
 def _loop_can_commit(jobs: list[Job]) -> bool:
     """Among writers a read could write too, which nothing would then sync."""
     alike = len({not job.mode for job in jobs}) == 1
-    return alike and len(jobs) <= _FEW and _CAN_WATCH and not jobs[0].store.database.serial
+    return alike and len(jobs) <= FEW and _CAN_WATCH and not jobs[0].store.database.serial
 
 
 class _LoopCommit:
