@@ -31,6 +31,12 @@ class Signer:
 
 
 def key_path() -> Path:
+    return _path_under(*map(os.environ.get, ("LAMEDUCK_HOME", "XDG_DATA_HOME", "HOME")))
+
+
+@cache
+def _path_under(*_variables: str | None) -> Path:
+    """Working it out takes longer than signing."""
     return home() / "signing.key"
 
 

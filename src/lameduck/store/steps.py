@@ -34,10 +34,10 @@ _OWNER_AND_REVISION = (
 )
 _STEP = "SELECT 1 FROM steps WHERE chain = ? AND key = ?"
 _POSITION = (
-    f"{_OWNER_AND_REVISION}, ({_STEP}),"
-    " (SELECT seq FROM receipts WHERE chain = ? ORDER BY seq DESC LIMIT 1),"
-    " (SELECT digest FROM receipts WHERE chain = ? ORDER BY seq DESC LIMIT 1)"
+    f"{_OWNER_AND_REVISION}, ({_STEP}), seq, digest FROM receipts"
+    " WHERE chain = ? ORDER BY seq DESC LIMIT 1"
 )
+_POSITION_AT_START = f"{_OWNER_AND_REVISION}, ({_STEP}), NULL, NULL"
 
 
 def position(
@@ -49,7 +49,8 @@ def position(
         tx.presume(likely, _OWNER_AND_REVISION, run)
         tx.presume_absent((chain, key), _STEP, chain, key)
         return *likely, False
-    [(owner, revision, used, seq, digest)] = tx.all(_POSITION, run, chain, key, chain, chain)
+    rows = tx.all(_POSITION, run, chain, key, chain) or tx.all(_POSITION_AT_START, run, chain, key)
+    [(owner, revision, used, seq, digest)] = rows
     if revision is None:
         raise StoreError(f"The store {tx.database.name} was emptied. Restore it from a backup.")
     tx.links[chain] = START if seq is None else (seq, digest)
