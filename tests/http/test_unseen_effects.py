@@ -3,22 +3,29 @@
 import asyncio
 import logging
 import os
+import py_compile
 import smtplib
 import socket
 import sqlite3
 import subprocess
+import sys
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from logging.handlers import SocketHandler
+from pathlib import Path
 from types import SimpleNamespace
 
 import httpx
 import pytest
 import requests
+import sqlalchemy
+from sqlalchemy import orm
 
 import lameduck
 from lameduck.http import guarded
+from lameduck.runs.http.unseen.statements import only_reads
 from tests.http.test_repeats import OK, attempt, guard  # noqa: F401
 
 # ruff: noqa: F811
@@ -26,7 +33,7 @@ UNKNOWN, NOT_DONE = ["raised", "OUTCOME_UNKNOWN"], ["raised", "raised"]
 
 
 @pytest.fixture
-def world(service, guard):
+def world(service, guard, tmp_path):
     service.answer(lambda asked: (422, {}, {}) if asked.path == "/refused" else OK)
     with (
         httpx.Client(base_url=service.url, verify=False) as plain,
@@ -35,11 +42,24 @@ def world(service, guard):
         socket.create_connection(listener.getsockname()) as connection,
         closing(sqlite3.connect(":memory:", isolation_level=None)) as db,
         ThreadPoolExecutor(1) as pool,
+        (tmp_path / "ledger").open("a") as ledger,
     ):
+        engine = sqlalchemy.create_engine("sqlite://")
+        Order.metadata.create_all(engine)
         plain.get("/")
         pool.submit(int).result()
         db.execute("create table orders (id)")
         yield SimpleNamespace(**locals(), url=service.url)
+        engine.dispose()
+
+
+class Base(orm.DeclarativeBase):
+    pass
+
+
+class Order(Base):
+    __tablename__ = "orders"
+    id: orm.Mapped[int] = orm.mapped_column(primary_key=True)
 
 
 def send_mail(world):
@@ -78,7 +98,79 @@ def count_a_metric(world):
 def connect_to_a_database(world):
     import sqlite3 as driver
 
-    driver.connect(":memory:").close()
+    with closing(driver.connect(":memory:")) as db:
+        db.executescript("create table orders (id)")
+
+
+def write_at_once(world):
+    with tempfile.NamedTemporaryFile(dir=world.tmp_path, delete=False) as draft:
+        draft.write(b"order")
+    os.replace(draft.name, world.tmp_path / "order.json")
+
+
+def use_temporary_files(world):
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as nameless:
+        Path(folder, "part").write_text("order")
+        nameless.write(b"order")
+    with tempfile.TemporaryDirectory(dir=world.tmp_path) as folder:
+        Path(folder, "part").write_text("order")
+    with tempfile.NamedTemporaryFile(dir=world.tmp_path) as named:
+        named.write(b"order")
+    (world.tmp_path / "upload.zip").write_text("order")
+    (world.tmp_path / "upload.zip").unlink()
+
+
+def fill_caches(world):
+    (world.tmp_path / ".cache").mkdir(exist_ok=True)
+    for name in (".cache/prices", "token.json", "msal_token_cache.bin"):
+        (world.tmp_path / name).write_text("{}")
+    py_compile.compile(__file__, world.tmp_path / "__pycache__" / "this.pyc")
+
+
+def log_to_a_file(world):
+    with closing(logging.FileHandler(world.tmp_path / "app.log")) as handler:
+        handler.handle(logging.makeLogRecord({}))
+    with open(os.devnull, "w") as nowhere:
+        print("order", file=nowhere)
+    print("order", file=sys.stderr)
+
+
+COUNT = "select count(*) from orders"
+
+
+def query(db, sql):
+    return db.execute(sql).fetchall()
+
+
+def run_sql(sql, world):
+    return world.db.execute(sql).fetchall()
+
+
+def read_a_database(world):
+    sql = "SELECT id FROM orders WHERE id IN (?, 'insert')"
+    world.db.cursor().execute(sql, [1])
+    world.db.execute(COUNT)
+    run_sql(f"select * from orders limit {len(sql)}", world)
+    query(world.db, COUNT)
+
+
+def read_and_write(world):
+    query(world.db, COUNT)
+    query(world.db, "delete from orders")
+
+
+def read_and_write_who_knows_what(world):
+    run_sql(COUNT, world)
+    run_sql(" ".join(["delete", "from", "orders"]), world)
+
+
+def with_an_orm(act):
+    def use(world):
+        with orm.Session(world.engine) as session:
+            act(session)
+            session.commit()
+
+    return use
 
 
 EFFECTS = {
@@ -92,6 +184,17 @@ EFFECTS = {
     "thread": post_from_a_thread,
     "pool": lambda world: world.pool.submit(world.plain.post, "/").result(),
     "database": lambda world: world.db.execute("insert into orders values (1)"),
+    "database, by a helper": read_and_write,
+    "database, with SQL that is built": read_and_write_who_knows_what,
+    "ORM": with_an_orm(lambda session: session.execute(sqlalchemy.delete(Order))),
+    "ORM, adding": with_an_orm(lambda session: session.add(Order())),
+    "Redis": lambda world: world.connection.send(b"*1\r\n$4\r\nPING\r\n*2\r\n$4\r\nINCR\r\n"),
+    "new file": lambda world: (world.tmp_path / "orders.log").write_text("order"),
+    "file, appended to": lambda world: (world.tmp_path / "ledger").open("a").close(),
+    "file, by renaming": write_at_once,
+    "file, removed": lambda world: (world.tmp_path / "ledger").unlink(),
+    "file that was open": lambda world: print("order", file=world.ledger),
+    "descriptor": lambda world: os.write(world.connection.fileno(), b"order"),
 }
 HARMLESS = {
     "nothing": lambda world: None,
@@ -100,6 +203,13 @@ HARMLESS = {
     "log": log_to_a_socket,
     "metric": count_a_metric,
     "work in a thread": lambda world: asyncio.run(asyncio.to_thread(int)),
+    "file, read": lambda world: (world.tmp_path / "ledger").read_text(),
+    "temporary files": use_temporary_files,
+    "caches": fill_caches,
+    "log file": log_to_a_file,
+    "query": read_a_database,
+    "ORM's query": with_an_orm(lambda session: session.get(Order, 1)),
+    "Redis's GET": lambda world: world.connection.send(b"*2\r\n$3\r\nGET\r\n$1\r\nk\r\n"),
 }
 
 
@@ -112,6 +222,33 @@ def test_a_refusal_after_an_unguarded_effect_leaves_the_step_unknown(name, world
         world.client.post("/refused").raise_for_status()
 
     assert [attempt(guard, order) for _ in range(2)] == (UNKNOWN if name in EFFECTS else NOT_DONE)
+
+
+@pytest.mark.parametrize(
+    ("sql", "reads"),
+    [
+        ("/* who */ SELECT max(id) FROM orders WHERE note = 'delete; it' FOR UPDATE;", True),
+        ("with recent as (select 1) select * from recent where id = %(id)s", True),
+        ("with gone as (delete from orders returning id) select * from gone", False),
+        ("with recent as (", False),
+        ("select 1; drop table orders", False),
+        ("select * into copy from orders", False),
+        ("select nextval('orders')", False),
+        ('select "Charge"(7)', False),
+    ],
+)
+def test_sql_only_reads_if_nothing_in_it_could_write(sql, reads):
+    assert only_reads(sql) is reads
+
+
+def test_a_write_to_a_running_process_leaves_the_step_unknown(world, guard):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as worker:
+
+        def order():
+            worker.stdin.write(b"order")
+            world.client.post("/refused").raise_for_status()
+
+        assert [attempt(guard, order) for _ in range(2)] == UNKNOWN
 
 
 def test_an_effect_while_a_response_is_open_or_after_the_refusal_counts(world, guard):

@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from lameduck.effects import threads
 from lameduck.effects.flow import context
 
 
@@ -25,6 +26,7 @@ _blocks: ContextVar[tuple[Block, ...]] = ContextVar("lameduck.blocks", default=(
 
 
 def enter(run: str, session: object) -> Block:
+    threads.follow(here)
     block = Block(run, session, context.get())
     _blocks.set((block, *around()))
     return block
@@ -37,5 +39,13 @@ def around() -> Iterator[Block]:
 
 def directly_inside() -> Block | None:
     """The block whose own code is running, and not a step, an undo, a verify or a probe."""
-    block = next(around(), None)
-    return block if block and block.called_from is context.get() else None
+    block: Block | None = here().block
+    return block if block and block.session is not None else None
+
+
+def here() -> threads.Origin:
+    """What the running code is part of: by its context, or else by what set its thread to work."""
+    block, called = next(around(), None), context.get()
+    if block is None and called is None:
+        return threads.origin()
+    return threads.Origin(block if block and block.called_from is called else None, called)

@@ -35,6 +35,8 @@ class OnError(Struct, frozen=True):
     """Whether a model is given the error that its function raises."""
     retries: bool = True
     batched: Batched | None = None
+    verifies: bool = True
+    """Whether a job asks the tool's ``verify`` about a lost answer, before the step ends."""
 
 
 class SetAside(Exception):
@@ -75,6 +77,19 @@ class Request(Struct):
             self.digest = old.digest
 
 
+class Unseen(Struct):
+    """What a write's function has done past the guarded clients."""
+
+    effect: str = ""
+    """The first thing, in words."""
+    created: set[str] = set()
+    """New files, which are no effect if it removes them again."""
+    scratch: set[str] = set()
+    """Its temporary files and folders."""
+    watched: frozenset[str] = frozenset()
+    """The database libraries whose statements were seen from its start."""
+
+
 class Admitted(Struct, eq=False):
     """A call that may be made. Whoever holds it must `calls.finish` it.
 
@@ -101,8 +116,8 @@ class Admitted(Struct, eq=False):
     """Set by an adapter that watched its requests. It is asked about the function's error."""
     unnoticed: Callable[[object], Exception | None] | None = None
     """Set by an adapter that watched its requests. Gives the error that a result only passes on."""
-    unseen: str | None = None
-    """What a write's function did past the guarded clients, or "". None if nobody watches."""
+    unseen: Unseen | None = None
+    """None if nobody watches, or it only reads."""
     retry_at: int | None = None
     """It met a passing fault, and can safely be made again from then."""
     stop: Verdict | None = None

@@ -248,7 +248,8 @@ def _call(
             watch(call)
     try:
         result = yield from _start(call, request, effect)
-        running = result.running if request.effect != "read" else None
+        if result.error is not None and request.effect != "read":
+            running = result.running or raising.outliving(call, invocation, result)
         losses = {} if running else (yield from _record(call, request, invocation, result))
     finally:
         if not running:
@@ -321,6 +322,8 @@ def _record_late(
     """In a thread of its own, since the task that was cancelled and its loop may be gone."""
     try:
         result = running.result()
+        if result.error is not None and (more := raising.outliving(call, invocation, result)):
+            more.result()
         if iscoroutine(result.value):  # Nobody is left to await it.
             result.value.close()
             result = Result(error=TimeoutError("It was cancelled."))

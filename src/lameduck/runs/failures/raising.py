@@ -1,5 +1,6 @@
 """What the error of a step's function makes of the step."""
 
+from concurrent.futures import Future
 from contextlib import suppress
 
 from lameduck import journal
@@ -7,6 +8,8 @@ from lameduck.capabilities.probes import standing_after
 from lameduck.core.masks import without
 from lameduck.core.outcomes import Outcome
 from lameduck.core.raised import is_pause, lost_its_answer
+from lameduck.core.times import SECOND
+from lameduck.effects import threads
 from lameduck.effects.flow import Flow, Result
 from lameduck.errors import Lost
 from lameduck.runs.admission import Admitted, Request
@@ -39,6 +42,14 @@ def take_in(call: Admitted, invocation: Invocation, result: Result) -> Outcome:
         call.step.error = type(error).__name__
         call.session.stop.private = True
     return outcome
+
+
+def outliving(call: Admitted, invocation: Invocation, result: Result) -> "Future[Result] | None":
+    """A write that was given up on has not ended while threads that it set to work go on."""
+    gave_up = isinstance(result.error, TimeoutError) or not isinstance(result.error, Exception)
+    if not (gave_up and result.started and call.step.effect == "write"):
+        return None
+    return threads.outliving(call, result, invocation[0].lands_within / SECOND)
 
 
 def learn(call: Admitted, error: BaseException | None) -> Flow[None]:

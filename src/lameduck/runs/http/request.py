@@ -27,8 +27,7 @@ from lameduck.runs.http.client import Client
 from lameduck.runs.http.replies import Disguise, Reply, reply_for
 from lameduck.runs.http.step_requests import RefusedRequest, StepRequests, StreamProof
 from lameduck.runs.http.target import Target
-from lameduck.runs.http.unseen import threads
-from lameduck.runs.http.unseen.watching import GuardedSend
+from lameduck.runs.http.unseen.noting import GuardedSend, write_step
 
 NO_EFFECT = frozenset({401, 403, 407, 429, 529})
 """Statuses after which a write may be sent again by something that has not read the body."""
@@ -46,7 +45,7 @@ class GuardedRequest:
         host: str,
         describe: Callable[[], HttpRequest],
     ) -> None:
-        served = call or threads.write_step()
+        served = call or write_step()
         self._requests = StepRequests.of(served) if served else None
         # A client of another guard speaks for another caller, whose losses are not this run's.
         own = call if call and call.session.access is access else None

@@ -21,7 +21,7 @@ from lameduck.runs.http.client import Client
 from lameduck.runs.http.holds import Holds
 from lameduck.runs.http.replies import Reply
 from lameduck.runs.http.target import Target
-from lameduck.runs.http.unseen import drivers
+from lameduck.runs.http.unseen import watching
 
 _MOST_REFUSALS = 64
 _DEEPEST_CAUSE = 16
@@ -150,11 +150,7 @@ class StepRequests:
         """If not, the error is given a note that says why its step is unknown."""
         if self.effect == "read":
             return True
-        unseen = self._call.unseen
-        if unseen is None:
-            unseen = "began before lameduck.http was imported"
-        if not unseen and (driver := drivers.reached(self._tool and self._tool.function, error)):
-            unseen = f"may have used {driver}"
+        unseen = watching.effect_of(self._call, self._tool and self._tool.function, error)
         if unseen:
             with suppress(AttributeError, TypeError):  # a frozen error
                 error.add_note(

@@ -1,13 +1,16 @@
-"""Whether a step's code had reached a driver that is compiled, and so sends unobserved.
+"""Whether a step's code had reached something that writes unobserved.
 
-The code is only read, after a refusal. It cannot be told whether the driver read or wrote.
+That is a compiled driver, or a file or a pipe that was open already. The code is only read, after
+a refusal.
 """
 
-import dis
 import inspect
+import io
+import os
+import stat
+import subprocess
 import sys
-import sysconfig
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -16,33 +19,47 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from lameduck.capabilities.tools import Tool
+from lameduck.effects.threads import libraries
+from lameduck.runs.http.unseen.bytecode import Parameter, UsedName, calls_up_to, names_up_to
+from lameduck.runs.http.unseen.statements import only_reads
 
-_DRIVERS = (
-    "MySQLdb.",
-    "asyncpg.",
-    "aiosqlite.",
-    "confluent_kafka.",
-    "django.db.",
-    "duckdb.",
-    "grpc.",
-    "oracledb.",
-    "peewee.",
-    "psycopg.",
-    "psycopg2.",
-    "psycopg_pool.",
-    "pymssql.",
-    "pyodbc.",
-    "sqlalchemy.",
-    "sqlite3.",
-    "zmq.",
+_TAKE_SQL = (
+    *("MySQLdb", "aiosqlite", "oracledb", "psycopg", "psycopg2", "psycopg_pool", "pymssql"),
+    *("pyodbc", "sqlite3"),
 )
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+"""Through these, code only reads if all that it gives to `_EXECUTES` is a query."""
+_EXECUTES = {"execute", "execute_fetchall", "read_sql", "read_sql_query"}
+_WRITES_OTHERWISE = {
+    *("backup", "blobopen", "callfunc", "callproc", "copy_expert", "copy_from", "execute_batch"),
+    *("execute_values", "executemany", "executescript", "lobject", "to_sql", "write_database"),
+    "write_row",
+}
+_GOES_BENEATH_AN_ORM = {"dbapi_connection", "driver_connection", "raw_connection"}
+_DRIVERS = tuple(
+    f"{name}."
+    for name in (
+        *_TAKE_SQL,
+        *("asyncpg", "django.db", "duckdb", "lmdb", "peewee", "shelve", "sqlalchemy"),
+        *("confluent_kafka", "curl_cffi", "grpc", "pycurl", "zmq"),
+        # These talk to a process that is running already.
+        *("asyncio.subprocess", "concurrent.futures.process", "fastmcp.client", "mcp.client"),
+        *("multiprocessing.connection", "multiprocessing.pool", "multiprocessing.queues"),
+        "playwright",
+    )
+)
+_FILE = "a file or a pipe that was open"
+_FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.FileIO)
+_WRITES_A_FILE = {"communicate", "copyfileobj", "dump", "print", "write", "writelines"}
+_CSV_WRITES = {"writeheader", "writerow", "writerows"}
 _MOST_VALUES = 2000
 _MOST_ITEMS = 32
 
 
-def reached(function: object, error: BaseException) -> str | None:
-    """The name of a driver that the tool's code refers to, up to where it raised."""
+def reached(function: object, error: BaseException, watched: Collection[str]) -> str | None:
+    """What the tool's code may have written through, up to where it raised.
+
+    The statements of the ``watched`` libraries were seen as they were made.
+    """
     tool = inspect.unwrap(function) if isinstance(function, FunctionType | MethodType) else None
     search = _CodeSearch(home=getattr(getattr(tool, "__code__", None), "co_filename", None))
     for frame, line in walk_tb(error.__traceback__):
@@ -50,7 +67,14 @@ def reached(function: object, error: BaseException) -> str | None:
         search.read(frame.f_code, namespace, up_to=line or sys.maxsize)
     if not search.codes:  # It returned the refusal.
         search.values.append(function)
-    return search.driver()
+    found, names = search.drivers(), search.names
+    if names.isdisjoint(_GOES_BENEATH_AN_ORM):
+        found -= set(watched)
+    if names.isdisjoint(_WRITES_A_FILE | _CSV_WRITES):
+        found.discard(_FILE)
+    if names.isdisjoint(_WRITES_OTHERWISE) and search.only_queries():
+        found -= set(_TAKE_SQL)
+    return min(found, default=None)
 
 
 class _CodeSearch:
@@ -61,43 +85,61 @@ class _CodeSearch:
         """The tool's file, which is the user's even if it is installed among libraries."""
         self.codes: set[CodeType] = set()
         self.values: list[object] = []
-        self._names: set[str] = set()
+        self.names: set[str] = set()
+        self._calls: list[UsedName] = []
 
     def read(self, code: CodeType, namespace: Mapping[str, Any], up_to: int = sys.maxsize) -> None:
         ours = str(namespace.get("__name__")).partition(".")[0] == "lameduck"
-        foreign = code.co_filename != self._home and code.co_filename.startswith(_LIBRARIES)
+        foreign = code.co_filename != self._home and code.co_filename.startswith(libraries())
         if not (ours or foreign or code in self.codes):
             self.codes.add(code)
-            names = _names_up_to(code, up_to)
-            self._names |= names
+            names = names_up_to(code, up_to)
+            self.names |= names
+            self._calls += calls_up_to(code, up_to, namespace)
             self.values += (namespace[name] for name in names if name in namespace)
             imported = (name for name in names if f"{name}.".startswith(_DRIVERS))
             self.values += map(sys.modules.get, imported)
 
-    def driver(self) -> str | None:
+    def only_queries(self) -> bool:
+        """Whether it executes some SQL, and all of that can be read here and only reads."""
+        executes, given = [(name, 0) for name in _EXECUTES], []
+        for name, place in executes:  # It grows: a function that passes SQL on executes it too.
+            uses = [one for one in self._calls if one.name == name]
+            if not uses and name not in _EXECUTES:
+                return False
+            for caller, sql in ((use.caller, one) for use in uses for one in use.argument(place)):
+                if isinstance(sql, Parameter):
+                    executes += {(caller, sql.place)} - set(executes)
+                else:
+                    given.append(sql)
+        return bool(given) and all(map(only_reads, given))
+
+    def drivers(self) -> set[str]:
         followed: dict[int, set[str]] = {}
+        found: dict[int, str] = {}
         known = -1
         # A function that is found late may name an attribute of a value that was found early.
-        while known < len(self._names):
-            known = len(self._names)
+        while known < len(self.names):
+            known = len(self.names)
             for value in islice(self.values, _MOST_VALUES):
                 if id(value) not in followed:
                     followed[id(value)] = set()
                     if driver := _driver_of(value):
-                        return driver
+                        found[id(value)] = driver
                     self._open(value)
-                # Ours lead to the store's own connections.
-                if not str(type(value).__module__).startswith("lameduck."):
-                    names = self._names - followed[id(value)]
+                # Ours lead to the store's own connections. A user's model has methods to follow.
+                if not str(_home_of(value)).startswith(("lameduck.", *_DRIVERS)):
+                    names = self.names - followed[id(value)]
                     followed[id(value)] |= names
-                    found = (inspect.getattr_static(value, name, None) for name in names)
-                    self.values += (one for one in found if one is not None)
-        return None
+                    held = (inspect.getattr_static(value, name, None) for name in names)
+                    self.values += (one for one in held if one is not None)
+        return set(found.values())
 
     def _open(self, value: Any) -> None:
         kind = type(value)
         if kind is FunctionType:
-            namespace = dict(value.__globals__)
+            own = value.__code__.co_varnames + value.__code__.co_cellvars
+            namespace = {name: one for name, one in value.__globals__.items() if name not in own}
             for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
                 with suppress(ValueError):  # Not assigned yet.
                     namespace[name] = cell.cell_contents
@@ -117,36 +159,35 @@ class _CodeSearch:
             self.values += islice(value.values() if kind is dict else value, _MOST_ITEMS)
 
 
-def _names_up_to(code: CodeType, line: int) -> frozenset[str]:
-    """What the code uses up to a line, or to the end of a loop that the line is in."""
-    steps = [(one, one.positions and one.positions.lineno) for one in dis.get_instructions(code)]
-    lines = {one.offset: at or 0 for one, at in steps}
-    for one, at in steps:
-        is_loop = "BACKWARD" in one.opname and one.opname != "JUMP_BACKWARD_NO_INTERRUPT"
-        if is_loop and at and lines[one.argval] <= line < at:
-            line = at
-    names: set[str] = set()
-    for one, at in steps:
-        if at is None or at > line:
-            continue
-        if isinstance(one.argval, CodeType):
-            names |= _names_up_to(one.argval, sys.maxsize)
-        elif one.opname == "IMPORT_NAME":
-            names.add(one.argval)
-        elif "LOAD" in one.opname and one.opname not in ("LOAD_CONST", "LOAD_CLOSURE"):
-            used = one.argval if isinstance(one.argval, tuple) else (one.argval,)
-            names.update(name for name in used if isinstance(name, str))
-    return frozenset(names)
+def _home_of(value: Any) -> str:
+    kind = type(value)
+    if issubclass(kind, ModuleType):
+        return f"{vars(value).get('__name__')}."
+    return f"{(value if kind is FunctionType or issubclass(kind, type) else kind).__module__}."
 
 
 def _driver_of(value: Any) -> str | None:
     kind = type(value)
-    if issubclass(kind, ModuleType):
-        modules = [vars(value).get("__name__")]
-    elif kind is FunctionType:
-        modules = [value.__module__]
-    else:
-        lineage = value.__mro__ if issubclass(kind, type) else kind.__mro__
-        modules = [one.__module__ for one in lineage]
-    found = (one for one in _DRIVERS for module in modules if f"{module}.".startswith(one))
+    if _is_open_for_writing(value):
+        return _FILE
+    lineage = value.__mro__ if issubclass(kind, type) else kind.__mro__
+    modules = [_home_of(value), *(f"{one.__module__}." for one in lineage)]
+    if "multiprocessing.pool." in modules and kind.__name__ == "ThreadPool":
+        return None
+    found = (one for one in _DRIVERS for module in modules if module.startswith(one))
     return next(found, "").rstrip(".") or None
+
+
+def _is_open_for_writing(value: Any) -> bool:
+    """Not the terminal's streams, a buffer in memory, or a file that is closed or has no name."""
+    kind = type(value)
+    if value is os.write or (kind.__module__ in ("csv", "_csv") and hasattr(kind, "writerow")):
+        return True
+    if issubclass(kind, subprocess.Popen):
+        return vars(value).get("stdin") is not None
+    if kind in _FILES and value is not sys.stdout and value is not sys.stderr:
+        with suppress(OSError, ValueError):
+            found = os.fstat(value.fileno())
+            has_no_name = stat.S_ISREG(found.st_mode) and not found.st_nlink
+            return bool(value.writable()) and value.fileno() > 2 and not has_no_name
+    return False

@@ -1,0 +1,84 @@
+"""Whose an effect is, and whether it counts."""
+
+import sys
+from contextvars import ContextVar
+from traceback import walk_stack
+
+from lameduck.core.steps import State
+from lameduck.effects import threads
+from lameduck.effects.flow import context
+from lameduck.runs.admission import Admitted, Unseen
+
+_HARMLESS = (
+    # Logs and traces.
+    "logging.",
+    "loguru.",
+    "opentelemetry.exporter.",
+    "sentry_sdk.transport.",
+    "structlog.",
+    # Finding out about the machine, as SDKs do for their User-Agent.
+    "ctypes.util.",
+    "distro.",
+    "platform.",
+    "uuid.",
+    # Getting a token.
+    "azure.identity.",
+    "botocore.credentials.",
+    "botocore.tokens.",
+    "google.auth._cloud_sdk.",
+    "google.oauth2.",
+    "msal.",
+    "msal_extensions.",
+    "oauth2client.",
+    # Caches and locks.
+    "cachecontrol.caches.",
+    "django.core.cache.",
+    "filelock.",
+    "googleapiclient.discovery_cache.",
+    "joblib._store_backends.",
+    "tiktoken.",
+    # The store of a run inside the step.
+    "lameduck.store.",
+)
+
+
+class GuardedSend:
+    """Open while a guarded request is under way. What is sent meanwhile is that request."""
+
+    def __init__(self) -> None:
+        self.is_open = True
+        _under_way.set(self)
+
+
+_under_way: ContextVar[GuardedSend | None] = ContextVar("lameduck.under_way", default=None)
+
+
+def write_step() -> Admitted | None:
+    """The running write step that this code is part of, or that set this thread to work."""
+    call = context.get() or threads.origin().context
+    if not isinstance(call, Admitted) or call.unseen is None:
+        return None
+    return call if call.step.state in (State.STARTED, State.UNDOING) else None
+
+
+def blank() -> Unseen | None:
+    """Where to note an effect, unless there is one already or a guarded request is making it."""
+    call = write_step()
+    if call is None or call.unseen is None or call.unseen.effect:
+        return None
+    under_way = _under_way.get()
+    return None if under_way and under_way.is_open else call.unseen
+
+
+def is_inside(*packages: str) -> bool:
+    modules = (frame.f_globals.get("__name__") for frame, _ in walk_stack(sys._getframe()))
+    return any(f"{module}.".startswith(packages) for module in modules)
+
+
+def is_harmless() -> bool:
+    return is_inside(*_HARMLESS)
+
+
+def note(unseen: Unseen, effect: str) -> None:
+    if not is_harmless():
+        unseen.effect = effect

@@ -1,0 +1,129 @@
+"""A thread that was not given the context still belongs to the run or step that set it to work."""
+
+import asyncio
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+
+import anyio.to_thread
+import pytest
+
+import lameduck
+from tests.proxy.harness import until
+
+
+def in_a_thread(work, kind=threading.Thread, **options):
+    ended = Future()
+    ended.set_running_or_notify_cancel()
+
+    def run():
+        try:
+            ended.set_result(work())
+        except Exception as error:
+            ended.set_exception(error)
+
+    (kind(0, run) if kind is threading.Timer else kind(target=run, **options)).start()
+    return ended
+
+
+@pytest.fixture
+def ways():
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()  # Its thread is older than the run.
+        yield {
+            "thread": in_a_thread,
+            "daemon": lambda work: in_a_thread(work, daemon=True),
+            "timer": lambda work: in_a_thread(work, threading.Timer),
+            "pool": lambda work: pool.submit(work),
+            "pool in a thread": lambda work: in_a_thread(lambda: pool.submit(work).result()),
+        }
+
+
+@pytest.fixture
+def guard(tmp_path):
+    with lameduck.Guard(str(tmp_path / "store.db")) as guard:
+        yield guard
+
+
+def test_a_tool_is_not_called_directly_from_a_thread_of_the_run(guard, ways):
+    sent = []
+    send = lameduck.tool("mail")(lambda: sent.append(1))
+    for name, start in ways.items():
+        through_a_step = lameduck.tool("mail")(lambda start=start: start(send).result())
+        with guard.run(name) as run:
+            assert start(send).exception().code == "NOT_A_STEP", name
+            assert not sent
+            start(lambda run=run: run.step("own", send)).result()
+            run.step("inner", through_a_step)
+        start(send).result()
+        assert len(sent) == 3, name
+        sent.clear()
+
+
+def test_a_thread_that_outlives_its_run_is_outside_it(guard):
+    left, send = threading.Event(), lameduck.tool("mail")(lambda: "sent")
+    with guard.run("r"):
+        ended = in_a_thread(lambda: left.wait() and send())
+    left.set()
+    assert ended.result() == "sent"
+
+
+class Slow:
+    """A write that lands when it is told to, and whose `verify` is believed at once."""
+
+    def __init__(self):
+        self.began, self.go, self.landed = threading.Event(), threading.Event(), []
+
+    def write(self):
+        self.began.set()
+        self.go.wait(10)
+        self.landed.append(1)
+
+    def declare(self, function):
+        return lameduck.tool("pay", verify=lambda: bool(self.landed), lands_within=0.01)(function)
+
+
+AWAITED = {
+    "to_thread": asyncio.to_thread,
+    "executor": lambda work: asyncio.get_running_loop().run_in_executor(None, work),
+    "anyio": lambda work: anyio.to_thread.run_sync(work, abandon_on_cancel=True),
+    "thread": lambda work: asyncio.wrap_future(in_a_thread(work)),
+}
+
+
+@pytest.mark.parametrize("way", AWAITED)
+def test_a_cancelled_async_tool_is_not_repeated_while_its_thread_runs(guard, way):
+    slow = Slow()
+
+    @slow.declare
+    async def pay():
+        await AWAITED[way](slow.write)
+
+    async def work():
+        async with guard.run("r") as run:
+            first = asyncio.ensure_future(run.step("pay", pay))
+            while not slow.began.is_set():
+                await asyncio.sleep(0.001)
+            first.cancel()
+            await asyncio.wait([first])
+            slow.began.clear()
+            asyncio.get_running_loop().call_later(0.08, slow.go.set)
+            await run.step("pay", pay)
+
+    asyncio.run(work())
+    assert slow.landed == [1] and not slow.began.is_set()
+
+
+def test_a_plain_tool_that_times_out_keeps_its_run_while_its_task_runs(guard, ways):
+    slow = Slow()
+    pay = slow.declare(lambda: ways["pool"](slow.write).result(timeout=0.01))
+    with suppress(TimeoutError, lameduck.Parked), guard.run("r") as run:
+        run.step("pay", pay)
+    with pytest.raises(lameduck.Refused) as busy:
+        guard.resolve("r", "pay", happened=False)
+    assert busy.value.code == "RUN_BUSY"
+    slow.go.set()
+    until(lambda: slow.landed)
+    with guard.run("r") as run:
+        run.step("pay", pay)
+    assert slow.landed == [1]
