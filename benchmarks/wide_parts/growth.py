@@ -108,13 +108,13 @@ IN_A_RUN = {
     "write": write,
     "read": read,
     "replayed step": replay,
-    "need, then a write": plans,
-    "group of two": grouped(needs=2),
-    "group of two, undone": grouped(KeyError, needs=2),
+    "`run.need`, then a write": plans,
+    "group of two writes": grouped(needs=2),
+    "group of two writes, undone": grouped(KeyError, needs=2),
     "write that is refused": failing(lameduck.NothingHappened),
     "write, then one that parks": parks,
     "write that is left unknown": failing(TimeoutError),
-    "the same, then parking at it": meets_unknown,
+    "unknown write, then parking at it": meets_unknown,
 }
 
 
@@ -142,8 +142,8 @@ def probes(bench, names):
 STANDINGS = {"plain": nothing, "deadlines": deadlines, "quotas": quotas, "probes": probes}
 WITH_MANY_NEEDS = {
     "write": write,
-    "need, then a write": plans,
-    "group of two": grouped(needs=2),
+    "`run.need`, then a write": plans,
+    "group of two writes": grouped(needs=2),
 }
 
 

@@ -43,7 +43,9 @@ class Window:
         return {"id": next(self.ids), "method": method, "params": params}
 
     def call(self, tool, value):
-        return self.request("tools/call", name=tool, arguments={"value": value})
+        """No two are the same, since the proxy stops the repeat of a slow write once."""
+        arguments = {"value": value, "call": next(self.ids)}
+        return self.request("tools/call", name=tool, arguments=arguments)
 
     def read(self):
         while b'"id"' not in (line := self.process.stdout.readline())[:40]:
@@ -65,7 +67,8 @@ async def proxy(bench, tools=10, tool="write", *, proxied=True):
 
     async def call(value):
         window.write(window.call(tool, value))
-        assert b"structuredContent" in window.read()[:100]
+        answer = window.read()
+        assert b"structuredContent" in answer[:100], answer[:1000]
 
     return call
 

@@ -65,12 +65,12 @@ def command(*words):
 
 
 ROUTES = {
-    "sync write": ("sync", routes.step),
-    "sync read": ("sync", partial(routes.step, effect="read")),
+    "write": ("sync", routes.step),
+    "read": ("sync", partial(routes.step, effect="read")),
     "async write": ("async", routes.step),
     "a whole run of three writes": ("sync", whole_run),
-    "proxy write": ("sync", routes.proxy),
-    "HTTP hook": ("sync", routes.hook),
+    "proxied write": ("sync", routes.proxy),
+    "guarded httpx POST": ("sync", routes.hook),
     "draft": ("sync", routes.draft),
     "lameduck status": ("sync", command("status")),
     "lameduck runs": ("sync", command("runs")),

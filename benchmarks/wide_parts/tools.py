@@ -35,13 +35,13 @@ async def listing(bench, size):
 
 
 ROUTES = {
-    "sync write": ("sync", among_tools),
+    "write": ("sync", among_tools),
     "async write": ("async", among_tools),
-    "HTTP hook, with a limit on each": ("sync", hooked),
+    "guarded httpx POST, with a limit on each": ("sync", hooked),
     "draft, with a contract for each": ("sync", routes.draft),
-    "proxy listing": ("sync", listing),
-    "proxy read": ("sync", partial(routes.proxy, tool="read")),
-    "proxy write": ("sync", routes.proxy),
+    "proxied list of tools": ("sync", listing),
+    "proxied read": ("sync", partial(routes.proxy, tool="read")),
+    "proxied write": ("sync", routes.proxy),
 }
 
 
