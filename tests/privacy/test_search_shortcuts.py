@@ -107,6 +107,9 @@ def test_skipping_ahead_finds_the_same_secrets(monkeypatch, without_shortcuts):
     make = Maker(20)
     samples = ["\n".join(make.text() for _ in range(make.randint(1, 3))) for _ in range(SAMPLES)]
     samples += [[0] * make.randint(0, 150) + [make.value(), 0] for _ in range(SAMPLES // 20)]
+    filler = dict.fromkeys(map(str, range(100)), 0)
+    samples += [{"value": 1, **filler, key: make.value()} for key in ["name", "a"] * 20]
+    samples += [{"value": 1, **filler, "name": "pin"}, {**filler, make.name(): 1}]
     found = list(map(searched, samples))
     assert sum(bool(secrets) for _, secrets in found) > SAMPLES / 3
 

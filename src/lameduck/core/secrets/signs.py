@@ -23,6 +23,7 @@ _BECOME_ASCII = {"İ".encode(): b"i", "\N{KELVIN SIGN}".encode(): b"k"}
 _WORD = "[a-z0-9_~-]"
 _ESCAPE = r"\\[a-z]|\\u00.."
 _START = f"(?:[^a-z]|{_ESCAPE})"
+_TOKEN_START = f"(?:[^a-z0-9_-]|{_ESCAPE})"
 _SPACE = '(?: |",")'
 """Also what stands between the words of a command."""
 _UNSPACED = r'(?:[^ "]|\\")'
@@ -60,9 +61,9 @@ def _signs(*, keys: bool) -> list[str]:
         "hooks.slack.com/services/|/api/webhooks/|/bot[0-9~]+:",
         f"private{_SPACE}key(?:{_SPACE}block)?-",
         f"(?:bearer|basic){_SPACE}{_UNSPACED}*[0-9=_.~-][a-z0-9_~]",
-        f"{_START}(?:sk[-_]|rk_|gh[pousr]_|xox[a-z]-|github_pat_|glpat-|whsec_){_WORD}{{12}}",
-        f"{_START}(?:(?:akia|aiza|hf_|npm_){_WORD}{{16}}|(?:ya29|sg)[.][a-z0-9_~.-]{{16}})",
-        f"{_START}eyj{_WORD}+[.]",
+        f"{_TOKEN_START}(?:sk[-_]|rk_|gh[pousr]_|xox[a-z]-|github_pat_|glpat-|whsec_){_WORD}{{12}}",
+        f"{_TOKEN_START}(?:akia{_WORD}{{16}}|(?:aiza|hf_|npm_){_WORD}{{30}})",
+        f"{_TOKEN_START}(?:(?:ya29|sg)[.][a-z0-9_~.-]{{16}}|eyj{_WORD}+[.])",
         f'(?:[ "~]|{_ESCAPE})(?:-u{_SPACE}?|--user(?:{_SPACE}|=)){_UNSPACED}*:',
         '(?:mysql|mariadb|sshpass|login|mongo|redis-cli)[^;|&]*[ "]-[pa]',
         f"(?:password|identified{_SPACE}by){_SPACE}'",

@@ -73,20 +73,26 @@ def _in_mapping(value: dict[Any, Any], found: list[Found], signs_in: bool) -> An
     # As in {"name": "Authorization", "value": ...}.
     label = next((value[key] for key in ("name", "Name", "key", "Key") if key in value), None)
     labelled = _name_in(label)
-    return {
-        key: _named(item, found, labelled, signs_in)
-        if labelled and key in ("value", "Value")
-        else hide(item, found, str(key), signs_in)
-        for key, item in value.items()
-    }
+    hidden = dict(value)
+    for some in map(dict, _batches(list(value.items()))):
+        if labelled or len(value) <= _AT_ONCE or not signs.is_clear(some):
+            for key, item in some.items():
+                if labelled and key in ("value", "Value"):
+                    hidden[key] = _named(item, found, labelled, signs_in)
+                else:
+                    hidden[key] = hide(item, found, str(key), signs_in)
+    return hidden
+
+
+def _batches(items: list[Any]) -> list[list[Any]]:
+    return [items[start : start + _AT_ONCE] for start in range(0, len(items), _AT_ONCE)]
 
 
 def _in_list(items: list[Any], found: list[Found], signs_in: bool) -> list[Any]:
     if len(items) == 2 and (label := _name_in(items[0])):
         return [items[0], _named(items[1], found, label, signs_in)]
     hidden = []
-    for start in range(0, len(items), _AT_ONCE):
-        some = items[start : start + _AT_ONCE]
+    for some in _batches(items):
         is_clear = len(items) > _AT_ONCE and signs.is_clear(some)
         hidden += some if is_clear else [hide(item, found, "", signs_in) for item in some]
     words = [item for item in hidden if isinstance(item, str)]
