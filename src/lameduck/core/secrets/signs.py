@@ -53,17 +53,21 @@ def _signs(*, keys: bool) -> list[str]:
     in_keys = [f'{key}":', r'\\.[^"]*":']
     return [
         *(in_keys if keys else []),
+        # A name before a separator, as a whole string, or as an option
         rf"""{name}(?:[\\"']*(?:[ ~]*|{_ESCAPE})=|(?:\\+"?|\\*')?[:>]|\\*["'][,}}])""",
         f"-(?:-{_WORD}*)?{name} ",
+        # Signed URLs, and URLs that sign in
         r"""(?:key|sig|signature)=(?:\\"|')?[a-z0-9_~+/-]{16}""",
         "[?&](?:key|sig|(?:x-amz-|x-goog-)?signature)=",
         r'://(?:[^/ "]|\\")*@',
         "hooks.slack.com/services/|/api/webhooks/|/bot[0-9~]+:",
+        # Keys and tokens that are known by their shape
         f"private{_SPACE}key(?:{_SPACE}block)?-",
         f"(?:bearer|basic){_SPACE}{_UNSPACED}*[0-9=_.~-][a-z0-9_~]",
         f"{_TOKEN_START}(?:sk[-_]|rk_|gh[pousr]_|xox[a-z]-|github_pat_|glpat-|whsec_){_WORD}{{12}}",
         f"{_TOKEN_START}(?:akia{_WORD}{{16}}|(?:aiza|hf_|npm_){_WORD}{{30}})",
         f"{_TOKEN_START}(?:(?:ya29|sg)[.][a-z0-9_~.-]{{16}}|eyj{_WORD}+[.])",
+        # Passwords in commands and in SQL
         f'(?:[ "~]|{_ESCAPE})(?:-u{_SPACE}?|--user(?:{_SPACE}|=)){_UNSPACED}*:',
         '(?:mysql|mariadb|sshpass|login|mongo|redis-cli)[^;|&]*[ "]-[pa]',
         f"(?:password|identified{_SPACE}by){_SPACE}'",
