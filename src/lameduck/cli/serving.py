@@ -40,7 +40,7 @@ def serve(store: str | None, host: str, port: int, *, trusting: bool | None) -> 
             say(
                 f"Notices: {url}/notices"
                 if trusting
-                else "Notices: lameduck.toml trusts no issuer."
+                else "Notices: off, since the settings name no issuer."
             )
         say(f"Store:   {opened.name}")
         say("Whoever has that link can change the store. Ctrl-C stops it, and ends the link.")
