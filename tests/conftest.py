@@ -1,4 +1,6 @@
 import gc
+import os
+import sys
 
 import pytest
 from hypothesis import settings
@@ -6,6 +8,10 @@ from hypothesis import settings
 from lameduck.testing import ManualClock
 from tests import cluster
 from tests.support import require
+
+# The tests start hundreds of processes, and each would compile what it imports anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 settings.register_profile("quick", max_examples=50, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -20,12 +26,6 @@ def pytest_collection():
     finally:
         gc.freeze()
         gc.enable()
-
-
-def pytest_collection_modifyitems(items):
-    """A file runs on one worker, so a long one must not be the last to start."""
-    long = ("tests/survival/", "tests/test_docs.py", "tests/typing/", "tests/proxy/")
-    items.sort(key=lambda item: not item.nodeid.startswith(long))
 
 
 @pytest.fixture(autouse=True, scope="session")

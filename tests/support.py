@@ -28,7 +28,7 @@ def python_tool(*requirements):
     def install(folder):
         subprocess.run([*uv, "venv", "--python", sys.executable, folder], check=True)
         subprocess.run(
-            [*uv, "pip", "install", "--compile-bytecode", "--python", folder, *requirements],
+            [*uv, "pip", "install", "--python", folder, *requirements],
             check=True,
         )
 
@@ -39,9 +39,10 @@ def node_tool(*packages):
     """Install npm packages, once, and return the folder of their programs."""
     npm = shutil.which("npm")
     require(npm, "Node.js and npm")
+    quickly = ("--silent", "--prefer-offline", "--no-audit", "--no-fund")
 
     def install(folder):
-        subprocess.run([npm, "install", "--silent", "--prefix", folder, *packages], check=True)
+        subprocess.run([npm, "install", *quickly, "--prefix", folder, *packages], check=True)
 
     return _once(packages, install) / "node_modules" / ".bin"
 
