@@ -192,7 +192,7 @@ class _Turns(WrapperModel):
                 # What the framework falls back on.
                 raise errors.ModelAPIError(self.model_name, str(refusal)) from refusal
             try:
-                with turns.inside(call):
+                with turns.Inside(call):
                     return call, await send()
             except BaseException as error:
                 if not await drive(turns.failed(conversation, call, error)):

@@ -114,6 +114,21 @@ def test_a_model_that_has_a_way_on_is_not_stopped(guard, agent, model, desk):
     assert enter(guard, agent(desk.tools), "Other", run="other") == "Done"
 
 
+def test_a_read_parks_only_if_the_account_is_refused_and_nothing_works(guard, agent, model, desk):
+    @lameduck.tool("orders", effect="read")
+    def look_up(order: str) -> str:
+        """Find an order."""
+        return desk.faults.pop() if desk.faults else "found"
+
+    expired, tools = '{"ok": false, "error": "token_expired"}', [look_up, desk.refund]
+    model.scripts = {"Help": [[LOOK], "Done"], "On": [[LOOK], [REFUND], "Done"]}
+    desk.faults = [expired]
+    assert parks(guard, agent(tools)).code == "CREDENTIAL_EXPIRED"
+    assert enter(guard, agent(tools)) == "Done" and model.told()[-1] == "found"
+    for prompt, desk.faults in (("On", [expired]), ("Help", ["Error: 403 Forbidden"])):
+        assert enter(guard, agent(tools), prompt, run=prompt) == "Done"
+
+
 def test_a_checkpoint_does_not_hide_the_refusal(guard, model, desk, mail, operator):
     graph = LangChain(model.url, [mail, desk.look_up], checkpointer=InMemorySaver()).agent
     thread, desk.faults = {"configurable": {"thread_id": "1"}}, [f"Error: {DENIED}"]

@@ -1,5 +1,6 @@
 """Guards a LangChain agent: ``create_agent(model, tools, middleware=[LameduckMiddleware()])``."""
 
+import inspect
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest
@@ -41,3 +42,9 @@ class LameduckMiddleware(AgentMiddleware[GuardedState, Any, Any]):
 
         call = GuardedCall(request, handler)
         return await awaiting.drive(call.make(invoke))
+
+
+# LangSmith would work out a hook's signature anew for each call, even when it does not trace.
+for _name, _hook in vars(LameduckMiddleware).items():
+    if "wrap_" in _name:
+        _hook.__signature__ = inspect.signature(_hook)

@@ -84,7 +84,8 @@ class GuardedCall:
     def invoke(self) -> Flow[ToolReply]:
         self.live = self.handled = None
         tries = _Tries(self.asked.id, once=self.tool.as_tool().effect == "write")
-        token = _tries.set(tries)
+        is_innermost = getattr(self.handler, "__module__", None) == ToolCallRequest.__module__
+        token = _tries.set(None if is_innermost else tries)
         try:
             result: Result = yield CallFunction(self.handler, (self._watched(),), {}, context.get())
         finally:

@@ -10,6 +10,7 @@ _NEEDED = (
     "Handoff._agent_ref",  # and behind a handoff, before a saved state names it
     "tool._FailureHandlingFunctionToolInvoker.prepare_arguments",  # to check approvals
     "tool._FailureHandlingFunctionToolInvoker._get_wrapped_callable",
+    "tool._FailureHandlingFunctionToolInvoker.__agents_bind_function_tool__",
     "tool.get_function_tool_origin",
     "tool.maybe_invoke_function_tool_failure_error_function",  # to see a tool's own error
     "tool.set_function_tool_failure_error_function",

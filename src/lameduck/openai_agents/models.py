@@ -95,20 +95,18 @@ class GuardedModel:
             request["tools"].append(self.tools.stand_in(name))
         return response
 
-    async def _attempts(self) -> AsyncIterator[tuple[Model, Admitted]]:
-        """Each model that may be asked, for as long as those before it were lost."""
+    async def _admit_next(self) -> Admitted | None:
+        """The next model that may be asked, now that those before it were lost."""
         conversation = self.run.opened
-        left = self._left = [self.own, *self.run.fallbacks]
-        while left:
-            self._asking = model = self._resolve(left.pop(0))
+        while self._left:
+            self._asking = model = self._resolve(self._left.pop(0))
             name = getattr(model, "model", None) or type(model).__name__
             try:
-                call = await drive(turns.begin(conversation, str(name)))
+                return await drive(turns.begin(conversation, str(name)))
             except Refused:
                 if not conversation.refusals:
                     raise
-            else:
-                yield model, call
+        return None
 
     async def _failed(self, call: Admitted, error: BaseException) -> bool:
         """True if the model was lost, so that it or the next one may be asked."""
@@ -141,11 +139,11 @@ class GuardedModel:
             counts = {name: getattr(recalled.usage, name, None) for name in _COUNTS}
             usage = Usage(requests=1, **{name: n for name, n in counts.items() if n is not None})
             return ModelResponse(recalled.output, usage, recalled.id)
-        lost = None
-        async for model, call in self._attempts():
+        lost, self._left = None, [self.own, *self.run.fallbacks]
+        while call := await self._admit_next():
             try:
-                with turns.inside(call):
-                    response = await model.get_response(**request)
+                with turns.Inside(call):
+                    response = await self._asking.get_response(**request)
             except BaseException as error:
                 if not await self._failed(call, lost := error):
                     raise
@@ -162,14 +160,14 @@ class GuardedModel:
             for event in _events(recalled):
                 yield event
             return
-        lost = None
-        async for model, call in self._attempts():
+        lost, self._left = None, [self.own, *self.run.fallbacks]
+        while call := await self._admit_next():
             done: list[Any] = []
             begun = ended = False
             try:
-                async with aclosing(model.stream_response(**request)) as events:  # type: ignore[type-var]
+                async with aclosing(self._asking.stream_response(**request)) as events:  # type: ignore[type-var]
                     while True:
-                        with turns.inside(call):
+                        with turns.Inside(call):
                             event = await anext(events, None)
                         if event is None:
                             break

@@ -1,7 +1,6 @@
 """An agent's function tools and MCP tools, whose calls are steps."""
 
 import asyncio
-import copy
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -27,8 +26,8 @@ class GuardedTools:
 
     def __init__(self, agent: Agent[Any], run: RunnerRun, tools: list[Any]) -> None:
         self.agent, self.run = agent, run
-        functions = {tool.name: tool for tool in tools if isinstance(tool, FunctionTool)}
-        self.described = AgentTools(functions, partial(_described, agent))
+        self.functions = {tool.name: tool for tool in tools if isinstance(tool, FunctionTool)}
+        self.described = AgentTools(self.functions, partial(_described, agent))
 
     def guard(self, tool: Any) -> Any:
         if isinstance(tool, FunctionTool):
@@ -48,6 +47,14 @@ def _twin(tool: FunctionTool, **changes: Any) -> FunctionTool:
     twin = object.__new__(type(tool))
     vars(twin).update(vars(tool), **changes)
     return twin
+
+
+def _raising(tool: FunctionTool) -> FunctionTool:
+    """A copy that raises its errors, where the tool would make text of them."""
+    raising = _twin(tool)
+    if bind := getattr(tool.on_invoke_tool, "__agents_bind_function_tool__", None):
+        raising.on_invoke_tool = bind(raising)
+    return sdk_tools.set_function_tool_failure_error_function(raising, None)
 
 
 async def _gone(context: Any, arguments: str) -> str:
@@ -93,8 +100,11 @@ class _Invoke(sdk_tools._FailureHandlingFunctionToolInvoker):
         return self
 
     async def __call__(self, context: ToolContext[Any], arguments: str) -> Any:
-        run, live = self.tools.run, list[Any]()
-        tool = _described(self.tools.agent, self.tool.name, self.tool)
+        run, live, name = self.tools.run, list[Any](), self.tool.name
+        offered = self.tools.functions.get(name) is self.tool  # Namespaces may share a name.
+        tool = (
+            self.tools.described[name] if offered else _described(self.tools.agent, name, self.tool)
+        )
 
         async def invoke() -> ToolReply:
             live.clear()
@@ -124,8 +134,7 @@ class _Invoke(sdk_tools._FailureHandlingFunctionToolInvoker):
     async def _invoke(
         self, context: ToolContext[Any], arguments: str, tool: AgentTool, live: list[Any]
     ) -> ToolReply:
-        raising = copy.copy(_twin(self.tool, strict_json_schema=False))  # bound to its own invoker
-        sdk_tools.set_function_tool_failure_error_function(raising, None)
+        raising = _raising(self.tool)
         results: list[Any] = []
         _mcp_results.set(results)
         tool_of.set(self.tools.run)

@@ -77,7 +77,7 @@ class AgentTurn(Struct, eq=False):
         return f"{name}-{self.others[name]}"
 
 
-class RefusedWrite(Struct):
+class RefusedCalls(Struct):
     """The latest calls of a tool, which the model was told are refused."""
 
     turn: AgentTurn
@@ -108,7 +108,7 @@ class Conversation:
         """A write that the framework gave up waiting for."""
         self.owed: dict[str, str] = {}
         """The successors that the model was told of and has not called, with what it was told."""
-        self.refused: dict[str, RefusedWrite] = {}
+        self.refused: dict[str, RefusedCalls] = {}
         """By the name of their tool."""
         self.refusals: list[Verdict] = []
         """Why each model that was tried for the next turn did not answer."""

@@ -6,6 +6,7 @@ from lameduck.capabilities import tool_answers
 from lameduck.capabilities.access import Access
 from lameduck.core.codes import Code
 from lameduck.core.evidence import FIRST_BACK_OFF
+from lameduck.core.mcp.answers import suspect_text
 from lameduck.core.mcp.reader import WORKED, ToolAnswer, read_call
 from lameduck.core.outcomes import Outcome
 from lameduck.core.raised import causes, is_pause, lost_its_answer
@@ -14,8 +15,9 @@ from lameduck.core.responses.exceptions import response_in
 from lameduck.core.responses.read import error_in, read_error
 from lameduck.core.responses.reading import LOSSES
 from lameduck.core.responses.requests import names_a_record
+from lameduck.core.responses.text.arguments import quotes, values_of
 from lameduck.core.steps import State
-from lameduck.core.streaks import Subjects
+from lameduck.core.streaks import Subjects, signs_in
 from lameduck.core.times import moment, show_time
 from lameduck.core.verdict import Action, Finding, Topic, Verdict
 from lameduck.effects.flow import Flow, transact
@@ -80,15 +82,19 @@ def of_tool(
 
     If the run ``insists`` on the call, it parks at a refusal that is no loss yet.
     """
-    cause, access = reply.cause, call.session.access
+    cause, access, name = reply.cause, call.session.access, call.step.capability
+    if reply.error is None and cause is None and not (reply.pause or _is_suspect(reply.text)):
+        if access.last_view.streaks or signs_in(name):
+            yield from tool_answers.learn(access, _subjects(call), WORKED)
+        return
     if reply.pause or is_pause(cause):
         reply.pause, call.outcome = True, Outcome.REFUSED
         return
     if own := next((one for one in causes(cause) if isinstance(one, Lost | LameduckError)), None):
         raise own
     answer = _read(reply, asked, access)
-    if answer is not WORKED and call.step.effect != "read" and not tool.passes_on:
-        reply.refusal = _refusal_in(reply, answer, asked, access)
+    if answer is not WORKED and not tool.passes_on:
+        reply.refusal = _refusal_in(reply, answer, asked, access, reads=call.step.effect == "read")
     if cause and (isinstance(cause, NothingHappened) or lost_its_answer(cause)):
         raise cause
     if cause and call.had_no_effect and call.had_no_effect(cause):
@@ -97,9 +103,7 @@ def of_tool(
         answer = _FAILED
         yield from unguarded.failed(call, cause)
     else:
-        name = call.step.capability
-        subjects = Subjects(call.step.digest, name, name, writes=call.step.effect != "read")
-        call.reports += yield from tool_answers.learn(access, subjects, answer)
+        call.reports += yield from tool_answers.learn(access, _subjects(call), answer)
     if answer.outcome is Outcome.LOST:
         raise TimeoutError(reply.error or reply.text) from cause
     lost = losses_of(call) if answer is not WORKED else set()
@@ -123,6 +127,15 @@ def of_tool(
         call.outcome, call.model_reads = Outcome.FAILED, True
 
 
+def _is_suspect(text: str | None) -> bool:
+    return text is not None and suspect_text({"content": [{"text": text}]}) is not None
+
+
+def _subjects(call: Admitted) -> Subjects:
+    name = call.step.capability
+    return Subjects(call.step.digest, name, name, writes=call.step.effect != "read")
+
+
 def _wait_or_park(call: Admitted, reply: ToolReply, answer: ToolAnswer) -> None:
     """Raise for a refusal that time will mend. A model that was told of it might give up."""
     refusal, reading = NothingHappened(reply.error or reply.text), answer.reading
@@ -136,17 +149,20 @@ def _wait_or_park(call: Admitted, reply: ToolReply, answer: ToolAnswer) -> None:
 
 
 def _refusal_in(
-    reply: ToolReply, answer: ToolAnswer, asked: AskedCall, access: Access
+    reply: ToolReply, answer: ToolAnswer, asked: AskedCall, access: Access, *, reads: bool
 ) -> ToolRefusal | None:
     now, responses = access.clock.now(), [*filter(None, map(response_in, causes(reply.cause)))]
     if not responses:
-        return refusals.of_answer(answer, _text_of(reply), asked.arguments, now)
+        return refusals.of_answer(answer, _text_of(reply), asked.arguments, now, reads=reads)
     response = responses[-1]
     said = error_in(response.status, response.body)
     reading = read_error(response.status, response.pairs, said, moment(now), access.rules)
     if reading.kind is Kind.RETIRED and response.request and names_a_record(response.request.url):
         return None
-    return refusals.of_response(reading, said.message if said else "", asked.arguments, now)
+    message = said.message if said else ""
+    alone = quotes(message, values_of(asked.arguments), in_urls=False)
+    answer = ToolAnswer(reading, alone=alone)
+    return refusals.of_answer(answer, message, asked.arguments, now, reads=reads)
 
 
 def _text_of(reply: ToolReply) -> str:

@@ -13,7 +13,7 @@ from lameduck.core.evidence import LONGEST_BACK_OFF, back_off
 from lameduck.core.steps import State
 from lameduck.core.times import moment, show_time
 from lameduck.core.verdict import Action, Finding, Topic, Verdict
-from lameduck.runs.agents.conversations import AgentTurn, AskedCall, Conversation, RefusedWrite
+from lameduck.runs.agents.conversations import AgentTurn, AskedCall, Conversation, RefusedCalls
 from lameduck.runs.agents.replies import AgentTool, ToolRefusal, ToolReply
 
 RESUMED = "The work was stopped for this, and has been resumed since. Call the tool again"
@@ -42,44 +42,51 @@ def note(
         return
     conversation.owed.pop(name, None)
     if reply.refusal:
-        write = refused.setdefault(name, RefusedWrite(turn, tool, reply.refusal))
-        write.calls += [asked] * (asked not in write.calls)
-        write.may_have_acted |= reply.refusal.may_have_acted
+        one = refused.setdefault(name, RefusedCalls(turn, tool, reply.refusal))
+        one.calls += [asked] * (asked not in one.calls)
+        one.may_have_acted |= reply.refusal.may_have_acted
     elif reply.error is None:
         turn.worked.add(name)
-        for other, write in list(refused.items()):
-            if write.turn is not turn and tool.as_tool().effect != "read":
-                write.went_on = True
-                if _succeeds(tool, write):
+        for other, one in tuple(refused.items()):
+            if one.turn is not turn and _reads(one.tool):
+                del refused[other]  # The model has done without it.
+            elif one.turn is not turn and not _reads(tool):
+                one.went_on = True
+                if _succeeds(tool, one):
                     del refused[other]
 
 
-def _succeeds(tool: AgentTool, write: RefusedWrite) -> bool:
+def _reads(tool: AgentTool) -> bool:
+    return tool.as_tool().effect == "read"
+
+
+def _succeeds(tool: AgentTool, one: RefusedCalls) -> bool:
     """It is the declared successor, or the refusal sent the model to it."""
-    heir = write.tool.as_tool().successor
+    heir = one.tool.as_tool().successor
     declared = heir is not None and heir.capability == tool.as_tool().capability
-    return declared or write.refusal.successor == tool.name
+    return declared or one.refusal.successor == tool.name
 
 
-def first_refused(conversation: Conversation) -> list[RefusedWrite]:
+def first_refused(conversation: Conversation) -> list[RefusedCalls]:
     """Those of one turn, since a later one may be a fallback for them."""
-    left = [
-        write
-        for name, write in conversation.refused.items()
-        # A tool that worked in the very same turn was denied only those records.
-        if name not in write.turn.worked
-        or write.refusal.code not in (Code.DENIED, Code.TOOL_RETIRED)
-    ]
-    first = min((write.turn.number for write in left), default=0)
-    return [write for write in left if write.turn.number == first]
+    left = [one for name, one in conversation.refused.items() if not _is_spared(name, one)]
+    first = min((one.turn.number for one in left), default=0)
+    return [one for one in left if one.turn.number == first]
 
 
-def calls_again(conversation: Conversation, writes: list[RefusedWrite]) -> list[AskedCall]:
+def _is_spared(name: str, one: RefusedCalls) -> bool:
+    """By what worked in the very same turn. A tool that did was denied only those records."""
+    if _reads(one.tool):
+        return bool(one.turn.worked)
+    return name in one.turn.worked and one.refusal.code in (Code.DENIED, Code.TOOL_RETIRED)
+
+
+def calls_again(conversation: Conversation, kept: list[RefusedCalls]) -> list[AskedCall]:
     """The calls of the turn that takes the place of the model's answer."""
     calls: list[AskedCall] = []
-    for write in writes:
-        way = Again.OFFER if write.went_on else Again.TELL if write.may_have_acted else Again.MAKE
-        for asked in write.calls:
+    for one in kept:
+        way = Again.OFFER if one.went_on else Again.TELL if one.may_have_acted else Again.MAKE
+        for asked in one.calls:
             key = conversation.call_key(AgentTurn(conversation.turn.number + 1), len(calls) + 1)
             calls.append(AskedCall(way + _mark(conversation, key), asked.name, asked.arguments))
     return calls

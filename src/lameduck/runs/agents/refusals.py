@@ -1,4 +1,4 @@
-"""Which errors of a write say that the tool is shut, and not that the call was wrong."""
+"""Which errors of a call say that the tool is shut, and not that the call was wrong."""
 
 import re
 from collections.abc import Mapping
@@ -6,9 +6,8 @@ from typing import Any
 
 from lameduck.core.codes import Code
 from lameduck.core.mcp.reader import ToolAnswer
-from lameduck.core.responses import Kind, Reading, Scope, standing_of
-from lameduck.core.responses.reading import LOSSES
-from lameduck.core.responses.text import arguments as own
+from lameduck.core.responses import Kind, Scope, standing_of
+from lameduck.core.responses.reading import LASTING, LOSSES
 from lameduck.core.responses.text.parts import without_urls
 from lameduck.core.times import micros, moment
 from lameduck.runs.agents.replies import ToolRefusal
@@ -28,10 +27,12 @@ _SENDS_TO = re.compile(
 
 
 def of_answer(
-    answer: ToolAnswer, text: str, arguments: Mapping[str, Any], now: int
+    answer: ToolAnswer, text: str, arguments: Mapping[str, Any], now: int, *, reads: bool = False
 ) -> ToolRefusal | None:
     """None for an ordinary error, and for a refusal of the one record that the call named."""
     reading = answer.reading
+    if reads and not _is_of_the_account(answer, text):
+        return None
     unreachable = reading.kind is Kind.TRANSIENT and reading.refused
     if not unreachable and (reading.kind not in LOSSES or _is_of_a_record(answer, text, arguments)):
         return None
@@ -41,11 +42,13 @@ def of_answer(
     return ToolRefusal(code.value, reading.reason, retry_at, heir[1] if heir else None)
 
 
-def of_response(
-    reading: Reading, message: str, arguments: Mapping[str, Any], now: int
-) -> ToolRefusal | None:
-    alone = own.quotes(message, own.values_of(arguments), in_urls=False)
-    return of_answer(ToolAnswer(reading, alone=alone), message, arguments, now)
+def _is_of_the_account(answer: ToolAnswer, text: str) -> bool:
+    """A model may well do without a page that is shut, or be reading an error in a log."""
+    kind, text = answer.reading.kind, without_urls(text[:_LONGEST])
+    if kind not in LASTING or answer.alone or (answer.plain and not text.startswith("{")):
+        return False
+    named = answer.reading.scope is not Scope.URL or _THE_ACCOUNT.search(text)
+    return kind is Kind.QUOTA_EXHAUSTED or (kind is not Kind.RETIRED and bool(named))
 
 
 def _is_of_a_record(answer: ToolAnswer, text: str, arguments: Mapping[str, Any]) -> bool:

@@ -1,6 +1,5 @@
 """What an adapter says of an agent's tools, and of what they answer."""
 
-import inspect
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
@@ -38,8 +37,10 @@ class AgentTool(Struct, frozen=True):
     @property
     def declared(self) -> Tool[..., Any] | None:
         """What ``@lameduck.tool`` made of its function, beneath any other decorator."""
-        found = self.function and inspect.unwrap(self.function, stop=_is_declared)
-        return found if isinstance(found, Tool) else None
+        found: object = self.function
+        while found is not None and not isinstance(found, Tool):
+            found = getattr(found, "__wrapped__", None)
+        return found
 
     @property
     def has_undo(self) -> bool:
@@ -57,9 +58,12 @@ class AgentTools(Mapping[str, AgentTool]):
 
     def __init__(self, own: Mapping[str, Any], describe: Callable[[str, Any], AgentTool]) -> None:
         self._own, self._describe = own, describe
+        self._described: dict[str, AgentTool] = {}
 
     def __getitem__(self, name: str) -> AgentTool:
-        return self._describe(name, self._own[name])
+        if name not in self._described:
+            self._described[name] = self._describe(name, self._own[name])
+        return self._described[name]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._own)
@@ -68,17 +72,13 @@ class AgentTools(Mapping[str, AgentTool]):
         return len(self._own)
 
 
-def _is_declared(function: object) -> bool:
-    return isinstance(function, Tool)
-
-
 @lru_cache(maxsize=4096)
 def undeclared(capability: str, name: str, effect: Effect) -> Tool[..., Any]:
     return Tool(lambda **_: None, capability, effect, name=name)
 
 
 class ToolRefusal(Struct):
-    """A write's error says that access, money, quota or the tool itself is lacking."""
+    """A call's error says that access, money, quota or the tool itself is lacking."""
 
     code: str
     reason: str

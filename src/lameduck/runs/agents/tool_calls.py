@@ -1,8 +1,8 @@
 """A tool call that a model asked for, as a step: what the model is told, and when the run parks."""
 
 import copy
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextvars import Token
 from inspect import iscoroutinefunction
 from threading import Lock
 from typing import Any, cast
@@ -46,34 +46,34 @@ class _Invoker:
         """A refusal parks the run, since the model has no way on without this call."""
 
     def standing_in_for(self, declared: Tool[..., Any]) -> Tool[..., Any]:
-        tool = copy.copy(declared)
+        tool = object.__new__(Tool)
+        vars(tool).update(vars(declared))
         tool.function = self._awaited if iscoroutinefunction(self.invoke) else self._called
-        heir = declared.successor
-        # The framework has settled whether it awaits the tool.
-        alike = heir and iscoroutinefunction(heir.function) == iscoroutinefunction(
-            declared.function
-        )
-        tool.successor = self.standing_in_for(heir) if heir and alike else None
+        if heir := declared.successor:
+            # The framework has settled whether it awaits the tool.
+            alike = iscoroutinefunction(heir.function) == iscoroutinefunction(declared.function)
+            tool.successor = self.standing_in_for(heir) if alike else None
         return tool
 
-    @contextmanager
-    def _entered(self) -> Iterator[None]:
+    def _enter(self) -> Token[Any]:
         """If the step has gone to a declared successor, the framework's call goes there too."""
         self.call, self.reply, declared = admission.current(), None, self.tool.declared
         maker = declared and self.call and successors.maker_of(self.call.step, declared)
-        token = tools.replaced.set((declared, maker) if declared and maker else None)
+        return tools.replaced.set((declared, maker) if declared and maker else None)
+
+    def _called(self, /, **_: Any) -> Any:
+        token = self._enter()
         try:
-            yield
+            return drive(self._read(self.invoke()))
         finally:
             tools.replaced.reset(token)
 
-    def _called(self, /, **_: Any) -> Any:
-        with self._entered():
-            return drive(self._read(self.invoke()))
-
     async def _awaited(self, /, **_: Any) -> Any:
-        with self._entered():
+        token = self._enter()
+        try:
             return await async_driver()(self._read(await self.invoke()))
+        finally:
+            tools.replaced.reset(token)
 
     def _read(self, reply: ToolReply) -> Flow[Any]:
         assert self.call is not None

@@ -5,8 +5,7 @@ tries, and then `answered` or `failed`. No model's loss parks the run until `giv
 """
 
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -44,6 +43,8 @@ def recall(conversation: Conversation) -> Flow[Any]:
     if conversation.stop:
         conversation.broke_off = True
         raise conversation.stop
+    if not conversation.past:
+        return None
     return (yield from answer_of(conversation, conversation.turn.number + 1))
 
 
@@ -107,14 +108,17 @@ def begin(conversation: Conversation, model: str) -> Flow[Admitted]:
                 raise Refused(Code.RUN_BUSY, f"Another agent has taken turn {key!r} meanwhile.")
 
 
-@contextmanager
-def inside(call: Admitted | None) -> Iterator[None]:
+class Inside:
     """Around a request to the model, so that a guarded HTTP client beneath it finds the step."""
-    token = context.set(call or context.get())
-    try:
-        yield
-    finally:
-        context.reset(token)
+
+    def __init__(self, call: Admitted) -> None:
+        self._call = call
+
+    def __enter__(self) -> None:
+        self._token = context.set(self._call)
+
+    def __exit__(self, *_: object) -> None:
+        context.reset(self._token)
 
 
 def answered(
@@ -136,12 +140,12 @@ def answered(
     if last and not tries and not conversation.session.observe:
         if conversation.owed:
             yield from _refuse_answer(conversation, call)
-        if writes := owed.first_refused(conversation):
-            again = owed.calls_again(conversation, writes)
+        if refused := owed.first_refused(conversation):
+            again = owed.calls_again(conversation, refused)
             call.step.result = _record(conversation, asking(again), "", again)
             yield from calls.finish(call, Outcome.WORKED)
             yield from _stop(
-                conversation, owed.verdict(conversation, writes[0].tool, writes[0].refusal)
+                conversation, owed.verdict(conversation, refused[0].tool, refused[0].refusal)
             )
     call.step.result = _record(conversation, answer, text, asked)
     yield from calls.finish(call, Outcome.WORKED)
@@ -154,7 +158,8 @@ def _record(conversation: Conversation, answer: Any, text: str, asked: list[Aske
     written = [_written(conversation, one) for one in asked]
     known, body = conversation.session.active.secrets, codec.dump(answer)
     found = [one for each in written for some in each.found.values() for one in some]
-    known.add(strings(found))
+    if found:
+        known.add(strings(found))
     calls = [(one.name, each.body) for one, each in zip(asked, written, strict=True)]
     if quotes := known.quoted_in(body):
         text = replaced(text, known)
