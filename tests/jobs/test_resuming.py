@@ -84,14 +84,14 @@ def test_a_killed_write_waits_for_a_person_and_then_goes_on(drill, agent, happen
 
 
 @pytest.mark.parametrize("happened", [True, False])
-def test_a_lost_write_is_verified_with_nobody_asked(drill, agent, happened):
+def test_a_pass_verifies_a_lost_write_with_nobody_asked(drill, agent, happened):
     made = []
 
     @lameduck.tool("post.pay", verify=lambda bill: bill in made)
     def pay(bill):
         made.append(bill)
 
-    @agent.job
+    @agent.job(retries=False)
     async def bills(run):
         await run.step("rent", pay, "rent")
 

@@ -2,18 +2,27 @@
 
 from lameduck import journal
 from lameduck.core.masks import scrubbed
+from lameduck.core.outcomes import Outcome
 from lameduck.core.steps import UNDO, UNSETTLED, State, Step
 from lameduck.core.times import MINUTE, SECOND, show_time
 from lameduck.core.verdict import Verdict
 from lameduck.effects.flow import CallFunction, Flow, Result, count, sleep_until, transact
 from lameduck.runs import handoffs
-from lameduck.runs.admission import Admitted
+from lameduck.runs.admission import Admitted, Request
 from lameduck.runs.session import Invocation, Session
 from lameduck.store import steps
 from lameduck.store.database import Mode, Tx
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 2 * SECOND, MINUTE
 _PATIENCE_OF_A_JOB = 5 * MINUTE
+
+
+def is_due(call: Admitted, request: Request, invocation: Invocation, outcome: Outcome) -> bool:
+    """Whether a call that has just raised is settled now, so that its job can go on by itself."""
+    session, on_error = call.session, request.on_error
+    wanted = on_error.verifies and on_error.retries and session.plan.policy.retries
+    can_ask = session.entry.job is not None and invocation[0].verify is not None
+    return wanted and can_ask and request.effect == "write" and outcome is Outcome.LOST
 
 
 def settle(

@@ -9,6 +9,8 @@ from inspect import iscoroutine, iscoroutinefunction
 from threading import Thread
 from typing import Any
 
+from msgspec.structs import replace
+
 from lameduck import journal, telemetry
 from lameduck.capabilities.tools import Tool
 from lameduck.core import checks
@@ -77,7 +79,8 @@ def step(
         group.stop = yield from handoffs.park(session, handoffs.unknown_outcome(min(group.unknown)))
         raise group.stop
     request = request_for(session, key, invocation)
-    request.on_error, path = OnError(model_reads, retries, batched), session.path
+    request.on_error = OnError(model_reads, retries, batched, verifies=not independent)
+    path = session.path
     if path.pending and tool.effect != "read":
         request.check = partial(paths.keep_noted, session, key, request.digest, next(path.numbers))
     session.active.tools[tool.capability, tool.name] = tool
@@ -179,6 +182,9 @@ def perform(session: Session, request: Request, invocation: Invocation) -> Flow[
                     continue
                 if begun.stop and isinstance(result.error, Exception):
                     return (yield from _stop(session, request, invocation, begun.stop, result))
+                if begun.retry_at and request.effect == "write" and begun.step.state in UNSETTLED:
+                    request.on_error = replace(request.on_error, verifies=False)
+                    continue  # Its key is found in use, which settles it.
                 if begun.retry_at:
                     tries = tries or Retries(
                         session.access.clock.now(), waits.patience_of(session, request)
@@ -305,6 +311,8 @@ def _record(
         losses = {under: seen.lost for under, seen in call.reports if seen.lost}
     if not (losses or call.stop) and result.started:
         call.retry_at = retries.earliest(call, request, outcome, error)
+        if isinstance(error, Exception) and settling.is_due(call, request, invocation, outcome):
+            call.retry_at = call.session.access.clock.now()
     if not (losses or call.stop or call.retry_at) and raising.is_read_by_model(request, result):
         call.model_reads, after = True, partial(paths.keep_read, call, invocation, error)
     yield from raising.learn(call, error)
