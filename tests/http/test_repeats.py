@@ -1,6 +1,7 @@
 """Nothing beneath a step sends its write twice, and a write that took effect is never refused."""
 
 import asyncio
+import gzip
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -58,14 +59,15 @@ def requests_auth_handler(url, guard):
     return lambda headers: session.post(url, headers=headers).raise_for_status()
 
 
-def httpx_auth_handler(url, guard):
-    class Renewing(httpx.Auth):
-        def auth_flow(self, request):
-            for token in ("old", "renewed"):
-                request.headers["Authorization"] = f"Bearer {token}"
-                if (yield request).is_success:
-                    return
+class Renewing(httpx.Auth):
+    def auth_flow(self, request):
+        for token in ("old", "renewed"):
+            request.headers["Authorization"] = f"Bearer {token}"
+            if (yield request).is_success:
+                return
 
+
+def httpx_auth_handler(url, guard):
     client = guarded(httpx.Client(auth=Renewing(), verify=False), guard)
     return lambda headers: client.post(url, headers=headers).raise_for_status()
 
@@ -231,6 +233,101 @@ def test_a_new_key_for_each_try_is_no_key_and_another_write_is_no_repeat(service
 
     assert attempt(guard, write) == "done"
     assert [asked.body for asked in service.asked] == [b"1", b"2", b"2"]
+
+
+@pytest.mark.parametrize("name", ["openai", "httpx auth", "own loop"])
+def test_a_write_is_not_sent_again_when_the_page_that_it_redirects_to_fails(name, service, guard):
+    send = RESENDERS[name](service.url, guard)
+    made = (303, {"Location": "/orders/1"}, b"")
+    if name == "httpx auth":
+        client = guarded(httpx.Client(auth=Renewing(), follow_redirects=True, verify=False), guard)
+        send = lambda _: client.post(service.url).raise_for_status()  # noqa: E731
+    for number, fault in enumerate([(502, SOON, {}), (429, SOON, {}), (401, {}, {})], start=1):
+        service.answer(made, fault, made, OK)
+        ends = [attempt(guard, lambda: send({}), run=str(number)) for _ in range(2)]
+        assert ends == ["raised", "OUTCOME_UNKNOWN"]
+        assert [asked.method for asked in service.asked].count("POST") == number
+
+
+REBUILT = {
+    "the time": lambda n: {"json": {"to": "ada", "at": f"2030-06-03T09:00:0{n}.12345{n}+00:00"}},
+    "a signature": lambda n: {"data": {"to": "ada", "timestamp": 10**n, "signature": f"a{n}"}},
+    "a key": lambda n: {"json": {"idempotency_key": f"key-{n}", "to": "ada"}},
+    "an RPC's id": lambda n: {"json": {"jsonrpc": "2.0", "method": "pay", "id": n}},
+    "gzip": lambda n: {"content": gzip.compress(b"ada", mtime=n)},
+}
+
+
+@pytest.mark.parametrize("what", REBUILT)
+def test_a_lost_write_that_is_built_anew_is_still_the_same(what, service, guard):
+    client = guarded(httpx.Client(verify=False), guard)
+    service.answer((504, {}, {}), OK)
+
+    def write():
+        client.post(service.url, **REBUILT[what](1))
+        client.post(service.url, json={"jsonrpc": "2.0", "params": {"id": 1}, "id": 1})
+        client.post(service.url, **REBUILT[what](2))
+
+    assert (attempt(guard, write), len(service.asked)) == ("raised", 2)
+
+
+def test_a_retry_of_the_whole_tool_does_not_make_its_earlier_write_again(service, guard):
+    client = guarded(httpx.Client(base_url=service.url, verify=False), guard)
+    service.answer(OK, OK, (429, SOON, {}), OK)
+
+    def write():
+        for path in ("/login", "/orders", "/receipts"):
+            client.post(path, json={}).raise_for_status()
+
+    def retried():
+        with suppress(httpx.HTTPError):
+            return write()
+        return write()
+
+    assert [attempt(guard, retried) for _ in range(2)] == ["raised", "OUTCOME_UNKNOWN"]
+    assert [one.path for one in service.asked] == ["/login", "/orders", "/receipts", "/login"]
+
+
+def test_the_same_write_may_be_meant_twice_whatever_ordinary_error_came_between(service, guard):
+    client = guarded(httpx.Client(base_url=service.url, verify=False), guard)
+    service.answer(OK, (422, {}, {}), OK, (503, {}, {}), OK, OK, (429, SOON, {}), OK)
+    asked = ["POST /tick", "POST /x", "POST /tick", "GET /x", "GET /x", *["POST /tick"] * 3]
+    assert attempt(guard, lambda: [client.request(*one.split()) for one in asked]) == "done"
+
+
+@pytest.mark.parametrize(
+    ("first", "happened"),
+    [
+        ((307, {"Location": "/orders/"}, b""), False),
+        ((307, {"Location": "/orders/1"}, b""), True),
+        ("a token", False),
+        ("a token, unguarded", False),
+    ],
+)
+def test_a_move_or_a_request_for_a_token_is_no_effect(service, guard, first, happened):
+    session = guarded(requests.Session(), guard)
+    service.answer(OK if isinstance(first, str) else first, (422, {}, {}))
+
+    def write():
+        if isinstance(first, str):
+            grant = {"grant_type": "client_credentials"}
+            (session if first == "a token" else requests).post(f"{service.url}/oauth/token", grant)
+        session.post(f"{service.url}/orders").raise_for_status()
+
+    assert attempt(guard, write) == "raised"
+    assert (attempt(guard, write) == "OUTCOME_UNKNOWN") is happened
+
+
+def test_tenants_who_share_a_client_are_each_held_to_their_own_rules(service, tmp_path):
+    store, client = tmp_path / "store.db", httpx.Client(verify=False)
+    with lameduck.Guard(store, caller="ada") as ada, lameduck.Guard(store, caller="bob") as bob:
+        for tenant in (ada, bob):
+            guarded(client, tenant, "crm")
+        with lameduck.Operator(store) as operator:
+            operator.revoke("crm", caller="ada", new=True)
+        post = partial(client.post, service.url)
+        ends = [attempt(ada, post, run="ada's"), attempt(bob, post, run="bob's")]
+    assert (ends, len(service.asked)) == (["DENIED", "done"], 1)
 
 
 def test_a_write_from_a_thread_that_the_tool_started_counts(service, guard):

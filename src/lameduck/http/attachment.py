@@ -13,8 +13,10 @@ import logging
 from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import contextmanager
 from functools import cached_property
+from weakref import WeakSet
 
 from lameduck.api.guard import Guard
+from lameduck.capabilities.access import Access
 from lameduck.core.raised import never_connected
 from lameduck.core.responses.events import ErrorEvent
 from lameduck.core.responses.headers import Pairs
@@ -38,6 +40,8 @@ class Attachment:
 
     def __init__(self, client: Client, guard: Guard | None) -> None:
         self.client, self.guard = client, guard
+        self._earlier: WeakSet[Access] = WeakSet()
+        """Of the other guards that it was given, as when tenants share a client."""
         self.disguise: Disguise | None = None
         """The errors of the SDK that the client belongs to, in place of its library's."""
 
@@ -47,6 +51,8 @@ class Attachment:
         if earlier is None:
             vars(holder)[_MARK] = self
         else:
+            if earlier.guard:
+                earlier._earlier.add(earlier.guard._access)
             earlier.client, earlier.guard = self.client, self.guard
             earlier.disguise = self.disguise or earlier.disguise
         return earlier is None
@@ -55,9 +61,12 @@ class Attachment:
     def _default(self) -> Guard:
         return Guard()
 
+    def _speaks_for(self, access: Access) -> bool:
+        return self.guard is None or self.guard._access is access or access in self._earlier
+
     def begin(self, method: str, host: str, describe: Callable[[], HttpRequest]) -> GuardedRequest:
         call = admission.current()
-        if call and (self.guard is None or self.guard._access is call.session.access):
+        if call and self._speaks_for(call.session.access):
             access, policy = call.session.access, call.session.plan.policy
         else:
             guard = self.guard or self._default

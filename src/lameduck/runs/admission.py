@@ -86,6 +86,8 @@ class Unseen(Struct):
     """New files, which are no effect if it removes them again."""
     scratch: set[str] = set()
     """Its temporary files and folders."""
+    signs_in_on: int | None = None
+    """The `id` of the connection on which it last asked for an OAuth token."""
     watched: frozenset[str] = frozenset()
     """The database libraries whose statements were seen from its start."""
 

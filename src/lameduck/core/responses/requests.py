@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from hashlib import sha256
 from typing import NamedTuple
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urljoin, urlsplit
 
 import msgspec
 
@@ -32,6 +32,21 @@ _IDEMPOTENCY_FIELD = re.compile(
     rb'(?:"\s{0,9}:\s{0,9}"|=)([\w.:%-]{1,255})'
 )
 _BOUNDARY = re.compile(r'boundary="?([^";\s]+)')
+_NEW_WITH_EACH_TRY = re.compile(
+    rb'(?i)(?:^|["&])(?:timestamp|nonce|signature|sig|sign|sent_?at|attempt|access_token|oauth_\w+'
+    rb"|(?:request|trace|correlation)_?id|idempotency_?(?:key|token)|client_?(?:request_?)?token)"
+    rb'(?:"\s{0,9}:\s{0,9}"?|=)[^"&,}]{0,4096}+'
+    rb"|(?<=\d\d)\d\d-\d\d-\d\d[T ]\d\d:\d\d:\d\d\.\d{3,9}|\b1\d{9}\.\d{3,9}"
+)
+_RPC_ID = re.compile(
+    rb'^(\{(?:\s*"jsonrpc":\s*"2.0",)?)\s*"id":[^,}]{1,99}|"id":[^,}]{1,99}(?=\}\s*$)'
+)
+_LARGEST_REBUILT = 2**20
+_GRANT = re.compile(
+    rb'(?:^|["&])grant_type(?:=|"\s{0,9}:\s{0,9}")'
+    rb"(?:client_credentials|refresh_token|authorization_code|password|urn)"
+)
+_LARGEST_GRANT = 16_384
 
 
 class HttpRequest(NamedTuple):
@@ -129,6 +144,33 @@ def identify(request: HttpRequest, selectors: Selectors) -> Identity:
             request.method, url.netloc, url.path, selector, sha256(body).hexdigest(), *asked
         ),
         idempotency_key=_idempotency_key(headers, body),
+    )
+
+
+def likeness(request: HttpRequest, selectors: Selectors) -> str:
+    """As `Identity.exact`, and also the same for a request that was built anew for a retry."""
+    body = request.body or b""
+    if body.startswith(b"\x1f\x8b"):  # gzip, which notes the time.
+        body = body[8:]
+    elif len(body) <= _LARGEST_REBUILT:
+        body = _NEW_WITH_EACH_TRY.sub(b"", _RPC_ID.sub(b"", body) if b'"jsonrpc"' in body else body)
+    return identify(request._replace(body=body or request.body), selectors).exact
+
+
+def asks_for_a_token(request: HttpRequest) -> bool:
+    """As OAuth has it. Asking again does no harm."""
+    is_endpoint = request.url.partition("?")[0].rstrip("/").endswith("token")
+    return is_endpoint and bool(_GRANT.search((request.body or b"")[:_LARGEST_GRANT]))
+
+
+def has_only_moved(url: str, status: int, location: str) -> bool:
+    """To HTTPS, another host or a final slash. Any other redirect may follow the request's work."""
+    try:
+        old, new = urlsplit(url), urlsplit(urljoin(url, location))
+    except ValueError:
+        return False
+    return (
+        status in (307, 308) and old[:3] != new[:3] and old.path.rstrip("/") == new.path.rstrip("/")
     )
 
 

@@ -12,10 +12,10 @@ from lameduck.core.responses import Kind, Reading, Scope, graphql
 from lameduck.core.responses.challenges import is_a_challenge
 from lameduck.core.responses.envelopes import Error, of_failure
 from lameduck.core.responses.events import ErrorEvent
-from lameduck.core.responses.headers import Pairs
+from lameduck.core.responses.headers import Pairs, gather
 from lameduck.core.responses.read import error_in, read_error, status_of_event
 from lameduck.core.responses.reading import LASTING
-from lameduck.core.responses.requests import HttpRequest
+from lameduck.core.responses.requests import HttpRequest, has_only_moved
 from lameduck.core.standing import Source
 from lameduck.core.times import micros, moment
 from lameduck.effects.flow import Flow
@@ -72,7 +72,11 @@ class GuardedRequest:
 
     def admit(self, disguise: Disguise) -> Flow[None]:
         """Wait out a passing limit, and raise for a request that is in vain or a repeat."""
-        if self.watched and self._requests and (earlier := self._requests.repeats(self.target)):
+        if (
+            self.watched
+            and self._requests
+            and (earlier := self._requests.sent.repeats(self.target))
+        ):
             raise self.repeat_refusal(disguise, earlier)
         objection = yield from self._check.ask()
         if self._requests:
@@ -127,6 +131,8 @@ class GuardedRequest:
                 refusal.hidden = (earlier.body if earlier else b"", refused)
                 self.unraised = refusal
         if self._requests:
+            if code == Code.RATE_LIMITED:
+                self._requests.sent.met_a_fault(target, Reply(429))
             self._requests.refused(target, refusal)
         return refused
 
@@ -136,14 +142,17 @@ class GuardedRequest:
         self._check.end()
         self._setting.client.strays.pop(self._mark, None)
         if self._requests:
+            self._requests.sent.met_a_fault(self.target, Reply(None))
             self._requests.refused(self.target, RefusedRequest(error))
 
     def lost(self, reply: Reply = Reply(None)) -> None:  # noqa: B008
         """It may have been carried out, and no whole answer says so."""
         self.left()
         self._check.end()
-        if self.watched and self._requests:
-            self._requests.lost(self.target, reply)
+        if self._requests:
+            self._requests.sent.met_a_fault(self.target, reply)
+            if self.watched:
+                self._requests.sent.lost(self.target, reply)
 
     def repeated(self) -> None:
         """It was sent more than once, and the response speaks for the last time only."""
@@ -158,7 +167,17 @@ class GuardedRequest:
         self.left()
         document = self.target.selectors.graphql
         error = error_in(status, body, graphql.first_field(document) if document else None)
+        if self._requests and error is None:
+            self._note_success(self._requests, status, headers)
         return self._heed(proof, status, headers, body, error)
+
+    def _note_success(self, requests: StepRequests, status: int, headers: Pairs) -> None:
+        to = gather(headers, everything=True).get("location") if status >= 300 else None
+        if to and has_only_moved(self.target.request.url, status, to[0]):
+            self._setting.client.strays.pop(self._mark, None)
+            requests.moved(self.target)
+        elif requests.effect == "write":
+            requests.sent.worked(self.target)
 
     def interrupted(self, proof: object, event: ErrorEvent) -> Flow[bool]:
         """Learn from the error that a concluded response's stream of events ended in."""
@@ -187,7 +206,10 @@ class GuardedRequest:
             unsure = reading.partial or reading.kind is Kind.TRANSIENT or status >= 500
             unsure = unsure and not reading.refused
             if unsure and self.watched and self._requests:
-                self._requests.lost(target, Reply(status, body))
+                self._requests.sent.lost(target, Reply(status, body))
+            passing = reading.kind in (Kind.TRANSIENT, Kind.RATE_LIMITED)
+            if self._requests and (passing or status == 401 or status >= 500):
+                self._requests.sent.met_a_fault(target, Reply(status, body))
             reach = None
             signed_in = target.identity.credential.present
             if reading.scope is not Scope.URL or not is_a_challenge(status, headers, signed_in):

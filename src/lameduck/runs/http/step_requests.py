@@ -19,7 +19,7 @@ from lameduck.errors import Refused
 from lameduck.runs.admission import Admitted
 from lameduck.runs.http.client import Client
 from lameduck.runs.http.holds import Holds
-from lameduck.runs.http.replies import Reply
+from lameduck.runs.http.repeats import SentWrites
 from lameduck.runs.http.target import Target
 from lameduck.runs.http.unseen import watching
 
@@ -68,8 +68,7 @@ class StepRequests:
         self._lock = threading.Lock()
         self._effects = 0
         """Requests that may have had an effect: every write that was not seen to be refused."""
-        self._lost: dict[str, tuple[str | None, Reply]] = {}
-        """The writes whose answers were lost, each with its idempotency key."""
+        self.sent = SentWrites()
         self._refusals: deque[RefusedRequest] = deque(maxlen=_MOST_REFUSALS)
         self._last: RefusedRequest | None = None
 
@@ -92,15 +91,9 @@ class StepRequests:
             self._refusals.append(refusal)
             self._last = refusal if not target.safe or self.effect == "read" else None
 
-    def lost(self, target: Target, reply: Reply) -> None:
-        self._lost[target.identity.exact] = (target.identity.idempotency_key, reply)
-
-    def repeats(self, target: Target) -> Reply | None:
-        """What the same write met before, if this one could make it happen twice."""
-        if not self._lost or target.identity.exact not in self._lost:
-            return None
-        key, reply = self._lost[target.identity.exact]
-        return None if key and key == target.identity.idempotency_key else reply
+    def moved(self, target: Target) -> None:
+        with self._lock:
+            self._effects -= target.writes
 
     def report(self, capability: str, standing: Standing) -> None:
         """Have this recorded with the step's outcome, in place of what was said of it before."""

@@ -28,7 +28,11 @@ class Target:
         self.selectors = _NOTHING_SELECTED if self.safe else requests.select(self.request)
         model, document = self.selectors.model, self.selectors.graphql
         self.model = requests.model_capability(model) if model else None
-        self.writes = not self.safe and not (document and graphql.only_reads(document))
+        self.writes = not (
+            self.safe
+            or (document and graphql.only_reads(document))
+            or requests.asks_for_a_token(self.request)
+        )
 
     @cached_property
     def request(self) -> HttpRequest:
@@ -37,6 +41,10 @@ class Target:
     @cached_property
     def identity(self) -> Identity:
         return requests.identify(self.request, self.selectors)
+
+    @cached_property
+    def alike(self) -> str:
+        return requests.likeness(self.request, self.selectors)
 
     @property
     def endpoint(self) -> str:

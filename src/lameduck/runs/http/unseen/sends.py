@@ -14,9 +14,12 @@ from functools import wraps
 from importlib import import_module
 from typing import Any
 
+from lameduck.runs.admission import Unseen
 from lameduck.runs.http.unseen import noting, statements
 
 _READS = (b"GET ", b"HEAD ", b"OPTIONS ", b"CONNECT ")
+_WRITES = (b"POST ", b"PUT ", b"PATCH ", b"DELETE ")
+_ASKS_FOR_A_TOKEN = re.compile(rb"POST \S*?(?:/oauth|/connect|/openid-connect)\S*?[/_]token[ ?]")
 _TLS_RECORDS = (b"\x14\x03", b"\x15\x03", b"\x16\x03", b"\x17\x03")
 """What they carry was looked at before it was encrypted."""
 _WAKE_UP = b"\0"
@@ -61,7 +64,7 @@ def watch_streams() -> None:
 def _sending(send: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(send)
     def sending(connection: Any, *args: Any, **kwargs: Any) -> Any:
-        if (unseen := noting.blank()) and _may_write(connection, *args, *kwargs.values()):
+        if (unseen := noting.blank()) and _may_write(unseen, connection, *args, *kwargs.values()):
             orms = (f"{name}." for name in unseen.watched if name in statements.ORMS)
             if not noting.is_inside(*orms):  # Their statements are seen as such.
                 noting.note(unseen, "sent data on a connection that is not guarded")
@@ -84,12 +87,17 @@ def _note_process() -> None:
         noting.note(unseen, "started a process")
 
 
-def _may_write(connection: object, data: object = None, *_: object) -> bool:
+def _may_write(unseen: Unseen, connection: object, data: object = None, *_: object) -> bool:
     if getattr(connection, "type", None) == socket.SOCK_DGRAM:  # Names, metrics and logs.
         return False
     if not isinstance(data, bytes | bytearray | memoryview):
         return True
     start = bytes(data[:8])
+    if start.startswith(_WRITES):
+        asks_for_a_token = _ASKS_FOR_A_TOKEN.match(data)
+        unseen.signs_in_on = id(connection) if asks_for_a_token else None
+    if unseen.signs_in_on == id(connection):  # Its body may come apart from its headers.
+        return False
     if start.startswith(b"*") and len(data) <= _LONGEST_REDIS_READ and _REDIS_COMMAND.match(data):
         return not all(map(_REDIS_READS.fullmatch, _REDIS_COMMAND.findall(bytes(data))))
     return start not in (b"", _WAKE_UP) and not start.startswith((*_READS, *_TLS_RECORDS))

@@ -1,0 +1,61 @@
+"""Which of a write step's requests could make something happen twice."""
+
+from collections import deque
+
+from lameduck.core.patterns import regex
+from lameduck.runs.http.replies import Reply
+from lameduck.runs.http.target import Target
+
+_KEPT = 4
+"""Of the writes that worked, so many of the first and of the latest. Each holds its body."""
+_DOES_NO_HARM = regex(r"(?i)/_?(?:auth|authenticate|log.?in|sign.?in|session|search|query)/?$")
+
+
+class SentWrites:
+    def __init__(self) -> None:
+        self._lost: dict[str, tuple[str | None, Reply]] = {}
+        """The writes whose answers were lost, each with its idempotency key."""
+        self._first: list[Target] = []
+        self._latest: deque[Target] = deque(maxlen=_KEPT)
+        self._faults: dict[str, Reply] = {}
+        """Since the last write that worked, the requests that met what a retry is made for."""
+
+    def lost(self, target: Target, reply: Reply) -> None:
+        self._lost[target.alike] = (target.identity.idempotency_key, reply)
+
+    def met_a_fault(self, target: Target, reply: Reply) -> None:
+        if self._first:
+            self._faults[target.alike] = reply
+
+    def worked(self, target: Target) -> None:
+        if target.writes:
+            if self._faults and _is_worth_holding(target):
+                self._faults = {}
+            (self._first if len(self._first) < _KEPT else self._latest).append(target)
+        if self._faults:
+            self._faults.pop(target.alike, None)
+
+    def repeats(self, target: Target) -> Reply | None:
+        """What to fail with, if this write may have been made already."""
+        if not (self._lost or self._faults):
+            return None
+        key = target.identity.idempotency_key
+        if target.alike in self._lost:
+            earlier, reply = self._lost[target.alike]
+            return None if key and key == earlier else reply
+        faults = dict(self._faults)
+        if not faults or target.alike in faults or not _is_worth_holding(target):
+            return None
+        # A retry that starts over: from before a redirect, or from the first line of the tool.
+        for made in (*self._first, *tuple(self._latest)):
+            if made.alike == target.alike and not (key and key == made.identity.idempotency_key):
+                return faults.popitem()[1]
+        return None
+
+
+def _is_worth_holding(target: Target) -> bool:
+    """Not a prompt, a sign-in or a search, nor a stream, of which only the length is known."""
+    headers = {name.lower(): value for name, value in target.request.headers}
+    has_body = "transfer-encoding" in headers or headers.get("content-length", "0") != "0"
+    is_stream = target.request.body is None and has_body
+    return not (is_stream or target.model or _DOES_NO_HARM.search(target.identity.operation))
