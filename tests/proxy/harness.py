@@ -1,5 +1,6 @@
 """A scripted server behind a real proxy process, and a client that speaks raw frames."""
 
+import contextlib
 import itertools
 import json
 import os
@@ -14,6 +15,7 @@ from pathlib import Path
 
 SERVER = str(Path(__file__).with_name("server.py"))
 LAMEDUCK = [sys.executable, "-c", "from lameduck.cli import main; main()"]
+START_SERVERS = ("check", "lock", "proxy")
 # A client that never gives up in silence, so that a slow machine changes no outcome.
 CANCELS = {"name": "opencode", "version": "1.19.5"}
 CLIENT = "io.modelcontextprotocol/clientInfo"
@@ -104,7 +106,23 @@ class Shop:
         return process
 
     def lameduck(self, *arguments, check=True):
-        done = subprocess.run(
+        done = (self._in_a_process if arguments[0] in START_SERVERS else self._here)(arguments)
+        assert not check or done.returncode == 0, done.stdout + done.stderr
+        return done
+
+    def _here(self, arguments):
+        """Starting a process would take most of a command's time."""
+        from click.testing import CliRunner
+
+        from lameduck.cli import main
+
+        with contextlib.chdir(self.folder):
+            words = list(map(str, arguments))
+            ran = CliRunner().invoke(main, words, env=self.env, catch_exceptions=False)
+        return subprocess.CompletedProcess(arguments, ran.exit_code, ran.stdout, ran.stderr)
+
+    def _in_a_process(self, arguments):
+        return subprocess.run(
             [*LAMEDUCK, *arguments],
             env=os.environ | self.env,
             cwd=self.folder,
@@ -113,8 +131,6 @@ class Shop:
             text=True,
             timeout=PATIENCE,
         )
-        assert not check or done.returncode == 0, done.stdout + done.stderr
-        return done
 
     def runs(self):
         return json.loads(self.lameduck("runs", "--json").stdout)["runs"]
