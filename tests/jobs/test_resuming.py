@@ -1,10 +1,12 @@
 """A stopped job goes on as soon as it can, and no sooner."""
 
+import os
 import sqlite3
 import threading
 from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass
+from unittest.mock import patch
 
 import pytest
 
@@ -223,12 +225,13 @@ def test_a_secret_is_not_stored_and_no_mask_is_passed_in_its_place(drill, agent)
 
     with pytest.raises(ValueError, match="hunter2-hunter2"):
         sync("monday", "hunter2-hunter2")
-    [skipped] = agent.resume()
-    assert "'api_key' holds a secret" in skipped.reason and "Call the job again" in skipped.reason
+    with patch.dict(os.environ, LAMEDUCK_KEY="ab" * 32):
+        [skipped] = agent.resume()
+    assert "'api_key' cannot be read" in skipped.reason and "signing.key" in skipped.reason
     assert drill.operator.run("monday").error == "ValueError: [masked] was turned down"
     with closing(sqlite3.connect(drill.store)) as connection:
         assert "hunter2" not in str(connection.execute("SELECT * FROM jobs").fetchall())
-    sync("monday", "hunter2-hunter2")
+    assert [one.state for one in agent.resume("monday")] == ["finished"]
     assert seen == ["hunter2-hunter2"] * 2
 
 

@@ -113,6 +113,12 @@ def test_a_false_alarm_neither_merges_calls_nor_loses_what_an_undo_needs(one, ot
     assert codec.load(written.body) == one
 
 
+def test_one_argument_may_say_that_another_is_a_secret():
+    assert FIRST.encode() not in arguments.write({"name": "API_KEY", "value": FIRST}).body
+    assert FIRST.encode() not in arguments.write({"selector": "#password", "text": FIRST}).body
+    assert FIRST.encode() in arguments.write({"name": "REGION", "value": FIRST}).body
+
+
 def test_what_an_undo_needs_is_stored_encrypted(guard, tmp_path):
     write = lameduck.tool("files", undo=lambda _, text: None)(lambda text: None)
     with guard.run("run") as run:

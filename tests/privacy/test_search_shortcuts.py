@@ -30,6 +30,8 @@ WORDS = [
 SHAPES = [
     *("x://R:R@h", "://R@", "Bearer R", "basic R", "eyJR.R", "PRIVATE KEY BLOCK-----R", "/bot1:R"),
     *("curl -u a:R", "--user=a:R", "mysql x -pR", "login -p R", "redis-cli -a R", "password 'R"),
+    *("a:R@tcp(", "?code=R", "token%3DR", "secret is R", "API key: R", "login a\npassword R"),
+    *("echo R | x --password-stdin", "configure set token R", "ntn_R", "jdbc:oracle:thin:a/R@"),
     *("?sig=R", "key=R", "key='R", "N=R", "N = R", "N: R", '"N": "R"', '\\"N\\":\\"R', "<N>R"),
     *("'N', 'R'", "--N R", "N\n=R") * 2,
 ]

@@ -59,6 +59,19 @@ COMPARED = {
     "mysql": lambda s: {"command": f"mysql -u ada -p{s} shop"},
     "docker": lambda s: {"argv": ["docker", "login", "-u", "ada", "-p", s]},
     "sql": lambda s: {"query": f"ALTER USER ada WITH PASSWORD '{s}'"},
+    "other names": lambda s: {"given": dict.fromkeys(["pw", "pat", "ssh_key", "mfa_code"], s)},
+    "other shape": lambda s: {"value": f"shpat_{s}"},
+    "function's URL": lambda s: {"url": f"https://host/api/f?code={s}"},
+    "URL in a URL": lambda s: {"url": f"https://host/?next=%2Fx%3Ftoken%3D{s}"},
+    "Go's DSN": lambda s: {"connect": f"ada:{s}@tcp(db:3306)/shop"},
+    "JDBC": lambda s: {"connect": f"jdbc:oracle:thin:ada/{s}@db:1521/shop"},
+    "netrc": lambda s: {"content": f"machine host\n  login ada\n  password {s}\n"},
+    "aws": lambda s: {"command": f"aws configure set aws_secret_access_key {s}"},
+    "stdin": lambda s: {"command": f"echo {s} | docker login --password-stdin"},
+    "sentence": lambda s: {"text": f"Your password is {s}."},
+    "browser's cookie": lambda s: {"state": [{"name": "sid", "value": s, "httpOnly": True}]},
+    "form": lambda s: {"fill": {"selector": "#password", "text": s}},
+    "stack": lambda s: {"given": [{"ParameterKey": "DbPassword", "ParameterValue": s}]},
 }
 AS_JSON = RENEWABLE | COMPARED
 RENEWABLE |= {
@@ -70,5 +83,7 @@ RENEWABLE |= {
 COMPARED |= {
     "SecretStr": lambda s: {"value": pydantic.SecretStr(s)},
     "auth record": lambda s: {"sign": ServiceAuth("ada", s)},
+    "cookie jar": lambda s: {"jar": httpx.Cookies({"sid": s})},
+    "bytearray": lambda s: {"data": bytearray(f"user=Zoë&password={s}".encode())},
     "bytes": lambda s: {"data": f"user=ada&password={s}".encode()},
 }

@@ -47,9 +47,8 @@ def load(function: Callable[..., Any], body: bytes) -> Arguments:
             [name] = codec.shown(part)
             if b'"$":"masked"' in part:
                 raise Unfit(
-                    f"its argument {name!r} holds a secret, which cannot be read: {why}. "
-                    "Call the job again with this run's id and its arguments. "
-                    "A job that reads its secrets itself can be resumed"
+                    f"its argument {name!r} cannot be read: {why}. "
+                    "Or call the job again with this run's id and its arguments"
                 ) from None
             raise Unfit(f"its argument {name!r} cannot be read: {why}. {_WAY_OUT}") from None
     run, *parameters = signature.parameters

@@ -33,11 +33,18 @@ _SECRET = regex(
     r"password|passwd|passphrase|passcode|secret(?!ar)|(?:private|signing|encryption|license)key"
     r"|connectionstring|cardnumber|mnemonic|seedphrase"
     r"|(?:card|payment|source|device|push|invite|invitation|reset|verification)token$"
-    r"|^(?:pwd|pass|pin|otp|cvv|cvc|dsn)$|^sshpass$"
+    r"|^(?:pwd?|pass|pin|t?otp|psk|cvv|cvc|dsn)$|^sshpass$|userpass$|webhookurl$"
+    r"|(?:hmac|ssh|priv|deploy|shared|consumer|integration|write|servicerole)key$"
+    r"|(?:auth|authorization|mfa|otp|recovery|backup)codes?$|codeverifier$"
 )
 _ENDS_AS_PASSWORD = regex(r"(?i)(?<!first)(?<!second)(?<!boarding)[_-](?:pass|pwd|pw)$")
 _ENDS_AS_KEY = regex(
     r"^[A-Z\d_]+_KEY$|(?i:^(?:x|mcp)-.*key$|[_-]pat$|(?:master|account|admin|app|service)[_-]?key$)"
+)
+_EITHER = regex(
+    r"(?:access|api|auth|refresh)tokens$|token(?:value|str|string)$|^pat$|csrf$|xsrf$"
+    r"|apikey(?:value|str|string|prod|live|test)$|clientassertion$|samlresponse$"
+    r"|(?:azure|gemini|cohere|mistral|groq|supabase|pinecone|mailgun|twilio|postmark|algolia)key$"
 )
 _ORDINARY_KEY = regex(
     r"(?:idempotency|primary|foreign|partition|sort|cache|public|publishable|project|issue|object"
@@ -54,7 +61,8 @@ def secrecy(name: str) -> Secrecy:
     if _SECRET.search(letters) or _ENDS_AS_PASSWORD.search(name):
         return Secrecy.SECRET
     is_key = _ENDS_AS_KEY.search(name) and not _ORDINARY_KEY.search(letters)
-    return Secrecy.UNCLEAR if is_key or re.search(_TOKEN, letters) else Secrecy.NONE
+    is_unclear = is_key or re.search(_TOKEN, letters) or _EITHER.search(letters)
+    return Secrecy.UNCLEAR if is_unclear else Secrecy.NONE
 
 
 _FORMAT_1_CREDENTIAL = regex(

@@ -15,6 +15,8 @@ from lameduck.core.secrets.names import secrecy
 LONG = 1000
 MANY = 100
 """The engine is worth loading for a value of more bytes than `LONG`, or after so many values."""
+PREFIXES = "shpat_|shpss_|pypi-AgE|xapp-|ntn_|gsk_|lin_api_|ATATT|dop_v1_|pplx-|sbp_|tvly-|GOCSPX-"
+"""Of access tokens that go on for 16 characters or more."""
 KEY = r'[{,](?="((?:[^"\\]++|\\.)*+)":)'
 
 # Signs are sought in lower case, with "~" for each byte of a character outside ASCII.
@@ -37,13 +39,18 @@ def _secret_name(filler: str, rest: str) -> str:
 
     ending = any_of(
         "token auth authorization authheader authheaders authorizationheader authorizationheaders "
-        "credential credentials creds cookie cookies bearer jwt jwtassertion sshpass"
+        "credential credentials creds cookie cookies bearer jwt jwtassertion sshpass userpass "
+        "authcode authorizationcode mfacode otpcode recoverycode backupcode codeverifier csrf xsrf "
+        "authcodes authorizationcodes mfacodes otpcodes recoverycodes backupcodes accesstokens "
+        "apitokens authtokens refreshtokens tokenvalue tokenstr tokenstring clientassertion "
+        "samlresponse apikeyvalue apikeystr apikeystring apikeyprod apikeylive apikeytest "
+        "webhookurl"
     )
     anywhere = any_of(
         "password passwd passphrase passcode secret connectionstring cardnumber mnemonic "
         "seedphrase privatekey signingkey encryptionkey licensekey"
     )
-    keys, alone = any_of("key keys"), any_of("pwd pw pass pin otp cvv cvc dsn pat")
+    keys, alone = any_of("key keys"), any_of("pwd pw pass pin otp totp psk cvv cvc dsn pat")
     return f"(?:{ending}|{anywhere}{rest}*|{rest}{keys}|{_START}{alone}){filler}"
 
 
@@ -59,15 +66,21 @@ def _signs(*, keys: bool) -> list[str]:
         # Signed URLs, and URLs that sign in
         r"""(?:key|sig|signature)=(?:\\"|')?[a-z0-9_~+/-]{16}""",
         "[?&](?:key|sig|(?:x-amz-|x-goog-)?signature)=",
-        r'://(?:[^/ "]|\\")*@',
-        "hooks.slack.com/services/|/api/webhooks/|/bot[0-9~]+:",
+        r'://(?:[^/ "]|\\")*@|@tcp[(]|jdbc:oracle:',
+        f"[?&](?:code|appid)={_WORD}{{16}}|(?:token|key|secret|password)%3d",
+        "hooks.slack.com/services/|/api/webhooks/|/bot[0-9~]+:|/webhookb2/",
+        '"httponly":',
         # Keys and tokens that are known by their shape
         f"private{_SPACE}key(?:{_SPACE}block)?-",
         f"(?:bearer|basic){_SPACE}{_UNSPACED}*[0-9=_.~-][a-z0-9_~]",
         f"{_TOKEN_START}(?:sk[-_]|rk_|gh[pousr]_|xox[a-z]-|github_pat_|glpat-|whsec_){_WORD}{{12}}",
         f"{_TOKEN_START}(?:akia{_WORD}{{16}}|(?:aiza|hf_|npm_){_WORD}{{30}})",
         f"{_TOKEN_START}(?:(?:ya29|sg)[.][a-z0-9_~.-]{{16}}|eyj{_WORD}+[.])",
-        # Passwords in commands and in SQL
+        f"{_TOKEN_START}(?:{PREFIXES.lower()}){_WORD}{{16}}",
+        # Passwords in commands, in sentences and in SQL
+        f"(?:(?:password|passcode|key|token|secret){_SPACE}is:?|api{_SPACE}key:|password)"
+        f"{_SPACE}{_UNSPACED}*[0-9~]|--password-stdin",
+        f"configure{_SPACE}set{_SPACE}",
         f'(?:[ "~]|{_ESCAPE})(?:-u{_SPACE}?|--user(?:{_SPACE}|=)){_UNSPACED}*:',
         '(?:mysql|mariadb|sshpass|login|mongo|redis-cli)[^;|&]*[ "]-[pa]',
         f"(?:password|identified{_SPACE}by){_SPACE}'",

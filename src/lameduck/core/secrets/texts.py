@@ -15,17 +15,19 @@ from lameduck.core.secrets.names import Secrecy, secrecy
 
 _SHAPES = (
     *("eyj", "sk-", "k_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "_pat", "glpat", "xox", "akia"),
-    *("aiza", "ya29.", "hf_", "npm_", "whsec_", "sg."),
+    *("aiza", "ya29.", "hf_", "npm_", "whsec_", "sg.", *signs.PREFIXES.lower().split("|")),
 )
 HINTS = (
     *("://", "key", "token", "secret", "pass", "pw", "auth", "cookie", "cred", "bearer", "basic "),
-    *("sig=", "signature", "jwt", "-u", "-p", "redis", "identified", *_SHAPES),
+    *("sig=", "signature", "jwt", "-u", "-p", "redis", "identified", "@tcp(", "jdbc:"),
+    *("code=", "appid=", "httponly", "/webhookb2/", *_SHAPES),
 )
 """Text that has none of these, in lower case, is not searched."""
 
 _ACCESS_TOKEN = (
     r"(?:sk[-_]|rk_|gh[pousr]_|xox[a-z]-|github_pat_|glpat-|whsec_)[\w-]{12,}+"
     r"|(?:hf|npm)_[A-Za-z\d]{30,}+|AKIA[A-Z\d]{16}|AIza[\w-]{30,}+|(?:ya29|SG)\.[\w.-]{16,}+"
+    rf"|(?:{signs.PREFIXES})[\w-]{{16,}}+"
 )
 _JWT = r"eyJ[\w-]{8,}+\.[\w.-]{8,}+"
 _SIGNS_IN = regex(rf"(?i:bearer|basic) \S+|{_ACCESS_TOKEN}")
@@ -35,6 +37,7 @@ _OPTIONS = r"(?: [^\s;|&]{1,200}){0,12}?"
 _TOKEN_STARTS = (
     *("sk-", "sk_", "rk_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "xox", "github_pat_", "glpat-"),
     *("whsec_", "hf_", "npm_", "akia", "aiza", "ya29.", "sg.", "eyj"),
+    *signs.PREFIXES.lower().split("|"),
 )
 _PATTERNS = [
     (regex(pattern), level, starts)
@@ -49,9 +52,9 @@ _PATTERNS = [
         (rf"(?<![\w-])({_ACCESS_TOKEN}|{_JWT})", Secrecy.UNCLEAR, _TOKEN_STARTS),
         (r"(?s)PRIVATE KEY(?: BLOCK)?-----\s*+(.+?)(?:-----END|\Z)", Secrecy.SECRET, ["private k"]),
         (
-            r"(?:hooks\.slack\.com/services|/api/webhooks)/([\w/-]{16,}+)",
+            r"(?:hooks\.slack\.com/services|/api/webhooks|/webhookb2)/([\w/@-]{16,}+)",
             Secrecy.SECRET,
-            ["hooks.slack", "/api/webhooks"],
+            ["hooks.slack", "/api/webhooks", "/webhookb2"],
         ),
         (r"/bot\d{1,20}:([\w-]{16,}+)", Secrecy.CREDENTIAL, ["/bot"]),
         (rf"""{_USER}["']?[^\s:]{{0,200}}:(?!\d+\b)([^\s"']++)""", Secrecy.UNCLEAR, ["-u", "--u"]),
@@ -70,6 +73,30 @@ _PATTERNS = [
             r"(?i)\b(?:password|identified by) '([^']++)",
             Secrecy.SECRET,
             ["password '", "identified"],
+        ),
+        (
+            r"(?i)(?:(?:password|passcode|api key|token|secret) is:?|api key:|password) "
+            r"""(?=[^\s"'\d]{0,40}\d)(?=[^\s"']{0,40}[a-z])([^\s"']{6,200})(?<![.,])""",
+            Secrecy.SECRET,
+            ["password ", "passcode is", "api key", "token is", "secret is"],
+        ),
+        (
+            r"echo (?:-n )?([^\s|$]{1,500}) ?\|[^|;&\n]{0,200}--password-stdin",
+            Secrecy.UNCLEAR,
+            ["echo "],
+        ),
+        (r"configure set \w{0,20}(?:secret|token)\w{0,20} (\S++)", Secrecy.UNCLEAR, ["configure "]),
+        (r":([^\s:]{1,200})@tcp\(", Secrecy.UNCLEAR, [":"]),
+        (r"jdbc:oracle:\w{1,9}:[^\s/@]{1,200}/([^\s@]{1,200})@", Secrecy.UNCLEAR, ["jdbc:"]),
+        (
+            r"[?&](?:code|appid)=([\w-]{16,}+)",
+            Secrecy.UNCLEAR,
+            ["?code", "&code", "?appid", "&appid"],
+        ),
+        (
+            r"(?i)(?:token|key|secret|password)%3D([\w.-]{16,}+)",
+            Secrecy.UNCLEAR,
+            ["token%", "key%", "secret%", "password%"],
         ),
     ]
 ]

@@ -1,6 +1,7 @@
 """The one function that finds the secrets in a value, for what is stored, shown and exported."""
 
 import re
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from lameduck.core.secrets import signs, texts
@@ -14,6 +15,8 @@ _CARRIES_A_REQUEST = re.compile(
 )
 _URL = re.compile(r"[\w+.-]{1,40}://\S*+")
 _NAME = re.compile(r"[\w-]{1,60}")
+_LABELS = ("name", "Name", "key", "Key", "ParameterKey", "field", "selector")
+LABELLED = ("value", "Value", "ParameterValue", "text")
 _LONGEST_COMMAND = 1000
 _AT_ONCE = 64
 """So many items are passed over together, if they show no sign of a secret."""
@@ -70,18 +73,22 @@ def _in_text(text: str, found: list[Found], signs_in: bool) -> str:
 def _in_mapping(value: dict[Any, Any], found: list[Found], signs_in: bool) -> Any:
     if value.get("$") == "secret":
         return _whole(value, found, Secrecy.UNCLEAR)
-    # As in {"name": "Authorization", "value": ...}.
-    label = next((value[key] for key in ("name", "Name", "key", "Key") if key in value), None)
-    labelled = _name_in(label)
+    labelled = label_of(value)
     hidden = dict(value)
     for some in map(dict, _batches(list(value.items()))):
         if labelled or len(value) <= _AT_ONCE or not signs.is_clear(some):
             for key, item in some.items():
-                if labelled and key in ("value", "Value"):
+                if labelled and key in LABELLED:
                     hidden[key] = _named(item, found, labelled, signs_in)
                 else:
                     hidden[key] = hide(item, found, str(key), signs_in)
     return hidden
+
+
+def label_of(fields: Mapping[Any, Any]) -> str:
+    """The name that one field gives another, as in ``{"name": "Cookie", "value": ...}``."""
+    label = next((fields[key] for key in _LABELS if key in fields), None)
+    return "cookie" if "httpOnly" in fields else _name_in(label)
 
 
 def _batches(items: list[Any]) -> list[list[Any]]:
@@ -124,7 +131,7 @@ def _named(value: Any, found: list[Found], name: str, signs_in: bool) -> Any:
 
 def _name_in(label: Any) -> str:
     """The name of a secret, if that is what this is."""
-    name = _text(label)
+    name = _text(label).removeprefix("#")  # As a form's field is selected.
     return name if _NAME.fullmatch(name) and secrecy(name) else ""
 
 

@@ -18,9 +18,9 @@ from msgspec import Struct, json
 from lameduck.core.secrets import texts
 from lameduck.core.secrets.declared import UNDECLARED, Declared
 from lameduck.core.secrets.names import Secrecy, secrecy_in_format_1
-from lameduck.core.secrets.values import MASK, Found, hide, strings
+from lameduck.core.secrets.values import LABELLED, MASK, Found, hide, label_of, strings
 from lameduck.store import keys
-from lameduck.store.values import codec
+from lameduck.store.values import codec, results
 
 _BASES: tuple[type, ...] = (int, float, bytes, list, tuple)
 _AUTH_CLASS = re.compile(r"(?:Auth|Credentials?)$")
@@ -98,15 +98,16 @@ def search(
         found: list[Found] = []
         if level := declared.secrecy(name):
             value, found = MASK, [Found(value, level)]
+        elif name in LABELLED and label_of(named):
+            value, found = MASK, [Found(value, Secrecy.SECRET)]
         else:
             value = hide(value, found, name)
         compared[name] = stored[name] = {"$": "masked", "v": value} if found else value
         if found:
             secrets[name] = found
-            is_credential = value == MASK and found[0].secrecy is Secrecy.CREDENTIAL
-            if name in keep and not is_credential:
+            if name in keep and name not in declared.credentials:
                 with suppress(codec.Unstorable):
-                    box = codec.encrypt(codec.dump(named[name]), keys.signer())
+                    box = codec.encrypt(codec.dump(named[name], results.WRITER), keys.signer())
                     stored[name] = stored[name] | {"box": box}
     body = _encode(compared)
     return Written(body if stored == compared else _encode(stored), body, secrets)
@@ -217,11 +218,16 @@ class _ArgumentWriter(_AlikeWriter):
         kind = type(value)
         if kind is bytes and value.isascii():
             return {"$": "ascii", "v": value.decode()}
+        if kind is bytes or kind is bytearray:
+            with suppress(UnicodeDecodeError):
+                if texts.spans(text := value.decode()):
+                    return {"$": "ascii", "v": text}
         if hasattr(kind, "get_secret_value"):
             return {"$": "secret", "v": self.write(value.get_secret_value(), depth + 1)}
         written = super().write(value, depth)
         is_record = type(written) is dict and written.get("$") == "record"
-        if is_record and _AUTH_CLASS.search(kind.__name__):
+        is_jar = kind.__name__.endswith(("Cookies", "CookieJar"))
+        if is_jar or (is_record and _AUTH_CLASS.search(kind.__name__)):
             return {"$": "secret", "v": written}
         return written
 

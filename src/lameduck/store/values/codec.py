@@ -60,7 +60,7 @@ _SCALAR_TAGS = {kind: tag for tag, (kind, _, _) in _SCALARS.items()}
 _SEQUENCES: dict[str, type] = {kind.__name__: kind for kind in (tuple, set, frozenset, deque)}
 _MAPPINGS: dict[str, type] = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
 _MODULE = re.compile(rb'("\$":"(?:record|enum)","class":")[^":]*')
-_NAMES = re.compile(signs.KEY + r'|(?:\[|"[nN]ame":|"v":)"([\w-]{1,60})(?=")')
+_NAMES = re.compile(signs.KEY + r'|(?:\[|"(?:[nN]ame|v|field|selector)":)"#?([\w-]{1,60})(?=")')
 """Keys, and labels, as in ``["pin", ...]`` and ``{"name": "pin", "value": ...}``."""
 _looked_at = count()
 _met: "WeakValueDictionary[str, type]" = WeakValueDictionary()
