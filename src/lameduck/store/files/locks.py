@@ -148,11 +148,12 @@ class ConnectionLocks:
     @contextmanager
     def closing(self) -> Iterator[None]:
         """Around the closing of the connection, which folds the log in if it is the last."""
+        files = [file for file in (self._database, self._index) if file is not None]
         try:
             with suppress(BlockingIOError):  # Then it is not the last.
                 self.writing.take()
-                if self._database is not None:
-                    _lock(self._database, fcntl.F_UNLCK, _WHOLE)
+                for file in files:  # A new SQLite looks for other connections in both.
+                    _lock(file, fcntl.F_UNLCK, _WHOLE)
             yield
         finally:
             self.writing.end()
@@ -160,7 +161,6 @@ class ConnectionLocks:
             self.sync_log = None
             if self._log is not None:
                 os.close(self._log)
-            files = [file for file in (self._database, self._index) if file is not None]
             self._database = self._index = self._log = None
             for file in files:
                 _lock(file, fcntl.F_UNLCK, _WHOLE)
