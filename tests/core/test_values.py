@@ -193,3 +193,7 @@ def test_credentials_quoted_in_a_message_are_scrubbed(text):
 def test_an_ordinary_message_is_left_as_it_is():
     text = "Invalid token: expired. Basic authentication is off; retry=5"
     assert scrubbed(text) == text
+
+
+def test_a_fraction_of_a_second_gains_no_microsecond():
+    assert [span(length) for length in (1.1, "1.1s", 1e-9)] == [1_100_000, 1_100_000, 1]

@@ -49,7 +49,7 @@ def span(length: Span, what: str = "a duration", *, zero: bool = True) -> int:
     if not 0 <= total <= _LAST or (total == 0 and not zero):
         least = "zero or more" if zero else "more than zero"
         raise ValueError(f"{what} must be finite and {least}, not {length!r}")
-    return math.ceil(total)
+    return round(total) or math.ceil(total)
 
 
 def parse_time(text: str, now: int) -> datetime:
