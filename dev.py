@@ -24,14 +24,15 @@ ENV.pop("PYTHONDONTWRITEBYTECODE", None)
 
 PARTS = (
     "proxy",
-    "matrix",
+    "runs",
     "faults formats",
     "agents http",
     "lifecycle",
-    "contracts editors",
     "console cli",
-    "runs store jobs",
+    "contracts editors",
+    "store jobs",
     "engines survival",
+    "matrix",
 )
 """Folders of tests that share a process, the longest first. All other tests make one more part.
 
@@ -69,7 +70,7 @@ def test_part(paths):
 def test_everything():
     parts = [[f"tests/{folder}" for folder in part.split()] for part in PARTS]
     rest = ["tests", *(f"--ignore={path}" for part in parts for path in part)]
-    parts.insert(2, rest)
+    parts.insert(4, rest)
     # A test spends much of its time waiting for a disk, a server or another process.
     with ThreadPoolExecutor(2 * (os.cpu_count() or 1)) as pool:
         failed = list(filter(None, pool.map(test_part, parts)))

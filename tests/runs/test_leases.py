@@ -15,7 +15,8 @@ CUTS = {
 class Seats:
     """A provider with a store of its own, whose operator cuts before the Nth request."""
 
-    def __init__(self, world, folder, cut=None, at=None):
+    def __init__(self, world, folder, cut=None, at=None, run="run"):
+        self.run = run
         self.world, self.cut, self.at = world, cut, at
         self.life = lameduck.Lifecycle(folder / "provider.db", clock=world.clock)
         self.operator = Operator(folder / "provider.db", clock=world.clock)
@@ -61,7 +62,7 @@ class Seats:
         if leased:
             self.world.guard.lease_from("seats", self)
         needs = {"seats": len(seats)} if planned else None
-        async with self.world.run(needs=needs) as run, run.together():
+        async with self.world.run(self.run, needs) as run, run.together():
             for seat in seats:
                 between(seat)
                 await run.step(seat, self.book, seat)
@@ -73,9 +74,8 @@ async def test_with_a_lease_a_cut_at_any_point_leaves_the_group_whole_or_undone(
     world, tmp_path, cut, last
 ):
     for at in range(6):
-        world.url = str(tmp_path / f"{at}.db") if "://" not in world.url else f"{world.url}{at}"
-        world.restart()
-        seats = Seats(world, tmp_path / str(at), cut, at)
+        world.restart(caller=f"agent {at}")
+        seats = Seats(world, tmp_path / str(at), cut, at, run=f"run {at}")
         with contextlib.suppress(Parked, NothingHappened):
             await seats.order(["a", "b", last])
         assert seats.booked == (["a", "b", "c"] if at and last == "c" else [])
