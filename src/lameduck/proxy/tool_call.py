@@ -44,6 +44,7 @@ _UNLISTED = 300.0
 _ASK_AGAIN = "Repeat exactly this call to find out: the server will not do it twice."
 _SHORTEST_WAIT = 0.02
 _READ_WAITS = 2.0
+_QUICK_LISTING = 0.005
 _WAIT_FOR_TWIN = 50.0
 """Seconds. Many clients give up on a call after a minute."""
 
@@ -53,7 +54,7 @@ class ToolCall(Exchange):
     _came: float
     _call: ProxiedCall | None = None
     _finished = False
-    _twin: "Hold | asyncio.Task[Hold | None] | None" = None
+    _twin: "Hold | asyncio.TimerHandle | asyncio.Task[Hold | None] | None" = None
 
     async def _admit(self, turn: Turn) -> Frame | None:
         tool = self.params.get("name")
@@ -65,7 +66,7 @@ class ToolCall(Exchange):
         catalogue = self.client.catalogue
         if catalogue.is_due(FRESH) and catalogue.effect(tool) == "write":
             # A server that does one thing at a time lists only once the twin has ended.
-            self._twin = self.client.background.spawn(self._meet_twin())
+            self._twin = asyncio.get_running_loop().call_later(_QUICK_LISTING, self._seek_twin)
         while not self.cancelled.is_set():
             try:
                 async with turn:
@@ -85,6 +86,9 @@ class ToolCall(Exchange):
             self._stamp(self._call)
         catalogue.polling.requested()
         return None
+
+    def _seek_twin(self) -> None:
+        self._twin = self.client.background.spawn(self._meet_twin())
 
     async def _meet_twin(self) -> Hold | None:
         call = self._describe()
@@ -120,10 +124,14 @@ class ToolCall(Exchange):
         """Raises a refusal, or returns what to wait for before asking again, if anything."""
         client, catalogue = self.client, self.client.catalogue
         max_age = self._good_for()
-        if isinstance(self._twin, asyncio.Task):
-            self._twin = await self._twin
         while True:
-            await self._refresh(max_age)
+            try:
+                await self._refresh(max_age)
+            finally:
+                if isinstance(self._twin, asyncio.TimerHandle):
+                    self._twin.cancel()
+            if isinstance(self._twin, asyncio.Task):
+                self._twin = await self._twin
             call = self._describe()
             if call.asked.effect == "write" and not call.asked.own_key:
                 twin = call.asked.twin = client.results.twin_of(call, self._came) or call.asked.twin

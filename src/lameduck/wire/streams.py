@@ -102,6 +102,8 @@ class Streams(asyncio.BaseProtocol):
         if len(chunk) == USUAL:
             self._most = WIDE
             widen(0)
+            # Once it has freed a block this large, glibc keeps smaller ones for the next frame.
+            bytes(2**23)
         return chunk
 
     def _write_through(self, data: bytes) -> None:
