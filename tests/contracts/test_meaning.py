@@ -40,6 +40,18 @@ REWORDED = [
     ("Spaces to search", "Spaces to search. Use an empty string to disable the filter."),
     ("Element reference", "Element reference, or a selector"),
     ("In cents. Paid at once.", "Paid at once. In cents."),
+    ("The subject of the change request", "CR subject"),
+    ("Label title", "Exact label title, not an ID"),
+    ("The text to enter", 'The text to enter. "true" or "false" for a switch.'),
+    ("The thread", "The thread. Look it up first."),
+    ("Effort of the task (a number, usually days of work)", "Task effort"),
+    ("If true, join all commits into a single commit", "Join commits"),
+    ("If the folder does not exist, it is made", "The folder is made if missing"),
+    ("The city", "The city. Write it in lowercase."),
+    ("Key name (max 50 characters)", "Key name"),
+    ("Table columns", "Array of column definitions"),
+    ("Text. If not provided, the HTML is used.", "Text. If omitted, the HTML is used."),
+    ("JSON. Call get-schema for its form.", "JSON. Call get-content with true for its form."),
     ("Don't notify watchers", "Do not notify the watchers"),
 ]
 CONTRADICTED = [
@@ -72,6 +84,8 @@ CONTRADICTED = [
     ("Start (e.g. 1700000000)", "Start (e.g. 1700000000000)"),
     ("Share, e.g. 0.5", "Share, e.g. 50"),
     ("Rows. Defaults to 10.", "Rows. Defaults to 100."),
+    ("Size (<width>x<height>)", "Size (<width>,<height>)"),
+    ("Date as DD/MM", "Due date, written MM/DD"),
     ("Body in Markdown", "Body in HTML"),
 ]
 CHANGED_FOR_A_WRITE = [
@@ -82,7 +96,6 @@ CHANGED_FOR_A_WRITE = [
     ("The customer", "The supplier"),
     ("Betrag in Cent", "Betrag in Franken"),
     ("金额,单位为分", "金额,单位为元"),
-    ("Seconds to wait", "Seconds to wait, at most 30"),
     ("File to send", "File to send. It is deleted afterwards."),
     ("Tags to add", "Tags to remove"),
     ("Tags for the ticket", "Tags for the ticket. They replace those that it has."),
@@ -93,6 +106,16 @@ CHANGED_FOR_A_WRITE = [
     ("Rows with a label and an owner", "Rows with a label or an owner"),
     ("Overwrite the file", "Never overwrite the file, as a careful archive job would"),
     ("Cost", "Cost per item"),
+    ("Branch to delete", "Local branch to delete"),
+    ("The amount", "The amount, before tax"),
+    ("Amount, in lamports", "Amount"),
+    ("Price of one item", "Total price"),
+    ("Use 'all' to keep every row", "Use 'all' to drop every row"),
+    ("Account of the payer", "The payee's account"),
+    ("The customer to bill", "Identifier of the merchant who gets the funds"),
+    ("Duration (in whole seconds)", "Duration"),
+    ("Price including tax", "Price"),
+    ("Amount in EUR", "Amount in extra usage rights"),
 ]
 
 
@@ -119,6 +142,23 @@ def test_a_word_that_takes_anothers_place_stops_a_write(before, after):
     assert compare_call(*described(before, after), {"x": 1})
 
 
+@pytest.mark.parametrize(
+    ("value", "stops"), [(30, False), (31, True), ([1] * 31, True), ("45", True)]
+)
+def test_a_limit_that_is_newly_described_stops_only_a_call_that_passes_it(value, stops):
+    assert bool(compare_call(*described("How many", "How many, at most 30"), {"x": value})) is stops
+    assert compare_call(*described("Share (max 1)", "Share (max 100)"), {"x": 1})
+
+
+@pytest.mark.parametrize(
+    ("name", "stops"),
+    [("crm_list_rows", False), ("getRow", False), ("get_or_make_row", True), ("clear_list", True)],
+)
+def test_without_annotations_a_tools_name_says_how_strictly_its_words_are_read(name, stops):
+    assert bool(compare_call(*described("A view", "A filter", name=name), {"x": 1})) is stops
+    assert compare_call(*described("In days", "In hours", name=name), {"x": 1})
+
+
 def test_no_rewording_around_it_hides_a_changed_meaning():
     chance = random.Random(17)
     for _ in range(300):
@@ -133,6 +173,8 @@ def test_no_rewording_around_it_hides_a_changed_meaning():
     [
         ("Unit. Defaults to cents.", "Unit. Defaults to dollars.", None, True),
         ("If omitted, the current branch", "If omitted, every branch", None, True),
+        ("Speed. If omitted, it stays as it is", "Speed. Omit to reset it", None, True),
+        ("Tag. Leave blank for a photo", "Tag. Leave blank for a drawing", None, False),
         ("Timeout in seconds", "Timeout in minutes", 30, True),
         ("Timeout in seconds", "Timeout in minutes", None, False),
         ("Defaults to the current branch", "If omitted, the current branch is used", None, False),
@@ -151,6 +193,15 @@ def test_an_omitted_argument_goes_by_what_is_said_of_its_default(before, after, 
         ("Keeps up to 10 copies.", "Keeps up to 3 copies.", True),
         ("Saves a note.", "Saves a note. It now also mails it.", True),
         ("Saves a note.", "Stores one note. Use find_notes to get it back.", False),
+        ("Lists orders, newest first.", "Gives a page of orders, oldest first, with totals.", True),
+        ("Crawls a site. It can take minutes.", "Crawls a site, which costs many tokens.", False),
+        ("Fills a form at once.", "Fills a form at once. Prefer it to filling in fields.", False),
+        (
+            "Moves. Relative paths may fail, as they depend on the working folder.",
+            "Moves. Absolute paths are safe, being free of the working folder. Relative may fail.",
+            False,
+        ),
+        ("Archives the record.", "Deletes the record for good.", True),
         ("Search. Today is 2027-01-01.", "Search. Today is 2027-01-02.", False),
         ("Search 120 documents.", "Search 121 documents.", False),
         ("Reads a file.", "Reads a file. It is now deprecated.", False),
@@ -218,6 +269,19 @@ def test_annotations_that_admit_what_the_name_always_said_stop_nothing(name, des
     new = tool(name=name, description=description, annotations={"readOnlyHint": False})
     assert compare(old, new)[0].severity == severity
     assert bool(compare_call(old, new, {})) is (severity == "breaking")
+
+
+def test_annotations_that_come_with_a_file_to_save_to_stop_nothing():
+    def stops(argument, description="Shows a page", **hints):
+        old = tool(description="Shows a page", annotations=READ)
+        hints["readOnlyHint"] = False
+        new = taking({"description": argument}, description=description, annotations=hints)
+        return bool(compare_call(old, new, {}))
+
+    assert not stops("A path to save the picture to")
+    assert stops("The page's number")
+    assert stops("A path to save the picture to", destructiveHint=True)
+    assert stops("A path to save the picture to", "Shows a page, and deletes it")
 
 
 @pytest.mark.parametrize("tagged", [True, False])

@@ -6,16 +6,29 @@ the meaning unless the two are known to be alike, in whatever language.
 
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
-from functools import lru_cache
-from itertools import pairwise
-from unicodedata import normalize
+from difflib import SequenceMatcher
+from itertools import pairwise, product
 
+from lameduck.core.contracts.sentences import (
+    MARKS,
+    Sentence,
+    read,
+    sentences_of,
+    spelled_out,
+    terms_of,
+)
 from lameduck.core.contracts.vocabulary import (
     ACTIONS,
+    AXES,
     CONSEQUENCES,
+    DIMENSIONS,
     DIRECTIONS,
+    EFFECTS,
+    EVERYDAY,
     FILLER,
+    HARMS,
+    LIMITS,
+    LOOKS,
     NEGATIONS,
     OPPOSITE_FILLER,
     READINGS,
@@ -23,87 +36,72 @@ from lameduck.core.contracts.vocabulary import (
     UNITS,
     stem,
 )
-from lameduck.core.patterns import regex
 
 _LONGEST = 20_000
 """Characters. Any change to a longer description counts."""
 _MOST_PAIRS = 10_000
-_SENTENCE_END = regex(r"(?<!\be\.g)(?<!\bi\.e)[.;!?](?:\s+|$)|\n\s*\n|\n\s*[-*] ")
-_TOKEN = regex(r"[A-Z]{2,10}-\d+|(?<![\w.])-?\d+(?:[.,]\d+)*|[^\W_]+|[<>≤≥]=?|[%$€£¥,]")
-_NO_PROSE = regex(r"https?://\S+|[-=]>")
-_NUMBER = regex(r"-?\d[\d.,]*|[<>≤≥]=?")
-_LITERAL = r"""(?:'[^']{0,200}'|"[^"]{0,200}"|`[^`]{0,200}`|[\w./:@#+-]{1,200}(?=[,)]|\.?$))"""
-_EXAMPLES = regex(
-    rf"\b(?:e\.g\.?|for example|examples?|such as)[,:]? ?({_LITERAL}(?:,? (?:or )?{_LITERAL})*)",
+_IF_OMITTED = re.compile(
+    r"\b(?:if|when) (?:omitted|absent|unset|not (?:provided|specified|given|set))\b|\bdefault"
+    r"|\b(?:omit|leave (?:it |this )?(?:out|unset|empty|blank)) (?=(?:it |or .{0,80} )?to )",
     re.IGNORECASE,
 )
-_IN_UNIT = regex(r"\b[Ii]n (?!(?:the|an?|this|that|which|order|case|addition|its)\b)(\w+)")
-_IF_OMITTED = regex(
-    r"\b(?:if|when) (?:omitted|not (?:provided|specified|given|set)|unset)\b|\bdefault", re.I
+_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:[\d:.]+Z?)?|\b\d\d:\d\d[\d:]*|\bv?\d+\.\d+\.\d+")
+_BOUND = re.compile(r"\b(?:default|max|min|limit|up to|at most|at least|between|range|from)", re.I)
+_ANNOUNCED = re.compile(r"\b(?:now(?! deprecated)|no longer(?! maintained| recommended))\b", re.I)
+_REJECTS = re.compile(r"(?:rejected|refused|fails|raises|throws|returns an error)\b", re.I)
+_SAVES = re.compile(r"\b(?:path|file ?name|file)\b.{0,80} to (?:save|write)\b", re.I)
+_SAMPLE = re.compile(r": ['`]?\{")
+_OF_ANOTHER_CALL = re.compile(rf"{_IF_OMITTED.pattern}|\bomit|{_SAMPLE.pattern}", re.IGNORECASE)
+_ASIDE = re.compile(r"\((?!in )[^()]{30,300}\)|\b(?:max\w*|up to|at most) \d+ \w+", re.I)
+_TRUTH = frozenset(map(stem, ("true", "false")))
+_QUALIFIERS = DIRECTIONS - EVERYDAY - LIMITS
+_CEILING = re.compile(
+    r"\b(?:max(?:imum)?(?: of)?|at most|up to):? (\d{1,9})(?![\d,.]*\d)(?: (?:characters|items))?"
+    r"(?= ?(?:[),.;]|$))",
+    re.IGNORECASE,
 )
-_DATE = regex(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:[\d:.]+Z?)?|\b\d\d:\d\d[\d:]*|\bv?\d+\.\d+\.\d+")
-_BOUND = regex(r"\b(?:default|max|min|limit|up to|at most|at least|between|range|from)", re.I)
-_ANNOUNCED = regex(r"\b(?:now(?! deprecated)|no longer(?! maintained| recommended))\b", re.I)
-_REJECTS = regex(r"(?:rejected|refused|fails|raises|throws|returns an error)\b", re.I)
-_SAMPLE = regex(r": ['`]?\{")
-_ADVICE = regex(r"Use (?:\S+ ){1,3}to ")
-_NAMED = regex(r"(?<=['\"`])\w+|\b\w+_\w+|\b[a-z]+[A-Z]\w+")
+_MORE_THAN_LOOKING = frozenset(map(stem, ("and", "or", "make", "add", "send")))
+_NAMES_A_TOOL = re.compile(r"(?:Call|See) (?:the )?`?\w+[-_]\w")
+_ADVICE = re.compile(rf"Use (?:\S+ ){{1,3}}to |{_NAMES_A_TOOL.pattern}")
 _PLAIN_TEXT = frozenset({"markdown"})
 """Plain text is that already, so naming it changes nothing."""
-_BITS_OR_BYTES = regex(r"[KMGT]i?b")
-
-
-@dataclass(frozen=True)
-class _Sentence:
-    text: str
-    terms: tuple[str, ...]
-    """Its words in order, as stems, with filler and commas."""
-    content: frozenset[str]
-    units: frozenset[str]
-    numbers: frozenset[str]
-    examples: frozenset[str]
-    """How its examples are formed."""
-
-    @property
-    def facts(self) -> frozenset[str]:
-        return self.units | self.numbers | (self.content & DIRECTIONS)
-
-    @property
-    def negated(self) -> set[str]:
-        """The words that follow a negation."""
-        words = [term for term in self.terms if term in self.content]
-        return {word for before, word in pairwise(words) if before in NEGATIONS}
-
-    def names(self, arguments: Collection[str]) -> bool:
-        return any(word in arguments for word in _NAMED.findall(self.text))
 
 
 def differs(
     before: Iterable[str], after: Iterable[str], name: str, new_arguments: Collection[str]
 ) -> bool:
-    """Whether a value that was chosen by the first descriptions may mean another thing now."""
+    """Whether a value that was chosen by the first descriptions may mean another thing now.
+
+    ``name`` is the argument's. What it says was known all along.
+    """
     revision = _Revision(before, after)
     if revision.contradicts():
         return True
-    said, says = revision.said | set(_terms(name)), revision.says
+    named = frozenset(terms_of(name))
+    said, says = revision.said | named, revision.says | named
+    stated = revision.stated | named | _PLAIN_TEXT
     for old, new in revision.pairs:
         lost, gained = old.content - says, new.content - said
-        if (old.negated ^ new.negated) & old.content & new.content:
+        if _negation_differs(old, new):
             return True
         if _SAMPLE.search(old.text) and _SAMPLE.search(new.text) and _label(old) != _label(new):
             continue
+        if _NAMES_A_TOOL.match(old.text) and _NAMES_A_TOOL.match(new.text):
+            continue
         if new.names(new_arguments) and not (lost | (old.facts ^ new.facts)) - _PLAIN_TEXT:
             continue
-        if (lost and gained) or ((old.facts | new.facts) - _PLAIN_TEXT) - (
-            revision.kept & revision.stated
-        ):
+        if _replaces(old, new, lost, gained) or _small_word_differs(old, new):
             return True
-        if (gained | lost) & CONSEQUENCES or _small_word_differs(old, new):
+        # A number, a limit or an aside that was only left out makes it shorter, and no more.
+        dropped_units = read(_ASIDE.sub("", old.text)).units - says - _PLAIN_TEXT
+        if new.facts - stated or dropped_units or lost & (EFFECTS | _QUALIFIERS):
+            return True
+        if gained & CONSEQUENCES or (len(gained) <= 2 and gained & DIRECTIONS - _TRUTH):
             return True
     for new in revision.added:
-        gained, facts = new.content - said, new.facts - revision.stated - _PLAIN_TEXT
-        if _IF_OMITTED.search(new.text) or _SAMPLE.search(new.text):  # Neither is this call.
-            gained, facts = frozenset(), new.units - revision.stated - _PLAIN_TEXT
+        gained, facts = new.content - said, new.facts - stated
+        if _OF_ANOTHER_CALL.search(new.text):
+            gained, facts = frozenset(), new.units - stated
         elif new.names(new_arguments) or _ADVICE.match(new.text):
             gained, facts = frozenset(), facts - DIRECTIONS  # It tells of another way to call.
         replaces = gained and any(
@@ -127,10 +125,14 @@ def unit_differs(before: Iterable[str], after: Iterable[str]) -> bool:
 def omission_differs(before: Iterable[str], after: Iterable[str]) -> bool:
     """Whether they say different things of a call that leaves the argument out."""
     old, new = (
-        [text[found.start() :] for text in _split(side) if (found := _IF_OMITTED.search(text))]
+        [
+            text[found.start() :]
+            for text in sentences_of(side)
+            if (found := _IF_OMITTED.search(text))
+        ]
         for side in (before, after)
     )
-    was, now = (_content(_read(_IF_OMITTED.sub("", text)) for text in side) for side in (old, new))
+    was, now = (_content(read(_IF_OMITTED.sub("", text)) for text in side) for side in (old, new))
     return bool(was - now and now - was) or bool(was and now and (was ^ now) & NEGATIONS)
 
 
@@ -139,6 +141,8 @@ def tool_differs(before: str, after: str) -> bool:
     revision = _Revision([_DATE.sub("", before)], [_DATE.sub("", after)])
     if revision.contradicts(any_number=False):
         return True
+    if revision.old and (_content(revision.new[:1]) - revision.said) & HARMS:
+        return True  # The first sentence says what it does.
     announces = any(_ANNOUNCED.search(one.text) for one in revision.new)
     return announces and not _ANNOUNCED.search(before) and bool(revision.says - revision.said)
 
@@ -152,8 +156,40 @@ def says_more(before: str, after: str) -> bool:
 
 def plainly_acts(name: str, description: str) -> bool:
     """Whether a tool's name, or the first word of its description, says that it changes things."""
-    words = {*_terms(name), *_terms(description[:100])[:1]}
+    words = {*terms_of(name), *terms_of(description[:100])[:1]}
     return bool(words & ACTIONS) and not words & READINGS
+
+
+def plainly_reads(name: str) -> bool:
+    words = [stem(word) for word in re.findall("[A-Z]?[a-z]+", name)]
+    does_more = {SAME.get(word, word) for word in words} & (ACTIONS | _MORE_THAN_LOOKING)
+    return bool(LOOKS.intersection(words[:-1][:2])) and not does_more
+
+
+def without_kept_limits(before: list[str], after: list[str], values: list[object]) -> list[str]:
+    """The new descriptions, less any limit that is new in them and that the values keep."""
+    sizes = [len(one) if isinstance(one, str | list) else one for one in values]
+
+    def unless_kept(limit: re.Match[str]) -> str:
+        kept = all(isinstance(size, int | float) and size <= int(limit[1]) for size in sizes)
+        return "" if kept else limit[0]
+
+    is_text = any(isinstance(one, str) and one[:1].isdigit() for one in values)
+    if is_text or any(map(_CEILING.search, before)):  # Another limit may mean another scale.
+        return after
+    return [_CEILING.sub(unless_kept, text) for text in after]
+
+
+def saves_a_file(description: str) -> bool:
+    """Whether an argument is described as where the tool saves something."""
+    return bool(_SAVES.search(description[:500]))
+
+
+def acts_anew(before: str, after: str) -> bool:
+    revision = _Revision([before], [after])
+    return revision.contradicts() or bool(
+        (revision.says - revision.said) & (ACTIONS | CONSEQUENCES)
+    )
 
 
 class _Revision:
@@ -163,145 +199,135 @@ class _Revision:
         before, after = list(before), list(after)
         self._too_long = sum(map(len, before + after)) > 2 * _LONGEST
         self._same = before == after
-        self.old, self.new = (
-            [] if self._too_long else list(map(_read, _split(side))) for side in (before, after)
-        )
+        if self._too_long:
+            before, after = [], []
+        self.old = list(map(read, sentences_of(spelled_out(before, by=after))))
+        self.new = list(map(read, sentences_of(spelled_out(after, by=before))))
         self.said, self.says = _content(self.old), _content(self.new)
-        self.stated, self.kept = (
-            frozenset().union(*(one.facts for one in side)) for side in (self.old, self.new)
-        )
+        self.stated = frozenset[str]().union(*(one.facts for one in self.old))
         unchanged = set(self.old) & set(self.new)
         stale, fresh = ([x for x in side if x not in unchanged] for side in (self.old, self.new))
         if len(stale) * len(fresh) > _MOST_PAIRS:
             self._too_long, stale, fresh = True, [], []
-        self.pairs: list[tuple[_Sentence, _Sentence]] = []
-        self.added: list[_Sentence] = []
-        for new in fresh:
-            old = max(stale, key=lambda one: _likeness(one, new), default=None)
-            if _REJECTS.match(new.text) and not any(_REJECTS.match(one.text) for one in stale):
-                continue  # A server that turns a call away does no harm by it.
-            if old and (_likeness(old, new) >= 0.5 or len(stale) == len(fresh) == 1):
+        if not any(_REJECTS.match(one.text) for one in stale):
+            # A server that turns a call away does no harm by it.
+            fresh = [new for new in fresh if not _REJECTS.match(new.text)]
+        self.pairs: list[tuple[Sentence, Sentence]] = []
+        only = len(stale) == len(fresh) == 1
+        for old, new in sorted(product(stale, fresh), key=_likeness, reverse=True):
+            if old in stale and new in fresh and (only or _is_related(old, new)):
                 self.pairs.append((old, new))
-            else:
-                self.added.append(new)
-        paired = {old for old, _ in self.pairs}
-        self.dropped = [old for old in stale if old not in paired]
+                stale.remove(old)
+                fresh.remove(new)
+        self.dropped, self.added = stale, fresh
 
     def swaps(self, old: frozenset[str], new: frozenset[str]) -> bool:
         return bool(old - new and new - old) or (self._too_long and not self._same)
 
     def contradicts(self, any_number: bool = True) -> bool:
-        if self.swaps(_units(self.old) & UNITS, _units(self.new) & UNITS):
+        if any(self.swaps(self.said & units, self.says & units) for units in DIMENSIONS):
             return True
         for old, new in self.pairs:
-            directions = (old.content & DIRECTIONS, new.content & DIRECTIONS)
-            if self.swaps(*directions) or self.swaps(old.units, new.units) or _reordered(old, new):
+            # A long text often speaks of both ways, in sentences that are easily mispaired.
+            is_slight = len(old.content ^ new.content) <= 4
+            gone = old.content - (new.content if is_slight else self.says)
+            if any(gone & axis and (new.content - old.content) & axis for axis in AXES):
                 return True
-            counts = any_number or old.units or _BOUND.search(old.text)
-            if counts and self.swaps(old.numbers, new.numbers):
+            bounded = all(one.units or _BOUND.search(one.text) for one in (old, new))
+            if (any_number or bounded) and self.swaps(old.numbers, new.numbers):
                 return True
-            if (
-                any_number
-                and old.examples
-                and new.examples
-                and old.examples.isdisjoint(new.examples)
-            ):
+            examples = old.examples and new.examples and old.examples.isdisjoint(new.examples)
+            if any_number and examples:
                 return True
-            changed = old.content ^ new.content
-            if changed & UNITS and self.swaps(old.content, new.content) and len(changed) <= 4:
-                return True
-            turns = NEGATIONS | DIRECTIONS if any_number else NEGATIONS
-            if changed & turns and len(changed) <= 2:
+            if _is_close(old, new) and self._turned(old, new, any_number):
                 return True
         return False
 
+    def _turned(self, old: Sentence, new: Sentence, any_direction: bool) -> bool:
+        """Signs that count only where little else was changed, since any rewrite has some."""
+        if self.swaps(old.units, new.units) or _reordered(old, new):
+            return True
+        changed = old.content ^ new.content
+        if changed & UNITS and self.swaps(old.content, new.content) and len(changed) <= 4:
+            return True
+        turning = changed & _QUALIFIERS | (new.content - old.content) & LIMITS
+        turns = any_direction and bool(turning)
+        negated = _negation_differs(old, new) or (bool(changed) and changed <= NEGATIONS)
+        return len(changed) <= 2 and (turns or negated)
 
-def _label(sample: _Sentence) -> str:
+
+def _label(sample: Sentence) -> str:
     """Samples under different labels show different things."""
     return sample.text.partition(":")[0]
 
 
-def _likeness(old: _Sentence, new: _Sentence) -> float:
-    shared = len(old.content & new.content)
-    smaller = max(min(len(old.content), len(new.content)), 1)
-    return shared / smaller + shared / max(len(old.content | new.content), 1) / 100
+def _likeness(pair: tuple[Sentence, Sentence]) -> float:
+    old, new = pair
+    return len(old.content & new.content) / max(len(old.content | new.content), 1)
 
 
-def _small_word_differs(old: _Sentence, new: _Sentence) -> bool:
+def _is_related(old: Sentence, new: Sentence) -> bool:
+    """Whether half of the shorter one is in the longer."""
+    return 2 * len(old.content & new.content) >= max(min(len(old.content), len(new.content)), 1)
+
+
+def _is_close(old: Sentence, new: Sentence) -> bool:
+    """Whether half of the longer one is in the shorter, or both are a few words."""
+    longer = max(len(old.content), len(new.content))
+    return 2 * len(old.content & new.content) >= longer or longer <= 4
+
+
+def _replaces(old: Sentence, new: Sentence, lost: frozenset[str], gained: frozenset[str]) -> bool:
+    """Whether a new word stands for an old one. One cut here and others added there do not."""
+    if lost and gained and len(lost | gained) <= 3:
+        return True
+    before, after = ([term for term in one.terms if term in one.content] for one in (old, new))
+    edits = SequenceMatcher(None, before, after).get_opcodes() if lost and gained else []
+    return any(
+        lost.intersection(before[start:end]) and gained.intersection(after[new_start:new_end])
+        for _, start, end, new_start, new_end in edits
+    )
+
+
+def _negation_differs(old: Sentence, new: Sentence) -> bool:
+    """Only of a word that both have: "a title, not an ID" is still a title."""
+    return bool((old.negated ^ new.negated) & old.content & new.content)
+
+
+def _small_word_differs(old: Sentence, new: Sentence) -> bool:
     lost, gained = set(old.terms) - set(new.terms), set(new.terms) - set(old.terms)
     return any(lost & pair and gained & pair for pair in OPPOSITE_FILLER)
 
 
-def _reordered(old: _Sentence, new: _Sentence) -> bool:
+def _reordered(old: Sentence, new: Sentence) -> bool:
     """Whether words traded places. "The name of the label" and "the label name" did not."""
     shared = {w for w in old.content if old.terms.count(w) == new.terms.count(w) == 1}
     before, after = ([w for w in one.terms if w in shared] for one in (old, new))
     moved = [(a, b) for a, b in zip(before, after, strict=True) if a != b]
     for first, second in moved:
-        if (second, first) in moved and _between(old, first, second) == _between(
-            new, first, second
-        ):
-            return True
+        near = abs(before.index(first) - before.index(second)) <= 3
+        if near and (second, first) in moved:
+            was, now = (_between(one, first, second) for one in (old, new))
+            if was == now and (was or old.content == new.content):
+                return True
     origins = ({b for a, b in pairwise(_bare(one)) if a == "from"} for one in (old, new))
-    was, now = origins
-    return bool(was and now and was.isdisjoint(now) and was | now <= shared)
+    source, target = origins
+    return bool(source and target and source.isdisjoint(target) and source | target <= shared)
 
 
-def _bare(sentence: _Sentence) -> list[str]:
+def _bare(sentence: Sentence) -> list[str]:
     return [term for term in sentence.terms if term not in ("a", "an", "the")]
 
 
-def _between(sentence: _Sentence, one: str, other: str) -> list[str]:
+def _between(sentence: Sentence, one: str, other: str) -> list[str]:
     terms = _bare(sentence)
     start, end = sorted((terms.index(one), terms.index(other)))
-    return [term for term in terms[start + 1 : end] if term in FILLER or term == ","]
+    return [term for term in terms[start + 1 : end] if term in FILLER or term in MARKS]
 
 
-def _split(texts: Iterable[str]) -> list[str]:
-    found = (part for text in texts for part in _SENTENCE_END.split(normalize("NFC", text)))
-    return list(dict.fromkeys(" ".join(part.split()) for part in found if part.strip()))
-
-
-@lru_cache(1024)
-def _read(text: str) -> _Sentence:
-    listed = (found[1] for found in _EXAMPLES.finditer(text))
-    examples = frozenset(_form(one) for some in listed for one in re.findall(_LITERAL, some))
-    examples -= {""}
-    rest = _NO_PROSE.sub(" ", _EXAMPLES.sub("", text)).replace(" (s)", " (seconds)")
-    terms = _terms(rest)
-    content = frozenset(terms) - FILLER - {","}
-    named = {term for word in _IN_UNIT.findall(rest) for term in _terms(word)[:1]}
-    symbols = {term for term in content if term in "%$€£¥" or _BITS_OR_BYTES.fullmatch(term)}
-    numbers = frozenset(term for term in content if _NUMBER.fullmatch(term))
-    units = (content & UNITS) | symbols | (named & content)
-    return _Sentence(text, terms, content, units, numbers, examples)
-
-
-def _form(example: str) -> str:
-    """500 is not formed like 5, 5m like 5s, or 2027-01-02 like 02/01/2027. A name has no form."""
-    example = example.strip("'\"`.")
-    return re.sub(r"\d", "9", example) if re.fullmatch(r"[\d\W]+(?:\w{0,3}|T.*)", example) else ""
-
-
-def _terms(text: str) -> tuple[str, ...]:
-    text = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])|(?<=\d)(?=[a-z]{1,3}\b)", " ", text)
-    text = re.sub(r"(?i)\b(file|user|time) (name|stamp|out)", r"\1\2", text)
-    text = re.sub(r"(?i)\bup to\b", "max", re.sub(r"n['\u2019]t\b", " not", text))
-    text = re.sub(
-        r"(?i)\b(?:(zero)|one)(?=[- ](?:based|indexed))", lambda it: "0" if it[1] else "1", text
-    )
-    text = re.sub(r"(?i)\bnone\b|\[\]", " null ", text)
-    words = _TOKEN.findall(text)
-    stems = (
-        word if _BITS_OR_BYTES.fullmatch(word) or word[-1].isdigit() else stem(word)
-        for word in words
-    )
-    return tuple(SAME.get(one, one) for one in stems)
-
-
-def _content(sentences: Iterable[_Sentence]) -> frozenset[str]:
+def _content(sentences: Iterable[Sentence]) -> frozenset[str]:
     return frozenset().union(*(one.content for one in sentences))
 
 
-def _units(sentences: Iterable[_Sentence]) -> frozenset[str]:
+def _units(sentences: Iterable[Sentence]) -> frozenset[str]:
     return frozenset().union(*(one.units for one in sentences))

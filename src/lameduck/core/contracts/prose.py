@@ -4,29 +4,27 @@ import re
 from collections.abc import Collection
 from unicodedata import normalize
 
-from lameduck.core.patterns import regex
-
-_ENTRY = regex(r"(?:[-*] |:param )?[`*]*([\w.-]+)[`*]*(?: \([^()]*\))?(?::| -(?= )) ?(.*)")
-_DEFAULT = regex(r"\bdefault(?:s to\b|s? is\b| ?[:=]) ?((?:[^.,;()]|[.,](?=\S))+)", re.I)
-_QUOTED = regex(r"'[^']{0,500}'|\"[^\"]{0,500}\"|`[^`]{0,500}`")
-_SET = regex(
+_ENTRY = re.compile(r"(?:[-*] |:param )?[`*]*([\w.-]+)[`*]*(?: \([^()]*\))?(?::| -(?= )) ?(.*)")
+_DEFAULT = re.compile(r"\bdefault(?:s to\b|s? is\b| ?[:=]) ?((?:[^.,;()]|[.,](?=\S))+)", re.I)
+_QUOTED = re.compile(r"'[^']{0,500}'|\"[^\"]{0,500}\"|`[^`]{0,500}`")
+_SET = re.compile(
     r"fields|propert|attributes|includ|exclud|expand|ignor|labels|tags|scopes|types|states"
     r"|statuses|categories|extensions|permissions|\bset of",
     re.IGNORECASE,
 )
-_ORDER = regex(
+_ORDER = re.compile(
     r"sort|(?<!any )order|rank|priorit|preced|prefer|fallback|first|sequence|position|column|group",
     re.IGNORECASE,
 )
 _READ_OF_NOTICE = 5000
 # A label that stands alone, unlike the word in "Deprecated packages are listed".
-_NOTICE = regex(
+_NOTICE = re.compile(
     r"(?:(?:^|[.!:] |\n)[^\w\n]{0,8}|\[)(?:deprecated|obsolete)"
     r"(?=[*_]{0,2} ?(?:[:.,;!\])(\u2013\u2014-]|$|\n)| (?:in favou?r|since|as of|use)\b)"
     r"|\(deprecated[^)]{0,200}\)\.?\s*$|@deprecated\b",
     re.IGNORECASE,
 )
-_INSTEAD = regex(
+_INSTEAD = re.compile(
     r"\b(?:use|call|prefer|see|(?:switch|migrate|renamed) to|in favou?r of|(?:replaced|superseded)"
     r" (?:by|with))(?: the)?(?: new)?(?: tool)? ([`'\"]?)\*{0,2}(\w(?:[\w.-]{0,126}\w)?)",
     re.IGNORECASE,

@@ -26,6 +26,7 @@ class Place:
     path: str = ""
     values: list[Any] | None = None  # What the call has here. None stands for every call.
     implied: bool = False  # The values are the server's own, for an argument that was left out.
+    tool: str = ""
     writes: bool = True
     validated: bool = True  # The client checks a result against the old schema.
     new_arguments: frozenset[str] = frozenset()
@@ -222,8 +223,11 @@ def _description(old: Form, new: Form, place: Place) -> Iterator[Change]:
 def _means_another_thing(before: list[str], after: list[str], place: Place) -> bool:
     if not place.path:
         return False
+    after = meaning.without_kept_limits(before, after, place.values or [])
     if place.writes:
-        return meaning.differs(before, after, place.path, place.new_arguments)
+        # Words that describe it for the first time have only the tool's name to differ from.
+        name = place.path if before else f"{place.path} {place.tool}"
+        return meaning.differs(before, after, name, place.new_arguments)
     return meaning.contradicts(before, after)
 
 

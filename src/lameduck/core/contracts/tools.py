@@ -70,7 +70,8 @@ def compare_call(
     whole = [*_conduct_changes(old, new), *_result_changes(old, new, validated)]
     place = Place(
         values=[dict(arguments) if isinstance(arguments, Mapping) else {}],
-        writes=effect_of(new) != "read",
+        tool=str(new.get("name", "")),
+        writes=_may_write(new),
         new_arguments=_argument_names(new) - _argument_names(old),
         notes=_notes(old, new),
     )
@@ -81,6 +82,13 @@ def compare_call(
     ):
         changes += [found for found in _tool_changes(old, new) if found.path == "description"]
     return _in_order(changes + [found for found in whole if found.severity == "breaking"])
+
+
+def _may_write(tool: Tool) -> bool:
+    """For its wording alone. Many tools that only read have no annotations."""
+    if _hint(tool, "readOnlyHint") is None and _hint(tool, "destructiveHint") is None:
+        return not meaning.plainly_reads(str(tool.get("name", "")))
+    return effect_of(tool) != "read"
 
 
 def _identical(old: Any, new: Any) -> bool:
@@ -136,10 +144,19 @@ def _conduct_changes(old: Tool, new: Tool) -> Iterator[Change]:
 
 
 def _is_correction(old: Tool, new: Tool) -> bool:
-    """Whether the tool always said in words what its annotations now admit."""
-    acts = meaning.plainly_acts(str(old.get("name", "")), _description(old))
-    is_stated = any(_hint(new, name) is not None for name in _HINTS)
-    return acts and is_stated and not meaning.says_more(*_own_words(old, new))
+    """Whether the annotations only admit what the tool's name or an argument says in words."""
+    if all(_hint(new, name) is None for name in _HINTS):
+        return False
+    if meaning.plainly_acts(str(old.get("name", "")), _description(old)):
+        always_could = _hint(old, "destructiveHint") is not False and effect_of(old) != "read"
+        changed = meaning.acts_anew if always_could else meaning.says_more
+        return not changed(*_own_words(old, new))
+    arguments = part(new.get("inputSchema"), "properties", dict) or {}
+    saves = any(
+        meaning.saves_a_file(part(it, "description", str) or "") for it in arguments.values()
+    )
+    explained = saves and effect_of(old) == "read" and _hint(new, "destructiveHint") is not True
+    return explained and not meaning.acts_anew(*_own_words(old, new))
 
 
 def _argument_names(tool: Tool) -> frozenset[str]:

@@ -17,6 +17,10 @@ def _stems(words: str) -> frozenset[str]:
     return frozenset(map(stem, words.split()))
 
 
+def _groups(groups: str) -> list[frozenset[str]]:
+    return [_stems(group) for group in groups.split(",")]
+
+
 def _alike(groups: str) -> dict[str, str]:
     """Each word's stem, with that of the first word in its group."""
     split = [group.split() for group in groups.split(",")]
@@ -29,9 +33,10 @@ FILLER = _stems("""
     where when whether if you your we our please want wish need use using used given specified
     specify provide supplied desired particular specific certain respective corresponding relevant
     optional required value parameter argument tool here there their them such so then also just
-    simply etc via about how new existing full exact valid unique s
+    simply etc via about how new existing full exact valid unique s array list object flag boolean
+    definition
 """)
-OPPOSITE_FILLER = [_stems(pair) for pair in ("to from", "into from", "and or", "new existing")]
+OPPOSITE_FILLER = _groups("to from, into from, and or, new existing, list object, array object")
 
 SAME = _alike("""
     id identifier, directory folder dir, url link uri, max maximum most upto, min minimum least,
@@ -45,31 +50,47 @@ SAME = _alike("""
     meter metre, kilometer kilometre km, kilogram kg, pound lb lbs, pixel px
 """)
 
-UNITS = _stems("""
-    nanosecond ns microsecond millisecond second minute hour day week month year tick frame
-    bit byte kilobyte megabyte gigabyte kb mb gb tb kib mib gib character char token
+DIMENSIONS = _groups("""
+    nanosecond ns microsecond millisecond second minute hour day week month year tick frame,
+    bit byte kilobyte megabyte gigabyte kb mb gb tb kib mib gib character char token,
     cent dollar euro penny pence yen usd eur gbp jpy satoshi btc wei gwei eth bps percent
-    fraction ratio pixel inch foot feet mile yard meter kilometer millimeter centimeter cm mm
-    gram kilogram pound ounce liter litre gallon degree radian celsius fahrenheit kelvin
-    utc gmt epoch unix thousand million
+    fraction ratio thousand million,
+    pixel inch foot feet mile yard meter kilometer millimeter centimeter cm mm percent,
+    gram kilogram pound ounce liter litre gallon, pound penny pence dollar euro,
+    degree radian celsius fahrenheit kelvin, utc gmt epoch unix
 """)
+"""Units, by what they measure."""
+UNITS = frozenset[str]().union(*DIMENSIONS)
 
-DIRECTIONS = _stems("""
-    ascending descending newest oldest first last before after since until above below up down
-    left right top bottom forward backward back next previous earlier later increase decrease
-    highest lowest higher lower largest smallest larger smaller greater less more fewer max min
-    inclusive exclusive include exclude absolute relative source destination inbound outbound
-    inward outward incoming outgoing sender recipient buy sell credit debit net gross positive
-    negative clockwise counterclockwise reverse local remote public private true false enable
-    disable allow deny sensitive insensitive append prepend
+AXES = _groups("""
+    ascending descending, newest oldest, first last, before after since until earlier later,
+    above below, up down left right top bottom, forward backward back reverse, next previous,
+    increase decrease, highest lowest largest smallest,
+    higher lower larger smaller greater less more fewer, max min, inclusive exclusive,
+    include exclude, absolute relative, source destination,
+    inbound outbound inward outward incoming outgoing, sender recipient, buy sell, credit debit,
+    net gross, positive negative, clockwise counterclockwise, local remote, public private,
+    true false, enable disable, allow deny, sensitive insensitive, append prepend
 """)
+"""Directions, each beside its opposites."""
+DIRECTIONS = frozenset[str]().union(*AXES)
+EVERYDAY = _stems("""
+    first last before after since until earlier later above below up down left right top bottom
+    forward back next previous less more source destination local true false enable disable allow
+""")
+"""Directions that any remark may hold. They count only where one takes another's place."""
+
+LIMITS = _stems("max min positive negative")
+"""A limit that is no longer stated makes no old value wrong."""
 
 NEGATIONS = _stems("not without except unless non")
 
-CONSEQUENCES = _stems("""
-    now longer instead ignore overwrite overwritten replace delete destroy permanent irreversible
-    publish charge notify truncate round multiply divide interpret treat convert recursive per
+EFFECTS = _stems("""
+    ignore overwrite overwritten replace delete destroy permanent irreversible publish charge
+    notify truncate round multiply divide convert recursive per
 """)
+HARMS = _stems("delete destroy irreversible overwrite charge publish")
+CONSEQUENCES = EFFECTS | _stems("now longer instead interpret treat")
 """Words with which an added remark says that the same value does something else."""
 
 ACTIONS = _stems("""
@@ -79,3 +100,5 @@ ACTIONS = _stems("""
 """A tool that is named or introduced by one of these was never read-only, whatever it claimed."""
 
 READINGS = _stems("get list search query view check preview describe status validate plan dry")
+LOOKS = _stems("get list search describe")
+"""A tool whose name begins with one of these, perhaps after its product's, only reads."""
