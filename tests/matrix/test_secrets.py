@@ -10,6 +10,7 @@ import pytest
 
 import lameduck
 from tests.matrix.entries.base import OK, answer_of
+from tests.matrix.entries.draft import Note
 from tests.privacy.ways import AS_JSON
 from tests.proxy.harness import code
 
@@ -85,3 +86,22 @@ def test_a_secret_in_a_result_is_not_readable_in_the_store_and_is_replayed(name,
     assert [one[:2] for one in tries] == [(OK, 1), (OK, 0)]
     held = b"".join(file.read_bytes() for file in entry.folder.glob("store.db*") if file.is_file())
     assert b'"box"' in held and SECRET.encode() not in held
+
+
+@pytest.mark.parametrize("name", ["draft"])
+def test_a_secret_in_a_draft_is_not_readable_in_the_store(name, entry, monkeypatch):
+    note, life, got = f"password={SECRET}", entry.life, []
+    later = life.contract(entry.tool, 2, Note, complete=lambda draft: got.append(draft.value.note))
+    draft = entry.contract.open("ada", {"note": note})
+    assert entry.contract.update("ada", draft.id, {"note": note}).revision == draft.revision
+    life.migrate(entry.capability, f"{entry.tool}@2", fields={"note": "note"})
+    with monkeypatch.context() as other_host:
+        other_host.setenv("LAMEDUCK_KEY", "ab" * 32)
+        assert entry.operator.draft(draft.id).payload == {"note": "password=[masked]"}
+        assert not entry.operator.verify().problems
+        with pytest.raises(lameduck.StoreError, match=r"Copy signing\.key"):
+            later.complete("ada", draft.id)
+    assert later.resume("ada", draft.id).originals[0].payload == {"note": note}
+    later.complete("ada", draft.id)
+    held = b"".join(file.read_bytes() for file in entry.folder.glob("store.db*") if file.is_file())
+    assert got == [note] and SECRET.encode() not in held

@@ -166,7 +166,7 @@ def admit(tx: Tx, now: int, asked: DraftRequest) -> AdmittedRequest | Refused | 
         return refused(refusal)
     # The same text again overwrites nothing, so a retry whose answer was lost goes through.
     is_stale = held and asked.revision and asked.revision != held.revision
-    if held and is_stale and (asked.payload and asked.payload.body) != held.payload:
+    if held and is_stale and not records.has_payload(held, asked.payload):
         return refused(states.changed(held.id))
     if asked.fault:
         return refused(states.invalid(name, asked.fault))

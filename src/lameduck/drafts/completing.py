@@ -71,7 +71,7 @@ def _begin(
     held = admitted.held
     assert held is not None
     if admitted.repeated:
-        return Result(records.result(tx, held, exactly=True))
+        return Result(records.result(tx, held))
     chain, terms = draft_chain(held.id), admitted.terms
     draft = replace(records.view(tx, held, terms, now), status=Status.COMPLETING)
     call = (held.contract, handler_name(asked.contract._handler), "write", records.digest(held))
@@ -81,7 +81,7 @@ def _begin(
     drafts.set_status(tx, held, Status.COMPLETING, now)
     remember(tx, asked, held)
     receipts.seal(tx, chain)
-    return _Begun(step, draft, held.payload)
+    return _Begun(step, draft, records.payload_of(held))
 
 
 def handler_name(handler: Any) -> str:

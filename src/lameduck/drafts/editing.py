@@ -24,6 +24,7 @@ from lameduck.effects.flow import Flow
 from lameduck.errors import Refused
 from lameduck.store import contracts, drafts, tallies
 from lameduck.store.database import Mode, Tx
+from lameduck.store.values import payloads
 
 
 def open_draft(
@@ -107,7 +108,7 @@ def _open(tx: Tx, now: int, asked: DraftRequest, admitted: AdmittedRequest) -> D
         assert asked.payload is not None
         promised = terms.promise(asked.contract._lifetime, now)
         stored = (terms.name, Status.OPEN.value, asked.owner, now, now, promised, None, 0)
-        held = Held(_new_id(), *stored, asked.payload.body)
+        held = Held(_new_id(), *stored, payloads.write(asked.payload.body))
         drafts.insert(tx, held)
         remember(tx, asked, held)
         tx.links[draft_chain(held.id)] = START
@@ -127,10 +128,12 @@ def _carry_on(tx: Tx, now: int, asked: DraftRequest, admitted: AdmittedRequest) 
     if admitted.repeated:
         return records.view(tx, held, admitted.terms, now)
     if asked.act is not Act.RESUME:
-        held.payload, held.updated = asked.payload.body if asked.payload else held.payload, now
+        held.updated = now
+        if asked.payload and not records.has_payload(held, asked.payload):  # It keeps its revision.
+            held.payload = payloads.write(asked.payload.body)
         if asked.act is Act.CONFIRM and held.status == Status.REVIEW_REQUIRED:
             try:
-                asked.contract._shape.check(decode(held.payload).value)
+                asked.contract._shape.check(decode(records.payload_of(held)).value)
             except Invalid as fault:
                 return refused(states.invalid(held.contract, str(fault)))
             held.status = Status.OPEN.value

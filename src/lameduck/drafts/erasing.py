@@ -28,13 +28,15 @@ SWEEP_EVERY = 60_000_000
 _log = logging.getLogger("lameduck")
 
 
-def drafts_of(provider: Provider, owner: str) -> Flow[list[Draft]]:
+def drafts_of(provider: Provider, owner: str, *, or_masked: bool = False) -> Flow[list[Draft]]:
     """All of an owner's drafts, of every contract and in any state, the oldest first."""
 
     def page(tx: Tx, now: int, after: str) -> list[Draft]:
         rows = drafts.several(tx, owners.drafts_of(tx, owner, after, PAGE))
         terms = {name: terms_of(tx, name) for name in {held.contract for held in rows}}
-        return [records.view(tx, held, terms[held.contract], now) for held in rows]
+        return [
+            records.view(tx, held, terms[held.contract], now, or_masked=or_masked) for held in rows
+        ]
 
     checks.name(owner, "owner")
     found: list[Draft] = []

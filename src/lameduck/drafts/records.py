@@ -1,21 +1,21 @@
 """Writing a draft's and a contract's receipts, and reading a stored draft as its owner sees it."""
 
+from functools import partial
 from hashlib import sha256
 from typing import Any
 
 from msgspec import json
 
-from lameduck.core.codes import Code
 from lameduck.core.drafts import states
 from lameduck.core.drafts.draft import COMPLETE, Draft, Held, Original, Status, draft_chain
 from lameduck.core.drafts.payload import Payload, decode
 from lameduck.core.drafts.terms import Terms, contract_chain
 from lameduck.core.receipts import Kind
 from lameduck.core.times import moment
-from lameduck.errors import Refused
+from lameduck.errors import StoreError
 from lameduck.store import drafts, receipts, steps
 from lameduck.store.database import Tx
-from lameduck.store.values import codec
+from lameduck.store.values import codec, payloads
 
 DRAFT_RECEIPT = "draft_receipt"
 CONTRACT_RECEIPT = "contract_receipt"
@@ -43,25 +43,43 @@ def status(tx: Tx, held: Held) -> Status:
     return drafts.completion(tx, held.id) if begun else Status(held.status)
 
 
-def result(tx: Tx, held: Held, *, exactly: bool = False) -> Any:
-    """What the handler returned: with its types, or as JSON where this process lacks them.
-
-    Its secrets are masked if this process lacks their key, unless it has to be given ``exactly``.
-    """
+def result(tx: Tx, held: Held, *, or_masked: bool = False) -> Any:
+    """What the handler returned: with its types, or as JSON where this process lacks them."""
     step = steps.get(tx, draft_chain(held.id), COMPLETE)
     body = steps.payload(tx, step, "result") if step else None
     try:
         return codec.load(body) if body else None
     except codec.Unstorable as why:
-        if exactly and isinstance(why, codec.OtherKey):
-            message = f"Draft {held.id} is completed, but its result cannot be read: {why}."
-            raise Refused(Code.RESULT_UNAVAILABLE, message) from None
+        if isinstance(why, codec.OtherKey) and not or_masked:
+            raise StoreError(f"The result of draft {held.id} cannot be read: {why}.") from None
         return codec.shown(body or b"null")
 
 
-def view(tx: Tx, held: Held, terms: Terms, now: int, known: Payload | None = None) -> Draft:
-    """A payload that is ``known`` is not read again."""
-    payload = known if known and known.body == held.payload else decode(held.payload)
+def payload_of(held: Held, stored: bytes | None = None, *, or_masked: bool = False) -> bytes:
+    """Its payload as JSON, or one that it had ``stored`` before."""
+    try:
+        return payloads.read(stored or held.payload, or_masked=or_masked)
+    except codec.OtherKey as why:
+        raise StoreError(f"Draft {held.id} cannot be read: {why}.") from None
+
+
+def has_payload(held: Held, payload: Payload | None) -> bool:
+    return payload is not None and payload.body == payload_of(held, or_masked=True)
+
+
+def view(
+    tx: Tx,
+    held: Held,
+    terms: Terms,
+    now: int,
+    known: Payload | None = None,
+    *,
+    or_masked: bool = False,
+) -> Draft:
+    """A payload that is ``known`` is not read again. ``or_masked`` will do without the key."""
+    read = partial(payload_of, held, or_masked=or_masked)
+    body = read()
+    payload = known if known and known.body == body else decode(body)
     kept = drafts.originals(tx, held.id) if held.migrations else []
     return Draft(
         id=held.id,
@@ -74,6 +92,8 @@ def view(tx: Tx, held: Held, terms: Terms, now: int, known: Payload | None = Non
         deadline=None if terms.deadline is None else moment(terms.deadline),
         payload=payload.value,
         revision=held.revision,
-        originals=tuple(Original(name, json.decode(body), moment(at)) for name, at, body in kept),
-        result=result(tx, held) if held.status == Status.COMPLETED else None,
+        originals=tuple(
+            Original(name, json.decode(read(old)), moment(at)) for name, at, old in kept
+        ),
+        result=result(tx, held, or_masked=or_masked) if held.status == Status.COMPLETED else None,
     )

@@ -18,6 +18,7 @@ from lameduck.effects.flow import Flow
 from lameduck.errors import Refused
 from lameduck.store import contracts, drafts, tallies
 from lameduck.store.database import Mode, Tx
+from lameduck.store.values import payloads
 
 if TYPE_CHECKING:
     from lameduck.core.drafts.shape import Shape
@@ -28,7 +29,13 @@ _STORED = (*UNFINISHED, Status.COMPLETING, Status.COMPLETED)
 
 
 def page(
-    provider: Provider, name: str, wanted: Collection[Status], after: str, limit: int
+    provider: Provider,
+    name: str,
+    wanted: Collection[Status],
+    after: str,
+    limit: int,
+    *,
+    or_masked: bool = False,
 ) -> Flow[tuple[list[Draft], str | None]]:
     """Drafts in any ``wanted`` status, oldest first, and the ``after`` of the next page, if any."""
 
@@ -37,7 +44,8 @@ def page(
         stored = {one for one in _STORED if states.shown(one, terms.phase(now)) in wanted}
         stored |= {Status.COMPLETING} if Status.UNKNOWN in wanted else set()
         ids = _next(tx, name, stored if wanted else _STORED, after, limit + 1)
-        found = (records.view(tx, held, terms, now) for held in drafts.several(tx, ids[:limit]))
+        rows = drafts.several(tx, ids[:limit])
+        found = (records.view(tx, held, terms, now, or_masked=or_masked) for held in rows)
         more = ids[limit - 1] if len(ids) > limit else None
         return [draft for draft in found if not wanted or draft.status in wanted], more
 
@@ -132,7 +140,7 @@ def _shapes(tx: Tx, now: int, *names: str) -> "list[Shape]":
 
 
 def _mapped(mapping: FieldMap, held: Held) -> tuple[dict[str, Any], bool]:
-    payload, review = mapping.apply(json.loads(held.payload))
+    payload, review = mapping.apply(json.loads(records.payload_of(held)))
     return payload, review or held.status == Status.REVIEW_REQUIRED
 
 
@@ -145,7 +153,10 @@ def _move(
     tallies.add(tx, to.name, "review", now, sum(review for _, (_, review) in moves))
     for held, (payload, review) in moves:
         drafts.keep_original(tx, held, now)
-        held.contract, held.payload = to.name, json.dumps(payload, ensure_ascii=False).encode()
+        held.contract = to.name
+        held.payload = payloads.write(
+            json.dumps(payload, ensure_ascii=False, separators=(",", ":")).encode()
+        )
         held.status = (Status.REVIEW_REQUIRED if review else Status.OPEN).value
         held.updated, held.exported, held.migrations = now, None, held.migrations + 1
         # A move takes no promise away.

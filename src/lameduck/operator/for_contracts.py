@@ -92,7 +92,7 @@ class ContractOperator(RunOperator):
         def read(tx: Tx, now: int) -> Draft | Refused:
             if (held := drafts.get(tx, draft)) is None:
                 return Refused(Code.NOT_FOUND, f"There is no draft {draft!r} in {self.store}.")
-            return records.view(tx, held, terms_of(tx, held.contract), now)
+            return records.view(tx, held, terms_of(tx, held.contract), now, or_masked=True)
 
         checks.name(draft, "a draft's id")
         return _masked(drive(self._provider._transact(Mode.READ, read)))
@@ -106,21 +106,23 @@ class ContractOperator(RunOperator):
         after: str | None = None,
     ) -> Page[Draft]:
         """A contract's drafts in any of ``status``, the oldest first."""
-        flow = sweeping.page(self._provider, name, _statuses(status), after or "", page_size(limit))
+        flow = sweeping.page(
+            self._provider, name, _statuses(status), after or "", page_size(limit), or_masked=True
+        )
         found, more = drive(flow)
         return Page([_masked(draft) for draft in found], more)
 
     def drafts_of(self, owner: str, *, unmasked: bool = False) -> list[Draft]:
         """One owner's drafts, of every contract, the oldest first."""
         checks.flags(unmasked=unmasked)
-        found = drive(erasing.drafts_of(self._provider, owner))
+        found = drive(erasing.drafts_of(self._provider, owner, or_masked=not unmasked))
         return [_whole(draft) if unmasked else _masked(draft) for draft in found]
 
     def erase(self, owner: str, *, dry_run: bool = False) -> Erasure:
         """As `Lifecycle.erase`. A dry run only counts the drafts."""
         if not checks.flag(dry_run, "dry_run"):
             return drive(erasing.erase(self._provider, owner))
-        found = drive(erasing.drafts_of(self._provider, owner))
+        found = drive(erasing.drafts_of(self._provider, owner, or_masked=True))
         unknown = tuple(draft.id for draft in found if draft.status is Status.UNKNOWN)
         return Erasure(drafts=len(found), unknown=unknown)
 

@@ -36,7 +36,6 @@ _STATUS = {
     states.KEY_REUSED: 422,
     # A client takes a 4xx to mean that nothing happened.
     Code.OUTCOME_UNKNOWN: 500,
-    Code.RESULT_UNAVAILABLE: 500,
     states.NOTHING_HAPPENED: 503,
     states.NOT_SERVED: 503,
 }

@@ -228,7 +228,7 @@ def encrypt(body: bytes, key: keys.Signer) -> str:
     return b64encode(nonce + key.cipher.encrypt(nonce, body, None)).decode()
 
 
-def _decrypt(text: str) -> bytes | None:
+def decrypt(text: str) -> bytes | None:
     """None if another key encrypted it."""
     from cryptography.exceptions import InvalidTag
 
@@ -242,7 +242,7 @@ def decrypted(body: bytes) -> bytes:
     """A result as it was before it was encrypted, if it was. Raises `OtherKey`."""
     if not body.startswith(ENCRYPTED):
         return body
-    if (clear := _decrypt(json.decode(body)["box"])) is None:
+    if (clear := decrypt(json.decode(body)["box"])) is None:
         raise OtherKey
     return clear
 
@@ -254,7 +254,7 @@ def until_known(arguments: bytes, key: keys.Signer) -> bytes:
 
 def readable_until_known(body: bytes) -> bytes:
     box = json.decode(body)["v"]
-    arguments = _decrypt(box) if isinstance(box, str) else None
+    arguments = decrypt(box) if isinstance(box, str) else None
     return UNTIL_KNOWN + arguments + b"}" if arguments else body
 
 
@@ -265,7 +265,7 @@ def opened(body: bytes) -> bytes:
     value = json.decode(body)["v"]
     if not isinstance(value, str):
         return _encode(value)
-    return _decrypt(value) or _encode("[encrypted with the key of another user or host]")
+    return decrypt(value) or _encode("[encrypted with the key of another user or host]")
 
 
 def as_it_was(value: Any, body: bytes | None, near: Mapping[str, Any]) -> Any:
@@ -297,7 +297,7 @@ def _read(value: Any, near: Mapping[str, Any]) -> Any:
     if "$" not in value:
         return {key: _read(item, near) for key, item in value.items()}
     if "box" in value:
-        if (body := _decrypt(value["box"])) is None:
+        if (body := decrypt(value["box"])) is None:
             raise OtherKey
         return load(body, near)
     tag, content = value["$"], _read(value["v"], near)

@@ -127,7 +127,7 @@ def _search(body: bytes, known: KnownSecrets = _NO_SECRETS) -> tuple[Any, list[F
 
     # Bytes are in base64, where nothing would be seen. They are shown only if all is well.
     hidden = hide(json.decode(_BYTES.sub(in_bytes, body)), found)
-    return hidden, [one for one in found if _tells_something(one)]
+    return hidden, [one for one in found if tells_something(one)]
 
 
 def _is_mostly_text(content: bytes) -> bool:
@@ -136,7 +136,7 @@ def _is_mostly_text(content: bytes) -> bool:
     return start.count("\ufffd") * 10 <= len(start)
 
 
-def _tells_something(found: Found) -> bool:
+def tells_something(found: Found) -> bool:
     """Not an empty ``password``, nor the ``token`` of a model's output or the time to its first."""
     if isinstance(found.value, int):
         return found.secrecy is Secrecy.SECRET
