@@ -32,6 +32,7 @@ SHAPES = [
     *("curl -u a:R", "--user=a:R", "mysql x -pR", "login -p R", "redis-cli -a R", "password 'R"),
     *("a:R@tcp(", "?code=R", "token%3DR", "secret is R", "API key: R", "login a\npassword R"),
     *("echo R | x --password-stdin", "configure set token R", "ntn_R", "jdbc:oracle:thin:a/R@"),
+    *("AKIAR", "AIzaRR", "\x1cAKIAR"),
     *("?sig=R", "key=R", "key='R", "N=R", "N = R", "N: R", '"N": "R"', '\\"N\\":\\"R', "<N>R"),
     *("'N', 'R'", "--N R", "N\n=R") * 2,
 ]
@@ -124,6 +125,7 @@ ORDINARY = {
     "code": "def top(items):\n    return sorted(items, key=len)  # The author's token count.\n",
     "log": '10.0.0.1 "GET https://example.com/items?page=2&sort=name" 200 author=ada\n',
     "Russian": "Дорогая Ада, цифры на https://example.com/отчёт\n",
+    "base64": "QUJD/aKiA0123456789abcdefgh+AiZa0123456789abcdefghijklmnopqrstuvwxyz",
     "records": [{"key": "A-1", "sort_key": 1, "url": "https://example.com", "to": "a@example.com"}],
 }
 

@@ -29,6 +29,8 @@ _TOKEN_START = f"(?:[^a-z0-9_-]|{_ESCAPE})"
 _SPACE = '(?: |",")'
 """Also what stands between the words of a command."""
 _UNSPACED = r'(?:[^ "]|\\")'
+_CASED = rb"A(?<![\w-]{6}A)(?:KIA|Iza)"
+"""In lower case, these two stand in a few megabytes of base64 by chance."""
 
 
 def _secret_name(filler: str, rest: str) -> str:
@@ -58,8 +60,9 @@ def _signs(*, keys: bool) -> list[str]:
     name = _secret_name(filler="[0-9_~-]*", rest=_WORD)
     key = _secret_name(filler='[^a-z"]*', rest='[^"]')
     in_keys = [f'{key}":', r'\\.[^"]*":']
+    in_any_case = f"{_TOKEN_START}(?:akia|aiza){_WORD}{{16}}"
     return [
-        *(in_keys if keys else []),
+        *([*in_keys, in_any_case] if keys else []),
         # A name before a separator, as a whole string, or as an option
         rf"""{name}(?:[\\"']*(?:[ ~]*|{_ESCAPE})=|(?:\\+"?|\\*')?[:>]|\\*["'][,}}])""",
         f"-(?:-{_WORD}*)?{name} ",
@@ -74,7 +77,7 @@ def _signs(*, keys: bool) -> list[str]:
         f"private{_SPACE}key(?:{_SPACE}block)?-",
         f"(?:bearer|basic){_SPACE}{_UNSPACED}*[0-9=_.~-][a-z0-9_~]",
         f"{_TOKEN_START}(?:sk[-_]|rk_|gh[pousr]_|xox[a-z]-|github_pat_|glpat-|whsec_){_WORD}{{12}}",
-        f"{_TOKEN_START}(?:akia{_WORD}{{16}}|(?:aiza|hf_|npm_){_WORD}{{30}})",
+        f"{_TOKEN_START}(?:hf_|npm_){_WORD}{{30}}",
         f"{_TOKEN_START}(?:(?:ya29|sg)[.][a-z0-9_~.-]{{16}}|eyj{_WORD}+[.])",
         f"{_TOKEN_START}(?:{PREFIXES.lower()}){_WORD}{{16}}",
         # Passwords in commands, in sentences and in SQL
@@ -105,8 +108,10 @@ def has_sign(body: bytes) -> bool:
     text = simple.translate(_SIMPLIFIED).decode()
     if not engine(keys=True)(text):
         return False
+    if engine(keys=False)(text) or re.search(_CASED, body):
+        return True
     # Each of many records may have a key that only looks like a secret's, such as sort_key.
-    return engine(keys=False)(text) or any(map(is_suspect, {*re.findall(KEY, body.decode())}))
+    return any(map(is_suspect, {*re.findall(KEY, body.decode())}))
 
 
 def is_clear(value: object) -> bool:
