@@ -46,6 +46,8 @@ def run(*command):
 
 
 def install(*groups):
+    if os.environ.get("LAMEDUCK_INSTALLED"):
+        return
     if not (BIN.parent / "pyvenv.cfg").exists():
         print("Setting up .venv ...", flush=True)
         venv.create(BIN.parent, with_pip=True)
