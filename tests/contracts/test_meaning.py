@@ -52,6 +52,7 @@ REWORDED = [
     ("Table columns", "Array of column definitions"),
     ("Text. If not provided, the HTML is used.", "Text. If omitted, the HTML is used."),
     ("JSON. Call get-schema for its form.", "JSON. Call get-content with true for its form."),
+    ("The team", "The team. Required when the board is a name instead of a number."),
     ("Don't notify watchers", "Do not notify the watchers"),
 ]
 CONTRADICTED = [

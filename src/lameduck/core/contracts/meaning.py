@@ -51,7 +51,10 @@ _ANNOUNCED = re.compile(r"\b(?:now(?! deprecated)|no longer(?! maintained| recom
 _REJECTS = re.compile(r"(?:rejected|refused|fails|raises|throws|returns an error)\b", re.I)
 _SAVES = re.compile(r"\b(?:path|file ?name|file)\b.{0,80} to (?:save|write)\b", re.I)
 _SAMPLE = re.compile(r": ['`]?\{")
-_OF_ANOTHER_CALL = re.compile(rf"{_IF_OMITTED.pattern}|\bomit|{_SAMPLE.pattern}", re.IGNORECASE)
+_OF_ANOTHER_CALL = re.compile(
+    rf"{_IF_OMITTED.pattern}|\bomit|{_SAMPLE.pattern}|^required (?:when|if)\b|^when .* must\b",
+    re.IGNORECASE,
+)
 _ASIDE = re.compile(r"\((?!in )[^()]{30,300}\)|\b(?:max\w*|up to|at most) \d+ \w+", re.I)
 _TRUTH = frozenset(map(stem, ("true", "false")))
 _QUALIFIERS = DIRECTIONS - EVERYDAY - LIMITS
