@@ -15,7 +15,8 @@ from tests.proxy.web import Visitor, messages
 PROXIES = ("stdio proxy", "listening proxy")
 PROGRESS = {"jsonrpc": "2.0", "method": "notifications/message", "params": {"data": "begun"}}
 
-SILENT = {"name": "mcp", "version": "0.1.0"}
+SILENT = {"name": "gemini-cli-mcp-client", "version": "0.72.0"}
+UNKNOWN = {"name": "an editor", "version": "1"}
 
 
 class Write:
@@ -149,6 +150,7 @@ def moves_on(write):
 
 
 def gives_up_twice(write):
+    """Or waits two seconds for both, if it is no client that gives up in silence."""
     time.sleep(0.95)
     _, twin = write.twin()
     time.sleep(0.95)
@@ -160,9 +162,9 @@ def gives_up_twice(write):
     ("name", "client", "meanwhile", "told"),
     [
         *((name, SILENT, moves_on, True) for name in PROXIES),
-        *((name, CANCELS, moves_on, False) for name in PROXIES),
-        ("stdio proxy", {"name": "codex-mcp-client", "version": "0.137.0"}, moves_on, True),
+        *((name, UNKNOWN, moves_on, False) for name in PROXIES),
         ("listening proxy", SILENT, gives_up_twice, True),
+        ("stdio proxy", UNKNOWN, gives_up_twice, False),
     ],
 )
 def test_a_write_is_told_once_if_its_client_may_have_given_up_in_silence(

@@ -47,10 +47,12 @@ import asyncio, os, sys
 from datetime import timedelta
 from pathlib import Path
 from mcp import ClientSession, McpError, StdioServerParameters, stdio_client
+from mcp.client.streamable_http import streamablehttp_client
 
 async def main():
     proxy = StdioServerParameters(command=sys.argv[1], args=sys.argv[2:], env=dict(os.environ))
-    async with stdio_client(proxy) as streams, ClientSession(*streams) as client:
+    way = stdio_client(proxy) if proxy.args else streamablehttp_client(proxy.command)
+    async with way as streams, ClientSession(*streams[:2]) as client:
         await client.initialize()
         await client.list_tools()
         slow = {"do": {"until": "go"}}
@@ -98,8 +100,11 @@ async def commit(client, repo):
     assert "First" in (await client.call_tool("git_log", repo)).content[0].text
 
 
-def test_a_client_that_times_out_in_silence_is_told_that_its_write_worked(shop):
+@pytest.mark.parametrize("over", ["stdio", "HTTP"])
+def test_a_client_that_times_out_in_silence_is_told_that_its_write_worked(shop, site, over):
     proxy = [*LAMEDUCK, "proxy", "--name", "shop", "--", *shop.command]
+    if over == "HTTP":
+        proxy = [shop.listen(site.url)]
     client = [python_tool(*OLD_GIT) / "python", "-c", IMPATIENT, *proxy]
     said = shop.start(client, stdout=subprocess.PIPE, text=True).communicate()[0]
     assert said.splitlines() == ["ALREADY_COMPLETED: This call", "done"]

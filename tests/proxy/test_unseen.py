@@ -4,11 +4,36 @@ import time
 
 import pytest
 
+from lameduck.proxy.notes import Results
 from tests.proxy.harness import code, until, words
 from tests.proxy.web import Visitor, messages
 
 BEGUN = {"jsonrpc": "2.0", "method": "notifications/message", "params": {"data": "begun"}}
 SLOW = {"do": {"until": "go", "first": [BEGUN]}}
+
+
+@pytest.mark.parametrize(
+    ("greetings", "sure_for"),
+    [
+        ([("mcp", "0.1.0", 0)], 0.5),
+        ([("mcp", "0.1.0", 1)], 25),
+        ([("an editor", "1", 0)], 25),
+        ([], 25),
+        ([("codex-mcp-client", "0.137.0", 0)], 25),
+        ([("codex-mcp-client", "0.177.4", 0)], 3600),
+        ([("an editor", "1", 0), ("claude-code", "2.1.358", 0)], 25),
+        ([("mcp", "0.1.0", 0), ("claude-code", "2.1.358", 0)], 0.5),
+    ],
+)
+def test_how_long_a_client_is_believed_to_wait_depends_on_who_it_is(greetings, sure_for):
+    results = Results()
+    for name, version, number in greetings:
+        params = {"clientInfo": {"name": name, "version": version}}
+        results.greeted({"id": number, "method": "initialize", "params": params})
+    results.latest_call = float("-inf")
+    for waited in (0.5, 2, 25, 30, 3600):
+        came = time.monotonic() - waited
+        assert results.may_be_missed({"method": "tools/call"}, came) is (waited > sure_for)
 
 
 def test_twins_in_another_window_all_wait_for_the_first(shop, store_url):

@@ -31,6 +31,8 @@ _LEAST_TIMEOUT = 0.9
 """Seconds. People set timeouts of one second and more, and the client's clock starts first."""
 _LEAST_DEFAULT_TIMEOUT = 4.5
 """The Agents SDK's is five seconds."""
+_USUAL_TIMEOUT = 29.0
+"""For a client of which nothing is known. Editors wait for half a minute or longer."""
 _TOGETHER = 0.2
 """Seconds within which calls were sent side by side, not one in place of the other."""
 
@@ -126,13 +128,19 @@ class Results:
     def __init__(self) -> None:
         self.hung_up = False
         """The client has closed its end, so it may not read what is still to come."""
-        self.greeted_by: Json = {}
-        """The `clientInfo` of a legacy client on stdio."""
+        self._silent = False
+        self._cancels: bool | None = None
         self.latest_call = 0.0
         """When it came."""
         self._kept: dict[str, _Kept] = {}
         self._bytes = 0
         self._told: deque[tuple[str, float]] = deque(maxlen=_MOST)
+
+    def greeted(self, initialize: Json) -> None:
+        """A caller over HTTP may have several clients. The least sure of them counts."""
+        self._silent |= eras.gives_up_in_silence(initialize)
+        cancels = eras.always_cancels(eras.client_of(initialize))
+        self._cancels = cancels and self._cancels is not False
 
     def may_be_missed(self, request: Json, came: float, twin_age: float | None = None) -> bool:
         """Whether the client may have stopped waiting by now, and not said so.
@@ -140,14 +148,15 @@ class Results:
         ``twin_age`` is how long the same write had been under way when this request came.
         """
         waited = time.monotonic() - came
-        if twin_age is not None and twin_age < _LEAST_TIMEOUT:  # It was sent twice at once.
-            late = waited > _LEAST_DEFAULT_TIMEOUT
-        else:
-            late = waited > _LEAST_TIMEOUT or self.latest_call > came + _TOGETHER
-        if not late:
+        if waited < _TOGETHER:
             return False
-        client = member(request, "params", "_meta", eras.CLIENT) or self.greeted_by
-        return not eras.always_cancels(client)
+        client = eras.client_of(request)
+        if not (eras.gives_up_in_silence(request) if client else self._silent):
+            cancels = eras.always_cancels(client) if client else self._cancels
+            return waited > _USUAL_TIMEOUT and not cancels
+        if twin_age is not None and twin_age < _LEAST_TIMEOUT:  # It was sent twice at once.
+            return waited > _LEAST_DEFAULT_TIMEOUT
+        return waited > _LEAST_TIMEOUT or self.latest_call > came + _TOGETHER
 
     def keep(self, call: ProxiedCall, request_id: object, answer: bytes) -> None:
         step, answer = call.admitted.step, answer if len(answer) < _MOST_BYTES // 2 else b""

@@ -202,7 +202,7 @@ class StdioProxy(Listener):
         self._requests[message["id"]] = request
         self._life.probed = method == "server/discover"
         if method == "initialize":
-            self.client.results.greeted_by = member(message, "params", "clientInfo")
+            self.client.results.greeted(message)
         request.exchange = self.route(frame, self)
         if request.exchange:
             self._last_judged = message

@@ -58,6 +58,19 @@ def always_cancels(client: Json) -> bool:
     return tuple(map(int, re.findall(r"[0-9]+", str(client.get("version"))[:50]))) >= since
 
 
+def gives_up_in_silence(request: Json) -> bool:
+    """Whether a handshake or a modern request shows a client that sends no cancellation."""
+    name = client_of(request).get("name")
+    # Both versions of the Python SDK go by this name. Only 1.x numbers its requests from zero.
+    is_old_sdk = name == "mcp" and request["method"] == "initialize" and request["id"] == 0
+    return is_old_sdk or name == "gemini-cli-mcp-client"
+
+
+def client_of(request: Json) -> Json:
+    params = member(request, "params")
+    return member(params, "clientInfo") or member(params, "_meta", CLIENT)
+
+
 def announces_changes(greeting: Json) -> bool:
     """Unasked, that is. A modern server does so only on a subscription."""
     result = member(greeting, "result")

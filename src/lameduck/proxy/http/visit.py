@@ -125,6 +125,8 @@ class Visit:
                 cancelled.cancel(meant=eras.is_meant(params))
             else:
                 self._caller.client.cancelled_late(params["requestId"])
+        elif method == "initialize" and is_id(self._id):
+            self._caller.client.results.greeted(self._message)
         elif method == "tools/call" and not is_id(self._id):
             return Answer.error(400, frames.NEEDS_ID)
         if is_id(self._id):
