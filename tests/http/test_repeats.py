@@ -42,8 +42,12 @@ def sdk_retry(sdk):
     return connect
 
 
+class OAuthSession(requests.Session):
+    _client = "As in requests_oauthlib, this is no HTTP client."
+
+
 def urllib3_retry(url, guard):
-    session = guarded(requests.Session(), guard)
+    session = guarded(OAuthSession(), guard)
     session.get_adapter(url).max_retries = Retry(
         1, status_forcelist=[429, 502], allowed_methods=None
     )
@@ -241,7 +245,7 @@ def test_a_write_is_not_sent_again_when_the_page_that_it_redirects_to_fails(name
     made = (303, {"Location": "/orders/1"}, b"")
     if name == "httpx auth":
         client = guarded(httpx.Client(auth=Renewing(), follow_redirects=True, verify=False), guard)
-        send = lambda _: client.post(service.url).raise_for_status()  # noqa: E731
+        send = lambda _: client.post(service.url, files={"a": b"a"}).raise_for_status()  # noqa: E731
     for number, fault in enumerate([(502, SOON, {}), (429, SOON, {}), (401, {}, {})], start=1):
         service.answer(made, fault, made, OK)
         ends = [attempt(guard, lambda: send({}), run=str(number)) for _ in range(2)]

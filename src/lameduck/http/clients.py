@@ -60,13 +60,14 @@ def guarded(
     settings = find_settings()
     shared = Client(capability, (*rules, *(settings.responses if settings else ())))
     link = Attachment(shared, guard)
-    inner = getattr(client, "_client", client)  # where OpenAI's and Anthropic's keep theirs
+    # OpenAI's and Anthropic's keep theirs there. An OAuth session has something else by that name.
+    inner = client if _is_plain(client) else getattr(client, "_client", client)
     if adapter := _adapter_for(client):
         import_module(f"lameduck.http.{adapter}").attach(client, link)
     elif library := for_httpx.library_of(inner):
         if link.claim(inner):
             for_httpx.attach(inner, library, link)
-    elif "requests" in sys.modules and isinstance(inner, sys.modules["requests"].Session):
+    elif _is_plain(inner):
         if link.claim(inner):
             for_requests.attach(inner, link)
     else:
@@ -76,6 +77,12 @@ def guarded(
             "GenAI client."
         )
     return client
+
+
+def _is_plain(client: object) -> bool:
+    """Whether it is a client of httpx or a session of requests."""
+    session = getattr(sys.modules.get("requests"), "Session", ())
+    return bool(for_httpx.library_of(client)) or isinstance(client, session)
 
 
 def _adapter_for(client: object) -> str | None:

@@ -54,8 +54,5 @@ class SentWrites:
 
 
 def _is_worth_holding(target: Target) -> bool:
-    """Not a prompt, a sign-in or a search, nor a stream, of which only the length is known."""
-    headers = {name.lower(): value for name, value in target.request.headers}
-    has_body = "transfer-encoding" in headers or headers.get("content-length", "0") != "0"
-    is_stream = target.request.body is None and has_body
-    return not (is_stream or target.model or _DOES_NO_HARM.search(target.identity.operation))
+    """Not a prompt, a sign-in or a search."""
+    return not (target.model or _DOES_NO_HARM.search(target.identity.operation))
