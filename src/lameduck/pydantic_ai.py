@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, Literal, TypeVar
 
 from pydantic import TypeAdapter
@@ -62,6 +63,11 @@ class LameduckDurability(durable.BaseDurabilityCapability[Any]):
     def _bind_to_agent(self, agent: Any) -> None:
         """All tools go through one toolset, so they need no ids, and a run may add more."""
         self._relay = self._wrap_leaf_toolset(_Relay(id="lameduck"))
+
+    def _bind_models(self, agent: Any) -> None:
+        """No worker has to make the model again, so it may be given only when the agent is run."""
+        stand_in: Any = SimpleNamespace(model=agent.model or "given at run time")
+        super()._bind_models(stand_in)
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> Any:
         session = session_for("LameduckDurability")
@@ -331,9 +337,14 @@ async def _call_tool(operation: Any, params: Any, *, config: object = None) -> A
         value = getattr(live, "result", None)
         if type(value) is str and not live.side_effects:
             return ToolReply(value, text=value)
-        kept = operation.result_codec.dump(live)
+        try:
+            kept = operation.result_codec.dump(live)
+        except ValueError:  # It has no JSON form, as bytes may not. The call has worked even so.
+            return ToolReply(value)
         if live.kind == "tool_return" and not live.side_effects:
-            return ToolReply(value if tool.has_undo else kept["result"])
+            return ToolReply(
+                value if tool.has_undo or type(value) in (bytes, float) else kept["result"]
+            )
         return ToolReply(
             value=kept.pop("result", None),
             error=kept.get("message"),

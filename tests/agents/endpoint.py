@@ -8,6 +8,8 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count, pairwise
 
+_ids = count(1)
+
 
 def error(status, code, message, kind="invalid_request_error"):
     return status, {"error": {"message": message, "type": kind, "param": None, "code": code}}
@@ -115,7 +117,8 @@ def _response(model, text, calls, stream):
     usage = {"input_tokens": 7, "output_tokens": 3, "total_tokens": 10}
     usage["input_tokens_details"] = {"cached_tokens": 0, "cache_write_tokens": 0}
     usage["output_tokens_details"] = {"reasoning_tokens": 0}
-    whole = {"id": "resp_1", "object": "response", "created_at": 1, "model": model, "usage": usage}
+    whole = {"object": "response", "created_at": 1, "model": model, "usage": usage}
+    whole["id"] = f"resp_{next(_ids)}"
     whole["output"] = [item | {"status": "completed"} for item in output or [said]]
     whole |= {
         "status": "completed",

@@ -1,6 +1,8 @@
 """A model that gives up on a refused write does not end the run. One that has a way on does."""
 
+import asyncio
 import json
+from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 
 import agents
@@ -11,6 +13,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 import lameduck
 from lameduck.core.mcp.reader import read_call
+from lameduck.http import guarded
 from lameduck.runs.agents import refusals
 from tests.agents.frameworks import LangChain, OpenAIAgents
 from tests.agents.test_conversations import LOOK, REFUND, SEND, enter, parks
@@ -95,6 +98,47 @@ def test_only_the_model_repeats_a_call_that_may_have_acted(guard, agent, model, 
         assert parks(guard, agent(desk.tools)).code == "DENIED"
         assert len(model.bought()) == bought
     assert enter(guard, agent(desk.tools)) == "Done" and len(desk.sent) == 1
+
+
+def test_a_guarded_clients_refusal_is_tried_again_by_itself(tmp_path, agent, model):
+    now, statuses = datetime.now(UTC), [200, 403]
+    transport = httpx2.MockTransport(lambda _: httpx2.Response(statuses.pop(), json={}))
+    client = guarded(httpx2.Client(transport=transport))
+
+    def send(text: str) -> str:
+        """Send an e-mail."""
+        return client.post("http://127.0.0.1/mail", json=text).raise_for_status().text
+
+    model.scripts["Help"] = [[SEND], "Done"]
+    with lameduck.Guard(tmp_path / "store.db", clock=lambda: now) as guard:
+        for _ in range(2):  # The second time its request is held back.
+            assert parks(guard, agent([send])).code == "DENIED"
+        now += timedelta(hours=1)
+        assert enter(guard, agent([send])) == "Done"
+    assert not statuses and len(model.bought()) == 3
+
+
+def test_a_vendor_that_keeps_the_history_is_sent_the_call(guard, model, desk, mail, monkeypatch):
+    bodies, answers = [], [(None, [("call_1", "send", '{"text": "Sorry"}')]), *[("Done", [])] * 2]
+    monkeypatch.setattr(model, "answer", lambda body: bodies.append(body) or answers.pop(0))
+    desk.faults, support = [f"Error: {DENIED}"], OpenAIAgents(model.url, [mail]).agent
+    with pytest.raises(lameduck.Parked), guard.run("ticket"):
+        asyncio.run(agents.Runner.run(support, "Help", auto_previous_response_id=True))
+    with guard.run("ticket"):
+        asyncio.run(agents.Runner.run(support, "Help", auto_previous_response_id=True))
+    call, output = bodies[-1]["input"]
+    assert (call["call_id"], output["output"]) == (output["call_id"], "sent Sorry")
+    assert len({body.get("previous_response_id") for body in bodies}) == 3
+
+
+@pytest.mark.parametrize("may_have_acted", [False, True])
+def test_a_redeploy_may_replace_the_refused_tool(guard, agent, model, desk, mail, may_have_acted):
+    desk.faults = [RuntimeError("410 Gone") if may_have_acted else "Error: 410 Gone"]
+    model.scripts["Help"] = [[SEND], "I could not."]
+    assert parks(guard, agent([desk.send if may_have_acted else mail])).code == "TOOL_RETIRED"
+    moves = [[REFUND], "Done"]
+    model.scripts = defaultdict(lambda: [lambda _: moves.pop(0)])
+    assert enter(guard, agent([desk.refund])) == "Done" and desk.refunds == ["7"]
 
 
 def test_a_fallback_never_runs_beside_its_original(guard, agent, model, desk, mail):

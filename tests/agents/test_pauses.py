@@ -20,6 +20,7 @@ from langgraph.types import Command, interrupt
 import lameduck
 from lameduck.langchain import LameduckMiddleware
 from lameduck.openai_agents import guarded, internals
+from tests.agents.endpoint import DOWN
 from tests.agents.frameworks import LangChain, OpenAIAgents, PydanticAI, client
 from tests.agents.test_conversations import REFUND, SCRIPT, SEND, parks
 
@@ -130,6 +131,30 @@ def test_openai_agents_goes_on_with_a_session(guard, model, desk, operator):
     assert len(asyncio.run(session.get_items())) == 8
 
 
+@pytest.mark.parametrize("kept_by", ["checkpointer", "session"])
+def test_a_second_prompt_that_got_no_answer_repeats_nothing(guard, model, desk, kept_by):
+    graph = LangChain(model.url, desk.tools, checkpointer=InMemorySaver()).agent
+    session = agents.SQLiteSession("s")
+
+    def ask(prompt):
+        if kept_by == "checkpointer":
+            return graph.invoke({"messages": prompt}, THREAD)
+        agent = OpenAIAgents(model.url, desk.tools).agent
+        return asyncio.run(agents.Runner.run(agent, prompt, session=session))
+
+    model.scripts = {"Help": [[SEND], "Done"], "Next": [[REFUND], "Done"]}
+    with pytest.raises(lameduck.Parked), guard.run("ticket"):
+        ask("Help")
+        model.errors["old"] = DOWN
+        ask("Next")
+    model.errors.clear()
+    with guard.run("ticket"):
+        ask("Help")
+        ask("Next")
+    assert (len(desk.sent), desk.refunds) == (1, ["7"])
+    assert [text for role, text in model.requests[-1][3] if role == "user"] == ["Help", "Next"]
+
+
 def test_a_middleware_that_catches_errors_cannot_hide_a_stop(guard, model, desk, operator):
     model.scripts["Help"] = [[SEND], "All done"]
     operator("revoke", "send")
@@ -218,7 +243,9 @@ def test_openai_agents_still_asks_about_arguments_that_validation_changes(guard,
     assert len(result.interruptions) == 1 and model.told() == ["paid"]
 
 
-def test_a_timeout_while_the_result_is_stored_does_not_hide_it(guard, model, desk):
+def test_a_timeout_while_the_result_is_stored_does_not_hide_it(guard, model, desk, monkeypatch):
+    monkeypatch.setattr(guard._access.store, "run_at_once", lambda jobs: False)  # It has to wait.
+
     async def send(text: str) -> str:
         asyncio.get_running_loop().call_soon(asyncio.current_task().cancel)
         return desk.send(text)

@@ -14,7 +14,9 @@ from openai.types import responses
 
 import lameduck
 from lameduck.openai_agents import guarded
-from tests.agents.frameworks import LangChain, PydanticAI
+from lameduck.pydantic_ai import LameduckDurability
+from tests.agents.frameworks import LangChain, OpenAIAgents, PydanticAI
+from tests.agents.test_conversations import enter
 
 
 def test_langchain_replays_commands_and_artifacts(guard, model):
@@ -143,3 +145,23 @@ def test_openai_agents_never_clicks_twice_nor_on_a_screen_that_is_gone(guard, op
     operator("restore", "computer")
     assert seen() == seen() == ["screen1", "screen2", "screen3"]
     assert events == [1, "closed", 3, "closed", "closed"]
+
+
+def test_a_result_that_holds_any_object_is_replayed_in_openai_agents(guard, model):
+    model.scripts["Help"] = [[("find", {})], "Done"]
+    tool = agents.function_tool(lambda: {"rows": [object()]}, name_override="find")
+    for _ in range(2):
+        assert enter(guard, OpenAIAgents(model.url, [tool])) == "Done"
+
+
+def test_pydantic_ai_takes_its_model_at_run_time_and_replays_bytes(guard, model):
+    def read() -> bytes:
+        return b"abc"
+
+    model.scripts["Help"] = [[("read", {})], "Done"]
+    agent = pydantic_ai.Agent(tools=[read], capabilities=[LameduckDurability()])
+    for _ in range(2):
+        with guard.run("ticket"):
+            result = asyncio.run(agent.run("Help", model=PydanticAI(model.url).model("old")))
+        assert result.all_messages()[2].parts[0].content == b"abc"
+    assert len(model.bought()) == 2

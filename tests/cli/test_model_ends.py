@@ -63,6 +63,11 @@ def test_only_the_models_in_use_are_warned_of_whenever_they_were_first_used(shel
     assert shell.json("check", "--sunset-within", "2d")["ok"]
 
 
+def test_a_model_is_known_by_the_name_that_litellm_routes_it_by():
+    ends = ends_in_litellm(MODELS)
+    assert ends["openai/soon"] == ends["soon"] != ends["azure/soon"]
+
+
 def test_a_new_list_replaces_the_old_and_may_be_one_providers(local, listed):
     use(local, "soon", "lasting")
     local("retire", "--from", listed)

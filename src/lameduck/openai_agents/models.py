@@ -19,7 +19,7 @@ from lameduck.effects.awaiting import drive
 from lameduck.errors import Refused
 from lameduck.openai_agents.tools import GuardedTools
 from lameduck.runs.admission import Admitted
-from lameduck.runs.agents import turns
+from lameduck.runs.agents import owed, turns
 from lameduck.runs.agents.conversations import AskedCall
 
 _PARAMETERS = (*inspect.signature(Model.get_response).parameters,)[1:]
@@ -84,6 +84,9 @@ class GuardedModel:
         conversation = await self.run.open(items)
         conversation.tools = self.tools.described
         request["input"] = self.run.without_earlier_try(items)
+        if request.get("previous_response_id") or request.get("conversation_id"):
+            # The vendor keeps the history, and has not seen the calls that were asked for again.
+            request["input"] = [*_items(owed.asked_again(conversation)), *request["input"]]
         if not (kept := await drive(turns.recall(conversation))):
             return None
         response = responses.Response.model_construct(**kept)
@@ -119,7 +122,7 @@ class GuardedModel:
         conversation = self.run.opened
         items = [item.model_dump(mode="json", exclude_unset=True) for item in output]
         answer, text = {"id": id, "output": items, "usage": usage}, [t for *_, t in _texts(output)]
-        asked, asking = _asked(output), partial(_asking, usage)
+        asked, asking = _asked(output), partial(_asking, id, usage)
         await drive(
             turns.answered(
                 conversation,
@@ -192,13 +195,16 @@ class GuardedModel:
         raise turns.ParkedUnlessCaught(self.run.opened) from lost
 
 
-def _asking(usage: Any, calls: list[AskedCall]) -> dict[str, Any]:
-    output = [
+def _asking(id: str | None, usage: Any, calls: list[AskedCall]) -> dict[str, Any]:
+    return {"id": id, "output": _items(calls), "usage": usage}
+
+
+def _items(calls: list[AskedCall]) -> list[dict[str, Any]]:
+    return [
         {"type": "function_call", "call_id": one.id, "name": one.name}
         | {"arguments": json.dumps(one.arguments)}
         for one in calls
     ]
-    return {"id": None, "output": output, "usage": usage}
 
 
 def _counts(usage: Any) -> dict[str, Any] | None:

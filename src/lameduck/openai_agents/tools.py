@@ -16,7 +16,7 @@ from lameduck.openai_agents.local_tools import guard_local
 from lameduck.openai_agents.runner import RunnerRun, tool_of
 from lameduck.runs.agents import tool_calls
 from lameduck.runs.agents.conversations import AskedCall
-from lameduck.runs.agents.replies import AgentTool, AgentTools, ToolReply
+from lameduck.runs.agents.replies import AgentTool, AgentTools, ToolReply, can_be_kept
 
 _mcp_results: ContextVar[list[Any]] = ContextVar("lameduck.openai_agents.mcp")
 
@@ -167,7 +167,9 @@ class _Invoke(sdk_tools._FailureHandlingFunctionToolInvoker):
 
 def _as_shown(value: Any) -> Any:
     """The model is shown an object's ``str``, and its class may be gone when it is replayed."""
-    shown = isinstance(value, str | dict | list | tuple | int | float | None)
+    if isinstance(value, dict | list | tuple):
+        return value if can_be_kept(value) else str(value)
+    shown = isinstance(value, str | int | float | None)
     return value if shown or type(value).__module__.startswith("agents.") else str(value)
 
 

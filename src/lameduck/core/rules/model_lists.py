@@ -33,6 +33,10 @@ def ends_in_litellm(entries: object, provider: str | None = None) -> dict[str, i
         if (bare := name.partition("/")[2]) and bare not in dates:
             by_id.setdefault(bare, []).append(date)
     ends = {bare: max(filter(None, found)) for bare, found in by_id.items() if all(found)}
+    for name, date in dates.items():  # A program that calls through LiteLLM names the provider.
+        routed = f"{models[name].get('litellm_provider')}/{name}"
+        if date and "/" not in name and "litellm_provider" in models[name] and routed not in dates:
+            ends[routed] = date
     return ends | {name: date for name, date in dates.items() if date}
 
 

@@ -21,7 +21,7 @@ from lameduck.core.streaks import Subjects, signs_in
 from lameduck.core.times import moment, show_time
 from lameduck.core.verdict import Action, Finding, Topic, Verdict
 from lameduck.effects.flow import Flow, transact
-from lameduck.errors import LameduckError, Lost, NothingHappened
+from lameduck.errors import LameduckError, Lost, NothingHappened, Refused
 from lameduck.runs.admission import Admitted
 from lameduck.runs.agents import owed, refusals
 from lameduck.runs.agents.conversations import AskedCall
@@ -90,11 +90,14 @@ def of_tool(
     if reply.pause or is_pause(cause):
         reply.pause, call.outcome = True, Outcome.REFUSED
         return
-    if own := next((one for one in causes(cause) if isinstance(one, Lost | LameduckError)), None):
+    own = next((one for one in causes(cause) if isinstance(one, Lost | LameduckError)), None)
+    answer, reads = _read(reply, asked, access), call.step.effect == "read"
+    if isinstance(own, Refused):
+        reply.refusal = refusals.of_held_call(own, reads=reads)
+    elif answer is not WORKED and not tool.passes_on:
+        reply.refusal = _refusal_in(reply, answer, asked, access, reads=reads)
+    if own:
         raise own
-    answer = _read(reply, asked, access)
-    if answer is not WORKED and not tool.passes_on:
-        reply.refusal = _refusal_in(reply, answer, asked, access, reads=call.step.effect == "read")
     if cause and (isinstance(cause, NothingHappened) or lost_its_answer(cause)):
         raise cause
     if cause and call.had_no_effect and call.had_no_effect(cause):

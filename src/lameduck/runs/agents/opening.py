@@ -23,6 +23,7 @@ from lameduck.store.agents.conversations import ConversationRow
 from lameduck.store.database import Mode, Tx
 from lameduck.store.transactions.batches import Job
 
+_MOST_IN_A_PROMPT = 20
 _SIBLINGS_START_WITHIN = 1.0
 """Seconds. Agents that run side by side may start in another order on a resume."""
 
@@ -194,7 +195,12 @@ def _earlier_try(
 ) -> range:
     """The run is replayed from the top, so it is its first conversation that comes again."""
     first = known.first.get(opening.scope)
-    if first is None or first.prompt != opening.prompt or known.free(first, outer) is None:
+    if first is None or known.free(first, outer) is None:
+        return range(0)
+    # A later prompt of that try may stand before this one, if it got no answer.
+    starts = range(_start_of_prompt(said), len(said))[-_MOST_IN_A_PROMPT:]
+    prompts = (_opening_of(said[n:], opening.scope).prompt for n in starts)
+    if first.prompt != opening.prompt and first.prompt not in prompts:
         return range(0)
     ends = (n for n, one in enumerate(said) if one.by == "model" and n and said[n - 1].by == "user")
     for end in ends:

@@ -30,6 +30,13 @@ class Again(StrEnum):
     """The model made another write afterwards. Only it knows whether that was a fallback."""
 
 
+def reach(conversation: Conversation, turn: AgentTurn) -> None:
+    """A call that is asked for again may never come: its tool may be gone, or not be approved."""
+    conversation.turn = turn
+    for asked in asked_again(conversation) if conversation.refused else ():
+        conversation.refused.pop(asked.name, None)
+
+
 def note(
     conversation: Conversation, turn: AgentTurn, asked: AskedCall, tool: AgentTool, reply: ToolReply
 ) -> None:
@@ -47,6 +54,9 @@ def note(
         one.may_have_acted |= reply.refusal.may_have_acted
     elif reply.error is None:
         turn.worked.add(name)
+        for gone in [one for one in conversation.owed if one not in conversation.tools]:
+            if not _reads(tool):  # A redeploy has put this tool in its place.
+                del conversation.owed[gone]
         for other, one in tuple(refused.items()):
             if one.turn is not turn and _reads(one.tool):
                 del refused[other]  # The model has done without it.
@@ -101,6 +111,13 @@ def way_of(conversation: Conversation, key: str, asked: AskedCall) -> Again | No
     """None for a call that the model asked for."""
     id = asked.id or ""
     return Again(id[:3]) if id[:2] == "LD" and id[3:] == _mark(conversation, key) else None
+
+
+def asked_again(conversation: Conversation) -> list[AskedCall]:
+    """The calls of the latest turn, if that took the place of the model's answer."""
+    turn = conversation.turn
+    keyed = ((conversation.call_key(turn, place), one) for place, one in enumerate(turn.calls, 1))
+    return [one for key, one in keyed if way_of(conversation, key, one)]
 
 
 def reminder(way: Again, name: str) -> ToolReply:

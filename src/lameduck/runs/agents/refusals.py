@@ -4,12 +4,14 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from lameduck.core import codes
 from lameduck.core.codes import Code
 from lameduck.core.mcp.reader import ToolAnswer
 from lameduck.core.responses import Kind, Scope, standing_of
 from lameduck.core.responses.reading import LASTING, LOSSES
 from lameduck.core.responses.text.parts import without_urls
 from lameduck.core.times import micros, moment
+from lameduck.errors import Refused
 from lameduck.runs.agents.replies import ToolRefusal
 
 _LONGEST = 2000
@@ -40,6 +42,15 @@ def of_answer(
     retry_at = micros(reading.retry_at) if reading.retry_at else None
     heir = _SENDS_TO.search(text, 0, _LONGEST) if reading.kind is Kind.RETIRED else None
     return ToolRefusal(code.value, reading.reason, retry_at, heir[1] if heir else None)
+
+
+def of_held_call(held: Refused, *, reads: bool) -> ToolRefusal | None:
+    """A guarded client did not send a request, since the same one was refused a moment ago."""
+    of_the_account = held.code in (Code.CREDENTIAL_EXPIRED, Code.QUOTA_EXHAUSTED)
+    if held.code not in codes.LOSSES or (reads and not of_the_account):
+        return None
+    retry_at = micros(held.retry_at) if held.retry_at else None
+    return ToolRefusal(str(held.code), "its request is held back", retry_at, held.successor)
 
 
 def _is_of_the_account(answer: ToolAnswer, text: str) -> bool:

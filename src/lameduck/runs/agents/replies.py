@@ -11,6 +11,7 @@ from lameduck.capabilities.tools import Tool
 from lameduck.core.masks import scrubbed
 from lameduck.core.steps import Effect
 from lameduck.runs.agents.transcripts import REPLY
+from lameduck.store.values import codec
 
 
 class AgentTool(Struct, frozen=True):
@@ -121,6 +122,13 @@ class ToolReply(Struct):
             return cls(kept)
         value, error, extra, successor, *refusal = kept[REPLY]
         return cls(value, error, extra, successor, ToolRefusal(*refusal) if refusal else None)
+
+
+def can_be_kept(value: Any) -> bool:
+    try:
+        return codec.is_plain(value) or bool(codec.dump(value))
+    except codec.Unstorable:
+        return False
 
 
 def error_text(error: BaseException) -> str:

@@ -127,20 +127,20 @@ def make(
 
 def catch_up(conversation: Conversation, passed: list[AgentTurn]) -> Flow[None]:
     """Go past turns that the framework's checkpoint keeps from being replayed."""
-    replies = []
+    replies: dict[AgentTurn, list[tuple[AskedCall, ToolReply]]] = {turn: [] for turn in passed}
     for turn in passed:
         for place, asked in enumerate(turn.calls, 1):
             if step := conversation.ended_before(conversation.call_key(turn, place)):
-                told = (
-                    (yield from _told(conversation, step)) if step.state == State.FAILED else None
-                )
-                replies.append((turn, asked, told or ToolReply()))
+                failed = step.state == State.FAILED
+                reply = (yield from _told(conversation, step)) if failed else ToolReply()
+                replies[turn].append((asked, reply))
     with _catching_up:
-        if conversation.turn.number < passed[-1].number:  # Unless a parallel call has seen to it.
-            for turn, asked, reply in replies:
+        # Unless a parallel call has seen to it meanwhile.
+        for turn in passed if conversation.turn.number < passed[-1].number else ():
+            owed.reach(conversation, turn)
+            for asked, reply in replies[turn]:
                 tool = conversation.tools.get(asked.name) or AgentTool(asked.name)
                 owed.note(conversation, turn, asked, tool, reply)
-            conversation.turn = passed[-1]
 
 
 def _told(conversation: Conversation, step: Step) -> Flow[ToolReply]:

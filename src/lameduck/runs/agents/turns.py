@@ -79,7 +79,7 @@ def upcoming(conversation: Conversation) -> Flow[set[str]]:
 
 
 def advance(conversation: Conversation, asked: list[AskedCall], *, last: bool) -> None:
-    conversation.turn = AgentTurn(conversation.turn.number + 1, asked, last=last)
+    owed.reach(conversation, AgentTurn(conversation.turn.number + 1, asked, last=last))
     conversation.refusals, conversation.broke_off = [], False
     if step := conversation.answered_before(conversation.turn.number):
         conversation.session.plan.passed[step.capability] += 1
