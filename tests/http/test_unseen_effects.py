@@ -164,6 +164,12 @@ def read_and_write_who_knows_what(world):
     run_sql(" ".join(["delete", "from", "orders"]), world)
 
 
+def read_and_copy(world):
+    query(world.db, COUNT)
+    with suppress(AttributeError), world.db.cursor().copy("copy orders from stdin") as rows:
+        rows.write("1")
+
+
 def with_an_orm(act):
     def use(world):
         with orm.Session(world.engine) as session:
@@ -186,6 +192,7 @@ EFFECTS = {
     "database": lambda world: world.db.execute("insert into orders values (1)"),
     "database, by a helper": read_and_write,
     "database, with SQL that is built": read_and_write_who_knows_what,
+    "database, as psycopg copies": read_and_copy,
     "ORM": with_an_orm(lambda session: session.execute(sqlalchemy.delete(Order))),
     "ORM, adding": with_an_orm(lambda session: session.add(Order())),
     "Redis": lambda world: world.connection.send(b"*1\r\n$4\r\nPING\r\n*2\r\n$4\r\nINCR\r\n"),

@@ -28,9 +28,12 @@ SWEEP_EVERY = 60_000_000
 _log = logging.getLogger("lameduck")
 
 
-def drafts_of(provider: Provider, owner: str, *, or_masked: bool = False) -> Flow[list[Draft]]:
+def drafts_of(provider: Provider, owner: str) -> Flow[list[Draft]]:
     """All of an owner's drafts, of every contract and in any state, the oldest first."""
+    return owned_by(provider, owner, or_masked=False)
 
+
+def owned_by(provider: Provider, owner: str, *, or_masked: bool) -> Flow[list[Draft]]:
     def page(tx: Tx, now: int, after: str) -> list[Draft]:
         rows = drafts.several(tx, owners.drafts_of(tx, owner, after, PAGE))
         terms = {name: terms_of(tx, name) for name in {held.contract for held in rows}}

@@ -115,14 +115,14 @@ class ContractOperator(RunOperator):
     def drafts_of(self, owner: str, *, unmasked: bool = False) -> list[Draft]:
         """One owner's drafts, of every contract, the oldest first."""
         checks.flags(unmasked=unmasked)
-        found = drive(erasing.drafts_of(self._provider, owner, or_masked=not unmasked))
+        found = drive(erasing.owned_by(self._provider, owner, or_masked=not unmasked))
         return [_whole(draft) if unmasked else _masked(draft) for draft in found]
 
     def erase(self, owner: str, *, dry_run: bool = False) -> Erasure:
         """As `Lifecycle.erase`. A dry run only counts the drafts."""
         if not checks.flag(dry_run, "dry_run"):
             return drive(erasing.erase(self._provider, owner))
-        found = drive(erasing.drafts_of(self._provider, owner, or_masked=True))
+        found = drive(erasing.owned_by(self._provider, owner, or_masked=True))
         unknown = tuple(draft.id for draft in found if draft.status is Status.UNKNOWN)
         return Erasure(drafts=len(found), unknown=unknown)
 

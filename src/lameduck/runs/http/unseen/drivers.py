@@ -72,7 +72,8 @@ def reached(function: object, error: BaseException, watched: Collection[str]) ->
         found -= set(watched)
     if names.isdisjoint(_WRITES_A_FILE | _CSV_WRITES):
         found.discard(_FILE)
-    if names.isdisjoint(_WRITES_OTHERWISE) and search.only_queries():
+    copies = {"copy", "write"} <= names  # As with psycopg's COPY.
+    if not copies and names.isdisjoint(_WRITES_OTHERWISE) and search.only_queries():
         found -= set(_TAKE_SQL)
     return min(found, default=None)
 
