@@ -20,7 +20,7 @@ _SHARE_OF_AGENTS = {"agents": 0.3}
 def main():
     everyone = list(dict.fromkeys(name for names in CONTENDERS.values() for name in names))
     parser = argparse.ArgumentParser(prog="python -m benchmarks survival", description=__doc__)
-    parser.add_argument("--seed", type=int, default=3119)
+    parser.add_argument("--seed", type=int, default=5281)
     parser.add_argument("--agents", type=int, default=100, help="each meets every fault once")
     parser.add_argument("--suites", nargs="+", choices=SUITES, default=list(SUITES))
     parser.add_argument("--only", nargs="+", choices=everyone, default=everyone)
