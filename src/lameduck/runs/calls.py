@@ -306,6 +306,24 @@ def finish(call: Admitted, outcome: Outcome, after: After | None = None) -> Flow
     _time(call)
 
 
+def tally(call: Admitted, request: Request, *, stopped: bool) -> None:
+    """A call that was stopped is still left to do. The program may go on from any other."""
+    name, key, group = request.capability, request.key, request.group
+    plan, state = call.session.plan, call.step.state
+    plan.skipped.discard(key)
+    if stopped:
+        plan.spent[name] -= state == State.NOT_DONE
+    else:
+        plan.passed[name] += 1
+        if state != DONE and state in (State.NOT_DONE, State.FAILED):
+            plan.skipped.add(key)
+    if group:
+        group.passed[name] -= stopped
+        group.unknown.discard(key)
+        if state in UNSETTLED and not stopped:
+            group.unknown.add(key)
+
+
 def finish_reads(reads: Sequence[Admitted], after: After) -> Flow[None]:
     """`finish` several reads that worked and tested no loss, in one commit."""
 

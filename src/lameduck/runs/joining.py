@@ -8,10 +8,11 @@ from typing import Any
 from lameduck.capabilities import tools
 from lameduck.capabilities.tools import Tool
 from lameduck.core.steps import Step
+from lameduck.effects.flow import Flow, transact
 from lameduck.runs.admission import Request
-from lameduck.runs.session import Group, Invocation
+from lameduck.runs.session import Group, Invocation, Session
 from lameduck.store import steps
-from lameduck.store.database import Tx
+from lameduck.store.database import Mode, Tx
 from lameduck.store.values import codec
 
 
@@ -50,12 +51,30 @@ def join(group: Group, request: Request, invocation: Invocation) -> None:
     group.undo = +undo
 
 
-def payloads(tx: Tx, done: Step) -> tuple[bytes | None, bytes | None]:
+def undo_arguments(
+    session: Session,
+    done: Step,
+    tool: Tool[..., Any],
+    arguments: Mapping[str, Any] | None,
+    at_hand: Mapping[str, Any] | None,
+) -> Flow[tuple[Any, dict[str, Any]]]:
+    """A step's result, and the arguments that its undo names. Raises `codec.Unstorable`."""
+    body, stored = yield from transact(session.access.store, Mode.READ, _payloads, done)
+    if at_hand and done.key in at_hand:
+        value = codec.as_it_was(at_hand[done.key], body, tool.namespace)
+    elif body is None:
+        raise codec.Unstorable(done.error or "its result was not kept")
+    else:
+        value = codec.load(body, tool.namespace)
+    return value, _asked_for(tool, arguments, stored)
+
+
+def _payloads(tx: Tx, done: Step) -> tuple[bytes | None, bytes | None]:
     current = steps.get(tx, done.chain, done.key) or done
     return steps.payload(tx, current, "result"), steps.payload(tx, current, "arguments")
 
 
-def asked_for(
+def _asked_for(
     tool: Tool[..., Any], arguments: Mapping[str, Any] | None, stored: bytes | None
 ) -> dict[str, Any]:
     """The step's arguments that its undo names, after the result, as parameters."""

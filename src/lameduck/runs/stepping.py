@@ -20,25 +20,15 @@ from lameduck.core.secrets.declared import UNDECLARED
 from lameduck.core.steps import UNDO, UNSETTLED, Next, State, Step
 from lameduck.core.verdict import Verdict
 from lameduck.effects.blocking import drive
-from lameduck.effects.flow import CallFunction, Flow, ReserveThread, Result, poll, transact
+from lameduck.effects.flow import CallFunction, Flow, ReserveThread, Result, poll
 from lameduck.errors import Parked, Refused, StoreError
 from lameduck.runs import admission, calls, group_leases, handoffs, joining, settling
-from lameduck.runs.admission import (
-    Admitted,
-    Batched,
-    NotYet,
-    OnError,
-    Request,
-    SetAside,
-    Stopped,
-    Used,
-)
+from lameduck.runs.admission import Admitted, NotYet, OnError, Request, Stopped, Used
 from lameduck.runs.carrying_on import replays, retries, successors, waits
 from lameduck.runs.carrying_on.retries import Retries
 from lameduck.runs.failures import late_starts, mismatches, paths, raising
 from lameduck.runs.failures.late_starts import FRESH_FOR, Withdrawn
 from lameduck.runs.session import Group, Invocation, Session
-from lameduck.store.database import Mode
 from lameduck.store.failures.step_errors import ErrorKind
 from lameduck.store.values import codec
 
@@ -55,7 +45,7 @@ def step(
     independent: bool = False,
     model_reads: bool | Callable[[Exception], bool] = False,
     retries: bool = True,
-    batched: Batched | None = None,
+    batched: admission.Batched | None = None,
 ) -> Flow[Result]:
     """The function's own result or error comes back as a value. A refusal is raised.
 
@@ -173,6 +163,8 @@ def perform(session: Session, request: Request, invocation: Invocation) -> Flow[
                 begun.lead, waited = max(begun.lead - waited, 0), 0
                 effect = CallFunction(function, *invocation[1:], begun, thread_done)
                 result, losses = yield from _call(begun, request, invocation, effect)
+                if result.error is None:
+                    return result
         finally:
             if thread_done:
                 thread_done()
@@ -260,11 +252,8 @@ def _call(
     finally:
         if not running:
             session.active.writes.discard(request.key)
-    error = result.error
-    stop = call.stop if isinstance(error, Exception) else None
     if not request.undoes:
-        stopped = bool(losses or stop or call.retry_at) or type(error) is Withdrawn
-        _tally(session, request, call.step, stopped=stopped)
+        calls.tally(call, request, stopped=_is_left_to_do(call, result, losses))
     if running:
         late = _record_late(call, request, invocation, running)
         Thread(target=drive, args=(late,), name="lameduck-late", daemon=False).start()
@@ -345,21 +334,11 @@ def _record_late(
         call.session.active.writes.discard(request.key)
 
 
-def _tally(session: Session, request: Request, done: Step, *, stopped: bool) -> None:
-    """A call that was stopped is still left to do. The program may go on from any other."""
-    name, key, group = request.capability, request.key, request.group
-    session.plan.skipped.discard(key)
-    if stopped:
-        session.plan.spent[name] -= done.state == State.NOT_DONE
-    else:
-        session.plan.passed[name] += 1
-        if done.state in (State.NOT_DONE, State.FAILED):
-            session.plan.skipped.add(key)
-    if group:
-        group.passed[name] -= stopped
-        group.unknown.discard(key)
-        if done.state in UNSETTLED and not stopped:
-            group.unknown.add(key)
+def _is_left_to_do(call: Admitted, result: Result, losses: dict[str, Code]) -> bool:
+    if result.error is None:
+        return False
+    stop = call.stop if isinstance(result.error, Exception) else None
+    return bool(losses or stop or call.retry_at) or type(result.error) is Withdrawn
 
 
 def _used(
@@ -374,7 +353,7 @@ def _used(
     if found.next is Next.SETTLE:
         if verdict := (yield from settling.settle(session, old, invocation, wait=True)):
             if request.on_error.batched:
-                raise SetAside(verdict)
+                raise admission.SetAside(verdict)
             raise (yield from handoffs.park(session, verdict))
         return None
     if found.next is Next.FINISH_UNDO:
@@ -399,15 +378,8 @@ def undo(
 ) -> Flow[Result]:
     """Undo one step, as a step. Whatever this process no longer holds is read from the store."""
     assert tool.undo is not None
-    body, stored = yield from transact(session.access.store, Mode.READ, joining.payloads, done)
     try:
-        if at_hand and done.key in at_hand:
-            value = codec.as_it_was(at_hand[done.key], body, tool.namespace)
-        elif body is None:
-            raise codec.Unstorable(done.error or "its result was not kept")
-        else:
-            value = codec.load(body, tool.namespace)
-        kwargs = joining.asked_for(tool, arguments, stored)
+        value, kwargs = yield from joining.undo_arguments(session, done, tool, arguments, at_hand)
     except codec.Unstorable as why:
         message = f"Step {done.key!r} cannot be undone from what is stored: {why}."
         return Result(error=Refused(Code.RESULT_UNAVAILABLE, message), started=False)
