@@ -39,7 +39,6 @@ RESULTS = {
     "odd keys": {1: "one", "$": "two", "password": SECRET},
     "quoted again": {"token": SECRET, "next": f"/inbox/{SECRET}", SECRET: [SECRET.encode()]},
     "large": [{"n": n} for n in range(5000)] + [{"api_key": SECRET}],
-    **{name: way(SECRET) for name, way in AS_JSON.items()},
 }
 
 
@@ -69,6 +68,12 @@ def test_no_form_of_result_or_saved_state_leaves_its_secret_readable(guard, tmp_
         with guard.run(f"saved-{number}") as run:
             assert run.saved["state"] == value
     assert made == list(range(len(RESULTS))) and not in_files(tmp_path)
+
+
+def test_what_is_found_in_an_argument_is_found_in_a_result():
+    for name, way in AS_JSON.items():
+        stored = results.write(way(SECRET))
+        assert SECRET.encode() not in stored and codec.load(stored) == way(SECRET), name
 
 
 @pytest.mark.parametrize("tool", ["login", "sign_in", "get_token"])
