@@ -30,17 +30,18 @@ MODEL_HAS_READ = But(
     because="a model has read the error, and a resumed run takes the path that it took before",
 )
 AGENT_HAS_READ = But("agent", state="failed", again=REPLAYED, because=MODEL_HAS_READ.because)
+AGENT_GAVE_UP = But("agent", state="failed", because="the model ended, so the call is made again")
 
 # fmt: off
 ANSWERS = {
     # worked
     services.WORKS:             Answer("done",     REPLAYED, but=(NO_KEYS,)),
     # was refused
-    services.NO_CONNECTION:     Answer("not_done", SENT, but=(AGENT_HAS_READ,)),
+    services.NO_CONNECTION:     Answer("not_done", SENT, but=(AGENT_GAVE_UP,)),
     services.PROVIDER_REFUSES:  Answer("not_done", SENT),
     services.RATE_LIMIT:        Answer("not_done", SENT),
     services.INVALID_ARGUMENTS: Answer("not_done", SENT),
-    services.OVERLOADED:        Answer("not_done", SENT, but=(AGENT_HAS_READ,)),
+    services.OVERLOADED:        Answer("not_done", SENT, but=(AGENT_GAVE_UP,)),
     services.SAYS_UNSENT:       Answer("not_done", SENT),
     services.SAYS_DENIED:       Answer("not_done", SENT),
     services.SAYS_EXPIRED:      Answer("not_done", SENT),

@@ -9,7 +9,7 @@ from lameduck.core.evidence import FIRST_BACK_OFF
 from lameduck.core.mcp.answers import suspect_text
 from lameduck.core.mcp.reader import WORKED, ToolAnswer, read_call
 from lameduck.core.outcomes import Outcome
-from lameduck.core.raised import causes, is_pause, lost_its_answer
+from lameduck.core.raised import causes, is_pause, lost_its_answer, never_connected
 from lameduck.core.responses import Kind, Reading, read_response, standing_of
 from lameduck.core.responses.exceptions import response_in
 from lameduck.core.responses.read import error_in, read_error
@@ -155,6 +155,8 @@ def _refusal_in(
     reply: ToolReply, answer: ToolAnswer, asked: AskedCall, access: Access, *, reads: bool
 ) -> ToolRefusal | None:
     now, responses = access.clock.now(), [*filter(None, map(response_in, causes(reply.cause)))]
+    if not responses and not reads and reply.cause and never_connected(reply.cause):
+        return ToolRefusal(Code.UNAVAILABLE.value, "no connection", None, None)
     if not responses:
         return refusals.of_answer(answer, _text_of(reply), asked.arguments, now, reads=reads)
     response = responses[-1]
