@@ -165,7 +165,7 @@ def test_a_job_that_is_called_again_asks_about_a_lost_write_until_it_cannot_land
         if len(sent) == 1:
             raise TimeoutError
 
-    @agent.job(retries=False)
+    @agent.job(retries=False, max_wait="5m")
     async def work(run):
         await run.step("call", call)
 

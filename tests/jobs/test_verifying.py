@@ -63,13 +63,13 @@ def test_a_lost_write_is_sent_again_only_once_it_can_no_longer_land(
     drill, agent, body, lands, first, sent
 ):
     bank = Bank(drill.clock, lands)
-    job = job_of(agent, getattr(bank, body), needs={"bank": 2})
+    job = job_of(agent, getattr(bank, body), needs={"bank": 2}, max_wait="5m")
     assert job("run") == job("run") == [first, "paid b"]
     assert (bank.sent, agent.alerts) == (sent, [])
 
 
 @pytest.mark.parametrize(
-    ("tool", "policy"), [({}, {"max_wait": "90s"}), ({"lands_within": "1h"}, {})]
+    ("tool", "policy"), [({}, {}), ({"lands_within": "1h"}, {"max_wait": "5m"})]
 )
 def test_a_longer_wait_parks_the_job_until_a_no_counts(drill, agent, tool, policy):
     bank = Bank(drill.clock, None, **tool)
@@ -80,12 +80,11 @@ def test_a_longer_wait_parks_the_job_until_a_no_counts(drill, agent, tool, polic
     assert [bill for bill, _ in bank.sent] == ["a", "a", "b"]
 
 
-def test_a_second_loss_ends_the_entry_and_a_pass_does_not_wait(drill, agent):
-    bank = Bank(drill.clock, None, None)
+def test_a_second_loss_ends_the_entry(drill, agent):
+    bank = Bank(drill.clock, None, None, lands_within="1m")
     with pytest.raises(TimeoutError):
         job_of(agent, bank.pay_both)("run")
-    assert (agent.states(after=120), bank.now) == ({"run": "parked"}, 302 + 120)
-    assert agent.states(after=180) == {"run": "finished"}
+    assert agent.states(after=120) == {"run": "finished"}
     assert [bill for bill, _ in bank.sent] == ["a", "a", "a", "b"]
 
 
@@ -108,7 +107,7 @@ def test_a_verify_that_fails_parks_the_job_and_is_asked_again_later(drill, agent
 
 def test_the_wait_does_not_count_as_the_time_that_a_step_takes(drill, agent):
     bank = Bank(drill.clock, None)
-    job = job_of(agent, bank.pay_both)
+    job = job_of(agent, bank.pay_both, max_wait="5m")
     job("first")
     drill.operator.retire("bank", deadline=drill.clock.after("20s"), new=True)
     assert job("second") == ["paid a", "paid b"]
@@ -118,7 +117,7 @@ def test_the_wait_does_not_count_as_the_time_that_a_step_takes(drill, agent):
 def test_a_lost_undo_is_settled_too_and_leaves_no_group_half_done(drill, agent, happened):
     refunds = []
 
-    @lameduck.tool("shop.refund", verify=lambda paid: bool(refunds))
+    @lameduck.tool("shop.refund", verify=lambda paid: bool(refunds), lands_within="1m")
     def refund(paid):
         refunds.append(paid)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypedDict
 
 from lameduck.core import checks
-from lameduck.core.times import MINUTE, SECOND, Span, span
+from lameduck.core.times import MINUTE, Span, span
 
 
 class Spans(NamedTuple):
@@ -25,7 +25,7 @@ class Choices(TypedDict, total=False):
     per_step: Span | Mapping[str, Span] | None
     concurrency: int
     margin: Span | None
-    max_wait: Span | None
+    max_wait: Span
     evidence_age: Span
     retries: bool
     partial: bool
@@ -44,9 +44,8 @@ class Policy:
     concurrency: int = 1
     margin: Span | None = None
     """Work must end this long before a deadline. By default a minute, or less for timed steps."""
-    max_wait: Span | None = None
-    """A step waits this long, or else the run parks. By default 90 seconds, and five minutes where
-    a job that was called waits for a write that may still land."""
+    max_wait: Span = "90s"
+    """A step waits this long for a quota or for a fault to pass. A longer wait parks the run."""
     retries: bool = True
     """Try a passing fault again where that is safe, instead of raising it."""
     evidence_age: Span = "5m"
@@ -73,7 +72,7 @@ class Policy:
             bounds[None] = span(self.per_step, "per_step", zero=False)
         spans = Spans(
             MINUTE if self.margin is None else span(self.margin, "margin"),
-            90 * SECOND if self.max_wait is None else span(self.max_wait, "max_wait"),
+            span(self.max_wait, "max_wait"),
             span(self.evidence_age, "evidence_age"),
             None if self.duration is None else span(self.duration, "duration", zero=False),
             bounds,

@@ -135,10 +135,6 @@ class OfJob(Protocol):
     stopping: "Future[None]"
     """Once it is done, the run parks at its next safe point."""
 
-    @property
-    def picked(self) -> object:
-        """What a pass took it by. None if the job was called."""
-
     def entered(self, tx: Tx, session: "Session") -> None: ...
     def left(self, tx: Tx, session: "Session", error: BaseException | None) -> None: ...
 

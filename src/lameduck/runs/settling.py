@@ -14,7 +14,6 @@ from lameduck.store import steps
 from lameduck.store.database import Mode, Tx
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 2 * SECOND, MINUTE
-_PATIENCE_OF_A_JOB = 5 * MINUTE
 
 
 def is_due(call: Admitted, request: Request, invocation: Invocation, outcome: Outcome) -> bool:
@@ -33,7 +32,7 @@ def settle(
     if tool.verify is None:
         return handoffs.unknown_outcome(step.key)
     landed = (step.ended or step.started) + tool.lands_within
-    patience, pause = _patience(session) if wait else 0, _FIRST_PAUSE
+    patience, pause = session.plan.policy.spans.max_wait if wait else 0, _FIRST_PAUSE
     stopping = session.entry.job.stopping if session.entry.job else None
     while True:
         asked = session.access.clock.now()
@@ -60,16 +59,6 @@ def settle(
         pause = min(2 * pause, _LONGEST_PAUSE)
         timing = session.plan.timing  # The wait says nothing of how long a step takes.
         timing.last_step = timing.last_planned_step = session.access.clock.now()
-
-
-def _patience(session: Session) -> int:
-    """A job that was called waits out the usual ``lands_within``, since no pass may ever come.
-
-    A pass has other jobs to see to.
-    """
-    job, policy = session.entry.job, session.plan.policy
-    was_called = job is not None and job.picked is None
-    return _PATIENCE_OF_A_JOB if was_called and policy.max_wait is None else policy.spans.max_wait
 
 
 def _is_false(value: object) -> bool:
