@@ -294,7 +294,26 @@ def test_a_database_counts_only_if_the_code_had_reached_it(world, guard):
                 world.client.request(method, path).raise_for_status()
                 self.save()
 
-    expected = {"saves_last": NOT_DONE, "saves_first": UNKNOWN, "saves_in_a_loop": UNKNOWN}
+        def saves_finally(self):
+            try:
+                with suppress(KeyError):
+                    world.client.post("/refused").raise_for_status()
+            finally:
+                with suppress(KeyError):
+                    self.save()
+
+        def saves_unless_it_fails(self):
+            try:
+                with suppress(KeyError):
+                    world.client.post("/refused").raise_for_status()
+                    self.save()
+                self.save()
+            except KeyError:
+                return
+            self.save()
+
+    expected = dict.fromkeys(["saves_last", "saves_unless_it_fails"], NOT_DONE)
+    expected |= dict.fromkeys(["saves_first", "saves_in_a_loop", "saves_finally"], UNKNOWN)
     for name, ends in expected.items():
         assert [attempt(guard, getattr(Shop(), name), run=name) for _ in range(2)] == ends, name
 

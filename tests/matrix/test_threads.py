@@ -4,6 +4,7 @@ import asyncio
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 import anyio.to_thread
 import pytest
@@ -58,6 +59,16 @@ def test_a_tool_is_not_called_directly_from_a_thread_of_the_run(guard, ways):
         start(send).result()
         assert len(sent) == 3, name
         sent.clear()
+
+
+def test_a_step_in_a_thread_of_a_group_is_undone_with_it(guard, ways):
+    undone = []
+    make = lameduck.tool("crm", undo=undone.append)(lambda name: name)
+    for name, start in ways.items():
+        with suppress(ValueError), guard.run(name) as run, run.together():
+            start(partial(run.step, "a", make, name)).result()
+            raise ValueError
+    assert undone == list(ways)
 
 
 def test_a_thread_that_outlives_its_run_is_outside_it(guard):

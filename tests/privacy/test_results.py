@@ -127,6 +127,23 @@ def test_an_ordinary_result_needs_no_key(value):
     assert results.write(value, KnownSecrets(), "a", "create") == codec.dump(value)
 
 
+@pytest.mark.parametrize(
+    ("tool", "value", "is_secret"),
+    [
+        ("login", ("ada", SECRET), True),
+        ("crm_sign_in", {"session_id": SECRET}, True),
+        ("reset_password", SECRET, True),
+        ("get", {"Type": "SecureString", "Value": SECRET}, True),
+        ("reset_password", {"status": "sent", "to": "ada@example.com"}, False),
+        ("authorize_payment", "pi_3Nq8xYz12abc", False),
+        ("login_page", "https://crm.example/login", False),
+        ("get", {"password": {"type": "string"}, "password_changed_at": "2030-06-03"}, False),
+    ],
+)
+def test_a_tools_name_tells_only_of_what_could_be_its_secret(tool, value, is_secret):
+    assert results.write(value, None, "a", tool).startswith(codec.ENCRYPTED) is is_secret
+
+
 def test_a_host_with_another_key_is_told_what_to_do_and_repeats_nothing(store_url, monkeypatch):
     charged = []
 

@@ -69,7 +69,7 @@ def _await(flow: Flow[T]) -> Awaitable[T]:
 
 
 def _group_of(session: Session) -> Group | None:
-    return around.group_of(session) if around.groups.get() else None
+    return around.group_of(session) if around.groups.get() or session.active.groups else None
 
 
 class _Saved(Mapping[str, Any]):

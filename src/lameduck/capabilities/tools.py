@@ -117,7 +117,8 @@ class Tool(Generic[P, T_co]):
                 Code.NOT_A_STEP,
                 f"{self.name} was called directly inside run {block.run!r}, where it would be "
                 "neither checked nor recorded, and would be called again on each resume. "
-                f"Write run.step(key, {self.name}, ...).",
+                f"Write run.step(key, {self.name}, ...). If this thread is a server or a worker, "
+                "start it outside the run.",
             )
         if self.successor and (moved := replaced.get()) and moved[0] is self:
             replaced.set(None)

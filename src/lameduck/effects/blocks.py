@@ -5,7 +5,7 @@ that entered it, and tasks that were started in it may outlive it.
 """
 
 from collections.abc import Iterator
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import Any
 
 from msgspec import Struct
@@ -48,4 +48,5 @@ def here() -> threads.Origin:
     block, called = next(around(), None), context.get()
     if block is None and called is None:
         return threads.origin()
-    return threads.Origin(block if block and block.called_from is called else None, called)
+    own = block if block and block.called_from is called else None
+    return threads.Origin(own, called, copy_context())

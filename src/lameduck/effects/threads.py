@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import Context
 from functools import cache, partial, wraps
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -29,9 +30,11 @@ class Origin(NamedTuple):
     """The `Block` whose own code set the thread to work, or None."""
     context: object
     """The `context` of the function that did, or None."""
+    variables: Context
+    """A copy of all its context variables."""
 
 
-NOWHERE = Origin(None, None)
+NOWHERE = Origin(None, None, Context())
 
 
 def origin() -> Origin:
@@ -56,14 +59,14 @@ def _follow_threads(here: Callable[[], Origin]) -> None:
 
     @wraps(start)
     def starting(thread: threading.Thread) -> None:
-        if (source := here()) != NOWHERE and not _module_of(thread).startswith(_SERVE_ANYONE):
+        if (source := here()) is not NOWHERE and not _module_of(thread).startswith(_SERVE_ANYONE):
             vars(thread)[_ORIGIN] = source
         start(thread)
 
     @wraps(submit)
     def submitting(pool: Any, task: Any, /, *args: Any, **kwargs: Any) -> Any:
         # An interpreter pool pickles its tasks.
-        if (source := here()) == NOWHERE or _is_ours(task, args) or _is_interpreters(pool):
+        if (source := here()) is NOWHERE or _is_ours(task, args) or _is_interpreters(pool):
             return submit(pool, task, *args, **kwargs)
         future = submit(pool, partial(_work_for, source, task), *args, **kwargs)
         _tasks[future] = source.context

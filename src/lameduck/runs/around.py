@@ -2,7 +2,7 @@
 
 from contextvars import ContextVar
 
-from lameduck.effects import blocks
+from lameduck.effects import blocks, threads
 from lameduck.runs.session import Group, Session
 
 groups: ContextVar[tuple[Group, ...]] = ContextVar("lameduck.groups", default=())
@@ -15,4 +15,6 @@ def session() -> Session | None:
 
 
 def group_of(session: Session) -> Group | None:
-    return next((group for group in groups.get() if group.session is session), None)
+    """That of this task or thread, or else an open one that set this thread to work."""
+    inherited = (one for one in threads.origin().variables.get(groups, ()) if not one.closed)
+    return next((one for one in (*groups.get(), *inherited) if one.session is session), None)

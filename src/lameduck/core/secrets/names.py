@@ -62,7 +62,8 @@ def secrecy(name: str) -> Secrecy:
         return Secrecy.SECRET
     is_key = _ENDS_AS_KEY.search(name) and not _ORDINARY_KEY.search(letters)
     is_unclear = is_key or re.search(_TOKEN, letters) or _EITHER.search(letters)
-    return Secrecy.UNCLEAR if is_unclear else Secrecy.NONE
+    is_ordinary = letters.endswith(("clientrequesttoken", "idempotencytoken"))
+    return Secrecy.UNCLEAR if is_unclear and not is_ordinary else Secrecy.NONE
 
 
 _FORMAT_1_CREDENTIAL = regex(

@@ -72,7 +72,7 @@ def _signs(*, keys: bool) -> list[str]:
         r'://(?:[^/ "]|\\")*@|@tcp[(]|jdbc:oracle:',
         f"[?&](?:code|appid)={_WORD}{{16}}|(?:token|key|secret|password)%3d",
         "hooks.slack.com/services/|/api/webhooks/|/bot[0-9~]+:|/webhookb2/",
-        '"httponly":',
+        '"httponly":|"securestring"',
         # Keys and tokens that are known by their shape
         f"private{_SPACE}key(?:{_SPACE}block)?-",
         f"(?:bearer|basic){_SPACE}{_UNSPACED}*[0-9=_.~-][a-z0-9_~]",

@@ -20,7 +20,7 @@ _SHAPES = (
 HINTS = (
     *("://", "key", "token", "secret", "pass", "pw", "auth", "cookie", "cred", "bearer", "basic "),
     *("sig=", "signature", "jwt", "-u", "-p", "redis", "identified", "@tcp(", "jdbc:"),
-    *("code=", "appid=", "httponly", "/webhookb2/", *_SHAPES),
+    *("code=", "appid=", "httponly", "securestring", "/webhookb2/", *_SHAPES),
 )
 """Text that has none of these, in lower case, is not searched."""
 

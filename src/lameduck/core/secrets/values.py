@@ -88,6 +88,8 @@ def _in_mapping(value: dict[Any, Any], found: list[Found], signs_in: bool) -> An
 def label_of(fields: Mapping[Any, Any]) -> str:
     """The name that one field gives another, as in ``{"name": "Cookie", "value": ...}``."""
     label = next((fields[key] for key in _LABELS if key in fields), None)
+    if fields.get("Type") == "SecureString":  # As AWS's Parameter Store has it.
+        return "secret"
     return "cookie" if "httpOnly" in fields else _name_in(label)
 
 

@@ -23,7 +23,12 @@ BYTES = b'{"$":"byte'
 _BYTES = re.compile(rb'\{"\$":"byte(?:s|array)","v":"([^"]*+)')
 TELLING = re.compile("token|secret|pass|pw|key|auth|cred|cookie|jwt|bearer|otp|log.?in|sign.?in")
 """A name with none of these, in lower case, does not say that its result is a secret."""
-_SIGNS_IN = re.compile(r"(?<![a-z])(?:log.?in|sign.?in|authenticate|authorize)(?![a-z])")
+_SIGNS_IN = re.compile(r"(?<![a-z])(?:log.?in|sign.?in|authenticate)(?:$|.(?:as|to|with|user)\b)")
+_ACTS_ON_ONE = re.compile(
+    "change|check|count|delete|forgot|list|reset|revoke|set|update|valid|verify"
+)
+_TOKEN = re.compile(r"(?=.*\d)(?=.*[A-Za-z])(?!\d{4}-\d\d-\d\dT)[\w.~+/=-]{12,}")
+_TIME = re.compile(r"\d{4}-\d\d-\d\d(?:[T ][\d:.+Z-]+)?")
 _SHORTEST_TOKEN = 6
 _NO_SECRETS = KnownSecrets()
 
@@ -94,12 +99,18 @@ def _in_full(body: bytes) -> bytes | None:
 
 
 def _is_named_a_secret(body: bytes, names: tuple[str, ...]) -> bool:
-    """As is the result of ``get_token``, or the one word that ``login`` returns."""
+    """As is the result of ``get_token``, and a token in that of ``login`` or ``reset_password``."""
     value = json.decode(body)
     if isinstance(value, bool | None) or (isinstance(value, str) and texts.is_word(value)):
         return False
-    is_token = isinstance(value, str) and len(value) >= _SHORTEST_TOKEN and " " not in value
-    return any(secrecy(name) or (is_token and _SIGNS_IN.search(name.lower())) for name in names)
+    telling = [name.lower() for name in names if secrecy(name)]
+    if not all(map(_ACTS_ON_ONE.match, telling)):
+        return True
+    if not (telling or any(_SIGNS_IN.search(name.lower().replace("_", " ")) for name in names)):
+        return False
+    is_one_word = isinstance(value, str) and len(value) >= _SHORTEST_TOKEN and " " not in value
+    leaves = strings([Found(value, Secrecy.UNCLEAR)])
+    return (is_one_word and "://" not in value) or any(map(_TOKEN.fullmatch, leaves))
 
 
 def _encrypted_if_secret(body: bytes, known: KnownSecrets) -> bytes:
@@ -138,6 +149,10 @@ def _is_mostly_text(content: bytes) -> bool:
 
 def tells_something(found: Found) -> bool:
     """Not an empty ``password``, nor the ``token`` of a model's output or the time to its first."""
+    if isinstance(found.value, dict) and found.value.get("type") in ("string", "integer"):
+        return False  # A schema's property.
+    if isinstance(found.value, str) and _TIME.fullmatch(found.value):
+        return False
     if isinstance(found.value, int):
         return found.secrecy is Secrecy.SECRET
     if isinstance(found.value, str) and found.secrecy is Secrecy.UNCLEAR:

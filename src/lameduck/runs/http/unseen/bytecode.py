@@ -28,15 +28,35 @@ class UsedName(NamedTuple):
 
 
 def _instructions_up_to(code: CodeType, line: int) -> list[dis.Instruction]:
-    """Those up to a line, or to the end of a loop that the line is in."""
+    """Those up to a line, or to the end of a loop that it is in, and what its error ran through."""
     steps = [(one, one.positions and one.positions.lineno) for one in dis.get_instructions(code)]
     lines = {one.offset: at or 0 for one, at in steps}
+    handling = _handling(code, [offset for offset, at in lines.items() if at == line])
     for one, at in steps:
         is_loop = "BACKWARD" in one.opname and one.opname != "JUMP_BACKWARD_NO_INTERRUPT"
         if is_loop and at and lines[one.argval] <= line < at:
             line = at
     padding = ("EXTENDED_ARG", "NOP", "PUSH_NULL")
-    return [one for one, at in steps if at is not None and at <= line and one.opname not in padding]
+    reached = (one for one, at in steps if (at and at <= line) or one.offset in handling)
+    return [one for one in reached if one.opname not in padding]
+
+
+def _handling(code: CodeType, raising: list[int]) -> set[int]:
+    """The offsets in the ``except`` and ``finally`` clauses around some others."""
+    entries = getattr(dis.Bytecode(code), "exception_entries", ())
+    handler = {at: one.target for one in entries for at in range(one.start, one.end, 2)}
+
+    def chain(at: int) -> Iterator[int]:
+        for _ in entries:
+            if at not in handler:
+                return
+            yield (at := handler[at])
+
+    around = {one for at in raising for one in chain(at)}
+    clauses = {at for at in around if dis.opname[code.co_code[at]] == "PUSH_EXC_INFO"}
+    # A clause has a handler of its own, which tidies up after it.
+    tidying = {handler.get(at) for at in clauses} - {None}
+    return {at for at in handler if next(filter(around.__contains__, chain(at)), None) in tidying}
 
 
 def _loaded(one: dis.Instruction) -> list[str]:
