@@ -303,9 +303,14 @@ def test_an_answer_that_quotes_a_tools_secret_is_stored_encrypted(guard, agent, 
         """Log in."""
         return "q7Zk29xLm4Pw"
 
-    model.scripts["Help"] = [[("log_in", {})], "It is q7Zk29xLm4Pw."]
-    assert enter(guard, agent([log_in])) == enter(guard, agent([log_in])) == "It is q7Zk29xLm4Pw."
-    turn = lameduck.Operator(tmp_path / "store.db").step("ticket", "agent-1/turn-2")
+    def fetch(session: str, password: str) -> str:
+        """Fetch."""
+
+    use = ("fetch", {"session": "q7Zk29xLm4Pw", "password": "correct-horse"})
+    model.scripts["Help"] = [[("log_in", {})], [use], "It is q7Zk29xLm4Pw."]
+    for _ in range(2):
+        assert enter(guard, agent([log_in, fetch])) == "It is q7Zk29xLm4Pw."
+    turn = lameduck.Operator(tmp_path / "store.db").step("ticket", "agent-1/turn-3")
     assert "q7Zk" not in repr(turn) and turn.result["answer"] == "[masked]"
 
 

@@ -165,7 +165,8 @@ def _refusal_in(
     if reading.kind is Kind.RETIRED and response.request and names_a_record(response.request.url):
         return None
     message = said.message if said else ""
-    alone = quotes(message, values_of(asked.arguments), in_urls=False)
+    url = response.request.url if response.request else ""
+    alone = quotes(f"{message} {url}", values_of(asked.arguments), in_urls=False)
     answer = ToolAnswer(reading, alone=alone)
     return refusals.of_answer(answer, message, asked.arguments, now, reads=reads)
 

@@ -138,7 +138,8 @@ def verdict(conversation: Conversation, tool: AgentTool, refusal: ToolRefusal) -
     at = moment(min(max(now + back_off(tries), refusal.retry_at or 0), now + LONGEST_BACK_OFF))
     message = (
         f"{declared.capability} {LOSSES.get(code, 'is unavailable')} ({refusal.reason}), and the "
-        f"agent's work is not done without it. The run can go on from {show_time(at)}."
+        f"agent's work is not done without it. The run can go on from {show_time(at)}. "
+        "If the refusal is for good, end it with lameduck discard."
     )
     about = (Topic.RUN, Action.HAND_OFF, code, message)
     return Verdict.of([Finding(declared.capability, *about, retry_at=at)])

@@ -15,12 +15,24 @@ from lameduck.errors import Refused
 from lameduck.runs.agents.replies import ToolRefusal
 
 _LONGEST = 2000
-_THE_ACCOUNT = re.compile(r"\b(?:token|api.?key|credential|scope|integration)s?\b", re.IGNORECASE)
-_THIS_RECORD = re.compile(
-    r"\bthis (?!action|operation|request|call|resource|tool|function|method|endpoint|route|api"
-    r"|version|feature|service|server|app|client|key|plan|account|time|is\b|has\b|may\b)\w",
+_PATH = re.compile(r"\[Errno 1?[13]\]|(?<![\w.-])[\w.-]{0,200}/[\w./-]+")
+_THE_ACCOUNT = re.compile(
+    r"\b(?:api.?key|credential|scope|by integration|unauthori[sz]ed"
+    r"|(?:access|o?auth|bearer|refresh|api|session).?token"
+    r"|token.(?:has |is )?(?:been )?(?:expired|revoked)|(?:sign|log).?in again)",
     re.IGNORECASE,
 )
+_A_RECORD = re.compile(
+    r"\b(?:only|another|outside|recipient|mailbox|card)\b"
+    r"|\bthis (?!action|operation|request|call|resource|tool|function|method|endpoint|route|api"
+    r"|version|feature|service|server|app|client|key|token|plan|account|user|workspace|organi|team"
+    r"|time|month|period|billing|is\b|has\b|may\b)\w",
+    re.IGNORECASE,
+)
+_NOT_A_CREDENTIAL = re.compile(
+    r"\b(?:pin|otp|customer|coupon|invit\w+|at (?:position|line|column))\b", re.IGNORECASE
+)
+"""The secret of someone whom the tool checks, or the token of a parser."""
 _SENDS_TO = re.compile(
     r"\b(?:use|call|try|(?:replaced|superseded) by|(?:migrate|move|switch) to) "
     r"(?:the )?(?:tool )?\W?([\w-]{1,64})",
@@ -55,25 +67,36 @@ def of_held_call(held: Refused, *, reads: bool) -> ToolRefusal | None:
 
 def _is_of_the_account(answer: ToolAnswer, text: str) -> bool:
     """A model may well do without a page that is shut, or be reading an error in a log."""
-    kind, text = answer.reading.kind, without_urls(text[:_LONGEST])
+    kind = answer.reading.kind
     if kind not in LASTING or answer.alone or (answer.plain and not text.startswith("{")):
         return False
-    named = answer.reading.scope is not Scope.URL or _THE_ACCOUNT.search(text)
-    return kind is Kind.QUOTA_EXHAUSTED or (kind is not Kind.RETIRED and bool(named))
+    named = answer.reading.scope is not Scope.URL or _speaks_of_the_account(text)
+    return kind is Kind.QUOTA_EXHAUSTED or (kind is not Kind.RETIRED and named)
+
+
+def _speaks_of_the_account(text: str) -> bool:
+    return bool(_THE_ACCOUNT.search(_PATH.sub("", without_urls(text[:_LONGEST]))))
 
 
 def _is_of_a_record(answer: ToolAnswer, text: str, arguments: Mapping[str, Any]) -> bool:
-    kind, text = answer.reading.kind, without_urls(text[:_LONGEST])
-    if answer.reading.scope is not Scope.URL or kind is Kind.RATE_LIMITED:
+    reading, said = answer.reading, without_urls(text[:_LONGEST])
+    if reading.scope is not Scope.URL or reading.kind is Kind.RATE_LIMITED:
         return False
-    if kind is not Kind.QUOTA_EXHAUSTED and _THE_ACCOUNT.search(text):
+    if answer.alone and "url" in arguments and not _speaks_of_the_account(text):
+        return True  # The refusal is that page's.
+    if reading.kind is Kind.QUOTA_EXHAUSTED:
+        return bool(_A_RECORD.search(said))
+    if _speaks_of_the_account(text):
         return False
-    if answer.alone or kind not in (Kind.DENIED, Kind.RETIRED):
-        return answer.alone
+    if reading.kind is Kind.CREDENTIAL_EXPIRED:
+        return "401" not in reading.reason and bool(_NOT_A_CREDENTIAL.search(said))
     # The reader takes no value as short as that in "order 7" for a quotation.
     named = (
         rf"\b{re.escape(name.partition('_')[0])} #?{re.escape(str(value)[:100])}\b"
         for name, value in arguments.items()
         if isinstance(value, str | int)
     )
-    return bool(_THIS_RECORD.search(text)) or any(re.search(one, text, re.I) for one in named)
+    is_of_a_file = "HTTP" not in reading.reason and _PATH.search(said)
+    if answer.alone or is_of_a_file or _A_RECORD.search(said):
+        return True
+    return any(re.search(one, said, re.IGNORECASE) for one in named)

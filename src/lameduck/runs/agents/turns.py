@@ -50,7 +50,8 @@ def recall(conversation: Conversation) -> Flow[Any]:
 
 def answer_of(conversation: Conversation, turn: int) -> Flow[Any]:
     try:
-        packed = yield from _kept(conversation, turn, "answer")
+        body = yield from _kept(conversation, turn)
+        packed = body and codec.load(body, only="answer")
         return packed and codec.load(zlib.decompress(packed))
     except (codec.Unstorable, TypeError) as why:
         raise unavailable(conversation.turn_key(turn), why) from None
@@ -61,19 +62,19 @@ def unavailable(key: str, why: Exception) -> Refused:
     return Refused(Code.RESULT_UNAVAILABLE, f"Step {key!r} cannot be replayed: {why}.")
 
 
-def _kept(conversation: Conversation, turn: int, part: str) -> Flow[Any]:
+def _kept(conversation: Conversation, turn: int) -> Flow[Any]:
     step, store = conversation.answered_before(turn), conversation.session.access.store
-    body = step and (yield Job(store, Mode.READ, steps.payload, (step, "result"), brief=True))
-    return codec.load(body, only=part) if body else None
+    return step and (yield Job(store, Mode.READ, steps.payload, (step, "result"), brief=True))
 
 
 def upcoming(conversation: Conversation) -> Flow[set[str]]:
     """The tools whose calls the next turn replays, so that an adapter can stand in for any."""
     turn = AgentTurn(conversation.turn.number + 1)
-    asked = yield from _kept(conversation, turn.number, "calls")
+    body = yield from _kept(conversation, turn.number)
+    asked = codec.shown(body)["calls"] if body else ()
     return {
         call.partition("(")[0]
-        for place, call in enumerate(asked or (), 1)
+        for place, call in enumerate(asked, 1)
         if conversation.call_key(turn, place) in conversation.past
     }
 

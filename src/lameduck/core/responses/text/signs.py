@@ -145,6 +145,7 @@ BAD_CREDENTIAL = _any(
     r"(?:expired|revoked|no longer valid|timed out)",
     rf"{_SECRET} {_WHICH}{_IS}(?:invalid|not valid|incorrect|disabled|rejected|missing)\b",
     r"(?:not|un)[ -]?auth(?:enticated|ed)\b|not (?:logged|signed) in|invalid session id",
+    r"username and password not accepted",
     r"(?:failed to|unable to|could not) refresh (?:\w{1,20} ){0,2}token|token refresh failed",
 )
 SIGN_IN = _any(
@@ -162,6 +163,7 @@ NO_PERMISSION = _any(
     r"(?:scope|permission|privilege|access rights)",
     rf"(?:not|n't) (?:have|has) {_FEW}(?:permission|access|scope|privilege|rights)",
     rf"(?:scope|permission|privilege)s? {_FEW}(?:required|missing|insufficient|needed|not granted)",
+    r"access (?:to (?:\w{1,20} ){1,3})?(?:has been|was|is) revoked",
     r"(?:not|n't) been granted|required scopes|(?:key|token) is restricted to",
     rf"requires? {_FEW}(?:scope|permission|privilege|admin)|insufficient access",
     r"(?:not |un)authori[sz]ed (?:to|for(?! url))\b|not accessible by"
