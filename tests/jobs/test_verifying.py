@@ -109,7 +109,7 @@ def test_the_wait_does_not_count_as_the_time_that_a_step_takes(drill, agent):
     bank = Bank(drill.clock, None)
     job = job_of(agent, bank.pay_both, max_wait="5m")
     job("first")
-    drill.operator.retire("bank", deadline=drill.clock.after("20s"), new=True)
+    drill.operator.retire("bank", deadline=drill.clock.after("80s"), new=True)
     assert job("second") == ["paid a", "paid b"]
 
 

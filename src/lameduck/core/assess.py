@@ -47,19 +47,16 @@ def judge(
 
     def with_waits() -> Estimate:
         if not known:
-            known.append(duration().with_wait(waiting))
+            work = duration()
+            basis = f"{work.basis}, with waits for quota" if waiting else work.basis
+            known.append(Estimate(work.length + waiting, basis))
         return known[0]
-
-    def next_call() -> Estimate:
-        return with_waits().next_call or with_waits()
 
     first: list[Finding] = []
     for need in needs:
         name, blind = need.capability, _is_blind(need, policy, now)
         if need.evidence or blind:
-            is_last_call = name == calling and need.left == 1 and not need.undo
-            needed_for = next_call if is_last_call else with_waits
-            ends[name], found = deprecation(need, policy, now, needed_for, handed_off)
+            ends[name], found = deprecation(need, policy, now, with_waits, handed_off)
             first += found
             losses[name], found = downgrade(need, policy, now, writes=writes, blind=blind)
             first += found

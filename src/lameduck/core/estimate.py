@@ -6,7 +6,6 @@ from itertools import accumulate, compress
 from operator import sub
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from lameduck.core.policy import Policy
 from lameduck.core.times import MINUTE, SECOND
@@ -14,8 +13,6 @@ from lameduck.core.times import MINUTE, SECOND
 DEFAULT_STEP = 5 * SECOND
 FEWEST_SAMPLES = 8
 MOST_SAMPLES = 256
-LEAST_MARGIN = 5 * SECOND
-"""For a clock that differs from the service's."""
 _DEVIATIONS = 3
 _LONGEST_STREAK = 32
 
@@ -24,19 +21,6 @@ class Estimate(Struct, frozen=True):
     length: int
     basis: str
     """``declared``, ``learned`` or ``default``; several are joined by ``and``."""
-    margin: int | None = None
-    """What has to be left after it, in place of the policy's."""
-    next_call: "Estimate | None" = None
-    """Of the next call alone, for a capability that is needed no further."""
-
-    def as_timed(self) -> "Estimate":
-        """Steps that have been timed before get as long again for a margin, up to a minute."""
-        return replace(self, margin=min(max(self.length, LEAST_MARGIN), MINUTE))
-
-    def with_wait(self, waiting: int) -> "Estimate":
-        if not waiting:
-            return self
-        return Estimate(self.length + waiting, f"{self.basis}, with waits for quota", self.margin)
 
 
 class Pace:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypedDict
 
 from lameduck.core import checks
-from lameduck.core.times import MINUTE, Span, span
+from lameduck.core.times import Span, span
 
 
 class Spans(NamedTuple):
@@ -24,7 +24,7 @@ class Choices(TypedDict, total=False):
     duration: Span | None
     per_step: Span | Mapping[str, Span] | None
     concurrency: int
-    margin: Span | None
+    margin: Span
     max_wait: Span
     evidence_age: Span
     retries: bool
@@ -42,8 +42,8 @@ class Policy:
     per_step: Span | Mapping[str, Span] | None = None
     """A bound on one step and the time before it, for all capabilities or for each."""
     concurrency: int = 1
-    margin: Span | None = None
-    """Work must end this long before a deadline. By default a minute, or less for timed steps."""
+    margin: Span = "1m"
+    """Work must end this long before a deadline."""
     max_wait: Span = "90s"
     """A step waits this long for a quota or for a fault to pass. A longer wait parks the run."""
     retries: bool = True
@@ -71,7 +71,7 @@ class Policy:
         elif self.per_step is not None:
             bounds[None] = span(self.per_step, "per_step", zero=False)
         spans = Spans(
-            MINUTE if self.margin is None else span(self.margin, "margin"),
+            span(self.margin, "margin"),
             span(self.max_wait, "max_wait"),
             span(self.evidence_age, "evidence_age"),
             None if self.duration is None else span(self.duration, "duration", zero=False),

@@ -5,14 +5,14 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from types import MappingProxyType
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from lameduck import telemetry
 from lameduck.capabilities import model_ends
 from lameduck.capabilities.access import Access, View
 from lameduck.capabilities.gate import Gate, pools
 from lameduck.core.codes import Code
-from lameduck.core.estimate import DEFAULT_STEP, Estimate, Work, estimate
+from lameduck.core.estimate import DEFAULT_STEP, Estimate, Work
 from lameduck.core.policy import Policy
 from lameduck.core.verdict import Action, Need, Verdict
 from lameduck.effects.flow import assign, include
@@ -23,8 +23,6 @@ from lameduck.store.database import Tx
 
 _NONE: Mapping[str, int] = MappingProxyType({})
 _UNPLANNED = Policy(margin=0, per_step="1ms")
-_LONE_READ = Estimate(0, "a read", margin=0)
-"""One that comes too late leaves nothing half done, so it is tried right up to the end."""
 
 
 class Portion(Struct):
@@ -203,25 +201,7 @@ class Plan:
                 return work.estimate(planned)
         work = Work(policy)
         update(work, named.union(self.totals if portion.whole else ()))
-        is_chosen = policy.margin is not None or bound or policy.spans.per_step
-        if is_chosen or (portion.whole and self.totals):
-            return work.estimate(planned)
-        return self._with_margin(tx, portion, work.estimate())
-
-    def _with_margin(self, tx: Tx, portion: Portion, work: Estimate) -> Estimate:
-        """A lone step or a group needs less than the minute, as far as its time is known."""
-        calling, in_group = portion.calling, portion.grouped or portion.admitted
-        if calling is None or (in_group and calling not in portion.extra):
-            return work  # Nobody has said how many steps are to come.
-        paces = {name: self.access.history(tx, name).pace for name in {calling, *portion.extra}}
-        if all(pace.count for pace in paces.values()):
-            work = work.as_timed()
-        if not (portion.writes or in_group):
-            return structs.replace(work, next_call=_LONE_READ)
-        if paces[calling].count:
-            one_call = estimate({calling: 1}, self.policy, paces)
-            return structs.replace(work, next_call=one_call.as_timed())
-        return work
+        return work.estimate(planned)
 
     def is_new(self, needs: list[Need]) -> bool:
         """Whether `book` or the gate's charge has anything to store."""

@@ -74,8 +74,7 @@ def _judge(
         if not needed and not need.in_flight:
             find(fits, Action.PROCEED, None, f"{ends}; no calls to it are left.", end)
             continue
-        work = duration()
-        margin = policy.spans.margin if work.margin is None else work.margin
+        work, margin = duration(), policy.spans.margin
         takes = f"{ends}; the work left takes up to {show_span(work.length)} ({work.basis})"
         takes += f", plus a margin of {show_span(margin)}"
         if work.length + margin < time_left:
