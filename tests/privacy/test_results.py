@@ -104,6 +104,16 @@ def test_a_token_with_no_shape_is_known_by_its_tool_and_wherever_it_goes_next(
     assert undone == [SECRET] and not in_files(tmp_path)
 
 
+def test_each_of_many_secrets_is_known_again(guard, tmp_path):
+    users = [{"password": f"{SECRET}-{number:03}"} for number in range(300)]
+    with guard.run("r") as run:
+        listed = run.step("list", lameduck.tool("crm")(lambda: users))
+        given = [user["password"] for user in listed]
+        assert run.step("send", lameduck.tool("mail")(lambda texts: texts), given) == given
+        run.step("one", lameduck.tool("mail")(lambda text: None), given[150])
+    assert not in_files(tmp_path)
+
+
 def test_a_result_that_only_echoes_an_argument_is_encrypted_too(guard, tmp_path):
     create = lameduck.tool("crm")(lambda password: f"Tell them {password}")
     for _ in range(2):

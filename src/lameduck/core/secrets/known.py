@@ -1,6 +1,7 @@
 """The secrets that a run has met, so that they are known again under a name that tells nothing."""
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
 from msgspec import json
@@ -13,15 +14,18 @@ _SHORTEST = 8
 _LONGEST = 16_384
 _MOST = 32
 """Each costs every later step a pass over its arguments and its result."""
+_MOST_IN_ALL = 100_000
 _MOST_REPLACED = 200
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 
 
 class KnownSecrets:
-    """Holds a run's first secrets, which sign it in, and its latest."""
+    """A run's first and latest secrets are found in any text, and the rest as whole strings."""
 
     def __init__(self) -> None:
         self.written: dict[str, bytes] = {}
         """Each as it stands in JSON. It is replaced and never changed, since threads share it."""
+        self._all: dict[bytes, str] = {}
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.written)
@@ -29,11 +33,21 @@ class KnownSecrets:
     def add(self, secrets: Iterable[str]) -> None:
         new = [one for one in secrets if one not in self.written and _is_distinct(one)]
         if new:
+            if len(self._all) < _MOST_IN_ALL:
+                self._all.update({json.encode(one): one for one in new})
             added = [(one, json.encode(one)[1:-1]) for one in _first_and_last(new)]
             self.written = dict(_first_and_last([*self.written.items(), *added]))
 
     def quoted_in(self, body: bytes) -> bool:
-        return any(map(body.__contains__, self.written.values()))
+        return any(map(body.__contains__, self.written.values())) or bool(self._whole_in(body))
+
+    def to_mask_in(self, body: bytes) -> list[str]:
+        return [*self.written, *self._whole_in(body)]
+
+    def _whole_in(self, body: bytes) -> list[str]:
+        if len(self._all) <= _MOST:
+            return []
+        return list(filter(None, map(self._all.get, _STRING.findall(body))))
 
 
 def _first_and_last(items: list[Any]) -> list[Any]:
@@ -48,16 +62,23 @@ def _is_distinct(secret: str) -> bool:
 def replaced(value: Any, secrets: Iterable[str]) -> Any:
     """A copy of a plain JSON value, with these masked wherever they stand in its text."""
     whole = json.encode(value)
-    distinct = list(filter(_is_distinct, dict.fromkeys(secrets)))[:_MOST_REPLACED]
-    present = [one for one in distinct if json.encode(one)[1:-1] in whole]
-    return _replaced(value, sorted(present, key=len, reverse=True)) if present else value
+    distinct = dict.fromkeys(filter(_is_distinct, secrets))
+    present = [one for one in list(distinct)[:_MOST_REPLACED] if json.encode(one)[1:-1] in whole]
+    if not present and len(distinct) <= _MOST_REPLACED:
+        return value
+    return _replaced(value, sorted(present, key=len, reverse=True), distinct.keys())
 
 
-def _replaced(value: Any, secrets: list[str]) -> Any:
+def _replaced(value: Any, parts: list[str], wholes: Container[str]) -> Any:
     if isinstance(value, dict):
-        return {_replaced(key, secrets): _replaced(item, secrets) for key, item in value.items()}
+        keys, items = (_replaced(list(some), parts, wholes) for some in (value, value.values()))
+        return dict(zip(keys, items, strict=True))
     if isinstance(value, list):
-        return [_replaced(item, secrets) for item in value]
-    for secret in secrets if isinstance(value, str) else ():
+        return [_replaced(item, parts, wholes) for item in value]
+    if not isinstance(value, str):
+        return value
+    if value in wholes:
+        return MASK
+    for secret in parts:
         value = value.replace(secret, MASK)
     return value

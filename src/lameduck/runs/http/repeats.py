@@ -8,7 +8,7 @@ from lameduck.runs.http.target import Target
 
 _KEPT = 4
 """Of the writes that worked, so many of the first and of the latest. Each holds its body."""
-_DOES_NO_HARM = regex(r"(?i)/_?(?:auth|authenticate|log.?in|sign.?in|session|search|query)/?$")
+_DOES_NO_HARM = regex(r"(?i)/_?(?:auth|authenticate|log.?in|sign.?in|search)/?$")
 
 
 class SentWrites:

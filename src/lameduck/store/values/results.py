@@ -64,7 +64,8 @@ def without_known(arguments: bytes, known: KnownSecrets, keep: Mapping[str, Any]
     def without(name: Any, written: Any) -> Any:
         if not known.quoted_in(body := json.encode(written)):
             return written
-        masked = {"$": "masked", "v": Raw(codec.dump(replaced(codec.unmasked(body), known)))}
+        shown = replaced(codec.unmasked(body), known.to_mask_in(body))
+        masked = {"$": "masked", "v": Raw(codec.dump(shown))}
         if isinstance(name, str) and name in keep:
             with suppress(codec.Unstorable):
                 return masked | {"box": codec.encrypt(codec.dump(keep[name]), keys.signer())}
@@ -118,7 +119,7 @@ def _encrypted_if_secret(body: bytes, known: KnownSecrets) -> bytes:
     if not found and not known.quoted_in(body):
         return body
     secrets = strings(found)
-    shown = replaced(codec.unmasked(json.encode(hidden)), [*known, *secrets])
+    shown = replaced(codec.unmasked(json.encode(hidden)), [*known.to_mask_in(body), *secrets])
     known.add(secrets)
     box = codec.encrypt(body, keys.signer()).encode()
     return b'%b%b","v":%b}' % (codec.ENCRYPTED, box, codec.dump(shown))
