@@ -314,6 +314,17 @@ def test_an_answer_that_quotes_a_tools_secret_is_stored_encrypted(guard, agent, 
     assert "q7Zk" not in repr(turn) and turn.result["answer"] == "[masked]"
 
 
+def test_a_prompt_is_masked_once_it_shows_to_hold_a_secret(guard, agent, model, tmp_path):
+    def log_in(password: str) -> str:
+        """Log in."""
+
+    prompt = "Go in with q7Zk29xLm4Pw"
+    model.scripts[prompt] = [[("log_in", {"password": "q7Zk29xLm4Pw"})], "Done"]
+    assert enter(guard, agent([log_in]), prompt) == enter(guard, agent([log_in]), prompt) == "Done"
+    guard.close()
+    assert b"q7Zk29xLm4Pw" not in (tmp_path / "store.db").read_bytes()
+
+
 def test_a_declared_successor_takes_the_call(guard, agent, model, desk, operator):
     @lameduck.tool("mail.v2")
     def post(text: str) -> str:

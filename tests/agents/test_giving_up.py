@@ -60,6 +60,7 @@ def mail(desk):
         ("Access to this workspace has been revoked", "DENIED"),
         ("(535, b'5.7.8 Username and Password not accepted')", "CREDENTIAL_EXPIRED"),
         ("Not logged in", "CREDENTIAL_EXPIRED"),
+        ("403: Issue is locked", None),
         ("404 Not Found", None),
         ("Your card was declined: insufficient funds", None),
         ("Access denied for invoice A-1042", None),
@@ -85,7 +86,7 @@ def test_a_job_waits_and_makes_the_very_call(tmp_path, agent, model, desk, mail)
             return agent([mail, desk.look_up]).run("Help")
 
         model.scripts["Help"] = [[SEND], [LOOK], "I could not."]
-        desk.faults = ['{"ok": false, "error": "missing_scope"}'] * 2
+        desk.faults = [{"ok": False, "error": "missing_scope"}] * 2
         with pytest.raises(lameduck.Parked) as caught:
             support("ticket")
         assert caught.value.code == "DENIED" and caught.value.retry_at > now
@@ -149,6 +150,15 @@ def test_a_redeploy_may_replace_the_refused_tool(guard, agent, model, desk, mail
     moves = [[REFUND], "Done"]
     model.scripts = defaultdict(lambda: [lambda _: moves.pop(0)])
     assert enter(guard, agent([desk.refund])) == "Done" and desk.refunds == ["7"]
+
+
+def test_each_call_that_the_model_is_told_to_repeat_counts(guard, agent, model, desk):
+    desk.faults = [PermissionError(DENIED), PermissionError(DENIED)]
+    model.scripts["Help"] = [[SEND, SEND], "Done", [SEND], "Done"]
+    assert parks(guard, agent(desk.tools)).code == "DENIED"
+    assert "ended without calling send" in str(parks(guard, agent(desk.tools)))
+    model.scripts["Help"].insert(3, [SEND])
+    assert enter(guard, agent(desk.tools)) == "Done" and len(desk.sent) == 2
 
 
 def test_a_fallback_never_runs_beside_its_original(guard, agent, model, desk, mail):

@@ -106,8 +106,8 @@ class Conversation:
         """Why it cannot go on, even if the framework caught that."""
         self.unknown: str | None = None
         """A write that the framework gave up waiting for."""
-        self.owed: dict[str, str] = {}
-        """The successors that the model was told of and has not called, with what it was told."""
+        self.owed: dict[str, list[tuple[AgentTurn, str]]] = {}
+        """By tool, the calls that the model was told to make and has not: when, and how."""
         self.refused: dict[str, RefusedCalls] = {}
         """By the name of their tool."""
         self.refusals: list[Verdict] = []

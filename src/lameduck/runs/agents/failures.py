@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from msgspec import json
+
 from lameduck.capabilities import tool_answers
 from lameduck.capabilities.access import Access
 from lameduck.core.codes import Code
@@ -32,6 +34,7 @@ from lameduck.runs.plan import Portion
 from lameduck.store.database import Mode, Tx
 
 _FAILED = ToolAnswer(Reading(Kind.CALLER_ERROR))
+_OF_AN_ERROR = frozenset({"ok", "success", "error", "errors", "status"})
 _OF_JSON_RPC = ("code", "message", "data")
 
 
@@ -83,6 +86,8 @@ def of_tool(
     If the run ``insists`` on the call, it parks at a refusal that is no loss yet.
     """
     cause, access, name = reply.cause, call.session.access, call.step.capability
+    if type(reply.value) is dict and not (reply.text or _OF_AN_ERROR.isdisjoint(reply.value)):
+        reply.text = _as_text(reply.value)
     if reply.error is None and cause is None and not (reply.pause or _is_suspect(reply.text)):
         if access.last_view.streaks or signs_in(name):
             yield from tool_answers.learn(access, _subjects(call), WORKED)
@@ -128,6 +133,14 @@ def of_tool(
         reply.value, reply.extra, reply.successor = None, None, asked.name
     if answer is not WORKED:
         call.outcome, call.model_reads = Outcome.FAILED, True
+
+
+def _as_text(result: dict[Any, Any]) -> str | None:
+    """A tool may pass on its service's error as a dictionary."""
+    try:
+        return json.encode(result, enc_hook=str).decode()
+    except (TypeError, ValueError, OverflowError, RecursionError):
+        return None
 
 
 def _is_suspect(text: str | None) -> bool:

@@ -44,10 +44,16 @@ def note(
     refused, name = conversation.refused, asked.name
     if name in refused and refused[name].turn is not turn:
         del refused[name]
+    due = conversation.owed.get(name, [])
+    if due and due[0][0] is not turn:
+        del due[0]
+    if not due:
+        conversation.owed.pop(name, None)
     if reply.successor:
-        conversation.owed[reply.successor] = reply.error or ""
+        if reply.successor != name:  # It may do in one call what took several.
+            conversation.owed.pop(reply.successor, None)
+        conversation.owed.setdefault(reply.successor, []).append((turn, reply.error or ""))
         return
-    conversation.owed.pop(name, None)
     if reply.refusal:
         one = refused.setdefault(name, RefusedCalls(turn, tool, reply.refusal))
         one.calls += [asked] * (asked not in one.calls)

@@ -23,7 +23,7 @@ _THE_ACCOUNT = re.compile(
     re.IGNORECASE,
 )
 _A_RECORD = re.compile(
-    r"\b(?:only|another|outside|recipient|mailbox|card)\b"
+    r"\b(?:only|another|outside|recipient|mailbox|card)\b|(?<!account )is (?:locked|archived)"
     r"|\bthis (?!action|operation|request|call|resource|tool|function|method|endpoint|route|api"
     r"|version|feature|service|server|app|client|key|token|plan|account|user|workspace|organi|team"
     r"|time|month|period|billing|is\b|has\b|may\b)\w",

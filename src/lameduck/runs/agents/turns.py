@@ -6,7 +6,7 @@ tries, and then `answered` or `failed`. No model's loss parks the run until `giv
 
 import zlib
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from lameduck import journal
@@ -27,7 +27,8 @@ from lameduck.runs.agents import failures, owed, transcripts
 from lameduck.runs.agents.conversations import AgentTurn, AskedCall, Conversation
 from lameduck.runs.stepping import MOST_RATE_LIMITS
 from lameduck.store import steps
-from lameduck.store.database import Mode
+from lameduck.store.agents import conversations
+from lameduck.store.database import Mode, Tx
 from lameduck.store.transactions.batches import Job
 from lameduck.store.values import arguments, codec, results
 
@@ -148,10 +149,20 @@ def answered(
             yield from _stop(
                 conversation, owed.verdict(conversation, refused[0].tool, refused[0].refusal)
             )
-    call.step.result = _record(conversation, answer, text, asked)
-    yield from calls.finish(call, Outcome.WORKED)
+    known = conversation.session.active.secrets
+    before, call.step.result = known.written, _record(conversation, answer, text, asked)
+    learned = known.written is not before  # The prompt may have given the model that secret.
+    masking = partial(_mask_opening, conversation) if learned else None
+    yield from calls.finish(call, Outcome.WORKED, masking)
     conversation.session.plan.passed[call.step.capability] += 1
     advance(conversation, asked, last=last)
+
+
+def _mask_opening(conversation: Conversation, tx: Tx) -> None:
+    session = conversation.session
+    for row in conversations.of_run(tx, session.id):
+        if (masked := replaced(row.opening, session.active.secrets)) != row.opening:
+            conversations.set_opening(tx, row, masked)
 
 
 def _record(conversation: Conversation, answer: Any, text: str, asked: list[AskedCall]) -> bytes:
@@ -183,7 +194,7 @@ def _written(conversation: Conversation, asked: AskedCall) -> arguments.Written:
 
 def _refuse_answer(conversation: Conversation, call: Admitted) -> Flow[None]:
     """An agent never ends over a write that was not made. On a resume the model is asked again."""
-    successor, told = next(iter(conversation.owed.items()))
+    successor, [(_, told), *_] = next(iter(conversation.owed.items()))
     message = f"The model ended without calling {successor}, after it was told: {told}"
     call.step.error = "The answer was not accepted."
     yield from calls.finish(call, Outcome.FAILED)

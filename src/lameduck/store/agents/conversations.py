@@ -47,6 +47,17 @@ def add(tx: Tx, row: ConversationRow) -> None:
     tx.do(_INSERT, *astuple(row))
 
 
+def set_opening(tx: Tx, row: ConversationRow, text: str) -> None:
+    """What it said before is erased."""
+    tx.do(
+        "UPDATE conversations SET opening = ? WHERE run = ? AND number = ?",
+        text,
+        row.run,
+        row.number,
+    )
+    tx.leaves_traces |= tx.database.serial
+
+
 def of_run(tx: Tx, run: str) -> list[ConversationRow]:
     rows = tx.all(f"{_SELECT} WHERE run = ? ORDER BY number", run)
     return [ConversationRow(*row) for row in rows]
