@@ -26,6 +26,6 @@ def depth(value):
 def test_only_nesting_counts_as_depth(value, text):
     while depth(value) < payload.MAX_DEPTH:
         value = {text: value} if depth(value) % 2 else [text, value]
-    assert msgspec.json.decode(payload.encode(value)) == json.loads(json.dumps(value))
+    assert msgspec.json.decode(payload.encode(value).body) == json.loads(json.dumps(value))
     with pytest.raises(payload.Invalid, match="nested over 64"):
         payload.encode([value])
