@@ -253,6 +253,21 @@ def test_a_write_is_not_sent_again_when_the_page_that_it_redirects_to_fails(name
         assert [asked.method for asked in service.asked].count("POST") == number
 
 
+@pytest.mark.parametrize("follows", [False, True])
+def test_a_redirect_that_is_not_followed_is_no_reason_to_write_again(follows, service, guard):
+    client = guarded(httpx.Client(follow_redirects=follows, verify=False), guard)
+    made = (303, {"Location": "orders/a b"}, b"")
+    service.answer(lambda asked: made if asked.method == "POST" else OK)
+
+    def write():
+        with suppress(httpx.HTTPStatusError):
+            client.post(service.url).raise_for_status()
+        client.post(service.url)
+
+    assert attempt(guard, write) == ("done" if follows else "raised")
+    assert [asked.method for asked in service.asked].count("POST") == 1 + follows
+
+
 REBUILT = {
     "the time": lambda n: {"json": {"to": "ada", "at": f"2030-06-03T09:00:0{n}.12345{n}+00:00"}},
     "a signature": lambda n: {"data": {"to": "ada", "timestamp": 10**n, "signature": f"a{n}"}},

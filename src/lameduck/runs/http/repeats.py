@@ -1,6 +1,8 @@
 """Which of a write step's requests could make something happen twice."""
 
 from collections import deque
+from contextlib import suppress
+from urllib.parse import unquote, urljoin, urlsplit
 
 from lameduck.core.patterns import regex
 from lameduck.runs.http.replies import Reply
@@ -34,6 +36,14 @@ class SentWrites:
             (self._first if len(self._first) < _KEPT else self._latest).append(target)
         if self._faults:
             self._faults.pop(target.alike, None)
+            self._faults.pop(_page(target.request.url), None)
+
+    def redirected(self, target: Target, status: int, location: str) -> None:
+        """Until it is followed, the tool may take the redirect of a write for a failure."""
+        if target.writes and status in (301, 302, 303):
+            with suppress(ValueError):
+                location = urljoin(target.request.url, location)
+            self._faults[_page(location)] = Reply(status)
 
     def repeats(self, target: Target) -> Reply | None:
         """What to fail with, if this write may have been made already."""
@@ -51,6 +61,12 @@ class SentWrites:
             if made.alike == target.alike and not (key and key == made.identity.idempotency_key):
                 return faults.popitem()[1]
         return None
+
+
+def _page(url: str) -> str:
+    with suppress(ValueError):
+        url = urlsplit(url).path
+    return unquote(url) or "/"
 
 
 def _is_worth_holding(target: Target) -> bool:

@@ -178,6 +178,8 @@ class GuardedRequest:
             requests.moved(self.target)
         elif requests.effect == "write":
             requests.sent.worked(self.target)
+            if to:
+                requests.sent.redirected(self.target, status, to[0])
 
     def interrupted(self, proof: object, event: ErrorEvent) -> Flow[bool]:
         """Learn from the error that a concluded response's stream of events ended in."""
