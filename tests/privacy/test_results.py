@@ -111,6 +111,9 @@ def test_each_of_many_secrets_is_known_again(guard, tmp_path):
         given = [user["password"] for user in listed]
         assert run.step("send", lameduck.tool("mail")(lambda texts: texts), given) == given
         run.step("one", lameduck.tool("mail")(lambda text: None), given[150])
+        letters = [f"Hello,\n{one} lets you in." for one in given]
+        run.step("letters", lameduck.tool("mail")(lambda texts: "".join(texts)), letters)
+        run.step("link", lameduck.tool("mail")(lambda text: text), f"/enter/{given[99]}/now")
     assert not in_files(tmp_path)
 
 
@@ -145,6 +148,16 @@ def test_an_ordinary_result_needs_no_key(value):
         ("reset_password", SECRET, True),
         ("get", {"Type": "SecureString", "Value": SECRET}, True),
         ("reset_password", {"status": "sent", "to": "ada@example.com"}, False),
+        ("send_password_reset", {"sent": 1, "requestId": "req_3Nq8xYz12abc"}, False),
+        ("get_password_policy", {"shortest": 12}, False),
+        ("refresh_token", {"status": "renewed"}, False),
+        ("refresh_token", {"status": "renewed", "new": SECRET}, True),
+        ("getDbCredentials", ("ada", "sunshine"), True),
+        ("get", "To reset your password: click the link.", False),
+        ("get", "def f(password: str):\n  token = get_token(user)\n  password = input()", False),
+        ("get", {"token": "ETHEREUM", "cookie": "chocolate chip 12"}, False),
+        ("get", "user: ada\npassword: sunshine\nhost: db", True),
+        ("get", {"password": "correct horse battery staple"}, True),
         ("authorize_payment", "pi_3Nq8xYz12abc", False),
         ("login_page", "https://crm.example/login", False),
         ("get", {"password": {"type": "string"}, "password_changed_at": "2030-06-03"}, False),

@@ -32,7 +32,7 @@ SHAPES = [
     *("curl -u a:R", "--user=a:R", "mysql x -pR", "login -p R", "redis-cli -a R", "password 'R"),
     *("a:R@tcp(", "?code=R", "token%3DR", "secret is R", "API key: R", "login a\npassword R"),
     *("echo R | x --password-stdin", "configure set token R", "ntn_R", "jdbc:oracle:thin:a/R@"),
-    *("AKIAR", "AIzaRR", "\x1cAKIAR"),
+    *("curl -b a=R", "curl -b 'a=R'", "AKIAR", "AIzaRR", "\x1cAKIAR"),
     *("?sig=R", "key=R", "key='R", "N=R", "N = R", "N: R", '"N": "R"', '\\"N\\":\\"R', "<N>R"),
     *("'N', 'R'", "--N R", "N\n=R") * 2,
 ]

@@ -55,6 +55,8 @@ COMPARED = {
     "pem": lambda s: {"text": f"-----BEGIN PRIVATE KEY-----\n{s}\n-----END PRIVATE KEY-----"},
     "signed url": lambda s: {"url": f"https://host/blob?sv=1&sig={s}"},
     "webhook": lambda s: {"url": f"https://hooks.slack.com/services/T0/B0/{s}"},
+    "curl cookies": lambda s: {"command": f"curl -b 'theme=dark; sid={s}' https://host"},
+    "curl cookie": lambda s: {"argv": ["curl", "-b", f"sid={s}", "https://host"]},
     "curl user": lambda s: {"argv": ["curl", "-u", f"ada:{s}", "https://host"]},
     "mysql": lambda s: {"command": f"mysql -u ada -p{s} shop"},
     "docker": lambda s: {"argv": ["docker", "login", "-u", "ada", "-p", s]},

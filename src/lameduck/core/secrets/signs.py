@@ -85,6 +85,7 @@ def _signs(*, keys: bool) -> list[str]:
         f"{_SPACE}{_UNSPACED}*[0-9~]|--password-stdin",
         f"configure{_SPACE}set{_SPACE}",
         f'(?:[ "~]|{_ESCAPE})(?:-u{_SPACE}?|--user(?:{_SPACE}|=)){_UNSPACED}*:',
+        f'(?: |",")-b{_SPACE}?{_UNSPACED}*=',
         '(?:mysql|mariadb|sshpass|login|mongo|redis-cli)[^;|&]*[ "]-[pa]',
         f"(?:password|identified{_SPACE}by){_SPACE}'",
     ]

@@ -19,7 +19,7 @@ _SHAPES = (
 )
 HINTS = (
     *("://", "key", "token", "secret", "pass", "pw", "auth", "cookie", "cred", "bearer", "basic "),
-    *("sig=", "signature", "jwt", "-u", "-p", "redis", "identified", "@tcp(", "jdbc:"),
+    *("sig=", "signature", "jwt", "-u", "-p", " -b", "redis", "identified", "@tcp(", "jdbc:"),
     *("code=", "appid=", "httponly", "securestring", "/webhookb2/", *_SHAPES),
 )
 """Text that has none of these, in lower case, is not searched."""
@@ -58,6 +58,11 @@ _PATTERNS = [
         ),
         (r"/bot\d{1,20}:([\w-]{16,}+)", Secrecy.CREDENTIAL, ["/bot"]),
         (rf"""{_USER}["']?[^\s:]{{0,200}}:(?!\d+\b)([^\s"']++)""", Secrecy.UNCLEAR, ["-u", "--u"]),
+        (
+            r""" -b ?["']?([\w.-]{1,99}=(?:[^\s"';]++|; ?(?=[\w.-]{1,99}=))++)""",  # curl's cookies
+            Secrecy.UNCLEAR,
+            [" -b"],
+        ),
         (
             rf"\b(?:mysql|mariadb)\w{{0,9}}{_OPTIONS} -p(\S++)",
             Secrecy.UNCLEAR,
@@ -113,6 +118,11 @@ _NO_VALUE = regex(r""" ?(?:\[masked\]|[\[{]\s?[\\"'\[\]{}])""")
 _VALUE_AFTER = regex(rf" ?(?:(?i:bearer|basic|token|bot|apikey) (?=\S))?({_VALUE})")
 _REST_OF_LINE = regex(r"""([^\r\n"']*+)""")
 _WORD = regex(r"[A-Za-z][a-z]{0,14}\.?")
+_WORDING = regex(
+    r"(?<=: )[A-Za-z][a-z]{0,14} (?:the|an?|to|on|your|here|be|not|least|it|this)\b(?![:=])"
+    r"|(?<=: )(?:str|string|SecretStr|bytes|required|optional)(?![^\s,;)])"
+    r"""|(?<=[= ])(?:[a-z_.]{1,60}(?:\([a-z_.]{0,60}[),"']|\[["'])|self\.|\$\{\{?[ A-Z_]++\})"""
+)
 _RANDOM = regex(r"""["']?(?=[\w+/-]{0,40}\d)[\w+/-]{16}""")
 _NO_SIGN_CROSSES = regex(r"\n(?!=)")
 _SIGNATURES = ("key", "sig", "signature", "x-amz-signature", "x-goog-signature")
@@ -217,6 +227,11 @@ def _after_names(text: str, places: list[int]) -> Iterator[Span]:
 
 def is_word(text: str) -> bool:
     return bool(_WORD.fullmatch(text))
+
+
+def is_wording(text: str, at: int) -> bool:
+    """Whether prose or code goes on here: ``password: click the link``, ``token = read()``."""
+    return bool(_WORDING.match(text, at))
 
 
 def signs_in(text: str) -> bool:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from lameduck.core.patterns import regex
 from lameduck.core.secrets import signs, texts
 from lameduck.core.secrets.names import Secrecy, secrecy
 
@@ -17,6 +18,12 @@ _URL = re.compile(r"[\w+.-]{1,40}://\S*+")
 _NAME = re.compile(r"[\w-]{1,60}")
 _LABELS = ("name", "Name", "key", "Key", "ParameterKey", "field", "selector")
 LABELLED = ("value", "Value", "ParameterValue", "text")
+_SENTENCE = r"[A-Za-z][a-z]{0,14}(?:,? (?:[A-Za-z][a-z]{0,14}|\d{1,4})){2,99}\.?"
+_WORDING = {
+    Secrecy.CREDENTIAL: regex(_SENTENCE),
+    Secrecy.UNCLEAR: regex(rf"{_SENTENCE}|[A-Z]{{1,10}}|[ A-Z][a-z]{{1,14}}"),
+}
+"""A ``token`` may be a coin's, or a model's. A password may be anything."""
 _LONGEST_COMMAND = 1000
 _AT_ONCE = 64
 """So many items are passed over together, if they show no sign of a secret."""
@@ -25,6 +32,8 @@ _AT_ONCE = 64
 class Found(NamedTuple):
     value: Any
     secrecy: Secrecy
+    is_wording: bool = False
+    """It reads as prose or code. Masking that costs nothing, but encrypting it would."""
 
 
 def hide(value: Any, found: list[Found], name: str = "", signs_in: bool = False) -> Any:
@@ -49,7 +58,8 @@ def _whole(value: Any, found: list[Found], level: Secrecy) -> Any:
         return value
     if level is Secrecy.UNCLEAR and texts.signs_in(_text(value)):
         level = Secrecy.CREDENTIAL
-    found.append(Found(value, level))
+    wording = _WORDING.get(level) if isinstance(value, str) else None
+    found.append(Found(value, level, bool(wording and wording.fullmatch(value))))
     return MASK
 
 
@@ -64,7 +74,8 @@ def _in_text(text: str, found: list[Found], signs_in: bool) -> str:
     for start, end, level in texts.spans(text):
         secret = text[start:end]
         is_url_password = text[end : end + 1] == "@" and signs_in
-        found.append(Found(secret, level if is_url_password else _guessed(level, secret, signs_in)))
+        level = level if is_url_password else _guessed(level, secret, signs_in)
+        found.append(Found(secret, level, texts.is_wording(text, start)))
         parts += [text[reached:start], MASK]
         reached = end
     return "".join(parts) + text[reached:] if parts else text

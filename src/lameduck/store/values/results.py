@@ -11,6 +11,7 @@ from typing import Any
 
 from msgspec import Raw, json
 
+from lameduck.core.patterns import regex
 from lameduck.core.secrets import texts
 from lameduck.core.secrets.known import KnownSecrets, replaced
 from lameduck.core.secrets.names import Secrecy, secrecy
@@ -24,9 +25,16 @@ _BYTES = re.compile(rb'\{"\$":"byte(?:s|array)","v":"([^"]*+)')
 TELLING = re.compile("token|secret|pass|pw|key|auth|cred|cookie|jwt|bearer|otp|log.?in|sign.?in")
 """A name with none of these, in lower case, does not say that its result is a secret."""
 _SIGNS_IN = re.compile(r"(?<![a-z])(?:log.?in|sign.?in|authenticate)(?:$|.(?:as|to|with|user)\b)")
-_ACTS_ON_ONE = re.compile(
-    "change|check|count|delete|forgot|list|reset|revoke|set|update|valid|verify"
+_ACTS_ON_ONE = regex(
+    r"(?<![a-z])(?:accept|change|check|clear|count|delete|expire|forgot|list|remove|reset|revoke"
+    r"|save|send|set|store|update|valid(?:ate)?|verify)(?![a-z])"
 )
+_NAMES_ONE = regex(
+    r"(?:token|secret|pass|word|wd|pw|phrase|key|auth|authorization|cred|credential|cookie|jwt"
+    r"|bearer|otp|code|header|value|string|pair)s?[^a-z]*$"
+)
+"""As ``get_password`` does, and not ``get_password_policy``."""
+_AN_ID = regex(r"(?<!session)(?<!session_)(?:^|_)(?:id|arn)$")
 _TOKEN = re.compile(r"(?=.*\d)(?=.*[A-Za-z])(?!\d{4}-\d\d-\d\dT)[\w.~+/=-]{12,}")
 _TIME = re.compile(r"\d{4}-\d\d-\d\d(?:[T ][\d:.+Z-]+)?")
 _SHORTEST_TOKEN = 6
@@ -104,14 +112,23 @@ def _is_named_a_secret(body: bytes, names: tuple[str, ...]) -> bool:
     value = json.decode(body)
     if isinstance(value, bool | None) or (isinstance(value, str) and texts.is_word(value)):
         return False
-    telling = [name.lower() for name in names if secrecy(name)]
-    if not all(map(_ACTS_ON_ONE.match, telling)):
+    telling = [_spelled(name) for name in names if secrecy(name)]
+    is_report = isinstance(value, dict) and not value.keys().isdisjoint(("ok", "status", "success"))
+    gives_one = any(_NAMES_ONE.search(one) and not _ACTS_ON_ONE.search(one) for one in telling)
+    if gives_one and not is_report:
         return True
-    if not (telling or any(_SIGNS_IN.search(name.lower().replace("_", " ")) for name in names)):
-        return False
+    if not any(_SIGNS_IN.search(name.lower().replace("_", " ")) for name in names):
+        if not telling:
+            return False
+        if isinstance(value, dict) and "$" not in value:
+            value = [one for key, one in value.items() if not _AN_ID.search(_spelled(key))]
     is_one_word = isinstance(value, str) and len(value) >= _SHORTEST_TOKEN and " " not in value
     leaves = strings([Found(value, Secrecy.UNCLEAR)])
     return (is_one_word and "://" not in value) or any(map(_TOKEN.fullmatch, leaves))
+
+
+def _spelled(name: str) -> str:
+    return re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()
 
 
 def _encrypted_if_secret(body: bytes, known: KnownSecrets) -> bytes:
@@ -150,6 +167,8 @@ def _is_mostly_text(content: bytes) -> bool:
 
 def tells_something(found: Found) -> bool:
     """Not an empty ``password``, nor the ``token`` of a model's output or the time to its first."""
+    if found.is_wording:
+        return False
     if isinstance(found.value, dict) and found.value.get("type") in ("string", "integer"):
         return False  # A schema's property.
     if isinstance(found.value, str) and _TIME.fullmatch(found.value):
