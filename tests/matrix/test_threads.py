@@ -1,10 +1,13 @@
 """A thread that was not given the context still belongs to the run or step that set it to work."""
 
 import asyncio
+import socket
+import socketserver
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from queue import SimpleQueue
 
 import anyio.to_thread
 import pytest
@@ -77,6 +80,33 @@ def test_a_thread_that_outlives_its_run_is_outside_it(guard):
         ended = in_a_thread(lambda: left.wait() and send())
     left.set()
     assert ended.result() == "sent"
+
+
+def test_a_server_that_a_run_started_calls_its_own_tools(guard):
+    answer = lameduck.tool("mail")(lambda connection: connection.send(b"sent"))
+
+    @lameduck.tool("mail")
+    def ask(address):
+        with socket.create_connection(address) as connection:
+            return connection.recv(4)
+
+    server = socketserver.TCPServer(("127.0.0.1", 0), lambda to, *_: answer(to))
+    with server, guard.run("r") as run:
+        in_a_thread(server.handle_request)
+        assert run.step("a", ask, server.server_address) == b"sent"
+
+
+def test_a_worker_that_a_run_started_calls_a_tool_only_for_a_step(guard):
+    send, jobs, go = lameduck.tool("mail")(lambda: "sent"), SimpleQueue(), threading.Event()
+    with guard.run("r") as run:
+        worker = in_a_thread(lambda: jobs.get() and send())
+        assert run.step("a", lameduck.tool("mail")(lambda: jobs.put(1) or worker.result()))
+
+        jobs.put(1)
+        assert in_a_thread(lambda: jobs.get() and send()).exception().code == "NOT_A_STEP"
+        beside = in_a_thread(lambda: go.wait() and send())
+        meanwhile = lameduck.tool("mail")(lambda: go.set() or beside.exception().code)
+        assert run.step("b", meanwhile) == "NOT_A_STEP"
 
 
 class Slow:

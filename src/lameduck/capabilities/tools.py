@@ -15,7 +15,7 @@ from lameduck.core.codes import Code
 from lameduck.core.secrets.declared import declare_secrets
 from lameduck.core.steps import Effect
 from lameduck.core.times import Span, span
-from lameduck.effects import blocks
+from lameduck.effects import blocks, serving
 from lameduck.errors import Refused
 
 P = ParamSpec("P")
@@ -112,7 +112,7 @@ class Tool(Generic[P, T_co]):
         self.namespace: Mapping[str, Any] = getattr(self.function, "__globals__", {})
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T_co:
-        if block := blocks.directly_inside():
+        if (block := blocks.directly_inside()) and not serving.serves_others(block):
             raise Refused(
                 Code.NOT_A_STEP,
                 f"{self.name} was called directly inside run {block.run!r}, where it would be "
