@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import py_compile
+import shelve
 import smtplib
 import socket
 import sqlite3
@@ -127,6 +128,18 @@ def fill_caches(world):
     py_compile.compile(__file__, world.tmp_path / "__pycache__" / "this.pyc")
 
 
+def fill_a_database(world, folder="cache"):
+    (world.tmp_path / folder).mkdir(exist_ok=True)
+    with closing(sqlite3.connect(world.tmp_path / folder / "prices.db")) as prices:
+        prices.execute("create table if not exists prices (id)")
+
+
+def fill_a_shelf(world, folder="cache"):
+    (world.tmp_path / folder).mkdir(exist_ok=True)
+    with shelve.open(str(world.tmp_path / folder / "prices")) as shelf:
+        shelf["tea"] = 1
+
+
 def log_to_a_file(world):
     with closing(logging.FileHandler(world.tmp_path / "app.log")) as handler:
         handler.handle(logging.makeLogRecord({}))
@@ -181,6 +194,9 @@ def with_an_orm(act):
 
 EFFECTS = {
     "driver imported late": connect_to_a_database,
+    "database file": lambda world: fill_a_database(world, "data"),
+    "database, and a cache": lambda world: [fill_a_database(world), read_and_write(world)],
+    "shelf": lambda world: fill_a_shelf(world, "data"),
     "mail": send_mail,
     "process": lambda world: subprocess.run(["true"], check=True),
     "shell": lambda world: os.system("true"),
@@ -213,6 +229,8 @@ HARMLESS = {
     "file, read": lambda world: (world.tmp_path / "ledger").read_text(),
     "temporary files": use_temporary_files,
     "caches": fill_caches,
+    "database in a cache": fill_a_database,
+    "shelf in a cache": fill_a_shelf,
     "log file": log_to_a_file,
     "query": read_a_database,
     "ORM's query": with_an_orm(lambda session: session.get(Order, 1)),
@@ -246,6 +264,17 @@ def test_a_refusal_after_an_unguarded_effect_leaves_the_step_unknown(name, world
 )
 def test_sql_only_reads_if_nothing_in_it_could_write(sql, reads):
     assert only_reads(sql) is reads
+
+
+def test_a_cache_that_was_open_already_is_no_effect(world, guard):
+    (world.tmp_path / "cache").mkdir()
+    with closing(sqlite3.connect(world.tmp_path / "cache" / "prices.db")) as cache:
+
+        def order():
+            cache.execute("create table if not exists prices (id)")
+            world.client.post("/refused").raise_for_status()
+
+        assert [attempt(guard, order) for _ in range(2)] == NOT_DONE
 
 
 def test_a_write_to_a_running_process_leaves_the_step_unknown(world, guard):

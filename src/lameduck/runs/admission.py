@@ -86,6 +86,10 @@ class Unseen(Struct):
     """New files, which are no effect if it removes them again."""
     scratch: set[str] = set()
     """Its temporary files and folders."""
+    databases: frozenset[tuple[str, bool]] = frozenset()
+    """For those that it opened as files, the driver and whether they lie in a cache."""
+    handles: frozenset[int] = frozenset()
+    """The `id` of each."""
     signs_in_on: int | None = None
     """The `id` of the connection on which it last asked for an OAuth token."""
     watched: frozenset[str] = frozenset()

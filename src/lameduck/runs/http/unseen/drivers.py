@@ -10,7 +10,7 @@ import os
 import stat
 import subprocess
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -20,6 +20,8 @@ from typing import Any
 
 from lameduck.capabilities.tools import Tool
 from lameduck.effects.threads import libraries
+from lameduck.runs.admission import Unseen
+from lameduck.runs.http.unseen import caches
 from lameduck.runs.http.unseen.bytecode import Parameter, UsedName, calls_up_to, names_up_to
 from lameduck.runs.http.unseen.statements import only_reads
 
@@ -55,11 +57,8 @@ _MOST_VALUES = 2000
 _MOST_ITEMS = 32
 
 
-def reached(function: object, error: BaseException, watched: Collection[str]) -> str | None:
-    """What the tool's code may have written through, up to where it raised.
-
-    The statements of the ``watched`` libraries were seen as they were made.
-    """
+def reached(function: object, error: BaseException, unseen: Unseen) -> str | None:
+    """What the tool's code may have written through, up to where it raised."""
     tool = inspect.unwrap(function) if isinstance(function, FunctionType | MethodType) else None
     search = _CodeSearch(home=getattr(getattr(tool, "__code__", None), "co_filename", None))
     for frame, line in walk_tb(error.__traceback__):
@@ -67,9 +66,10 @@ def reached(function: object, error: BaseException, watched: Collection[str]) ->
         search.read(frame.f_code, namespace, up_to=line or sys.maxsize)
     if not search.codes:  # It returned the refusal.
         search.values.append(function)
-    found, names = search.drivers(), search.names
+    found = {one for one, value in search.drivers() if not search.is_a_cache(unseen, one, value)}
+    names = search.names
     if names.isdisjoint(_GOES_BENEATH_AN_ORM):
-        found -= set(watched)
+        found -= unseen.watched
     if names.isdisjoint(_WRITES_A_FILE | _CSV_WRITES):
         found.discard(_FILE)
     copies = {"copy", "write"} <= names  # As with psycopg's COPY.
@@ -115,9 +115,18 @@ class _CodeSearch:
                     given.append(sql)
         return bool(given) and all(map(only_reads, given))
 
-    def drivers(self) -> set[str]:
+    def is_a_cache(self, unseen: Unseen, driver: str, value: object) -> bool:
+        if driver not in caches.OPENED_BY:
+            return False
+        if not isinstance(value, ModuleType | FunctionType | type):
+            return caches.is_a_cache(unseen, driver, value)
+        # A second place that opens one may have done so before the step.
+        places = sum(one.name == caches.OPENED_BY[driver] for one in self._calls)
+        return places == 1 and caches.opened_only_caches(unseen, driver)
+
+    def drivers(self) -> list[tuple[str, object]]:
         followed: dict[int, set[str]] = {}
-        found: dict[int, str] = {}
+        found: list[tuple[str, object]] = []
         known = -1
         # A function that is found late may name an attribute of a value that was found early.
         while known < len(self.names):
@@ -126,7 +135,7 @@ class _CodeSearch:
                 if id(value) not in followed:
                     followed[id(value)] = set()
                     if driver := _driver_of(value):
-                        found[id(value)] = driver
+                        found.append((driver, value))
                     self._open(value)
                 # Ours lead to the store's own connections. A user's model has methods to follow.
                 if not str(_home_of(value)).startswith(("lameduck.", *_DRIVERS)):
@@ -134,7 +143,7 @@ class _CodeSearch:
                     followed[id(value)] |= names
                     held = (inspect.getattr_static(value, name, None) for name in names)
                     self.values += (one for one in held if one is not None)
-        return set(found.values())
+        return found
 
     def _open(self, value: Any) -> None:
         kind = type(value)

@@ -5,21 +5,20 @@ Logs, caches, locks and temporary files are no effect: making them again repeats
 
 import os
 import re
-import sys
 from pathlib import PurePath
 from typing import Any
 
 from lameduck.runs.admission import Unseen
-from lameduck.runs.http.unseen import noting
+from lameduck.runs.http.unseen import caches, noting
 
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 _EVENTS = frozenset(
     {
         *("open", "os.link", "os.remove", "os.rename", "os.symlink", "os.truncate"),
         *("shutil.rmtree", "tempfile.mkdtemp", "tempfile.mkstemp"),
+        *("sqlite3.connect", "sqlite3.connect/handle"),
     }
 )
-_CACHE_FOLDER = re.compile(r"(?i)__pycache__|(?:.*[._-])?caches?")
 _CACHE_FILE = re.compile(
     r"(?i)(?:.*[._-])?(?:cache|token|tokencache|credentials|cookies)(?:\.\w+){0,2}|.*\.(?:lock|pid)"
 )
@@ -39,9 +38,14 @@ def on_event(event: str, details: tuple[Any, ...]) -> None:
 
 
 def _see(unseen: Unseen, event: str, details: tuple[Any, ...]) -> None:
-    path = _full(details[0])
-    if event.startswith("tempfile."):
-        if os.path.dirname(path) == _temporary_folder():
+    if event == "sqlite3.connect/handle":
+        unseen.handles |= {id(details[0])}
+        return
+    path = caches.full(details[0])
+    if event == "sqlite3.connect":
+        caches.opening(unseen, "sqlite3", path)
+    elif event.startswith("tempfile."):
+        if os.path.dirname(path) == caches.temporary_folder():
             unseen.scratch.add(path)
         elif event == "tempfile.mkdtemp" and not _is_no_effect(unseen, path):
             unseen.created.add(path)
@@ -50,10 +54,10 @@ def _see(unseen: Unseen, event: str, details: tuple[Any, ...]) -> None:
     elif event == "os.truncate":
         _changed(unseen, path)
     elif event in ("os.link", "os.symlink"):
-        _opened(unseen, _full(details[1]))
+        _opened(unseen, caches.full(details[1]))
     elif event == "os.rename":
         _removed(unseen, path)
-        _opened(unseen, _full(details[1]))
+        _opened(unseen, caches.full(details[1]))
     elif event == "shutil.rmtree" or not noting.is_inside("shutil.", "tempfile."):
         _removed(unseen, path)
     else:  # A part of a tree that was noted whole, or a file that was copied away or is temporary.
@@ -85,19 +89,6 @@ def _is_no_effect(unseen: Unseen, path: str, *, appends: bool = False) -> bool:
     file = PurePath(path)
     if _STREAMS.fullmatch(path) or not unseen.scratch.isdisjoint(map(str, (file, *file.parents))):
         return True
-    # The program itself may live beneath a cache.
-    around = [PurePath(os.getcwd()), PurePath(_temporary_folder() or os.sep)]
-    folders = [one for one in file.parents if not any(it.is_relative_to(one) for it in around)]
-    if any(_CACHE_FOLDER.fullmatch(folder.name) for folder in folders):
+    if caches.is_in_a_cache(path):
         return True
     return bool(_CACHE_FILE.fullmatch(file.name) and not appends) or noting.is_harmless()
-
-
-def _temporary_folder() -> str | None:
-    """Asking `tempfile` for it could write a file."""
-    folder = getattr(sys.modules.get("tempfile"), "tempdir", None)
-    return _full(folder) if folder else None
-
-
-def _full(path: Any) -> str:
-    return os.path.abspath(os.fsdecode(path))

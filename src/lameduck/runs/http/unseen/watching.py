@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from lameduck.effects import blocks, threads
 from lameduck.runs.admission import Admitted, Unseen
-from lameduck.runs.http.unseen import drivers, files, sends, statements
+from lameduck.runs.http.unseen import caches, drivers, files, sends, statements
 
 
 def _watch_python() -> None:
@@ -18,6 +18,7 @@ def _watch_python() -> None:
 
 _WAITING: dict[str, Callable[[], None]] = {
     "sys": _watch_python,
+    "shelve": caches.watch_shelves,
     "uvloop": sends.watch_streams,
     **statements.ORMS,
 }
@@ -48,5 +49,5 @@ def effect_of(call: Admitted, function: object, error: BaseException) -> str | N
         return unseen.effect
     if created := set(unseen.created):
         return f"wrote to {min(created)}"
-    driver = drivers.reached(function, error, unseen.watched)
+    driver = drivers.reached(function, error, unseen)
     return driver and f"may have written through {driver}"
