@@ -169,6 +169,15 @@ def test_a_transferred_run_goes_on_in_the_other_store_alone(shell, tmp_path):
         assert other.json("verify")["ok"]
 
 
+def test_a_transfer_says_if_the_run_needs_this_key(shell, tmp_path):
+    for name in ("password", "city"):
+        with pytest.raises(KeyError), shell.guard().run(name) as run:
+            run.step("a", lameduck.tool("crm")(lambda name: {name: "Oslo-1234"}), name)
+            raise KeyError
+        said = shell("handoff", name, "--to", str(tmp_path / "other.db")).stderr
+        assert ("signing.key" in said) is (name == "password")
+
+
 def test_a_finished_run_has_no_handoff_and_does_not_move(local, tmp_path):
     local.finish("r")
     assert "no handoff" in local.error("handoff", "r", "--to", str(tmp_path / "t.db"), code=1)

@@ -22,8 +22,8 @@ from lameduck.operator import job_views, run_views
 from lameduck.operator.job_views import JobView
 from lameduck.operator.run_views import STATES, Page, ReceiptView, RunDetail, RunView, StepView
 from lameduck.runs import recovery, transfers
+from lameduck.store import run_tables, steps
 from lameduck.store import runs as stored_runs
-from lameduck.store import steps
 from lameduck.store.database import Mode, Tx
 from lameduck.store.jobs import jobs
 from lameduck.store.store import Store
@@ -189,6 +189,10 @@ class RunOperator:
         """Give a stopped run up for good. One with a half-done group needs ``half_done``."""
         checks.flags(half_done=half_done)
         self._store.transact(Mode.SYNCED, recovery.discard, _id(run), half_done, self._clock.now())
+
+    def needs_key(self, run: str) -> bool:
+        """Whether it holds a secret, so that only a host with the same signing key resumes it."""
+        return self._store.transact(Mode.READ, run_tables.holds_encrypted, _id(run))
 
     def transfer(self, run: str, to: Location) -> tuple[Handoff, str]:
         """Move a run that nobody owns. Returns its handoff in the other store, and that store."""

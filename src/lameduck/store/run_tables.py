@@ -52,6 +52,12 @@ def read(tx: Tx, run: str) -> Copy:
     return copy
 
 
+def holds_encrypted(tx: Tx, run: str) -> bool:
+    values = (one for _, rows in read(tx, run).values() for row in rows for one in row)
+    bodies = (one for one in values if type(one) is bytes)
+    return any(b'{"$":"masked",' in body and b',"box":"' in body for body in bodies)
+
+
 def write(tx: Tx, run: str, copy: Copy) -> None:
     """Put a run's rows in the place of any that it has here."""
     delete(tx, run, TABLES)

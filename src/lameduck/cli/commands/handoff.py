@@ -31,6 +31,12 @@ def command(run: str, to: str | None, store: str | None, as_json: bool) -> None:
     if to is not None:
         handoff, target = operator.transfer(run, to)
         say(f"Moved run {run} from {operator.store} to {target}.", err=True)
+        if operator.needs_key(run):
+            say(
+                "It holds an encrypted secret. Whoever resumes it needs the signing.key of the "
+                "host that ran it: copy that file, or set LAMEDUCK_KEY to its text.",
+                err=True,
+            )
     else:
         handoff = operator.handoff(run)
         if found.state == RunState.TRANSFERRED:
