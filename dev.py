@@ -111,6 +111,7 @@ def main(task="", *more):
         run(BIN / "ruff", "check")
         run(BIN / "ruff", "format", "--check")
         run(BIN / "mypy")
+        run(BIN / "mypy", "tests/typing/samples")  # The public types, as users see them.
         run(BIN / "lint-imports")
     elif task == "floors":
         try_floors()
