@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 
@@ -159,6 +160,29 @@ def test_each_call_that_the_model_is_told_to_repeat_counts(guard, agent, model, 
     assert "ended without calling send" in str(parks(guard, agent(desk.tools)))
     model.scripts["Help"].insert(3, [SEND])
     assert enter(guard, agent(desk.tools)) == "Done" and len(desk.sent) == 2
+
+
+@pytest.mark.parametrize("parked", [1, 4])
+@pytest.mark.parametrize("effect", ["write", "idempotent"])
+def test_a_person_may_let_the_agent_end_without_the_call(tmp_path, agent, model, effect, parked):
+    now, tries = datetime.now(UTC), []
+
+    @lameduck.tool("coupons", effect=effect)
+    def send(text: str) -> str:
+        """Send a coupon."""
+        tries.append(text)
+        raise ValueError("Invalid or expired token")
+
+    model.scripts["Help"] = [[SEND], *[obeys] * 9]
+    with lameduck.Guard(tmp_path / "store.db", clock=lambda: now) as guard:
+        for _ in range(parked):
+            message = str(parks(guard, agent([send])))
+            now += timedelta(hours=2)
+        key = re.search(r"lameduck resolve ticket (\S+) --did-not-happen", message)[1]
+        guard.resolve("ticket", key, happened=False)
+        tries.clear()
+        assert enter(guard, agent([send])) == enter(guard, agent([send])) == "Done"
+    assert not tries
 
 
 def test_a_fallback_never_runs_beside_its_original(guard, agent, model, desk, mail):

@@ -1,5 +1,7 @@
 """Putting stopped runs in order, and settling their steps."""
 
+from msgspec.structs import replace
+
 from lameduck import journal
 from lameduck.core.codes import Code
 from lameduck.core.handoff import Handoff
@@ -10,6 +12,7 @@ from lameduck.core.verdict import Topic, Verdict
 from lameduck.errors import Refused
 from lameduck.runs import handoffs, states
 from lameduck.store import demand, receipts, runs, steps
+from lameduck.store.agents.conversations import excuse_key
 from lameduck.store.database import Tx
 from lameduck.store.jobs import jobs
 from lameduck.store.runs import RunRow
@@ -87,13 +90,25 @@ def resolve(
     if row.state in CLOSED:
         raise Refused(Code.RUN_CLOSED, f"Run {run!r} was {row.state}, so it cannot change here.")
     recover(tx, row, now)
-    step = journal.resolve(tx, run_chain(run), key, happened, result, now, "operator")
+    step = None if happened else _excuse(tx, run, key, now)
+    step = step or journal.resolve(tx, run_chain(run), key, happened, result, now, "operator")
     jobs.wake(tx, run)
     if row.state == RunState.PARKED and row.owner is None:
         why = _why(tx, run, runs.handoff(tx, run), f"Step {key!r} is settled.")
         handoffs.hand_off(tx, run, row.caller, why, now)
     receipts.seal(tx, run_chain(run))
     return step
+
+
+def _excuse(tx: Tx, run: str, key: str, now: int) -> Step | None:
+    """If it is an agent's call that failed, let the agent end without it."""
+    call = steps.get(tx, run_chain(run), key)
+    if call is None or call.state != State.FAILED or not (place := excuse_key(call)):
+        return None
+    excuse = replace(call, key=place, effect="read", started=now, ended=now, arguments=None)
+    journal.keep_result(excuse, f"A person said that the agent may end without {key}.")
+    journal.conclude_read(tx, excuse, now, used=True)
+    return call
 
 
 def discard(tx: Tx, run: str, half_done: bool, now: int) -> None:

@@ -66,7 +66,8 @@ def command(
         return
     say(f"Recorded in {operator.store}: step {step} of run {run} {outcome}.")
     found = operator.run(run)
-    say(found.once_resolved(happened=happened))
+    excused = "Once the run is resumed, its agent may end without that call."
+    say(excused if done.state == "failed" else found.once_resolved(happened=happened))
     if happened and not found.proxied:
         say(f"The result is {preview(done.result)}.")
     _print_still_unknown(operator, run)

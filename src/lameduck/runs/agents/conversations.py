@@ -110,6 +110,10 @@ class Conversation:
         """By tool, the calls that the model was told to make and has not: when, and how."""
         self.refused: dict[str, RefusedCalls] = {}
         """By the name of their tool."""
+        self.refused_at: dict[str, str] = {}
+        """By tool, the key of the latest step for which a call of it became due."""
+        self.excused: list[tuple[str, Mapping[str, Any]]] = []
+        """The names and arguments of the calls that a person lets the agent end without."""
         self.refusals: list[Verdict] = []
         """Why each model that was tried for the next turn did not answer."""
         self.broke_off = False

@@ -5,6 +5,7 @@ its answer is dropped. In its place is stored a turn that asks for the refused c
 run parks. So a resumed conversation goes on from there, and nothing in it is taken back.
 """
 
+import shlex
 from enum import StrEnum
 from hashlib import sha256
 
@@ -18,6 +19,8 @@ from lameduck.runs.agents.replies import AgentTool, ToolRefusal, ToolReply
 
 RESUMED = "The work was stopped for this, and has been resumed since. Call the tool again"
 _BEFORE = f"This call was not made. The one before it was refused. {RESUMED}"
+
+EXCUSED = "This call was refused, and a person has said to go on without it."
 
 
 class Again(StrEnum):
@@ -49,6 +52,11 @@ def note(
         del due[0]
     if not due:
         conversation.owed.pop(name, None)
+    if reply.is_excused:
+        conversation.excused.append((name, asked.arguments))
+        return
+    if reply.successor or reply.refusal:
+        conversation.refused_at[reply.successor or name] = reply.key
     if reply.successor:
         if reply.successor != name:  # It may do in one call what took several.
             conversation.owed.pop(reply.successor, None)
@@ -132,6 +140,14 @@ def reminder(way: Again, name: str) -> ToolReply:
     return ToolReply(error=f"{_BEFORE}, unless what you did since has taken its place.")
 
 
+def way_out(conversation: Conversation, key: str | None) -> str:
+    """For a refusal that is for good, or an ordinary error that only reads like one."""
+    if not key:
+        return "If the refusal is for good, end it with lameduck discard."
+    command = shlex.join(["lameduck", "resolve", conversation.session.id, key, "--did-not-happen"])
+    return f"To let the agent end without that call, run `{command}`."
+
+
 def verdict(conversation: Conversation, tool: AgentTool, refusal: ToolRefusal) -> Verdict:
     """No standing says when the tool is back, so the run tries it at longer and longer times."""
     now, declared, code = (
@@ -145,7 +161,7 @@ def verdict(conversation: Conversation, tool: AgentTool, refusal: ToolRefusal) -
     message = (
         f"{declared.capability} {LOSSES.get(code, 'is unavailable')} ({refusal.reason}), and the "
         f"agent's work is not done without it. The run can go on from {show_time(at)}. "
-        "If the refusal is for good, end it with lameduck discard."
+        + way_out(conversation, conversation.refused_at.get(tool.name))
     )
     about = (Topic.RUN, Action.HAND_OFF, code, message)
     return Verdict.of([Finding(declared.capability, *about, retry_at=at)])

@@ -109,6 +109,10 @@ class ToolReply(Struct):
     """The framework stopped to ask someone, and will make the call again."""
     is_live: bool = False
     """The adapter has just given it, and still holds the framework's own result."""
+    key: str = ""
+    """Of the call's step."""
+    is_excused: bool = False
+    """A person has said since that the agent may end without the call."""
 
     def stored(self) -> Any:
         if self.error is None and self.extra is None and self.refusal is None:

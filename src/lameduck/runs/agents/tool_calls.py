@@ -13,6 +13,7 @@ from lameduck import journal
 from lameduck.capabilities import tools
 from lameduck.capabilities.tools import Tool
 from lameduck.core.outcomes import Outcome
+from lameduck.core.standing import Source
 from lameduck.core.steps import UNSETTLED, Effect, State, Step
 from lameduck.core.times import SECOND
 from lameduck.effects.blocking import drive
@@ -27,6 +28,7 @@ from lameduck.runs.agents.replies import AgentTool, ToolReply, undeclared
 from lameduck.runs.carrying_on import successors
 from lameduck.runs.session import Session
 from lameduck.store import steps
+from lameduck.store.agents.conversations import excuse_key
 from lameduck.store.database import Mode, Tx
 from lameduck.store.values import codec, results
 
@@ -118,6 +120,7 @@ def make(
         raise
     finally:
         conversation.busy.discard(key)
+    reply.key = key
     if reply.pause:
         turn.taken.discard(place)
     else:
@@ -149,9 +152,13 @@ def _told(conversation: Conversation, step: Step) -> Flow[ToolReply]:
     if not body:
         return ToolReply(error=step.error)
     try:
-        return ToolReply.from_stored(results.read(body, conversation.session.active.secrets))
+        reply = ToolReply.from_stored(results.read(body, conversation.session.active.secrets))
     except codec.Unstorable as why:
         raise turns.unavailable(step.key, why) from None
+    excuse, reply.key = conversation.past.get(excuse_key(step) or ""), step.key
+    if excuse and (reply.refusal or reply.successor):
+        reply.is_excused = step.seq < excuse.seq
+    return reply
 
 
 def was_made(conversation: Conversation, asked: AskedCall) -> bool:
@@ -183,12 +190,17 @@ def _make(
     declared = invoker.tool.as_tool()
     if before and before.state == State.FAILED:
         session.plan.passed[before.capability] += 1
-        return (yield from _told(conversation, before))
+        reply, read = (yield from _told(conversation, before)), turn.number + 1
+        if reply.is_excused and reply.successor and not _read_before(conversation, read, before):
+            return ToolReply(error=owed.EXCUSED, is_excused=True)  # And not to call it again.
+        return reply
     begun = before if before and before.state != State.NOT_DONE else None
     if not begun and conversation.answered_before(turn.number + 1):
         # The model went on without it: its arguments were invalid then, or it was not approved.
         return ToolReply(error=_NOT_MADE)
     name, again = invoker.asked.name, owed.way_of(conversation, key, invoker.asked)
+    if not begun and (name, invoker.asked.arguments) in conversation.excused:
+        return (yield from _tell(conversation, key, declared, ToolReply(error=owed.EXCUSED)))
     if again and again is not owed.Again.MAKE:
         return (yield from _tell(conversation, key, declared, owed.reminder(again, name)))
     insists = bool(again) or name in conversation.owed or invoker.tool.is_last
@@ -210,11 +222,31 @@ def _make(
         own = handoffs.is_own(parked, session) and not _may_have_acted(invoker)
         successor = own and needs.way_on(parked.handoff.findings, declared, conversation.tools)
         if not successor:
+            if handoffs.is_own(parked, session) and (at := conversation.refused_at.get(name)):
+                yield from _offer_way_out(conversation, declared.capability, at)
             raise
         error = f"{_NOT_MADE} {parked} Call the tool {successor} instead."
         return (
             yield from _tell(conversation, key, tool, ToolReply(error=error, successor=successor))
         )
+
+
+def _read_before(conversation: Conversation, turn: int, excused: Step) -> bool:
+    """Whether the model answered that turn before the call was excused."""
+    answer = conversation.answered_before(turn)
+    return answer is not None and answer.seq < conversation.past[excuse_key(excused) or ""].seq
+
+
+def _offer_way_out(conversation: Conversation, capability: str, key: str) -> Flow[None]:
+    """An error that is misread comes again each time, and so is soon taken for a loss."""
+    session, loss = conversation.session, conversation.session.stop.verdict
+    first = loss.reasons[0] if loss and loss.reasons else None
+    if loss and first and first.capability == capability and first.source == Source.ANSWER:
+        longer = replace(first, message=f"{first.message} {owed.way_out(conversation, key)}")
+        findings = tuple(longer if one is first else one for one in loss.findings)
+        session.stop.verdict = replace(loss, findings=findings)
+        session.stop.changes += 1
+        raise (yield from handoffs.park(session, session.stop.verdict))
 
 
 def _may_have_acted(invoker: _Invoker) -> bool:

@@ -195,7 +195,8 @@ def _written(conversation: Conversation, asked: AskedCall) -> arguments.Written:
 def _refuse_answer(conversation: Conversation, call: Admitted) -> Flow[None]:
     """An agent never ends over a write that was not made. On a resume the model is asked again."""
     successor, [(_, told), *_] = next(iter(conversation.owed.items()))
-    message = f"The model ended without calling {successor}, after it was told: {told}"
+    way_out = owed.way_out(conversation, conversation.refused_at.get(successor))
+    message = f"The model ended without calling {successor}, after it was told: {told} {way_out}"
     call.step.error = "The answer was not accepted."
     yield from calls.finish(call, Outcome.FAILED)
     yield from _stop(conversation, handoffs.stop(Code.HANDOFF_REQUIRED, message))

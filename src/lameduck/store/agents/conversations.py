@@ -43,6 +43,12 @@ def call_key(number: int, turn: int, place: int | str) -> str:
     return f"{_PREFIX}{number}/turn-{turn}/call-{place}"
 
 
+def excuse_key(call: Step) -> str | None:
+    """Where a person's word is kept that an agent may end without a tool's refused calls."""
+    match = _KEY.match(call.key)
+    return f"{match[0]}without-{call.tool}" if match and "/call-" in call.key else None
+
+
 def add(tx: Tx, row: ConversationRow) -> None:
     tx.do(_INSERT, *astuple(row))
 
