@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import takewhile
 from types import SimpleNamespace
 from typing import Any, Literal, TypeVar
 
@@ -25,7 +26,7 @@ from lameduck.effects.awaiting import drive
 from lameduck.errors import Refused
 from lameduck.runs import around
 from lameduck.runs.admission import Admitted
-from lameduck.runs.agents import opening, tool_calls, turns
+from lameduck.runs.agents import approvals, opening, tool_calls, turns
 from lameduck.runs.agents.conversations import AskedCall, Conversation, session_for
 from lameduck.runs.agents.opening import Said
 from lameduck.runs.agents.replies import AgentTool, AgentTools, ToolReply, error_text
@@ -76,6 +77,9 @@ class LameduckDurability(durable.BaseDurabilityCapability[Any]):
         conversation, _ = await drive(opening.open_conversation(session, said))
         answers = (one for one in reversed(ctx.messages) if isinstance(one, ModelResponse))
         conversation.turn.calls = [*map(_asked, next(answers, ModelResponse([])).tool_calls)]
+        if _is_waiting(ctx.messages, conversation.turn.calls):
+            is_paused = conversation.turn.calls.__eq__
+            await drive(approvals.carry_over(conversation, _asked_in, is_paused))
         token = _conversation.set(conversation)
         try:
             return await super().wrap_run(ctx, handler=handler)
@@ -132,6 +136,17 @@ def _said(message: ModelMessage) -> list[Said]:
 
 def _asked(call: ToolCallPart) -> AskedCall:
     return AskedCall.parsed(call.tool_call_id, call.tool_name, call.args)
+
+
+def _asked_in(answer: str) -> list[AskedCall]:
+    return [*map(_asked, _RESPONSE.validate_json(answer).tool_calls)]
+
+
+def _is_waiting(history: list[ModelMessage], calls: list[AskedCall]) -> bool:
+    """Whether one of the calls that the history ends with has no result yet."""
+    since = takewhile(lambda one: not isinstance(one, ModelResponse), reversed(history))
+    ended = {getattr(part, "tool_call_id", None) for one in since for part in one.parts}
+    return any(call.id not in ended for call in calls)
 
 
 def _function_calls(response: ModelResponse, parameters: ModelRequestParameters) -> list[AskedCall]:

@@ -76,6 +76,46 @@ def test_openai_agents_approves_from_a_saved_state(guard, model, desk, nested):
     assert (len(desk.sent), desk.refunds, len(model.bought())) == (1, ["7"], 2 + 2 * nested)
 
 
+@pytest.mark.parametrize("approve", [True, False])
+@pytest.mark.parametrize("script", [[[SEND, REFUND]], [[SEND], [REFUND], [REFUND]]])
+@pytest.mark.parametrize("kind", [PydanticAI, OpenAIAgents])
+def test_a_refusal_outlasts_approvals(guard, model, desk, kind, script, approve):
+    async def go_on(paused):
+        if kind is PydanticAI:
+            tools = [desk.send, pydantic_ai.Tool(desk.refund, requires_approval=True)]
+            agent = kind(model.url, tools, output=[str, pydantic_ai.DeferredToolRequests]).agent
+            if not paused:
+                return await agent.run("Help")
+            approvals = {call.tool_call_id: approve for call in paused.output.approvals}
+            results = paused.output.build_results(approvals=approvals)
+            history = paused.all_messages()
+            return await agent.run(message_history=history, deferred_tool_results=results)
+        tools = [desk.send, agents.function_tool(desk.refund, needs_approval=True)]
+        agent, state = kind(model.url, tools).agent, "Help"
+        if paused:
+            state = await agents.RunState.from_json(agent, paused.to_state().to_json())
+            (state.approve if approve else state.reject)(*state.get_interruptions())
+        return await agents.Runner.run(agent, state)
+
+    async def enter(paused):
+        async with guard.run("ticket"):
+            return await go_on(paused)
+
+    async def work():
+        paused = None
+        for _ in range(sum(REFUND in turn for turn in script)):
+            paused = await enter(paused)
+        with pytest.raises(lameduck.Parked, match="send is denied"):
+            await enter(paused)
+        await enter(paused)
+
+    desk.faults = [PermissionError("403 Forbidden")]
+    model.scripts["Help"] = [*script, "Done", [SEND], "Done"]
+    asyncio.run(work())
+    assert len(desk.sent) == 1
+    assert len(desk.refunds) == approve * sum(REFUND in turn for turn in script)
+
+
 @pytest.mark.parametrize("run", ["ticket", "another"])
 @pytest.mark.parametrize("asks", ["first", "inside"])
 def test_langgraph_resumes_an_interrupt(guard, model, desk, asks, run):

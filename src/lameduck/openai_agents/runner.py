@@ -11,7 +11,7 @@ from agents.usage import Usage
 from pydantic_core import to_json
 
 from lameduck.effects.awaiting import drive
-from lameduck.runs.agents import opening
+from lameduck.runs.agents import approvals, opening
 from lameduck.runs.agents.conversations import AskedCall, Conversation
 from lameduck.runs.agents.opening import Said
 from lameduck.runs.session import Session
@@ -49,6 +49,7 @@ class RunnerRun:
         self.tools: dict[str, Any] = {}
         """The guarded function tools of all its agents so far, by name."""
         self.answers: list[list[Any]] = []
+        self._has_begun = False
 
     @property
     def opened(self) -> Conversation:
@@ -56,6 +57,21 @@ class RunnerRun:
         return self.conversation
 
     async def open(self, items: list[Any]) -> Conversation:
+        conversation = await self._open(items)
+        # A run that begins with a call's output was resumed, even if that call was rejected.
+        await self._carry_over(items[-1].get("call_id") if items else None)
+        self._has_begun = True
+        return conversation
+
+    async def _carry_over(self, call_id: str | None) -> None:
+        def is_paused(calls: list[AskedCall]) -> bool:
+            return any(call.id == call_id for call in calls)
+
+        if call_id and not self._has_begun:
+            await drive(approvals.carry_over(self.opened, _asked_in, is_paused))
+            self._has_begun = True
+
+    async def _open(self, items: list[Any]) -> Conversation:
         if self.conversation is None:
             said = [*map(_said, items)]
             self.conversation, left_out = await drive(opening.open_conversation(self.session, said))
@@ -64,11 +80,16 @@ class RunnerRun:
                 await _forget(self.memory, items[left_out.start - 1 :])
         return self.conversation
 
-    async def after_approval(self) -> Conversation:
+    async def of_call(self, call_id: str) -> Conversation:
+        return self.opened if self._has_begun else await self.after_approval(call_id)
+
+    async def after_approval(self, call_id: str | None = None) -> Conversation:
         """It was resumed from a ``RunState``, so a call comes before any turn."""
         answers = {"role": "assistant", "content": f"({self.context.usage.requests} turns)"}
         async with self.opening:
-            return await self.open([*self.context.turn_input, answers])
+            conversation = await self._open([*self.context.turn_input, answers])
+            await self._carry_over(call_id)
+            return conversation
 
     def answered(self, output: list[Any]) -> None:
         if self.before_earlier_try is not None:
@@ -97,6 +118,13 @@ async def _forget(memory: Any, items: list[Any]) -> None:
     if len(latest) == len(items) - 1 and [latest[0], latest[-1]] in ends:
         for _ in latest:
             await memory.pop_item()
+
+
+def _asked_in(answer: dict[str, Any]) -> list[AskedCall]:
+    """The calls of functions come first, since only they have places in a turn."""
+    calls = [one for one in answer["output"] if "call_id" in one]
+    calls.sort(key=lambda one: one["type"] != "function_call")
+    return [AskedCall.parsed(c["call_id"], c.get("name", ""), c.get("arguments")) for c in calls]
 
 
 def _said(item: Any) -> Said:

@@ -112,7 +112,7 @@ class _Invoke(sdk_tools._FailureHandlingFunctionToolInvoker):
 
         asked = AskedCall.parsed(context.tool_call_id, context.tool_name, arguments)
         try:
-            conversation = run.conversation or await run.after_approval()
+            conversation = await run.of_call(context.tool_call_id)
             conversation.tools = self.tools.described
             reply = await drive(tool_calls.make(conversation, asked, tool, invoke))
         except asyncio.CancelledError:

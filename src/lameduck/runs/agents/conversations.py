@@ -10,7 +10,7 @@ from lameduck.core.steps import State, Step
 from lameduck.core.verdict import Verdict
 from lameduck.errors import LameduckError
 from lameduck.runs import around
-from lameduck.runs.agents.replies import AgentTool, ToolRefusal
+from lameduck.runs.agents.replies import AgentTool, ToolRefusal, ToolReply
 from lameduck.runs.session import Session
 from lameduck.store.agents.conversations import call_key, turn_key
 
@@ -114,6 +114,8 @@ class Conversation:
         """By tool, the key of the latest step for which a call of it became due."""
         self.excused: list[tuple[str, Mapping[str, Any]]] = []
         """The names and arguments of the calls that a person lets the agent end without."""
+        self.carried: list[tuple[AgentTurn, AskedCall, ToolReply | None]] = []
+        """Calls from before an approval, until the tools are known. None: asked for again."""
         self.refusals: list[Verdict] = []
         """Why each model that was tried for the next turn did not answer."""
         self.broke_off = False

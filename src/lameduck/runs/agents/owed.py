@@ -80,6 +80,16 @@ def note(
                     del refused[other]
 
 
+def note_carried(conversation: Conversation) -> None:
+    carried, conversation.carried = conversation.carried, []
+    for turn, asked, reply in carried:
+        if reply is None:
+            conversation.refused.pop(asked.name, None)
+        else:
+            tool = conversation.tools.get(asked.name) or AgentTool(asked.name)
+            note(conversation, turn, asked, tool, reply)
+
+
 def _reads(tool: AgentTool) -> bool:
     return tool.as_tool().effect == "read"
 

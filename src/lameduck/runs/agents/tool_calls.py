@@ -105,6 +105,8 @@ def make(
     """
     if conversation.stop:
         raise conversation.stop
+    if conversation.carried and conversation.tools:
+        owed.note_carried(conversation)
     turn = conversation.turn
     place, tool = turn.place_of(asked), replace(tool, is_last=True) if turn.last else tool
     key = conversation.call_key(turn, place)
@@ -135,7 +137,7 @@ def catch_up(conversation: Conversation, passed: list[AgentTurn]) -> Flow[None]:
         for place, asked in enumerate(turn.calls, 1):
             if step := conversation.ended_before(conversation.call_key(turn, place)):
                 failed = step.state == State.FAILED
-                reply = (yield from _told(conversation, step)) if failed else ToolReply()
+                reply = (yield from told(conversation, step)) if failed else ToolReply()
                 replies[turn].append((asked, reply))
     with _catching_up:
         # Unless a parallel call has seen to it meanwhile.
@@ -146,7 +148,7 @@ def catch_up(conversation: Conversation, passed: list[AgentTurn]) -> Flow[None]:
                 owed.note(conversation, turn, asked, tool, reply)
 
 
-def _told(conversation: Conversation, step: Step) -> Flow[ToolReply]:
+def told(conversation: Conversation, step: Step) -> Flow[ToolReply]:
     store = conversation.session.access.store
     body = yield from transact(store, Mode.READ, steps.payload, step, "result")
     if not body:
@@ -190,7 +192,7 @@ def _make(
     declared = invoker.tool.as_tool()
     if before and before.state == State.FAILED:
         session.plan.passed[before.capability] += 1
-        reply, read = (yield from _told(conversation, before)), turn.number + 1
+        reply, read = (yield from told(conversation, before)), turn.number + 1
         if reply.is_excused and reply.successor and not _read_before(conversation, read, before):
             return ToolReply(error=owed.EXCUSED, is_excused=True)  # And not to call it again.
         return reply

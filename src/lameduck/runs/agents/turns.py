@@ -44,6 +44,7 @@ def recall(conversation: Conversation) -> Flow[Any]:
     if conversation.stop:
         conversation.broke_off = True
         raise conversation.stop
+    owed.note_carried(conversation)
     if not conversation.past:
         return None
     return (yield from answer_of(conversation, conversation.turn.number + 1))
