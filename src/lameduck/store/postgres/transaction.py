@@ -1,6 +1,5 @@
 """A transaction on Postgres. It waits for the server only when it reads and when it commits."""
 
-import re
 from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
@@ -30,9 +29,6 @@ TAKEN = "lameduck: a lock is taken, so the transaction is run again"
 _UNLESS = "SELECT CAST(CASE WHEN {} THEN '0' ELSE '{}' END AS BIGINT)"
 
 _RECEIPT_AFTER = "SELECT 1 FROM receipts WHERE chain = ? AND seq > ?"
-# The parts of one statement do not see each other's rows, so these have no query in them.
-_RECEIPT = re.compile(r"INSERT INTO receipts (?!.*SELECT).*")
-_STEP = re.compile(r"(?:INSERT INTO|UPDATE) steps (?!.*SELECT).*")
 _SNAPSHOT = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 _UNSYNCED = "set_config('synchronous_commit', 'off', true)"
 _WAIT = ("SELECT pg_advisory_xact_lock(?)", "SELECT pg_advisory_xact_lock_shared(?)")
@@ -54,14 +50,6 @@ def _check(sql: str, columns: int) -> str:
     return _UNLESS.format(
         f"EXISTS (SELECT FROM ({sql}) AS found ({', '.join(names)}) WHERE {tests})", STALE
     )
-
-
-@lru_cache(256)
-def _joined(first: str, second: str) -> str | None:
-    """A receipt and its step as one statement, which costs both ends less than two."""
-    if _RECEIPT.fullmatch(first) and _STEP.fullmatch(second):
-        return f"WITH receipt AS ({first}) {second}"
-    return None
 
 
 def _unsync(held: list[Request]) -> None:
@@ -159,12 +147,8 @@ class PostgresTx(Tx):
 
     def do(self, sql: str, *values: object) -> None:
         self._wrote = True
-        held = self._held
-        if held and (joined := _joined(held[-1][0], sql)):
-            held[-1] = (joined, (*held[-1][1], *values))
-        else:
-            held.append((sql, values))
-        if len(held) > _MOST_HELD:
+        self._held.append((sql, values))
+        if len(self._held) > _MOST_HELD:
             self._push()
             if len(self._pipeline.unanswered) > _MOST_AHEAD:
                 self._pipeline.answers()
