@@ -61,6 +61,9 @@ def mail(desk):
         ("Access to this workspace has been revoked", "DENIED"),
         ("(535, b'5.7.8 Username and Password not accepted')", "CREDENTIAL_EXPIRED"),
         ("Not logged in", "CREDENTIAL_EXPIRED"),
+        ("This account has been suspended", "DENIED"),
+        ("Error: account suspended", "DENIED"),
+        ("The customer's account is suspended", None),
         ("403: Issue is locked", None),
         ("404 Not Found", None),
         ("Your card was declined: insufficient funds", None),
@@ -76,6 +79,43 @@ def test_where_the_line_is(text, code):
     answer = read_call({"result": result}, now=datetime.now(UTC), arguments=arguments)
     refusal = refusals.of_answer(answer, text, arguments, 0)
     assert (refusal and refusal.code) == code
+
+
+@pytest.mark.parametrize(
+    ("text", "lost"),
+    [
+        ("Room is temporarily unavailable", False),
+        ("Error: seat 12A is currently unavailable", False),
+        ("assert 500 == 200\n + where 500 = <Response [500 Internal Server Error]>.status", False),
+        ("Room service is temporarily unavailable", True),
+        ("Temporarily unavailable", True),
+        ("Room is temporarily unavailable: the request timed out", True),
+        ("HTTP 503: room is temporarily unavailable", True),
+        ("Could not assert ownership: 500 Internal Server Error", True),
+    ],
+)
+def test_which_errors_are_lost_answers(text, lost):
+    result = {"isError": True, "content": [{"type": "text", "text": text}]}
+    answer = read_call({"result": result}, now=datetime.now(UTC))
+    assert (answer.reading.kind == "transient") is lost
+
+
+def test_a_refusal_that_the_tool_puts_into_its_own_words(tmp_path, agent, model):
+    now, statuses = datetime.now(UTC), [404, 200, 401]
+    transport = httpx2.MockTransport(lambda _: httpx2.Response(statuses.pop(), json={}))
+    client = guarded(httpx2.Client(transport=transport))
+
+    def send(text: str) -> str:
+        """Send an e-mail."""
+        status = client.post("http://127.0.0.1/mail", json=text).status_code
+        return "sent" if status == 200 else f"Could not post: {status}"
+
+    model.scripts["Help"] = [[SEND], obeys, obeys, "Done"]
+    with lameduck.Guard(tmp_path / "store.db", clock=lambda: now) as guard:
+        assert parks(guard, agent([send])).code == "CREDENTIAL_EXPIRED"
+        now += timedelta(hours=2)
+        assert enter(guard, agent([send])) == "Done" and model.told()[-1] == "sent"
+        assert enter(guard, agent([send]), run="not found") == "Done"
 
 
 def test_a_job_waits_and_makes_the_very_call(tmp_path, agent, model, desk, mail):

@@ -1,5 +1,6 @@
 """What the error of a model or of an agent's tool shows. The core's reader says what it means."""
 
+import re
 from typing import Any
 
 from msgspec import json
@@ -30,11 +31,13 @@ from lameduck.runs.agents.conversations import AskedCall
 from lameduck.runs.agents.replies import AgentTool, ToolRefusal, ToolReply
 from lameduck.runs.carrying_on import retries
 from lameduck.runs.http import unguarded
+from lameduck.runs.http.step_requests import StepRequests
 from lameduck.runs.plan import Portion
 from lameduck.store.database import Mode, Tx
 
 _FAILED = ToolAnswer(Reading(Kind.CALLER_ERROR))
 _OF_AN_ERROR = frozenset({"ok", "success", "error", "errors", "status"})
+_ADMITS = re.compile(r"\b(?:could ?n.t|can.?t|cannot|unable|fail|error|40[1-3]\b)", re.IGNORECASE)
 _OF_JSON_RPC = ("code", "message", "data")
 
 
@@ -88,7 +91,9 @@ def of_tool(
     cause, access, name = reply.cause, call.session.access, call.step.capability
     if type(reply.value) is dict and not (reply.text or _OF_AN_ERROR.isdisjoint(reply.value)):
         reply.text = _as_text(reply.value)
-    if reply.error is None and cause is None and not (reply.pause or _is_suspect(reply.text)):
+    handled = None if cause or reply.pause or tool.passes_on else _handled(call, reply)
+    is_plain = reply.error is None and cause is None and handled is None
+    if is_plain and not (reply.pause or _is_suspect(reply.text)):
         if access.last_view.streaks or signs_in(name):
             yield from tool_answers.learn(access, _subjects(call), WORKED)
         return
@@ -101,6 +106,9 @@ def of_tool(
         reply.refusal = refusals.of_held_call(own, reads=reads)
     elif answer is not WORKED and not tool.passes_on:
         reply.refusal = _refusal_in(reply, answer, asked, access, reads=reads)
+    if handled and not reply.refusal:
+        reply.refusal, answer = handled, _FAILED if answer is WORKED else answer
+        reply.text = reply.text or handled.reason
     if own:
         raise own
     if cause and (isinstance(cause, NothingHappened) or lost_its_answer(cause)):
@@ -133,6 +141,14 @@ def of_tool(
         reply.value, reply.extra, reply.successor = None, None, asked.name
     if answer is not WORKED:
         call.outcome, call.model_reads = Outcome.FAILED, True
+
+
+def _handled(call: Admitted, reply: ToolReply) -> ToolRefusal | None:
+    """A refusal that a guarded client saw, and that the tool put into words of its own."""
+    if not isinstance(requests := call.had_no_effect, StepRequests):
+        return None
+    loss = requests.handled(admitted=bool(reply.error or _ADMITS.search(reply.text or "", 0, 200)))
+    return ToolRefusal(loss.value, "its request was refused", None, None) if loss else None
 
 
 def _as_text(result: dict[Any, Any]) -> str | None:

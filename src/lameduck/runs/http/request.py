@@ -220,7 +220,8 @@ class GuardedRequest:
                 setting.client.keep_reply(target.key(*reach), Reply(status, body))
                 reports += lessons.hold(setting, target, reach, now)
             if reading.refused or (reading.partial and not target.writes):
-                self._note_refusal(proof, reach, body if status < 400 else None)
+                refusal = RefusedRequest(proof, is_unauthorized=status == 401)
+                self._note_refusal(refusal, reach, body if status < 400 else None)
             yield from lessons.keep(setting, reports, [], now)
         finally:
             self._check.end()
@@ -228,12 +229,13 @@ class GuardedRequest:
         too_long = reading.kind is Kind.RATE_LIMITED and wait > setting.policy.spans.max_wait
         return reading.kind in LASTING or too_long or (unsure and not self.may_be_resent)
 
-    def _note_refusal(self, proof: object, reach: lessons.Reach | None, body: bytes | None) -> None:
+    def _note_refusal(
+        self, refusal: RefusedRequest, reach: lessons.Reach | None, body: bytes | None
+    ) -> None:
         """``body`` is given if the refusal came inside a success."""
         self._setting.client.strays.pop(self._mark, None)
         if self._requests is None:
             return
-        refusal = RefusedRequest(proof)
         # One record's loss is not its capability's, nor the run's.
         if reach and self._setting.step and reach.subject != self.target.itself:
             refusal.loss = reach

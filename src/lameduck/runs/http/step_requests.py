@@ -51,6 +51,7 @@ class RefusedRequest:
     hidden: tuple[bytes, Refused] | None = None
     """The body of the response that it came in, and the error to raise if the tool misses it."""
     was_read: Callable[[], bool] | None = None
+    is_unauthorized: bool = False
 
 
 class StepRequests:
@@ -133,6 +134,20 @@ class StepRequests:
         if no_effect and refusal.stop:
             self._call.stop = refusal.stop
         return no_effect
+
+    def handled(self, *, admitted: bool) -> Code | None:
+        """The loss that a write's last request met, if the tool returned with no other way found.
+
+        Its other effects may be that way, unless it has ``admitted`` that it failed.
+        """
+        last, function = self._last, self._tool and self._tool.function
+        if last is None or self.effect == "read" or not self._had_no_effect():
+            return None
+        if not admitted and watching.effect_of(self._call, function, Exception()):
+            return None
+        if last.loss:
+            return last.loss[1].lost
+        return Code.CREDENTIAL_EXPIRED if last.is_unauthorized else None
 
     def _had_no_effect(self) -> bool:
         began = self._call.step.started

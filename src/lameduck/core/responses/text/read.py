@@ -100,7 +100,7 @@ def _recognise(words: str, status: int | None, error: Error) -> tuple[Reading, f
         return _LOST, None
     if status is None and signs.NO_CONNECTION.search(said):
         return _UNSENT, None
-    if status is None and signs.NO_ANSWER.search(said):
+    if status is None and signs.NO_ANSWER.search(signs.NOT_TO_BE_HAD.sub("taken", said)):
         return _LOST, None
     if status in _MAY_HIDE_A_LOSS:
         known, wait = _by_rule(_UNMISTAKABLE, None, error)

@@ -31,6 +31,7 @@ PASSED_ON = _any(
     r"exit(?:ed with)?(?: (?:code|status))[:= ]{1,3}-?[1-9]|return ?code\W{1,4}[1-9]",
     r"non-zero exit|std(?:out|err)\W?:",
     r"assertion ?(?:error|failed)|\d{1,6} (?:tests? )?(?:passed|failing)\b|\d{1,6} tests? failed",
+    r"^(?:e +)?assert \S{1,80} (?:==|!=|in) ",
     r"^fail(?:ed)? +\S{0,200}(?:test|spec)",
     r"(?<=--- )fail:|test result: failed|tests?: +\d{1,6} failed|npm err|panicked at",
     r"expected:? \d{3}\W{1,3}(?:but |to )?(?:got|was|received|be|equal)\b",
@@ -104,6 +105,12 @@ NO_ANSWER = _any(
 )
 """No answer came back, and the text does not show whether the request left."""
 
+NOT_TO_BE_HAD = _any(
+    r"(?:room|seat|slot|item|product|ticket|vehicle|car|dish|size|colou?r|date|appointment)s? "
+    r"(?:<name> |#?[a-z-]{0,9}\d[\w:-]{0,20} )?(?:is |are )?(?:temporarily|currently) unavailable"
+)
+"""Said of what is sold or booked, this is an answer. Of anything else, it may hide a lost one."""
+
 PARTLY_DONE = _any(
     r"(?<!not )(?:created|sent|saved|updated|posted|added|uploaded|deleted|succeeded|completed)\b"
     r"[^\n]{0,80}\b(?:but|however)\b",
@@ -164,6 +171,8 @@ NO_PERMISSION = _any(
     rf"(?:not|n't) (?:have|has) {_FEW}(?:permission|access|scope|privilege|rights)",
     rf"(?:scope|permission|privilege)s? {_FEW}(?:required|missing|insufficient|needed|not granted)",
     r"access (?:to (?:\w{1,20} ){1,3})?(?:has been|was|is) revoked",
+    r"(?:(?:this|your|^|(?<=: )) ?)(?:account|workspace|organi[sz]ation) "
+    rf"{_IS}(?:(?:temporarily|permanently|currently) )?(?:suspended|deactivated|disabled|banned)",
     r"(?:not|n't) been granted|required scopes|(?:key|token) is restricted to",
     rf"requires? {_FEW}(?:scope|permission|privilege|admin)|insufficient access",
     r"(?:not |un)authori[sz]ed (?:to|for(?! url))\b|not accessible by"
