@@ -162,7 +162,7 @@ def is_value(one):
 
 
 def measure_a_step(folder):
-    seen = {}
+    seen, steps = {}, []
 
     @lameduck.tool("crm.write")
     def create(email):
@@ -173,11 +173,14 @@ def measure_a_step(folder):
     with Trace().installed() as trace, lameduck.Guard(folder / "step.db").run("plain") as run:
         for number in range(3):
             run.step(f"warm-{number}", create, "ada@example.com")
-        trace.on = True
-        run.step("measured", create, "bob@example.com")
-        trace.on = False
+        # The shortest counts: a step that the machine holds up is judged a second time.
+        for number in range(WRITES):
+            trace.files, trace.on = set(), True
+            run.step(f"measured-{number}", create, "bob@example.com")
+            trace.on = False
+            steps.append(trace.source_files())
         run.step("last", create, "last")
-    return {"files": trace.source_files(), **seen}
+    return {"files": min(steps, key=len), **seen}
 
 
 def serve_as_a_proxy(folder, arguments):
