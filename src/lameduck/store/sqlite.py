@@ -218,8 +218,6 @@ class Sqlite(Database):
         tables = {name for (name,) in cursor.execute("SELECT name FROM sqlite_master")}
         if tables and not {"meta", "receipts"} <= tables:
             raise StoreError(f"{self.name} is another program's database. Name another file.")
-        if not tables:  # A step changes about eight pages, all of which its sync has to write.
-            cursor.execute("PRAGMA page_size = 2048")
         # Two processes that turn a new file to WAL fail at once instead of waiting.
         give_up = time.monotonic() + LOCK_WAIT
         while True:
