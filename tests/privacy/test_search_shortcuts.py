@@ -33,7 +33,19 @@ SHAPES = [
     *("a:R@tcp(", "?code=R", "token%3DR", "secret is R", "API key: R", "login a\npassword R"),
     *("echo R | x --password-stdin", "configure set token R", "ntn_R", "jdbc:oracle:thin:a/R@"),
     *("curl -b a=R", "curl -b 'a=R'", "AKIAR", "AIzaRR", "\x1cAKIAR"),
-    *("?sig=R", "key=R", "key='R", "N=R", "N = R", "N: R", '"N": "R"', '\\"N\\":\\"R', "<N>R"),
+    *(
+        "?sig=R",
+        "key=R",
+        "key='R",
+        "N=R",
+        "N = R",
+        "N   =  R",
+        "N:    R",
+        "N: R",
+        '"N": "R"',
+        '\\"N\\":\\"R',
+        "<N>R",
+    ),
     *("'N', 'R'", "--N R", "N\n=R") * 2,
 ]
 

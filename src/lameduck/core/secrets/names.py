@@ -33,7 +33,7 @@ _SECRET = regex(
     r"password|passwd|passphrase|passcode|secret(?!ar)|(?:private|signing|encryption|license)key"
     r"|connectionstring|cardnumber|mnemonic|seedphrase"
     r"|(?:card|payment|source|device|push|invite|invitation|reset|verification)token$"
-    r"|^(?:pwd?|pass|pin|t?otp|psk|cvv|cvc|dsn)$|^sshpass$|userpass$|webhookurl$"
+    r"|^(?:pwd?|pass|pin|t?otp|psk|cvv|cvc|dsn)$|^sshpass$|^pkey$|userpass$|webhookurl$"
     r"|(?:hmac|ssh|priv|deploy|shared|consumer|integration|write|servicerole)key$"
     r"|(?:auth|authorization|mfa|otp|recovery|backup)codes?$|codeverifier$"
 )
@@ -43,7 +43,7 @@ _ENDS_AS_KEY = regex(
 )
 _EITHER = regex(
     r"(?:access|api|auth|refresh)tokens$|token(?:value|str|string)$|^pat$|csrf$|xsrf$"
-    r"|apikey(?:value|str|string|prod|live|test)$|clientassertion$|samlresponse$"
+    r"|clientkey$|apikey(?:value|str|string|prod|live|test)$|clientassertion$|samlresponse$"
     r"|(?:azure|gemini|cohere|mistral|groq|supabase|pinecone|mailgun|twilio|postmark|algolia)key$"
 )
 _ORDINARY_KEY = regex(

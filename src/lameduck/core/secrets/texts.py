@@ -109,13 +109,13 @@ _PATTERNS = [
 _STARTS = {start for _, _, starts in _PATTERNS for start in starts}
 _NAMED = regex(
     r"""(?<![\w-])(--)?([\w-]{1,60}+)"""
-    r"""(\\?["']?(?:\s?=\s?|:[ \t]?)|["'], ?(?=["'])|>|(?(1)(?= [^\s-])|(?!)))"""
+    r"""(\\?["']?(?:(?: {2,40}+|\s?)=\s?|:[ \t]?)|["'], ?(?=["'])|>|(?(1)(?= [^\s-])|(?!)))"""
 )
 _OPTION = regex(r"--[\w-]++")
-_NAME_BACKWARDS = regex(r"""[=:>,](?:(?<!,)|(?=["']))\s?["']?\\?([\w-]{1,60}+)""")
+_NAME_BACKWARDS = regex(r"""[=:>,](?:(?<!,)|(?=["']))(?: {2,40}+|\s?)["']?\\?([\w-]{1,60}+)""")
 """In reversed text, a search can skip from one separator to the next."""
-_NO_VALUE = regex(r""" ?(?:\[masked\]|[\[{]\s?[\\"'\[\]{}])""")
-_VALUE_AFTER = regex(rf" ?(?:(?i:bearer|basic|token|bot|apikey) (?=\S))?({_VALUE})")
+_NO_VALUE = regex(r""" {0,40}+(?:\[masked\]|[\[{]\s?[\\"'\[\]{}])""")
+_VALUE_AFTER = regex(rf" {{0,40}}+(?:(?i:bearer|basic|token|bot|apikey) (?=\S))?({_VALUE})")
 _REST_OF_LINE = regex(r"""([^\r\n"']*+)""")
 _WORD = regex(r"[A-Za-z][a-z]{0,14}\.?")
 _WORDING = regex(
