@@ -3,7 +3,7 @@
 import random
 import sys
 from collections import Counter
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import pytest
 
@@ -202,3 +202,43 @@ async def test_shortcuts_agree_with_reading_everything(
                         run.step(str(number), tools[name], error)
     assert (True, False) in compared
     assert (False, True) in compared or not per_step  # Learned steps soon make it all fit.
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_step_that_is_not_judged_would_have_had_no_finding(tmp_path, clock, seed, monkeypatch):
+    pick, ask, skipped = random.Random(seed), Plan.ask, Counter()
+
+    def checked_ask(plan, gate, portion):
+        verdict, needs = ask(plan, gate, portion)
+        skipped[not needs] += 1
+        if not needs and portion.calling:
+            assert verdict == plan.judge(gate, portion, ())[0]
+            assert not plan.judge(gate, portion, plan.totals if portion.whole else ())[0].reasons
+        return verdict, needs
+
+    def probe():
+        if pick.random() < 0.05:
+            raise ConnectionError
+        return True
+
+    monkeypatch.setattr(Plan, "ask", checked_ask)
+    tools = [lameduck.tool(name, undo=lambda result: None)(lambda: 1) for name in "abc"]
+    store = tmp_path / "store.db"
+    with lameduck.Guard(store, clock=clock) as guard, lameduck.Operator(store, clock=clock) as ops:
+        guard.watch("a", probe)
+        for number in range(12):
+            needs, strict = pick.choice([None, {"a": 9, "b": 9}]), pick.random() < 0.2
+            with (
+                suppress(lameduck.Refused),
+                guard.run(str(number), needs, require_monitoring=strict) as run,
+            ):
+                for key in "123456789":
+                    clock.advance(pick.choice([0, 0, 0, 0, 2, 86400]))
+                    if pick.random() < 0.04:
+                        ops.revoke(pick.choice("abc"))
+                    with run.together() if pick.random() < 0.1 else nullcontext():
+                        run.step(key, pick.choice(tools))
+            for name in "abc":
+                with suppress(lameduck.Refused):
+                    ops.restore(name)
+    assert skipped[True] > 5 and skipped[False] > 5

@@ -6,6 +6,7 @@ A step, a proxied call, an HTTP request and a provider's call differ only in wha
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from lameduck.capabilities import quotas
@@ -27,28 +28,21 @@ Pools = dict[tuple[str, bool], list[Need]]
 """The needs that draw on each quota, by its name and whether all callers share it."""
 
 
-class Gate:
+class Gate(Struct):
     """One caller's question, put inside one transaction.
 
     ``heeds`` picks the standings that bind this caller. Without a ``view``, all are read afresh.
     ``monitored`` is the access whose probes and answers show whether anyone is looking.
     """
 
-    __slots__ = ("caller", "heeds", "monitored", "now", "only_reads", "tx", "view")
-
-    def __init__(
-        self,
-        tx: Tx,
-        caller: str,
-        now: int,
-        heeds: Callable[[Evidence], bool],
-        view: View | None = None,
-        monitored: Access | None = None,
-    ) -> None:
-        self.tx, self.caller, self.now = tx, caller, now
-        self.heeds, self.view, self.monitored = heeds, view, monitored
-        self.only_reads = False
-        """The call that is asked about is a read, so a denial of writes does not concern it."""
+    tx: Tx
+    caller: str
+    now: int
+    heeds: Callable[[Evidence], bool]
+    view: View | None = None
+    monitored: Access | None = None
+    only_reads: bool = False
+    """The call that is asked about is a read, so a denial of writes does not concern it."""
 
     def standings(self, capability: str) -> list[Evidence]:
         """What binds the caller, with counts as they are now, and locked if they may be changed."""
@@ -63,6 +57,14 @@ class Gate:
         for name in changing:
             found += filter(self.heeds, quotas.current(self.tx, name, self.caller))
         return found
+
+    def is_clear(self, capability: str, policy: Policy) -> bool:
+        """No standing limits it, and it has answered lately, so there is nothing to `load`."""
+        access, view = self.monitored, self.view
+        if not (access and view) or view.of(capability).evidence or access.probes.failing:
+            return False
+        answered = access.history(self.tx, capability).answered
+        return answered is not None and 0 <= self.now - answered <= policy.spans.evidence_age
 
     def load(
         self,

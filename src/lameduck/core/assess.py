@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime
+from functools import lru_cache
 
 from lameduck.core import checks
 from lameduck.core.estimate import MOST_SAMPLES, Estimate, Pace, estimate
@@ -69,6 +70,14 @@ def judge(
     if not first and not findings:
         return Verdict(Action.PROCEED, (), ends, losses)
     return Verdict.of(first + findings, ends, losses)
+
+
+@lru_cache(1024)
+def without_findings(capability: str) -> Verdict:
+    """What `judge` says of one need that has no evidence against it and was seen lately."""
+    ends = {capability: DeprecationVerdict.NO_DEPRECATION}
+    losses = {capability: DowngradeVerdict.CAPABILITIES_STABLE}
+    return Verdict(Action.PROCEED, (), ends, losses)
 
 
 def _is_blind(need: Need, policy: Policy, now: int) -> bool:

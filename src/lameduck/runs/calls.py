@@ -45,6 +45,8 @@ class _Passed(Struct):
     gate: Gate
     verdict: Verdict
     needs: list[Need]
+    left: int
+    """The calls that are left to its capability, with this one."""
     promise: Promise | None
     resumes: bool
 
@@ -146,12 +148,12 @@ def _admit(
     call = Admitted(session, step, lead=_lead(session, request, gate.now))
     call.repeated = old is not None and old.state in UNSETTLED
     _count(tx, session, request, old)
-    left = _book(passed, request, call)
+    _book(passed, request, call)
     if writes:
         if step.group and (request.undoes or not _tried_before(tx, step.group, old)):
             runs.open_group(tx, session.id, step.group)
         verdicts = (passed.verdict.deprecation[name], passed.verdict.downgrade[name])
-        journal.intend(tx, step, used=used, left=left, verdicts=verdicts)
+        journal.intend(tx, step, used=used, left=passed.left, verdicts=verdicts)
     return call
 
 
@@ -184,28 +186,29 @@ def _judge(
     if news:
         findings.record(tx, session, verdict, now)
     if proceeds or session.observe:
-        return _Passed(gate, verdict, needs, promise, resumes)
+        left = plan.left_of(portion, request.capability)
+        return _Passed(gate, verdict, needs, left, promise, resumes)
     plan.book(tx, verdict, needs, _reserver(session, request), _owed(request))
     # Asked here, since a call that tests the loss may have lifted it by the time this commits.
     return _worth_waiting(session, verdict) or Stopped(verdict)
 
 
-def _book(passed: _Passed, request: Request, call: Admitted) -> int:
-    """Store what an admitted call uses up. Returns the calls that were left, with this one."""
+def _book(passed: _Passed, request: Request, call: Admitted) -> None:
+    """Store what an admitted call uses up."""
     gate, session, name, group = passed.gate, call.session, request.capability, call.step.group
     tx, reserver, owed = gate.tx, _reserver(session, request), _owed(request)
     if passed.resumes:
         session.move(tx, RunState.RUNNING)
     session.plan.book(tx, passed.verdict, passed.needs, reserver, owed, observe=session.observe)
-    [own] = [need for need in passed.needs if need.capability == name]
-    call.tested = gate.charge(own, passed.promise)
+    for need in passed.needs:
+        if need.capability == name:
+            call.tested = gate.charge(need, passed.promise)
     if group and (lease := group_leases.covering(session, group, gate.now).get(name)):
         call.lease = lease
         group_leases.use(tx, session, group, lease, name)
     if call.tested and any(one.standing.lost != Code.RATE_LIMITED for one in call.tested):
         session.access.testing.add(name)
         tx.on_rollback.append(lambda: session.access.testing.discard(name))
-    return own.left
 
 
 def _reserver(session: Session, request: Request) -> str | None:

@@ -11,6 +11,7 @@ from lameduck import telemetry
 from lameduck.capabilities import model_ends
 from lameduck.capabilities.access import Access, View
 from lameduck.capabilities.gate import Gate, pools
+from lameduck.core.assess import without_findings
 from lameduck.core.codes import Code
 from lameduck.core.estimate import DEFAULT_STEP, Estimate, Work
 from lameduck.core.policy import Policy
@@ -96,7 +97,10 @@ class Plan:
         """The verdict, and the needs that it looked at."""
         view = gate.view
         assert view is not None
-        others = self._others(view, portion)
+        others, name = self._others(view, portion), portion.calling
+        has_more = others or portion.extra or portion.undo or portion.grouped or portion.promised
+        if not has_more and name in self.depends and gate.is_clear(name, self._policy_for(portion)):
+            return without_findings(name), []
         if len(others) <= FEW or others is self.totals:
             return self.judge(gate, portion, others)
         shortlist = self._shortlist
@@ -118,7 +122,7 @@ class Plan:
         needs = [
             gate.load(
                 name,
-                self._left_of(portion, name),
+                self.left_of(portion, name),
                 undo=portion.undo.get(name, 0),
                 in_flight=self.in_flight.get(name, 0),
                 depends=portion.undoing or name in self.depends,
@@ -166,7 +170,7 @@ class Plan:
         self._limited = (view, totals, names)
         return names
 
-    def _left_of(self, portion: Portion, name: str) -> int:
+    def left_of(self, portion: Portion, name: str) -> int:
         planned = self.left(name) if portion.whole else 0
         return max(planned, portion.extra.get(name, 0), int(name == portion.calling))
 
@@ -174,7 +178,7 @@ class Plan:
         """The calls that are yet to be made, with their undo."""
         calls = {name: self.left(name) for name in self.totals} if portion.whole else {}
         for name in _named_by(portion):
-            calls[name] = self._left_of(portion, name) + portion.undo.get(name, 0)
+            calls[name] = self.left_of(portion, name) + portion.undo.get(name, 0)
         return calls
 
     def duration(self, tx: Tx, portion: Portion, now: int) -> Estimate:
@@ -190,7 +194,7 @@ class Plan:
 
         def update(work: Work, names: Iterable[str]) -> None:
             for name in names:
-                calls = self._left_of(portion, name) + portion.undo.get(name, 0)
+                calls = self.left_of(portion, name) + portion.undo.get(name, 0)
                 calls += max(self.in_flight.get(name, 0), 0)
                 work.set(name, calls, self.access.history(tx, name).pace if calls else None)
 
@@ -241,7 +245,7 @@ class Plan:
                 self.depend_on(tx, need.capability)
         if self._shortlist and self._shortlist.asked is needs:
             self._shortlist.settle(tx, verdict, needs, owed)
-        if observe or not owner:
+        if observe or not owner or not needs:
             return
         changed = {}
         for (name, _), members in pools(needs).items():
