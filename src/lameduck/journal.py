@@ -1,7 +1,6 @@
 """Commit the intent, call, commit the outcome: for a run's steps and for a draft's completion."""
 
 from collections.abc import Callable, Iterable
-from hashlib import sha256
 from typing import Any
 
 from msgspec.structs import replace
@@ -9,7 +8,7 @@ from msgspec.structs import replace
 from lameduck.core.codes import Code
 from lameduck.core.masks import scrubbed, without
 from lameduck.core.outcomes import Outcome
-from lameduck.core.receipts import Kind, run_chain
+from lameduck.core.receipts import Kind, new_sha256, run_chain
 from lameduck.core.secrets.known import KnownSecrets
 from lameduck.core.steps import TRANSITIONS, UNDO, UNDONE_BY, UNSETTLED, State, Step
 from lameduck.effects.flow import Result
@@ -176,7 +175,8 @@ def void(tx: Tx, step: Step, now: int) -> None:
 
 def payload_digest(step: Step, payload: bytes) -> str:
     """Salted by the step's intent, and checked by `verify` for as long as the payload is kept."""
-    digest = sha256(step.digest.encode())
+    digest = new_sha256()
+    digest.update(step.digest.encode())
     digest.update(payload)
     return digest.hexdigest()[:32]
 
@@ -196,5 +196,5 @@ def about(step: Step) -> dict[str, Any]:
         "tool": step.tool,
         "effect": step.effect,
         "owner": step.owner,
-        "arguments": sha256(step.digest.encode()).hexdigest()[:32],
+        "arguments": payload_digest(step, b""),
     }

@@ -1,6 +1,7 @@
 """Receipts: the entries of the journal, each chained to the one before it."""
 
 from enum import StrEnum
+from hashlib import sha256
 from typing import Any
 
 from msgspec import DecodeError, Struct, json
@@ -40,6 +41,9 @@ class Receipt(Struct, frozen=True):
 Link = tuple[int, str]
 """A receipt's number and digest."""
 START: Link = (0, "")
+
+new_sha256 = sha256().copy
+"""Quicker than `sha256`, for which OpenSSL looks the algorithm up each time."""
 
 _encode = json.Encoder().encode
 _decode = json.Decoder(Receipt).decode

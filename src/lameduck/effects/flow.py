@@ -113,7 +113,7 @@ def assign(tx: Tx, holder: object, **fields: object) -> None:
 def count(tx: Tx, counter: Counter[str], name: str, by: int) -> None:
     """Counted inside the transaction, so that the next one sees this and the quota agree."""
     counter[name] += by
-    tx.on_rollback.append(lambda: counter.subtract({name: by}))
+    tx.on_rollback.append(partial(counter.subtract, {name: by}))
 
 
 def include(tx: Tx, members: set[Any], member: object) -> None:

@@ -4,6 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from enum import IntEnum
+from functools import cached_property
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from lameduck.store.transactions import cancelling
@@ -54,13 +55,19 @@ class Tx(ABC):
         self.mode = mode
         self.links: dict[str, tuple[int, str]] = {}
         """The last receipt of each chain that this transaction has looked at."""
-        self.locked_standings: dict[str, dict[str, dict[tuple[str, str], Any]]] = {}
-        """By capability and by the caller who asked, what `standings.locked` has read."""
-        self.most_reserved: dict[tuple[str, str | None], int] = {}
-        """By quota and caller, what `demand.at_most` has read, with what was reserved since."""
         self.on_rollback: list[Callable[[], object]] = []
         self.on_commit: list[Callable[[], object]] = []
         """Called after the commit, with no lock held, by whoever asked for the transaction."""
+
+    @cached_property
+    def locked_standings(self) -> dict[str, dict[str, dict[tuple[str, str], Any]]]:
+        """By capability and by the caller who asked, what `standings.locked` has read."""
+        return {}
+
+    @cached_property
+    def most_reserved(self) -> dict[tuple[str, str | None], int]:
+        """By quota and caller, what `demand.at_most` has read, with what was reserved since."""
+        return {}
 
     @abstractmethod
     def all(self, sql: str, *values: object) -> list[Row]: ...

@@ -1,13 +1,12 @@
 """The chains of receipts. Whoever appends to a chain has locked its name."""
 
 from collections.abc import Iterator
-from hashlib import sha256
 from typing import Any, NamedTuple
 
 from msgspec import json
 
 from lameduck.core import receipts
-from lameduck.core.receipts import START, Kind, Link, Receipt
+from lameduck.core.receipts import START, Kind, Link, Receipt, new_sha256
 from lameduck.core.verdict import RULE_VERSION
 from lameduck.store.database import Tx
 from lameduck.store.keys import signer
@@ -62,8 +61,11 @@ def append(
     A ``unique`` one is one that no other process could write, so it can show that a commit landed.
     """
     before, previous = tx.links.get(chain) or last(tx, chain)
-    body = _encode(Receipt(chain, before + 1, kind, at, RULE_VERSION, previous, facts))
-    seq, digest = tx.links[chain] = before + 1, sha256(body).hexdigest()
+    seq, hashed = before + 1, new_sha256()
+    body = _encode(Receipt(chain, seq, kind, at, RULE_VERSION, previous, facts))
+    hashed.update(body)
+    digest = hashed.hexdigest()
+    tx.links[chain] = seq, digest
     signature = signer().seal(receipts.receipt_statement(digest)) if signed else None
     tx.inserting(chain, proof=(chain, seq, digest) if unique else None)
     tx.do(_INSERT, chain, seq, str(kind), digest, signature, body)

@@ -1,10 +1,13 @@
 """Making a connection, and finding out what is at its other end, in bounded time."""
 
-import selectors
+import select
+import sys
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import closing
+from functools import partial
 
 import psycopg
 from psycopg.errors import error_from_result
@@ -15,7 +18,6 @@ from lameduck.store.postgres.address import SILENCE, StoreUrl
 from lameduck.store.transactions import cancelling
 
 Connection = psycopg.Connection[tuple[object, ...]]
-Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 GLANCE = 0.25
 """Seconds between looks at whether a wait should go on."""
@@ -31,6 +33,15 @@ _HOLDER = (
 class Silent(psycopg.OperationalError):
     def __init__(self) -> None:
         super().__init__("it does not answer")
+
+
+def waiter(socket: int, seconds: float = GLANCE, *, or_room: bool = False) -> Callable[[], object]:
+    """A function that waits so long at most for something to read, and says whether it came."""
+    if sys.platform == "win32":
+        return lambda: any(select.select([socket], [socket] if or_room else [], [], seconds))
+    poll = select.poll()
+    poll.register(socket, select.POLLIN | select.POLLOUT if or_room else select.POLLIN)
+    return partial(poll.poll, round(seconds * 1000))
 
 
 def connect(address: StoreUrl) -> Connection:
@@ -89,7 +100,7 @@ def _keeps_session(address: StoreUrl, ours: Connection, backend: bytes | None) -
 
 
 def _open(address: StoreUrl) -> Connection:
-    if not cancelling.served.get():
+    if not cancelling.this_thread.jobs:
         return psycopg.connect(address.conninfo, autocommit=True)
     # Nothing else would interrupt psycopg for a task that is cancelled.
     made: Future[Connection] = Future()
@@ -119,17 +130,16 @@ def _ask(connection: Connection, sql: str, patience: float | None = None) -> byt
     pq, value = connection.pgconn, None
     give_up = time.monotonic() + (patience or SILENCE)
     pq.send_query(sql.encode())
-    with Selector() as selector:
-        selector.register(pq.socket, selectors.EVENT_READ)
-        while True:
-            while pq.is_busy():
-                pq.flush()
-                if selector.select(GLANCE):
-                    pq.consume_input()
-                elif time.monotonic() > give_up or cancelling.overdue():
-                    raise Silent
-            if (result := pq.get_result()) is None:
-                return value
-            if result.status != ExecStatus.TUPLES_OK:
-                raise error_from_result(result)
-            value = result.get_value(0, 0) if result.ntuples else None
+    is_readable = waiter(pq.socket)
+    while True:
+        while pq.is_busy():
+            pq.flush()
+            if is_readable():
+                pq.consume_input()
+            elif time.monotonic() > give_up or cancelling.overdue():
+                raise Silent
+        if (result := pq.get_result()) is None:
+            return value
+        if result.status != ExecStatus.TUPLES_OK:
+            raise error_from_result(result)
+        value = result.get_value(0, 0) if result.ntuples else None

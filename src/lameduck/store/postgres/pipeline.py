@@ -5,7 +5,6 @@ It is driven through `psycopg.pq`, since a cursor costs more per statement than 
 
 import os
 import re
-import selectors
 import struct
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -109,9 +108,8 @@ class Pipeline:
         self._address = address
         self._pq = self._connection.pgconn
         self._loader = Transformer(self._connection)
-        self._selector = connecting.Selector()
         self.socket = self._pq.socket
-        self._selector.register(self.socket, selectors.EVENT_READ)
+        self._is_readable = connecting.waiter(self.socket)
         self._prepared: set[Statement] = set()
         self.unanswered: list[Statement | None] = []
         """What has been sent: the preparing of a statement, or None for a statement itself."""
@@ -141,10 +139,10 @@ class Pipeline:
 
         It never waits, and leaves it to `answers` to say that the connection is lost.
         """
-        encoded = []
-        for sql, values in requests:
-            one = _statement(sql, *map(type, values))
-            encoded.append((one, list(map(call, one.dumpers, values))))
+        encoded = [
+            (one := _statement(sql, *map(type, values)), [*map(call, one.dumpers, values)])
+            for sql, values in requests
+        ]
         if self._broken:
             return
         self.sound, pq, prepared = False, self._pq, self._prepared
@@ -165,11 +163,9 @@ class Pipeline:
     def flush(self) -> None:
         """Wait until the socket has taken what was too much for it at once."""
         self.sound = False
-        self._selector.modify(self.socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
+        is_ready = connecting.waiter(self.socket, or_room=True)
         while not self._broken and self._pq.flush():
-            self._await_server()
-        if not self._broken:
-            self._selector.modify(self.socket, selectors.EVENT_READ)
+            self._await_server(is_ready)
         self.sound, self.unsent = not self._broken, False
 
     def _prepare(self, one: Statement) -> bool:
@@ -202,7 +198,7 @@ class Pipeline:
             self.flush()
         self.sound = False
         while self._syncs and not self._broken:
-            self._await_server()
+            self._await_server(self._is_readable)
         results, failure = self._results, self.failure
         if not self._broken:
             self._results, self.failure = [], None
@@ -219,13 +215,13 @@ class Pipeline:
         self.sound = not self._broken
         return self._broken or not self._syncs
 
-    def _await_server(self) -> None:
-        if self._selector.select(connecting.GLANCE) or self._outwait_silence():
+    def _await_server(self, is_ready: Callable[[], object]) -> None:
+        if is_ready() or self._outwait_silence(is_ready):
             self._take_in()
         else:
             self.failure, self._broken = connecting.Silent(), True
 
-    def _outwait_silence(self) -> bool:
+    def _outwait_silence(self, is_ready: Callable[[], object]) -> bool:
         """False if the connection has to count as lost.
 
         TCP cannot tell, since a relay or a frozen host's kernel may go on acknowledging. Nor can
@@ -233,7 +229,7 @@ class Pipeline:
         """
         began = heard = asked = time.monotonic()
         lost = False
-        while not self._selector.select(connecting.GLANCE):
+        while not is_ready():
             now = time.monotonic()
             if lost or cancelling.overdue() or now > began + LONGEST_WAIT:
                 return False
@@ -281,7 +277,7 @@ class Pipeline:
 
     def wait(self) -> None:
         """For a while, or until the server sends something. Raises if it has gone."""
-        if self._selector.select(QUIET):
+        if connecting.waiter(self.socket, QUIET)():
             self._pq.consume_input()
         else:
             self.ask("SELECT 1")

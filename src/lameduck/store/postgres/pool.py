@@ -37,6 +37,8 @@ class Pool:
         self.forked()
 
     def take(self) -> Pipeline:
+        if idle := self.take_idle():
+            return idle
         self._await_place()
         try:
             pipeline = self._idle.pop() if self._idle else self._connect()

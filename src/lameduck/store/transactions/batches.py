@@ -99,12 +99,11 @@ class Batches:
                     job.interrupt()
             raise
         finally:
-            if batch:
+            if self._current is batch:
+                self._current = None
+            if batch and self._sleepers:  # One that comes later sees that it has ended.
                 with self._lock:
-                    if self._current is batch:
-                        self._current = None
-                    if self._sleepers:
-                        self._ended.notify_all()
+                    self._ended.notify_all()
 
     def _await_turn(self, jobs: Sequence[Job]) -> bool:
         """False once another thread has executed the jobs."""
@@ -160,11 +159,12 @@ class Attempts(Struct):
 
     def finish_unless_cancelled(self) -> None:
         """`finish`, whose waits end early once all of the jobs are cancelled."""
-        before = cancelling.served.set(self.jobs)
+        thread = cancelling.this_thread
+        before, thread.jobs = thread.jobs, self.jobs
         try:
             self.finish()
         finally:
-            cancelling.served.reset(before)
+            thread.jobs = before
 
     def finish(self) -> None:
         try:

@@ -15,7 +15,6 @@ from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from hashlib import sha256
 from itertools import count
 from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
 from typing import Any, cast
@@ -25,6 +24,7 @@ from weakref import WeakValueDictionary
 from msgspec import json
 
 from lameduck.core.masks import masked, printable
+from lameduck.core.receipts import new_sha256
 from lameduck.core.secrets import signs, texts
 from lameduck.errors import StoreError
 from lameduck.store import keys
@@ -218,7 +218,8 @@ def plain_arguments(arguments: Mapping[str, Any]) -> bytes | None:
 
 def digest(salt: str, arguments: bytes, secrets: bytes = b"") -> str:
     """A call is the same in a script, whose classes are in __main__, and where it is imported."""
-    made = sha256(salt.encode() + secrets)
+    made = new_sha256()
+    made.update(salt.encode() + secrets)
     made.update(_MODULE.sub(rb"\1", arguments) if b"$" in arguments else arguments)
     return made.hexdigest()[:32]
 
