@@ -7,7 +7,6 @@ import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from queue import SimpleQueue
 
 import anyio.to_thread
 import pytest
@@ -96,19 +95,6 @@ def test_a_server_that_a_run_started_calls_its_own_tools(guard):
         assert run.step("a", ask, server.server_address) == b"sent"
 
 
-def test_a_worker_that_a_run_started_calls_a_tool_only_for_a_step(guard):
-    send, jobs, go = lameduck.tool("mail")(lambda: "sent"), SimpleQueue(), threading.Event()
-    with guard.run("r") as run:
-        worker = in_a_thread(lambda: jobs.get() and send())
-        assert run.step("a", lameduck.tool("mail")(lambda: jobs.put(1) or worker.result()))
-
-        jobs.put(1)
-        assert in_a_thread(lambda: jobs.get() and send()).exception().code == "NOT_A_STEP"
-        beside = in_a_thread(lambda: go.wait() and send())
-        meanwhile = lameduck.tool("mail")(lambda: go.set() or beside.exception().code)
-        assert run.step("b", meanwhile) == "NOT_A_STEP"
-
-
 class Slow:
     """A write that lands when it is told to, and whose `verify` is believed at once."""
 
@@ -124,11 +110,18 @@ class Slow:
         return lameduck.tool("pay", verify=lambda: bool(self.landed), lands_within=0.01)(function)
 
 
+async def later(work):
+    work.__self__.began.set()
+    await asyncio.sleep(0.05)
+    work.__self__.landed.append(1)
+
+
 AWAITED = {
     "to_thread": asyncio.to_thread,
     "executor": lambda work: asyncio.get_running_loop().run_in_executor(None, work),
     "anyio": lambda work: anyio.to_thread.run_sync(work, abandon_on_cancel=True),
     "thread": lambda work: asyncio.wrap_future(in_a_thread(work)),
+    "shield": lambda work: asyncio.shield(later(work)),
 }
 
 

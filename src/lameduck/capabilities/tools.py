@@ -15,7 +15,7 @@ from lameduck.core.codes import Code
 from lameduck.core.secrets.declared import declare_secrets
 from lameduck.core.steps import Effect
 from lameduck.core.times import Span, span
-from lameduck.effects import blocks, serving
+from lameduck.effects import blocks, queues, serving
 from lameduck.errors import Refused
 
 P = ParamSpec("P")
@@ -117,8 +117,8 @@ class Tool(Generic[P, T_co]):
                 Code.NOT_A_STEP,
                 f"{self.name} was called directly inside run {block.run!r}, where it would be "
                 "neither checked nor recorded, and would be called again on each resume. "
-                f"Write run.step(key, {self.name}, ...). If this thread is a server or a worker, "
-                "start it outside the run.",
+                f"Write run.step(key, {self.name}, ...). If this thread works for others, start it "
+                "outside the run, or hand it its work through a queue.Queue or a thread pool.",
             )
         if self.successor and (moved := replaced.get()) and moved[0] is self:
             replaced.set(None)
@@ -204,6 +204,7 @@ def tool(
             successor=successor,
         )
         _declared.setdefault(capability, WeakSet()).add(made)
+        queues.packages.add(str(made.namespace.get("__name__")).partition(".")[0])
         return made
 
     return declare

@@ -1,7 +1,7 @@
 """Which run and step a thread works for, though it was not given their context.
 
-Python passes no context to a new thread or to a pool's task, so from the first run on,
-`Thread.start` and `ThreadPoolExecutor.submit` note where the work came from.
+Work belongs to whoever handed it over. Python passes no context to a new thread or to a pool's
+task, so from the first run on, the functions that start those note where the work came from.
 """
 
 import sys
@@ -9,75 +9,125 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextvars import Context
+from contextvars import Context, ContextVar
 from functools import cache, partial, wraps
+from itertools import count
 from types import FunctionType
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
-from lameduck.effects.flow import Result
+from lameduck.effects.flow import Result, context
 
-_ORIGIN = "_lameduck_origin"
-_SERVE_ANYONE = ("lameduck.", "concurrent.futures.", "anyio.", "trio.")
+_STEP = "_lameduck_step"
+_SERVE_ANYONE = ("lameduck.", "concurrent.futures.", "multiprocessing.pool.", "anyio.", "trio.")
 """Whose threads belong to no run. In a pool it is the task that does."""
-_installing = threading.Lock()
-_followed: set[str] = set()
 _tasks: dict[object, object] = {}
-"""The steps of pools' tasks that have not ended."""
+"""The steps of tasks that have not ended."""
+_pools: WeakValueDictionary[int, Any] = WeakValueDictionary()
+moments = count(1)
 
 
 class Origin(NamedTuple):
     block: Any
-    """The `Block` whose own code set the thread to work, or None."""
+    """The `Block` whose own code handed the work over, or None."""
     context: object
     """The `context` of the function that did, or None."""
     variables: Context
     """A copy of all its context variables."""
+    at: int = 0
+    """When, among the `moments`."""
+    entered_by: object = None
+    """The task or thread that entered the run."""
+
+    def now(self) -> "Origin":
+        return Origin(self.block, self.context, self.variables, next(moments), self.entered_by)
+
+    @property
+    def is_a_stranger(self) -> bool:
+        return self.block is None and self.context is None
 
 
 NOWHERE = Origin(None, None, Context())
+origin: ContextVar[Origin] = ContextVar("lameduck.origin", default=NOWHERE)
+"""Of this thread, or of the pool's task that it is doing."""
 
 
-def origin() -> Origin:
-    """Of the work that this thread is doing."""
-    found: Origin = vars(threading.current_thread()).get(_ORIGIN, NOWHERE)
-    return found
+def current_worker() -> object:
+    """The task that is running, or else the thread."""
+    try:
+        return sys.modules["asyncio"].current_task() or threading.current_thread()
+    except (KeyError, AttributeError, RuntimeError):  # It is not imported, or has no loop here.
+        return threading.current_thread()
 
 
-def follow(here: Callable[[], Origin]) -> None:
+def follow_threads(here: Callable[[], Origin]) -> None:
     """``here`` says what the running code is part of."""
-    for module, install in (("threading", _follow_threads), ("anyio.to_thread", _follow_anyio)):
-        if module not in _followed and module in sys.modules:
-            with _installing:
-                if module not in _followed:
-                    install(here)
-                    _followed.add(module)
-
-
-def _follow_threads(here: Callable[[], Origin]) -> None:
     start = threading.Thread.start
     submit: Callable[..., Future[Any]] = ThreadPoolExecutor.submit
 
     @wraps(start)
     def starting(thread: threading.Thread) -> None:
-        if (source := here()) is not NOWHERE and not _module_of(thread).startswith(_SERVE_ANYONE):
-            vars(thread)[_ORIGIN] = source
+        if not ((source := here()).is_a_stranger or _module_of(thread).startswith(_SERVE_ANYONE)):
+            run, source = thread.run, source.now()
+
+            def running() -> None:
+                vars(thread).pop("run", None)
+                _work_for(source, run)
+
+            vars(thread).update({_STEP: source.context, "run": running})
         start(thread)
 
     @wraps(submit)
     def submitting(pool: Any, task: Any, /, *args: Any, **kwargs: Any) -> Any:
         # An interpreter pool pickles its tasks.
-        if (source := here()) is NOWHERE or _is_ours(task, args) or _is_interpreters(pool):
+        if (source := here()).is_a_stranger or _is_ours(task, args) or _is_interpreters(pool):
             return submit(pool, task, *args, **kwargs)
-        future = submit(pool, partial(_work_for, source, task), *args, **kwargs)
-        _tasks[future] = source.context
-        future.add_done_callback(_tasks.pop)
-        return future
+        future = submit(pool, partial(_work_for, source.now(), task), *args, **kwargs)
+        return _until_done(future, source.context)
 
     threading.Thread.start = starting  # type: ignore[method-assign,assignment]
     ThreadPoolExecutor.submit = submitting  # type: ignore[method-assign]
 
 
-def _follow_anyio(here: Callable[[], Origin]) -> None:
+def follow_thread_pools(here: Callable[[], Origin]) -> None:
+    """Those of `multiprocessing`."""
+
+    def handing(method: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(method)
+        def hand(pool: Any, func: Any, *args: Any, **kwargs: Any) -> Any:
+            if (source := here()).is_a_stranger:
+                return method(pool, func, *args, **kwargs)
+            result = method(pool, partial(_work_for, source.now(), func), *args, **kwargs)
+            vars(result)[_STEP] = source.context
+            _pools[id(pool)] = pool
+            return result
+
+        return hand
+
+    kind = sys.modules["multiprocessing.pool"].ThreadPool
+    for name in ("apply_async", "_map_async", "imap", "imap_unordered"):
+        setattr(kind, name, handing(getattr(kind, name)))
+
+
+def follow_asyncio(here: Callable[[], Origin]) -> None:
+    """These tasks have the context, but go on when the wait for them ends."""
+    module: Any = sys.modules["asyncio"]
+    run, shield = module.run_coroutine_threadsafe, module.shield
+
+    @wraps(run)
+    def running(*args: Any, **kwargs: Any) -> Any:
+        return _until_done(run(*args, **kwargs), here().context)
+
+    @wraps(shield)
+    def shielding(arg: Any) -> Any:
+        if module.iscoroutine(arg) or isinstance(arg, module.Task):
+            arg = _until_done(module.ensure_future(arg), context.get())
+        return shield(arg)
+
+    module.run_coroutine_threadsafe, module.shield = running, shielding
+
+
+def follow_anyio(here: Callable[[], Origin]) -> None:
     """Its threads have the context, but are left running when asyncio cancels."""
     module: Any = sys.modules["anyio.to_thread"]
     run_sync = module.run_sync
@@ -97,6 +147,13 @@ def _follow_anyio(here: Callable[[], Origin]) -> None:
     module.run_sync = running
 
 
+def _until_done(future: Any, step: object) -> Any:
+    if step is not None and future not in _tasks:
+        _tasks[future] = step
+        future.add_done_callback(_tasks.pop)
+    return future
+
+
 def _is_ours(task: object, args: tuple[object, ...]) -> bool:
     """Also if it is run in a copy of the context."""
     functions = (one for one in (task, *args[:1]) if type(one) is FunctionType)
@@ -114,30 +171,38 @@ def _module_of(thread: threading.Thread) -> str:
 
 
 def _work_for(source: Origin, task: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    thread = vars(threading.current_thread())
-    thread[_ORIGIN] = source
+    token = origin.set(source)
     try:
         return task(*args, **kwargs)
     finally:
-        thread.pop(_ORIGIN, None)
+        origin.reset(token)
 
 
-def outliving(step: object, result: Result, seconds: float) -> "Future[Result] | None":
-    """If a step has left threads at work: what gives its ``result`` once they have ended.
+def have_tasks_of(step: object) -> bool:
+    pools = (alive() for alive in _pools.valuerefs())
+    working = (pool for pool in pools if pool and any(one.is_alive() for one in list(pool._pool)))
+    unready = (result for pool in working for result in list(pool._cache.values()))
+    steps = [*list(_tasks.values()), *(vars(result).get(_STEP) for result in unready)]
+    return any(one is step for one in steps)
+
+
+def outliving(
+    step: object, result: Result, seconds: float, has_work_out: Callable[[], bool]
+) -> "Future[Result] | None":
+    """If a step has left others at work: what gives its ``result`` once they have ended.
 
     A daemon may never end, so it is waited for only some ``seconds``, and a library's not at all.
     """
     give_up = time.monotonic() + seconds
 
     def counts(thread: threading.Thread) -> bool:
-        if vars(thread).get(_ORIGIN, NOWHERE).context is not step:
+        if vars(thread).get(_STEP) is not step:
             return False
         in_time = time.monotonic() < give_up and threading.main_thread().is_alive()
         return not thread.daemon or (in_time and not _is_installed(_module_of(thread)))
 
     def is_busy() -> bool:
-        has_tasks = any(one is step for one in list(_tasks.values()))
-        return has_tasks or any(map(counts, threading.enumerate()))
+        return has_work_out() or any(map(counts, threading.enumerate()))
 
     def wait() -> None:
         while is_busy():

@@ -11,8 +11,9 @@ from lameduck.core.evidence import Evidence
 from lameduck.core.leases import HeldLease
 from lameduck.core.outcomes import Outcome
 from lameduck.core.standing import Standing
-from lameduck.core.steps import Next, Step, idempotency_key
+from lameduck.core.steps import Next, State, Step, idempotency_key
 from lameduck.core.verdict import Verdict
+from lameduck.effects import blocks
 from lameduck.effects.flow import context
 from lameduck.runs.session import Group, Session
 from lameduck.store.database import Tx
@@ -133,6 +134,10 @@ class Admitted(Struct, eq=False):
         return f"<step {self.step.key!r} of run {self.session.id!r}>"  # Not its arguments.
 
     @property
+    def is_under_way(self) -> bool:
+        return self.step.state in (State.STARTED, State.UNDOING)
+
+    @property
     def idempotency_key(self) -> str:
         return idempotency_key(self.session.nonce, self.step)
 
@@ -171,5 +176,5 @@ write_watchers: list[Callable[[Admitted], None]] = []
 
 def current() -> Admitted | None:
     """The call whose function is running in this task or thread."""
-    call = context.get()
+    call = context.get() and blocks.step_served()  # A worker may outlive the step that started it.
     return call if isinstance(call, Admitted) else None

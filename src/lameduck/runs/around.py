@@ -16,5 +16,6 @@ def session() -> Session | None:
 
 def group_of(session: Session) -> Group | None:
     """That of this task or thread, or else an open one that set this thread to work."""
-    inherited = (one for one in threads.origin().variables.get(groups, ()) if not one.closed)
+    origins = (blocks.here(), threads.origin.get())
+    inherited = (one for it in origins for one in it.variables.get(groups, ()) if not one.closed)
     return next((one for one in (*groups.get(), *inherited) if one.session is session), None)

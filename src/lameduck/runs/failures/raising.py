@@ -2,6 +2,8 @@
 
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
+from queue import Empty
 
 from lameduck import journal
 from lameduck.capabilities.probes import standing_after
@@ -9,7 +11,7 @@ from lameduck.core.masks import without
 from lameduck.core.outcomes import Outcome
 from lameduck.core.raised import is_pause, lost_its_answer
 from lameduck.core.times import SECOND
-from lameduck.effects import threads
+from lameduck.effects import blocks, threads
 from lameduck.effects.flow import Flow, Result
 from lameduck.errors import Lost
 from lameduck.runs.admission import Admitted, Request
@@ -45,11 +47,14 @@ def take_in(call: Admitted, invocation: Invocation, result: Result) -> Outcome:
 
 
 def outliving(call: Admitted, invocation: Invocation, result: Result) -> "Future[Result] | None":
-    """A write that was given up on has not ended while threads that it set to work go on."""
-    gave_up = isinstance(result.error, TimeoutError) or not isinstance(result.error, Exception)
+    """A write that was given up on has not ended while others do what it handed them."""
+    error = result.error
+    timed_out = isinstance(error, TimeoutError | Empty) or type(error).__name__ == "TimeoutError"
+    gave_up = timed_out or not isinstance(error, Exception)
     if not (gave_up and result.started and call.step.effect == "write"):
         return None
-    return threads.outliving(call, result, invocation[0].lands_within / SECOND)
+    seconds = invocation[0].lands_within / SECOND
+    return threads.outliving(call, result, seconds, partial(blocks.has_work_out, call))
 
 
 def learn(call: Admitted, error: BaseException | None) -> Flow[None]:

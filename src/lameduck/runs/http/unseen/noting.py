@@ -4,9 +4,7 @@ import sys
 from contextvars import ContextVar
 from traceback import walk_stack
 
-from lameduck.core.steps import State
-from lameduck.effects import threads
-from lameduck.effects.flow import context
+from lameduck.effects import blocks
 from lameduck.runs.admission import Admitted, Unseen
 
 _HARMLESS = (
@@ -54,11 +52,9 @@ _under_way: ContextVar[GuardedSend | None] = ContextVar("lameduck.under_way", de
 
 
 def write_step() -> Admitted | None:
-    """The running write step that this code is part of, or that set this thread to work."""
-    call = context.get() or threads.origin().context
-    if not isinstance(call, Admitted) or call.unseen is None:
-        return None
-    return call if call.step.state in (State.STARTED, State.UNDOING) else None
+    """The running write step that this code is part of, or that handed it its work."""
+    call = blocks.step_served()
+    return call if isinstance(call, Admitted) and call.unseen and call.is_under_way else None
 
 
 def blank() -> Unseen | None:

@@ -5,13 +5,13 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from lameduck.effects import blocks, threads
+from lameduck.effects import blocks
 from lameduck.runs.admission import Admitted, Unseen
 from lameduck.runs.http.unseen import caches, drivers, files, sends, statements
 
 
 def _watch_python() -> None:
-    threads.follow(blocks.here)
+    blocks.follow()
     sends.watch_sockets()
     sys.addaudithook(files.on_event)
 
@@ -47,6 +47,8 @@ def effect_of(call: Admitted, function: object, error: BaseException) -> str | N
         return "began before lameduck.http was imported"
     if unseen.effect:
         return unseen.effect
+    if blocks.has_work_out(call):
+        return "left work with another thread or task"
     if created := set(unseen.created):
         return f"wrote to {min(created)}"
     driver = drivers.reached(function, error, unseen)
