@@ -325,6 +325,27 @@ def test_a_prompt_is_masked_once_it_shows_to_hold_a_secret(guard, agent, model, 
     assert b"q7Zk29xLm4Pw" not in (tmp_path / "store.db").read_bytes()
 
 
+@pytest.mark.parametrize("prompt", ["Go in with hunter2-x", "My password is hunter2-y"])
+def test_a_prompt_with_a_password_is_known_again_only_with_the_same_key(
+    guard, agent, model, monkeypatch, prompt
+):
+    given = []
+
+    def log_in(password: str, key: str) -> str:
+        """Log in."""
+        given.append(key)
+
+    model.scripts[prompt] = [
+        [("log_in", {"password": "hunter2-x", "key": "q7Zk29xLm4Pw5Rt8"})],
+        "Ok",
+    ]
+    assert enter(guard, agent([log_in]), prompt) == enter(guard, agent([log_in]), prompt) == "Ok"
+    monkeypatch.setenv("LAMEDUCK_KEY", "ab" * 32)
+    with pytest.raises(Refused, match=r"conversation .* Copy signing\.key"):
+        enter(guard, agent([log_in]), prompt)
+    assert given == ["q7Zk29xLm4Pw5Rt8"]
+
+
 def test_a_declared_successor_takes_the_call(guard, agent, model, desk, operator):
     @lameduck.tool("mail.v2")
     def post(text: str) -> str:

@@ -1,8 +1,10 @@
 """Nothing of an activity reaches the store around the worker's payload codec."""
 
 import os
+import sqlite3
 from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -87,3 +89,6 @@ async def test_arguments_results_and_errors_are_not_readable_in_the_store(tempor
     stored = b"".join(file.read_bytes() for file in files)
     assert b"temporal_payload" in stored and b"private" not in stored
     assert not any(b64encode(b"private result"[n:])[:12] in stored for n in range(3))
+    with closing(sqlite3.connect(temporal.store)) as database:
+        digests = "SELECT digest FROM steps WHERE digest NOT IN (SELECT nonce FROM runs)"
+        assert not database.execute(digests).fetchall()  # None covers the arguments.

@@ -77,6 +77,45 @@ def test_no_credential_is_stored_and_another_token_gets_no_old_result(name, entr
     assert files and not any(SECRET.encode() in file.read_bytes() for file in files)
 
 
+@pytest.mark.parametrize("name", ["sync step", "async step", "MCP client"])
+def test_a_short_secret_is_compared_only_with_the_same_key(name, entry, monkeypatch):
+    assert attempt(name, entry, pin="4711") == attempt(name, entry, pin="4711") == OK
+    monkeypatch.setenv("LAMEDUCK_KEY", "ab" * 32)
+    assert attempt(name, entry, pin="4711") == "RESULT_UNAVAILABLE"
+
+
+@pytest.mark.parametrize("name", ["sync step"])
+def test_a_job_is_resumed_with_a_key_that_is_not_readable_in_the_store(name, entry):
+    got = []
+
+    @entry.guard.job
+    def work(run, key):
+        got.append(key)
+        assert len(got) > 1
+
+    with pytest.raises(AssertionError):
+        work(entry.tool, SECRET)
+    entry.guard.resume(entry.tool)
+    held = b"".join(file.read_bytes() for file in entry.folder.glob("store.db*") if file.is_file())
+    assert got == [SECRET] * 2 and SECRET.encode() not in held
+
+
+@pytest.mark.parametrize("name", ["draft"])
+def test_a_drafts_request_is_compared_only_with_the_same_key(name, entry, monkeypatch):
+    def open_with(note):
+        return entry.contract.open("ada", {"note": note}, key=note[:3]).id
+
+    weak, strong = "password=hunter2", f"session_id={SECRET}"
+    assert (open_with(weak), open_with(strong)) == (open_with(weak), open_with(strong))
+    with pytest.raises(lameduck.Refused, match="other arguments"):
+        open_with("password=hunter3")
+    monkeypatch.setenv("LAMEDUCK_KEY", "ab" * 32)
+    with pytest.raises(lameduck.StoreError, match=r"cannot be compared.*Copy signing\.key"):
+        open_with(weak)
+    held = b"".join(file.read_bytes() for file in entry.folder.glob("store.db*") if file.is_file())
+    assert SECRET.encode() not in held
+
+
 @pytest.mark.parametrize("name", ["sync step", "async step", "agent", "draft"])
 def test_a_secret_in_a_result_is_not_readable_in_the_store_and_is_replayed(name, entry):
     grant = {"access_token": f"{SECRET}-returned"}

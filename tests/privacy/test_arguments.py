@@ -153,6 +153,29 @@ def test_ordinary_text_is_left_as_it_is(text):
     assert masked(text) == text
 
 
+HASH, RECORD = "9fceb02d0ae598e95dc970b74767f19372d61af8", "5e3c7a90-1b2d-4f6a-8c9e-0d1f2a3b4c5d"
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        *({"key": key} for key in (f"avatars/{FIRST}.png", "PLATFORM-12345", f"user:{HASH}")),
+        *(
+            {"key": key}
+            for key in (HASH, RECORD, "01ARZ3NDEKTSV4RRFFQ69G5FAV", "Q3Report2026Final")
+        ),
+        {"Bucket": "files", "Key": FIRST},
+        {"cache_key": FIRST, "idempotency_key": FIRST, "order_id": FIRST, "page_token": FIRST},
+        {"session_id": RECORD, "checkout_session_id": f"cs_test_{FIRST}", "sid": f"SM{HASH[:32]}"},
+        {"headers": {"X-Request-Id": HASH, "If-Match": HASH, "Stripe-Account": f"acct_{FIRST}"}},
+        {"argv": ["git", "cherry-pick", HASH, "--no-ff", HASH], "number": "4242424242424241"},
+        {"thinking": "Hm.", "signature": FIRST, "login": "ada", "host": "ada@db:5432"},
+    ],
+)
+def test_what_settles_an_unknown_write_stays_readable(given):
+    assert not arguments.write(given).found and masked(given) == given
+
+
 def test_masking_keeps_a_values_shape_and_hides_a_secret_amid_any_text():
     chance, pieces = random.Random(13), ["a", "é", "key", "=", ":", "//", "{", "-p", "\n", " "]
     for way in list(ways.AS_JSON.values()) * 5:

@@ -5,9 +5,12 @@ from pathlib import Path
 import pytest
 
 import lameduck
+from lameduck.effects.blocking import drive
 from lameduck.proxy.http.identity import identify
+from lameduck.runs.proxied.caller_names import CallerNames, digest, stored
 from tests.privacy import ways
 from tests.privacy.test_arguments import FIRST, SECOND, jwt
+from tests.privacy.test_digests import LONG, basic
 from tests.proxy.conftest import *  # noqa: F403
 from tests.proxy.harness import code, words
 from tests.proxy.web import Visitor
@@ -66,8 +69,8 @@ def test_doubt_holds_a_write_and_shares_nothing(shop, site):
 
 def test_callers_whom_format_1_took_for_one_keep_its_holds(shop, site):
     url = shop.listen(site.url)
-    assert code(Visitor(url, token="shared").call("send", **LOST)) == HELD
-    ada = sending(url, {"Authorization": "shared", "X-Forwarded-User": "ada"})
+    assert code(Visitor(url, token=LONG).call("send", **LOST)) == HELD
+    ada = sending(url, {"Authorization": LONG, "X-Forwarded-User": "ada"})
     assert code(ada.call("send", **LOST)) == HELD
     assert len(shop.calls("send")) == 1
 
@@ -89,6 +92,55 @@ def test_a_renewed_jwt_keeps_its_holds_and_revocation_in_every_replica(shop, sit
     rejected = Visitor(one, token=bearer("ada", 8))
     response = rejected.attempt("lameduck_shop", action="resume")
     assert response.status_code == 401 and "Ada's" not in response.text
+
+
+def test_a_short_secret_is_keyed_and_another_key_escapes_no_hold_or_revocation(shop, site):
+    store_url = str(shop.folder / "shared.db")
+    one = shop.listen("--store", store_url, site.url)
+    shop.env["LAMEDUCK_KEY"] = "ab" * 32
+    two = shop.listen("--store", store_url, site.url)
+    for url, pin in [(one, 1111), (two, 1111), (one, 2222)]:
+        assert code(Visitor(url).call("send", pin=pin, **LOST)) == HELD
+    assert len(shop.calls("send")) == 2
+    for url, user in [(one, "ada"), (two, "ada"), (two, "bob")]:
+        assert code(Visitor(url, token=basic(f"{user}:hunter2")).call("send", **LOST)) == HELD
+    assert len(shop.calls("send")) == 4
+    with lameduck.Operator(store_url) as operator:
+        runs = sorted(operator.runs().items, key=lambda run: run.started)
+        assert len({run.caller for run in runs}) == 4  # Ada has a name under each key.
+        operator.revoke("shop/send", caller=runs[1].caller)
+        assert code(Visitor(one, token=basic("ada:hunter2")).call("send")) == "DENIED"
+        refused = Visitor(two, token=basic("ada:hunter2")).attempt("send")
+        assert refused.status_code == 403 and "LAMEDUCK_KEY" in refused.text
+        assert words(Visitor(two, token=basic("bob:hunter2")).call("send")) == "done"
+        operator.restore("shop/send", caller=runs[1].caller)
+    assert words(Visitor(two, token=basic("ada:hunter2")).call("send")) == "done"
+
+
+def test_a_password_in_the_servers_command_lets_no_other_key_escape_a_hold(shop, site):
+    target = ["--header", "X-Password: hunter2", site.url]
+    for key in ("ab", "cd"):
+        shop.env["LAMEDUCK_KEY"] = key * 32
+        assert code(shop.proxy(target=target).call("send", **LOST)) == HELD
+    assert len(shop.calls("send")) == 1 and len({run["caller"] for run in shop.runs()}) == 2
+
+
+def test_a_name_that_covers_a_password_is_keyed_unless_the_store_knows_it_already(tmp_path):
+    def names(password):
+        server = ["db-server", f"postgresql://ada:{password}@db/shop"]
+        who = identify({"Authorization": basic(f"ada:{password}")}, {})
+        made = CallerNames(guard._access.store, "shop", server)
+        listening = made.of(stored(who.credential, who.keyless), who.credential)
+        old = [digest(ascii(server), "/")[:12], digest(ascii(server), who.credential)[:24]]
+        return old, [drive(made.in_folder("/")), drive(listening)]
+
+    with lameduck.Guard(tmp_path / "store.db") as guard:
+        old, new = names("hunter2")
+        assert not {*old} & {*new} and not {*names("hunter3")[1]} & {*new}
+        with lameduck.Operator(tmp_path / "store.db") as operator:
+            for name in old:
+                operator.revoke("shop/send", caller=f"shop@{name}", new=True)
+        assert names("hunter2") == (old, old)
 
 
 def test_a_token_that_continues_a_session_is_the_same_caller(shop, site):

@@ -8,7 +8,7 @@ import re
 import pytest
 from msgspec import json
 
-from lameduck.core.secrets import names, signs, texts
+from lameduck.core.secrets import likely, names, signs, texts
 from lameduck.core.secrets.values import hide
 from lameduck.store.values import arguments, codec
 
@@ -16,7 +16,24 @@ SAMPLES = int(os.environ.get("SEARCH_SAMPLES", "1200"))
 RULES = [rule.pattern for rule in vars(names).values() if hasattr(rule, "pattern")]
 # From the rules themselves, so that a name which is added there is tried here.
 STEMS = sorted({word for rule in RULES for word in re.findall("[A-Za-z]{2,}", rule)})
+VAGUE = "|".join([likely._STRONG, likely._MIDDLING, likely._WEAK, *likely._ENDINGS, likely._CARDS])
+VAGUE_STEMS = [*re.findall("[a-z]{2,}", VAGUE), *["x", "Hub", "id", "data", "author"] * 4]
 RANDOM = ["ABCDEFGHIJ0123456789", "abcdefghij0123456789abcdefghijklmnop", "é" * 20, "hunter2x"]
+TOKENS = [
+    *(
+        "Zq01MadeUpValue9",
+        "aB3_dE5-gH7jK9m_P1qR",
+        "0a1b2c3d4e5f6a7b8c9d0e1f2a3b4c5d",
+        "a:b",
+        "a:b@c",
+    ),
+    *(
+        "5e3c7a90-1b2d-4f6a-8c9e-0d1f2a3b4c5d",
+        "t=1, v1=Zq01MadeUpValue9",
+        "4242424242424242",
+        "737",
+    ),
+]
 WORDS = [
     *texts.HINTS,
     *sorted(texts._STARTS),
@@ -47,6 +64,7 @@ SHAPES = [
         "<N>R",
     ),
     *("'N', 'R'", "--N R", "N\n=R") * 2,
+    *("V=T", "?V=T", "V: T", '"V":"T"', "--V T", "V = 'T", "hvs.T", "/key/T", "openssl enc -k T"),
 ]
 
 
@@ -58,6 +76,24 @@ class Maker(random.Random):
             if names.secrecy(name) or self.random() < 0.05:
                 return self.bent(name)
 
+    def vague_name(self):
+        words = self.choices(VAGUE_STEMS, k=self.randint(1, 3))
+        words = self.choice([words, map(str.title, words)])
+        return self.bent(self.choice(["", "_", "-"]).join(words))
+
+    def vague_value(self):
+        name, token = self.vague_name(), self.bent(self.choice(TOKENS))
+        as_bytes = [{"$": "ascii", "v": text} for text in (name, token)]
+        value = self.choice(
+            [
+                {name: self.choice([token, ['a"', token], {"$": "tuple", "v": ["a", token]}])},
+                {name: as_bytes[1]},
+                self.choice([[name, token, 1], [f"--{name}", token], as_bytes]),
+                dict(self.sample([("name", name), ("value", token), ("a", 1)], 3)),
+            ]
+        )
+        return self.choice([value, {"headers": value}])
+
     def bent(self, text):
         at = self.randint(0, len(text))
         if self.random() < 0.05:
@@ -68,7 +104,10 @@ class Maker(random.Random):
         words = self.choices(WORDS, k=self.randint(0, 7))
         if self.random() < 0.6:
             fill = {"R": lambda: self.choice(RANDOM), "N": self.name}
-            shape = re.sub(r"(?<!P)R|N", lambda found: fill[found[0]](), self.choice(SHAPES))
+            fill |= {"T": lambda: self.choice(TOKENS), "V": self.vague_name}
+            shape = re.sub(
+                r"(?<!P)R|N|(?<![A-Z])[TV]", lambda found: fill[found[0]](), self.choice(SHAPES)
+            )
             words.insert(self.randint(0, len(words)), self.bent(shape))
         return "".join(words)
 
@@ -77,6 +116,8 @@ class Maker(random.Random):
             [
                 self.text,
                 self.text,
+                self.vague_value,
+                self.vague_value,
                 lambda: ["-x", *self.text().split(" ")],
                 lambda: {self.name(): 1},
                 lambda: [self.name(), 1],
@@ -114,7 +155,7 @@ def test_each_secret_leaves_a_sign(monkeypatch, many):
             secrets += 1
             assert signs.has_sign(json.encode(value)), value
             assert codec.may_hold_secret(json.encode(value)), value
-    assert secrets > SAMPLES
+    assert secrets > SAMPLES * 0.9
 
 
 def test_skipping_ahead_finds_the_same_secrets(monkeypatch, without_shortcuts):

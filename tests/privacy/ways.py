@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from urllib.parse import urlsplit
 
 import httpx
 import pydantic
@@ -77,6 +78,20 @@ COMPARED = {
     "browser's cookie": lambda s: {"state": [{"name": "sid", "value": s, "httpOnly": True}]},
     "form": lambda s: {"fill": {"selector": "#password", "text": s}},
     "stack": lambda s: {"given": [{"ParameterKey": "DbPassword", "ParameterValue": s}]},
+    "key": lambda s: {"key": s},
+    "key of a query": lambda s: {"params": {"key": s, "q": "Oslo"}},
+    "keys": lambda s: {"keys": ["first", s]},
+    "vague names": lambda s: {"given": dict.fromkeys(["tok", "session_id", "sessionid"], s)},
+    "signature": lambda s: {"headers": {"X-Hub-Signature-256": f"sha256={s}"}},
+    "unknown header": lambda s: {"headers": {"honeycomb-team": s}},
+    "unknown header in text": lambda s: {"command": f"curl -H 'Fastly-Key: {s}' https://host"},
+    "header of three": lambda s: {"headers": [["Authorization", s, True]]},
+    "labelled session": lambda s: {"set": {"value": s, "name": "sessionid"}},
+    "option": lambda s: {"argv": ["unseal", "--key", s]},
+    "login": lambda s: {"login": ["ada", s]},
+    "Vault's token": lambda s: {"value": f"hvs.{s}"},
+    "key in a path": lambda s: {"url": f"https://host/trigger/with/key/{s}"},
+    "pgpass": lambda s: {"content": f"db:5432:shop:ada:{s}"},
 }
 AS_JSON = RENEWABLE | COMPARED
 RENEWABLE |= {
@@ -90,5 +105,7 @@ COMPARED |= {
     "auth record": lambda s: {"sign": ServiceAuth("ada", s)},
     "cookie jar": lambda s: {"jar": httpx.Cookies({"sid": s})},
     "bytearray": lambda s: {"data": bytearray(f"user=Zoë&password={s}".encode())},
+    "split URL": lambda s: {"target": urlsplit(f"https://ada:{s}@host/")},
+    "key in bytes": lambda s: {"key": s.encode()},
     "bytes": lambda s: {"data": f"user=ada&password={s}".encode()},
 }

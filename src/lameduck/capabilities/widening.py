@@ -14,6 +14,7 @@ from lameduck.core.streaks import Streak, Subjects
 from lameduck.effects.flow import Flow, transact
 from lameduck.store import standings, streaks
 from lameduck.store.database import Mode, Tx
+from lameduck.store.values import arguments
 
 
 def refused(
@@ -29,6 +30,7 @@ def refused(
     The refusal is about its call ``alone`` if it quotes an argument or a record. If it
     ``names_operation``, as one about a model does, three of the very same call lose the operation.
     """
+    subjects = _as_stored(subjects)
 
     def count(tx: Tx) -> dict[str, Streak]:
         streaks.lock(tx, access.caller)
@@ -47,12 +49,23 @@ def refused(
 
 def worked(access: Access, subjects: Subjects) -> Flow[None]:
     """A success ends the streaks of all that the call belongs to."""
-    return _end(access, subjects.keys)
+    return _end(access, _keys(access, subjects))
 
 
 def failed(access: Access, subjects: Subjects) -> Flow[None]:
     """An ordinary error shows only that this call is no longer refused."""
-    return _end(access, subjects.keys[:1])
+    return _end(access, _keys(access, subjects)[:1])
+
+
+def _as_stored(subjects: Subjects) -> Subjects:
+    if subjects.given is None:
+        return subjects
+    return subjects._replace(call=arguments.protected(subjects.call, subjects.given()), given=None)
+
+
+def _keys(access: Access, subjects: Subjects) -> tuple[str, str, str]:
+    """A call is searched for secrets only if there is a streak that it may belong to."""
+    return (_as_stored(subjects) if access.last_view.streaks else subjects).keys
 
 
 def _end(access: Access, keys: tuple[str, ...]) -> Flow[None]:
@@ -68,7 +81,7 @@ def _end(access: Access, keys: tuple[str, ...]) -> Flow[None]:
 
 def holding(access: Access, subjects: Subjects) -> Flow[Streak | None]:
     """The streak that holds this one call back. Otherwise the call is counted as another try."""
-    key = subjects.keys[0]
+    key = _keys(access, subjects)[0]
 
     def count(tx: Tx) -> Streak | None:
         streaks.lock(tx, access.caller)

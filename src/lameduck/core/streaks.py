@@ -5,7 +5,7 @@ Each has a streak of its own, which a success within that subject ends.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -46,6 +46,8 @@ class Subjects(NamedTuple):
     credential: str = ""
     """Tells a caller's credentials apart, where it has several."""
     writes: bool = False
+    given: Callable[[], object] | None = None
+    """Gives what ``call`` is a digest of, as JSON, unless it is keyed already where it must be."""
 
     @property
     def keys(self) -> tuple[str, str, str]:

@@ -21,10 +21,11 @@ from lameduck.core.standing import EVERY
 from lameduck.drafts import records
 from lameduck.drafts.provider import Served, locked_terms, refused
 from lameduck.effects.flow import Flow, Wait
-from lameduck.errors import Refused
+from lameduck.errors import Refused, StoreError
 from lameduck.store import contracts, drafts, tallies
 from lameduck.store.database import Mode, Tx
 from lameduck.store.providers import callers
+from lameduck.store.values import arguments, marks
 
 T = TypeVar("T")
 
@@ -93,7 +94,7 @@ def request(
     if key is not None:
         scope = [owner, contract.name, act, checks.name(key, "an idempotency key")]
         value = asked.payload.value if asked.payload else None
-        asked.key = (_digest(scope), _digest([asked.draft, value]))
+        asked.key = (_digest(scope), arguments.protected(_digest([asked.draft, value]), value))
     return asked
 
 
@@ -140,7 +141,11 @@ def admit(tx: Tx, now: int, asked: DraftRequest) -> AdmittedRequest | Refused | 
     """In this order: owner, already completed, contract, deadline, revision, input."""
     name, held, status = asked.contract.name, None, Status.OPEN
     if asked.key and (first := drafts.asked(tx, asked.key[0])):
-        if first[0] != asked.key[1]:
+        if marks.has_other_key(first[0]):
+            raise StoreError(
+                f"This request came before, and cannot be compared: {marks.other_key()}."
+            )
+        if not marks.equal(first[0], asked.key[1]):
             message = "This idempotency key came before with other arguments. Use a new key."
             return Refused(states.KEY_REUSED, message)
         held = drafts.locked(tx, first[1])

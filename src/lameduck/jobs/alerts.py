@@ -7,6 +7,7 @@ from inspect import iscoroutinefunction
 from typing import Any, NamedTuple
 
 from lameduck.core.masks import scrubbed
+from lameduck.core.secrets.values import Found, hide
 from lameduck.effects.flow import CallFunction, Clock, Flow, Result, transact
 from lameduck.errors import SettingsError, StoreError
 from lameduck.jobs import attention
@@ -46,7 +47,10 @@ class Channels:
 
     def add_addresses(self, addresses: Iterable[str]) -> None:
         for number, address in enumerate(addresses, 1):
-            name = sha256(address.encode()).hexdigest()[:16]
+            found: list[Found] = []
+            hidden = hide(address, found)
+            is_weak = any(one.is_guessable for one in found)  # Its digest would give it away.
+            name = sha256((f"{number} {hidden}" if is_weak else address).encode()).hexdigest()[:16]
             self._channels[name] = Channel(name, None, _sender(address, number))
 
     def send(self) -> Flow[None]:

@@ -20,6 +20,7 @@ from lameduck.errors import Refused
 from lameduck.runs import handoffs, stepping
 from lameduck.runs.admission import Batched, SetAside
 from lameduck.runs.carrying_on import successors
+from lameduck.runs.failures import mismatches
 from lameduck.runs.session import Invocation, Session
 from lameduck.store import steps
 from lameduck.store.database import Mode
@@ -159,13 +160,11 @@ class Batch:
             return True
         maker = successors.maker_of(old, self._tool)
         request = stepping.request_for(session, item.key, (maker or self._tool, (item.value,), {}))
-        alike = request.digest == old.digest or bool(
-            request.is_same and request.is_same(old.digest)
-        )
-        same = maker is not None and alike
+        request.recognise(old)
+        same = maker is not None and request.digest == old.digest
         # Even an item that failed keeps its place: one that has moved into it may have been done.
         if maker and not same and self._key is None and old.effect != "read":
-            raise Refused(
+            raise mismatches.other_key(session, old, request) or Refused(
                 Code.STEP_MISMATCH,
                 f"Item {item.position} of the batch {self._name!r} in run {session.id!r} is not "
                 "the one that stood there before. Give the same items in the same order. For a "

@@ -54,7 +54,8 @@ def subjects_of(server: str, name: str, tool: Json, arguments: Json) -> Subjects
     capability = f"{server}/{name}"
     exact = json.dumps([capability, arguments], sort_keys=True, default=repr)
     call = sha256(exact.encode()).hexdigest()[:32]
-    return Subjects(call, capability, f"{server}/{EVERY}", writes=effect_of(tool) != "read")
+    service, writes = f"{server}/{EVERY}", effect_of(tool) != "read"
+    return Subjects(call, capability, service, writes=writes, given=lambda: json.loads(exact))
 
 
 def as_result(refused: Refused) -> Any:

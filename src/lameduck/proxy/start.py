@@ -1,13 +1,12 @@
 """Starting and stopping a proxy, on stdio or on a port."""
 
 import asyncio
-import hashlib
 import os
 import re
 import signal
 import threading
 import time
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -22,6 +21,7 @@ from lameduck.wire.upstream import Address, Command, ServerError, log
 if TYPE_CHECKING:
     from lameduck.api.settings_file import Settings
     from lameduck.proxy.client import ProxiedClient
+    from lameduck.runs.proxied.caller_names import CallerNames
 
 _LAST_ANSWERS = 5.0
 """Seconds for the answers that are due when the client closes its end."""
@@ -35,7 +35,7 @@ class Proxy:
     name: str
     named: bool
     """The user chose the name. One that was derived may be another proxy's too."""
-    identity: str
+    identity: Sequence[str]
     """Tells this server from others, and holds no secret from the environment."""
     settings: "Settings | None"
     store: str | None
@@ -55,9 +55,12 @@ async def on_stdio(proxy: Proxy) -> None:
     # First, so that the server starts up while the store is opened.
     await relay.server.open()
     try:
-        caller = _digest(proxy.identity, os.getcwd())[:12]
+        from lameduck.effects.awaiting import drive
+
+        clients, names = _clients(proxy, shared=False)
         run = f"{proxy.name}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(3).hex()}"
-        relay.client = _clients(proxy, shared=False)(caller, run)
+        relay.client = clients(await drive(names.in_folder(os.getcwd())), run)
+        relay.client.run.terms.keyless = names.keyless(os.getcwd()) if names.is_keyed else None
         from lameduck.proxy.routing import exchange_for
 
         relay.route = partial(exchange_for, relay.client)
@@ -81,23 +84,23 @@ async def on_port(
     from lameduck.proxy.http.listen import listening
     from lameduck.proxy.http.origins import OriginCheck
     from lameduck.proxy.http.recognition import Recognition
+    from lameduck.runs.proxied.caller_names import digest
     from lameduck.runs.proxied.renewals import Renewals
     from lameduck.wire.http.bridge import Bridge
     from lameduck.wire.http.endpoint import Endpoint
 
-    def client_for(credential: str) -> "ProxiedClient":
-        caller = _digest(proxy.identity, credential)[:24]
+    def client_for(caller: str) -> "ProxiedClient":
         return clients(caller, f"{proxy.name}-{caller}")
 
-    stop, clients = _stop_signal(), _clients(proxy, shared=True)
+    stop = _stop_signal()
+    clients, names = _clients(proxy, shared=True)
     backend = Bridge(proxy.target) if isinstance(proxy.target, Command) else Endpoint(proxy.target)
     if isinstance(backend, Bridge):
         await backend.open()
+    store = clients("settings", "settings").run.store
     recognition = Recognition(
-        Renewals(
-            clients("settings", "settings").run.store, _digest(proxy.name, proxy.identity)[:24]
-        ),
-        lambda credential: f"{proxy.name}@{_digest(proxy.identity, credential)[:24]}",
+        Renewals(store, digest(proxy.name, names.keyless_server)[:24]),
+        names,
         proxy.caller_headers,
         # A command, or a server that gets the proxy's own credential, cannot vouch for a caller's.
         checked=isinstance(proxy.target, Address) and not any(map(secrecy, proxy.target.headers)),
@@ -109,13 +112,16 @@ async def on_port(
         _exit_soon()
 
 
-def _clients(proxy: Proxy, *, shared: bool) -> Callable[[str, str], "ProxiedClient"]:
+def _clients(
+    proxy: Proxy, *, shared: bool
+) -> tuple[Callable[[str, str], "ProxiedClient"], "CallerNames"]:
     """Open the store and read the settings, so that a fault in either shows at the start."""
     from lameduck.api.stores import open_store
     from lameduck.capabilities.access import Access
     from lameduck.capabilities.probes import Watch
     from lameduck.effects.flow import Clock
     from lameduck.proxy.client import ProxiedClient
+    from lameduck.runs.proxied.caller_names import CallerNames, digest
     from lameduck.runs.proxied.lifetime import ProxiedRun
     from lameduck.wire.catalogue import Catalogue, Polling
 
@@ -138,9 +144,10 @@ def _clients(proxy: Proxy, *, shared: bool) -> Callable[[str, str], "ProxiedClie
         probes.append((f"{proxy.name}/*", fixed_token_probe(headers.values()), "1h", "1h", "10s"))
     effects = {name: entry.effect for name, entry in mine(settings.tools if settings else ())}
     usual_poll = 5.0 if isinstance(proxy.target, Command) else 60.0
+    names = CallerNames(store, proxy.name, proxy.identity)
     guard = "lameduck_" + re.sub(r"\W", "_", proxy.name, flags=re.ASCII)[:24]
     if not proxy.named or len(proxy.name) > 24:
-        guard += f"_{_digest(proxy.identity, proxy.name)[:4]}"
+        guard += f"_{digest(ascii(list(proxy.identity)), proxy.name)[:4]}"
 
     pinned = None
     if proxy.lock or os.path.exists(_LOCK_FILE):
@@ -166,11 +173,7 @@ def _clients(proxy: Proxy, *, shared: bool) -> Callable[[str, str], "ProxiedClie
         return ProxiedClient(relayed, guard, Catalogue(polling, given_effect, pinned))
 
     client("settings", "settings")
-    return client
-
-
-def _digest(*parts: str) -> str:
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()
+    return client, names
 
 
 def _exit_soon() -> None:

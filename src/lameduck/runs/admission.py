@@ -17,6 +17,7 @@ from lameduck.effects import blocks
 from lameduck.effects.flow import context
 from lameduck.runs.session import Group, Session
 from lameduck.store.database import Tx
+from lameduck.store.values import arguments
 
 T = TypeVar("T")
 
@@ -69,12 +70,14 @@ class Request(Struct):
     leased_upstream: bool = False
     """In a proxy, the call has a lease from the server, which will judge it."""
     on_error: OnError = OnError()
-    is_same: Callable[[str], bool] | None = None
-    """Whether a digest that was made by other rules is of these arguments."""
+    is_same: Callable[[Step], bool] | None = None
+    """Whether a step whose digest was made by other rules had these arguments."""
 
     def recognise(self, old: Step | None) -> None:
         """A step keeps the digest that it began with, and so its idempotency key."""
-        if old and self.is_same and old.digest != self.digest and self.is_same(old.digest):
+        if old is None or old.digest == self.digest:
+            return
+        if arguments.same(old.digest, self.digest) or (self.is_same and self.is_same(old)):
             self.digest = old.digest
 
 

@@ -10,6 +10,9 @@ from lameduck.errors import StoreError
 from lameduck.store.home import home, make_private_folder
 
 _VARIABLE = "LAMEDUCK_KEY"
+HOW_TO_SHARE = (
+    f"Copy signing.key from the host that stored it, or set {_VARIABLE} to that file's text"
+)
 
 
 class Signer:
@@ -19,8 +22,10 @@ class Signer:
 
         self.cipher = AESGCM(hmac.digest(seed, b"lameduck encryption", "sha256"))
         """For what has to be read back, and must not stand in the store's files."""
+        self.for_digests = hmac.digest(seed, b"lameduck digests", "sha256")
         self._key = Ed25519PrivateKey.from_private_bytes(seed)
         self.public = self._key.public_key().public_bytes_raw().hex()
+        self.name = self.public[:8]
 
     def sign(self, statement: bytes) -> str:
         return self._key.sign(statement).hex()

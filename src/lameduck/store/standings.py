@@ -50,6 +50,15 @@ def of_caller(tx: Tx, caller: str) -> list[Evidence]:
     return [_decode(body) for (body,) in rows]
 
 
+def of_callers_like(tx: Tx, prefix: str, source: str) -> list[Evidence]:
+    rows = tx.all(
+        "SELECT evidence FROM standings WHERE substr(caller, 1, CAST(? AS int)) = ?"
+        " AND substr(source, 1, CAST(? AS int)) = ?",
+        *(len(prefix), prefix, len(source), source),
+    )
+    return [_decode(body) for (body,) in rows]
+
+
 def of_capability(tx: Tx, capability: str, caller: str | None = None) -> list[Evidence]:
     """What applies to one caller under exactly this name; with None, to any caller."""
     sql = "SELECT evidence FROM standings WHERE capability = ?"

@@ -113,7 +113,7 @@ def command(
         Address(server[0], sent, rules, called) if remote else Command(*_found(server, path)),
         called,
         named=name is not None,
-        identity=ascii([*server, *headers, *header_from]),
+        identity=[*server, *headers, *header_from],
         settings=settings,
         store=store_file.read().strip() if store_file else store,
         observe=observe,

@@ -11,6 +11,7 @@ import msgspec
 from lameduck.core.masks import printable, secrecy
 from lameduck.core.responses import graphql, tokens
 from lameduck.core.responses.text import arguments
+from lameduck.core.secrets.shapes import is_guessable
 
 SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "QUERY"})
 MODELS = "model/"
@@ -59,12 +60,12 @@ class HttpRequest(NamedTuple):
 
 
 class Credential(NamedTuple):
-    """Both digests are too short to test a guess of a secret against."""
-
     token: str
     holder: str
     """The same for a renewed token that says whose it is, and has the same scopes."""
     present: bool
+    is_guessable: bool = False
+    """Then both digests have to be keyed before they are stored."""
 
 
 class Identity(NamedTuple):
@@ -201,7 +202,8 @@ def _credential(host: str, headers: dict[str, str], query: list[tuple[str, str]]
     # Cookies come and go with load balancers, so they count only where nothing else signs in.
     signing = secrets or [headers.get("cookie", "")]
     holders = [tokens.holder_of(secret) or secret for secret in signing]
-    return Credential(_digest(host, *signing)[:6], _digest(host, *holders)[:6], bool(secrets))
+    weak = bool(secrets) and all(map(is_guessable, secrets))
+    return Credential(_digest(host, *signing)[:6], _digest(host, *holders)[:6], bool(secrets), weak)
 
 
 def _is_secret(name: str) -> bool:

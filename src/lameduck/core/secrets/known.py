@@ -7,6 +7,7 @@ from msgspec import json
 
 from lameduck.core.patterns import regex
 from lameduck.core.secrets import texts
+from lameduck.core.secrets.shapes import is_guessable
 from lameduck.core.secrets.values import MASK
 
 _SHORTEST = 8
@@ -72,6 +73,10 @@ class KnownSecrets:
 
     def quoted_in(self, body: bytes) -> bool:
         return any(map(body.__contains__, self.written.values())) or any(self._others_in(body))
+
+    def guessable_in(self, body: bytes) -> bool:
+        quoted = (one for one in self.to_mask_in(body) if json.encode(one)[1:-1] in body)
+        return any(map(is_guessable, quoted))
 
     def to_mask_in(self, body: bytes) -> list[str]:
         return [*self.written, *self._others_in(body)]

@@ -10,6 +10,7 @@ from functools import cache, lru_cache
 
 from msgspec import json
 
+from lameduck.core.secrets import likely
 from lameduck.core.secrets.names import secrecy
 
 LONG = 1000
@@ -25,7 +26,7 @@ _BECOME_ASCII = {"İ".encode(): b"i", "\N{KELVIN SIGN}".encode(): b"k"}
 _WORD = "[a-z0-9_~-]"
 _ESCAPE = r"\\[a-z]|\\u00.."
 _START = f"(?:[^a-z]|{_ESCAPE})"
-_TOKEN_START = f"(?:[^a-z0-9_-]|{_ESCAPE})"
+_TOKEN_START = likely.TOKEN_START
 _SPACE = '(?: |",")'
 """Also what stands between the words of a command."""
 _UNSPACED = r'(?:[^ "]|\\")'
@@ -62,7 +63,8 @@ def _signs(*, keys: bool) -> list[str]:
     in_keys = [f'{key}":', r'\\.[^"]*":']
     in_any_case = f"{_TOKEN_START}(?:akia|aiza){_WORD}{{16}}"
     return [
-        *([*in_keys, in_any_case] if keys else []),
+        *([*in_keys, in_any_case, likely.SIGN_UNDER_A_KEY] if keys else []),
+        likely.SIGN,
         # A name before a separator, as a whole string, or as an option
         rf"""{name}(?:[\\"']*(?:[ ~]*|{_ESCAPE})=|(?:\\+"?|\\*')?[:>]|\\*["'][,}}])""",
         f"-(?:-{_WORD}*)?{name} ",
@@ -112,7 +114,8 @@ def has_sign(body: bytes) -> bool:
     if engine(keys=False)(text) or re.search(_CASED, body):
         return True
     # Each of many records may have a key that only looks like a secret's, such as sort_key.
-    return any(map(is_suspect, {*re.findall(KEY, body.decode())}))
+    names = {*re.findall(KEY, whole := body.decode())}
+    return any(map(is_suspect, names)) or likely.is_under_a_key(whole, names)
 
 
 def is_clear(value: object) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from lameduck.core.patterns import regex
-from lameduck.core.secrets import signs
+from lameduck.core.secrets import likely, signs
 from lameduck.core.secrets.names import Secrecy, secrecy
 
 _SHAPES = (
@@ -163,10 +163,24 @@ def _matches(pattern: re.Pattern[str], text: str, places: Iterable[int]) -> Iter
             yield match
 
 
-def spans(text: str) -> list[Span]:
+def spans(text: str, *, with_likely: bool = True) -> list[Span]:
     """The secrets in some text, in order and apart from each other."""
     if not (parts := list(_parts(text))):
         return []
+    found = _marked(text, parts)
+    if with_likely:
+        found += (Span(*span) for part in parts for span in likely.spans(text, *part))
+    apart: list[Span] = []
+    for span in sorted(found, key=lambda span: (span.start, -span.end, -span.secrecy)):
+        if apart and span.start < apart[-1].end:
+            apart[-1] = apart[-1]._replace(end=max(span.end, apart[-1].end))
+        else:
+            apart.append(span)
+    return apart
+
+
+def _marked(text: str, parts: list[tuple[int, int]]) -> list[Span]:
+    """Those that a name or a pattern marks as secrets."""
     lowered = text.replace("İ", "I").lower()  # The only letter that would become two.
     if not any(map(lowered.__contains__, HINTS)):
         return []
@@ -182,13 +196,7 @@ def spans(text: str) -> list[Span]:
         if here := places.keys() & starts:
             matches = _matches(pattern, text, (at for start in here for at in places[start]))
             found += (Span(*match.span(1), level) for match in matches)
-    apart: list[Span] = []
-    for span in sorted(found, key=lambda span: (span.start, -span.end, -span.secrecy)):
-        if apart and span.start < apart[-1].end:
-            apart[-1] = apart[-1]._replace(end=max(span.end, apart[-1].end))
-        else:
-            apart.append(span)
-    return apart
+    return found
 
 
 def _places_of_names(text: str) -> Iterator[int]:

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Mapping
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from lameduck.core.patterns import regex
-from lameduck.core.secrets import signs, texts
+from lameduck.core.secrets import likely, signs, texts
 from lameduck.core.secrets.names import Secrecy, secrecy
+from lameduck.core.secrets.shapes import SHORTEST, is_guessable
 
 MASK = "[masked]"
 
@@ -16,6 +18,7 @@ _CARRIES_A_REQUEST = re.compile(
 )
 _URL = re.compile(r"[\w+.-]{1,40}://\S*+")
 _NAME = re.compile(r"[\w-]{1,60}")
+_BRACE = re.compile("[{}]")
 _LABELS = ("name", "Name", "key", "Key", "ParameterKey", "field", "selector")
 LABELLED = ("value", "Value", "ParameterValue", "text")
 _SENTENCE = r"[A-Za-z][a-z]{0,14}(?:,? (?:[A-Za-z][a-z]{0,14}|\d{1,4})){2,99}\.?"
@@ -35,21 +38,85 @@ class Found(NamedTuple):
     is_wording: bool = False
     """It reads as prose or code. Masking that costs nothing, but encrypting it would."""
 
+    @property
+    def is_guessable(self) -> bool:
+        return not self.is_wording and is_guessable(self.value)
 
-def hide(value: Any, found: list[Found], name: str = "", signs_in: bool = False) -> Any:
-    """A JSON value, which stands under ``name``, with its secrets moved to ``found``.
+
+class _Place(NamedTuple):
+    with_likely: bool
+    signs_in: bool = False
+    is_sent: bool = False
+    """Among a request's headers or parameters."""
+
+
+def hide(
+    value: Any,
+    found: list[Found],
+    name: str = "",
+    beside: Mapping[Any, Any] = {},
+    *,
+    with_likely: bool = True,
+) -> Any:
+    """A JSON value, which stands under ``name`` ``beside`` others, with its secrets in ``found``.
 
     The value is not changed. Long parts without a secret are not copied.
     """
+    return _hide(value, found, _Place(with_likely), name, beside)
+
+
+def _hide(
+    value: Any, found: list[Found], place: _Place, name: str = "", beside: Mapping[Any, Any] = {}
+) -> Any:
     if level := secrecy(name):
         return _whole(value, found, level)
-    signs_in = signs_in or bool(_CARRIES_A_REQUEST.search(name[-20:]))
+    if carries := _CARRIES_A_REQUEST.search(name[-20:]):
+        place = _Place(place.with_likely, True, is_sent=bool(likely.SENDS.search(carries[0])))
     if isinstance(value, str):
-        return _in_text(value, found, signs_in or bool(_URL.fullmatch(value)))
-    if isinstance(value, dict):
-        return _in_mapping(value, found, signs_in)
-    if isinstance(value, list | tuple):
-        return _in_list(list(value), found, signs_in)
+        value = _in_text(value, found, place)
+    elif isinstance(value, dict):
+        value = _in_mapping(value, found, place)
+    elif isinstance(value, list | tuple):
+        value = _in_list(list(value), found, place)
+    if not (name and place.with_likely) or likely.is_explained(name, beside):
+        return value
+    if name in LABELLED:  # In lower case and not sent, a label is a header's only with its "x-".
+        label = _label_in(beside) if all(map(_is_simple, beside.values())) else ""
+        label = label.lower() if "-" in label else label
+        return _by_shape(value, found, label, place._replace(is_sent=False))
+    return _by_name(value, found, name, place)
+
+
+def _is_simple(field: Any) -> bool:
+    """A label's sign reaches past such a field."""
+    return isinstance(field, int | None) or (isinstance(field, str) and not _BRACE.search(field))
+
+
+def _by_name(value: Any, found: list[Found], name: str, place: _Place) -> Any:
+    """What is left to mask right under a name that may be a secret's."""
+    if isinstance(value, dict) and value.get("$") == "tuple":
+        return value | {"v": _by_name(value.get("v"), found, name, place)}
+    if isinstance(value, list) and len(value) == 2 and likely.is_pair(name):
+        user, password = value
+        is_left = isinstance(password, str) and MASK not in password
+        return [user, _whole(password, found, Secrecy.UNCLEAR)] if is_left else value
+    if isinstance(value, list) and likely.least_shape(name):
+        texts_first = [*takewhile(lambda item: isinstance(item, str), value[:_AT_ONCE])]
+        hidden = [_by_shape(item, found, name, place) for item in texts_first]
+        return hidden + value[len(hidden) :]
+    if isinstance(value, str) and MASK not in value and (span := likely.short_secret(name, value)):
+        start, end, level = span
+        found.append(Found(value[start:end], level))
+        return value[:start] + MASK + value[end:]
+    return _by_shape(value, found, name, place)
+
+
+def _by_shape(value: Any, found: list[Found], name: str, place: _Place) -> Any:
+    if len(text := _text(value)) < SHORTEST:
+        return value
+    if level := likely.level(name, text, place.is_sent):
+        found.append(Found(value, level))
+        return MASK
     return value
 
 
@@ -69,9 +136,9 @@ def _guessed(level: Secrecy, text: str, signs_in: bool) -> Secrecy:
     return level if sure else min(level, Secrecy.UNCLEAR)
 
 
-def _in_text(text: str, found: list[Found], signs_in: bool) -> str:
-    parts, reached = [], 0
-    for start, end, level in texts.spans(text):
+def _in_text(text: str, found: list[Found], place: _Place) -> str:
+    parts, reached, signs_in = [], 0, place.signs_in or bool(_URL.fullmatch(text))
+    for start, end, level in texts.spans(text, with_likely=place.with_likely):
         secret = text[start:end]
         is_url_password = text[end : end + 1] == "@" and signs_in
         level = level if is_url_password else _guessed(level, secret, signs_in)
@@ -81,7 +148,7 @@ def _in_text(text: str, found: list[Found], signs_in: bool) -> str:
     return "".join(parts) + text[reached:] if parts else text
 
 
-def _in_mapping(value: dict[Any, Any], found: list[Found], signs_in: bool) -> Any:
+def _in_mapping(value: dict[Any, Any], found: list[Found], place: _Place) -> Any:
     if value.get("$") == "secret":
         return _whole(value, found, Secrecy.UNCLEAR)
     labelled = label_of(value)
@@ -90,48 +157,54 @@ def _in_mapping(value: dict[Any, Any], found: list[Found], signs_in: bool) -> An
         if labelled or len(value) <= _AT_ONCE or not signs.is_clear(some):
             for key, item in some.items():
                 if labelled and key in LABELLED:
-                    hidden[key] = _named(item, found, labelled, signs_in)
+                    hidden[key] = _named(item, found, labelled, place.signs_in)
                 else:
-                    hidden[key] = hide(item, found, str(key), signs_in)
+                    hidden[key] = _hide(item, found, place, str(key), value)
     return hidden
 
 
 def label_of(fields: Mapping[Any, Any]) -> str:
     """The name that one field gives another, as in ``{"name": "Cookie", "value": ...}``."""
-    label = next((fields[key] for key in _LABELS if key in fields), None)
     if fields.get("Type") == "SecureString":  # As AWS's Parameter Store has it.
         return "secret"
-    return "cookie" if "httpOnly" in fields else _name_in(label)
+    return "cookie" if "httpOnly" in fields else _name_in(_label_in(fields))
+
+
+def _label_in(fields: Mapping[Any, Any]) -> str:
+    return next((_text(fields[key]) for key in _LABELS if key in fields), "")
 
 
 def _batches(items: list[Any]) -> list[list[Any]]:
     return [items[start : start + _AT_ONCE] for start in range(0, len(items), _AT_ONCE)]
 
 
-def _in_list(items: list[Any], found: list[Found], signs_in: bool) -> list[Any]:
+def _in_list(items: list[Any], found: list[Found], place: _Place) -> list[Any]:
     if len(items) == 2 and (label := _name_in(items[0])):
-        return [items[0], _named(items[1], found, label, signs_in)]
+        return [items[0], _named(items[1], found, label, place.signs_in)]
     hidden = []
     for some in _batches(items):
         is_clear = len(items) > _AT_ONCE and signs.is_clear(some)
-        hidden += some if is_clear else [hide(item, found, "", signs_in) for item in some]
+        hidden += some if is_clear else [_hide(item, found, place) for item in some]
     words = [item for item in hidden if isinstance(item, str)]
     is_command = len(words) == len(items) <= _LONGEST_COMMAND
     if is_command and any(word.startswith("-") for word in words):
-        return _in_command(words, found, signs_in)
+        hidden = _in_command(words, found, place)
+    if place.with_likely and len(items) <= _AT_ONCE:  # A name, and then its value.
+        for at in range(1, len(items)):
+            hidden[at] = _by_shape(hidden[at], found, _text(items[at - 1]), place)
     return hidden
 
 
-def _in_command(words: list[str], found: list[Found], signs_in: bool) -> list[str]:
+def _in_command(words: list[str], found: list[Found], place: _Place) -> list[str]:
     """An option says what the next word is, as in ``["--password", ...]``."""
-    spans = texts.spans(" ".join(words))[::-1]
+    spans = texts.spans(" ".join(words), with_likely=False)[::-1]
     hidden, start = [], 0
     for word in words:
         end, level = start + len(word), Secrecy.NONE
         while spans and spans[-1].start < end:
             level = spans.pop().secrecy
         if level and MASK not in word:
-            found.append(Found(word, _guessed(level, word, signs_in)))
+            found.append(Found(word, _guessed(level, word, place.signs_in)))
             word = MASK
         hidden.append(word)
         start = end + 1

@@ -40,18 +40,18 @@ class Callers:
         self._idle_since: dict[str, float] = {}
 
     @contextmanager
-    def visiting(self, credential: str) -> Iterator[Caller]:
-        if credential not in self._known:
-            self._known[credential] = Caller(self._client_for(credential))
-        caller = self._known[credential]
-        self._idle_since.pop(credential, None)
+    def visiting(self, name: str) -> Iterator[Caller]:
+        if name not in self._known:
+            self._known[name] = Caller(self._client_for(name))
+        caller = self._known[name]
+        self._idle_since.pop(name, None)
         caller.visits += 1
         try:
             yield caller
         finally:
             caller.visits -= 1
             if not caller.visits:
-                self._idle_since[credential] = time.monotonic()
+                self._idle_since[name] = time.monotonic()
                 self._forget_idle()
 
     async def close(self) -> None:
@@ -60,7 +60,7 @@ class Callers:
             await caller.client.close()
 
     def _forget_idle(self) -> None:
-        credential, since = next(iter(self._idle_since.items()))
+        name, since = next(iter(self._idle_since.items()))
         if len(self._idle_since) > MAX_IDLE_CALLERS or time.monotonic() - since > _IDLE:
-            del self._idle_since[credential]
-            self.background.spawn(self._known.pop(credential).client.close())
+            del self._idle_since[name]
+            self.background.spawn(self._known.pop(name).client.close())

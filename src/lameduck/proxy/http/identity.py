@@ -6,6 +6,7 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from lameduck.core.secrets.names import secrecy, secrecy_in_format_1
+from lameduck.core.secrets.shapes import basic_pair, is_guessable
 from lameduck.core.secrets.texts import claims
 from lameduck.wire.http.headers import SESSION
 
@@ -33,7 +34,7 @@ _NOT_A_SIGN_IN = re.compile(
 
 
 class Identity(NamedTuple):
-    """Digests, none of which gives a credential away."""
+    """Digests of what a request says."""
 
     credential: str
     """Of all that may say who calls, or "" if nothing does."""
@@ -45,6 +46,8 @@ class Identity(NamedTuple):
     """Shared by callers who may be the same, though nothing shows it. Their holds count for all."""
     former: str
     """What a format 1 store called this caller."""
+    keyless: str | None = None
+    """Of all but its credentials, if those could be guessed. The others must then be keyed."""
 
 
 def identify(
@@ -67,7 +70,20 @@ def identify(
         session=_digest([("", session), *subjects, *names, *unclear]) if session else None,
         kin=_digest([("", "kin"), *renewed, *names]) if subjects or unclear else None,
         former=_in_format_1(sent, query),
+        keyless=_keyless(tokens, names),
     )
+
+
+def _keyless(tokens: Pairs, names: Pairs) -> str | None:
+    if not tokens or not all(is_guessable(value) for _, value in tokens):
+        return None
+    users = [(name, _user(value)) for name, value in tokens]
+    return _digest([("", "keyless"), *users, *names])
+
+
+def _user(value: str) -> str:
+    user, password = basic_pair(value.rpartition(" ")[2])
+    return user if password else ""
 
 
 def _sorted_out(sent: Pairs, query: Mapping[str, str]) -> tuple[Pairs, Pairs, Pairs]:

@@ -83,7 +83,7 @@ class _Handler:
         )
         first = next(iter(read), Frame({}, b"")) if isinstance(read, list) else read
         ask = partial(acceptance.objection, self._backend, sent, query, first)
-        credential: str | Answer = who.credential
+        credential: str | Answer | None = None
         # Before its handshake a legacy server answers nothing else.
         if isinstance(read, list) or first.message.get("method") not in _HANDSHAKE:
             credential = await self._recognition.caller(who, ask)
@@ -91,8 +91,10 @@ class _Handler:
             # A call would escape its caller's holds and revocations. The server judges the rest.
             if isinstance(read, list) or first.message.get("method") == "tools/call":
                 return await _respond(request, credential)
-            credential = who.credential
-        with self._callers.visiting(credential) as caller:
+            credential = None
+        if isinstance(name := await self._recognition.name(who, credential), Answer):
+            return await _respond(request, name)
+        with self._callers.visiting(name) as caller:
             self._recognition.note_relatives(who, caller.client.run.terms)
             shared = (self._backend, caller, self._callers.background, sent)
             visit = partial(Visit, *shared, query)

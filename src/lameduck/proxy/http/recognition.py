@@ -3,8 +3,9 @@
 from collections.abc import Awaitable, Callable, Collection, Mapping
 
 from lameduck.effects.awaiting import drive
-from lameduck.errors import StoreError
+from lameduck.errors import Refused, StoreError
 from lameduck.proxy.http.identity import Identity, identify
+from lameduck.runs.proxied.caller_names import CallerNames, stored
 from lameduck.runs.proxied.lifetime import CallerTerms
 from lameduck.runs.proxied.renewals import Renewals
 from lameduck.wire.http.endpoint import Answer
@@ -16,13 +17,13 @@ class Recognition:
     def __init__(
         self,
         renewals: Renewals,
-        caller_name: Callable[[str], str],
+        names: CallerNames,
         named: Collection[str],
         *,
         checked: bool,
     ) -> None:
         """``checked`` says that the server sees callers' tokens, and can reject a false one."""
-        self._renewals, self._caller_name = renewals, caller_name
+        self._renewals, self._names = renewals, names
         self._named = {name.lower() for name in named}
         self._believes_subjects = checked or bool(named)
         self._callers: dict[tuple[str, str | None], str] = {}
@@ -31,14 +32,25 @@ class Recognition:
         return identify(headers, query, self._named)
 
     def note_relatives(self, who: Identity, terms: CallerTerms) -> None:
-        terms.kin = who.kin and self._caller_name(who.kin)
-        terms.former = self._caller_name(who.former)
+        terms.kin = who.kin and self._names.in_full(stored(who.kin, who.keyless))
+        if who.keyless or self._names.is_keyed:
+            terms.keyless = self._names.keyless(who.keyless or who.kin or who.credential)
+        terms.former = self._names.in_format_1(who.former)
+
+    async def name(self, who: Identity, first: str | None) -> str | Answer:
+        """The store's name for the caller whose ``first`` credential that was, if known."""
+        first = first or stored(who.credential, who.keyless)
+        try:
+            return await drive(self._names.of(first, who.credential))
+        except Refused as refusal:
+            return Answer.error(403, refusal.message)
 
     async def caller(
         self, who: Identity, ask_server: Callable[[], Awaitable[Answer | None]]
     ) -> str | Answer:
         """The first credential of this caller, or the server's objection to the present one."""
         subject = who.subject if self._believes_subjects else None
+        who = who._replace(credential=stored(who.credential, who.keyless))
         if not who.credential:
             return ""
         if (who.credential, who.session) in self._callers:

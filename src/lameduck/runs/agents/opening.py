@@ -22,6 +22,7 @@ from lameduck.store.agents import conversations
 from lameduck.store.agents.conversations import ConversationRow
 from lameduck.store.database import Mode, Tx
 from lameduck.store.transactions.batches import Job
+from lameduck.store.values import arguments, marks
 
 _MOST_IN_A_PROMPT = 20
 _SIBLINGS_START_WITHIN = 1.0
@@ -33,18 +34,25 @@ class Said(NamedTuple):
 
     by: Literal["user", "model", "other"]
     text: str
+    asked: Sequence[AskedCall] = ()
 
 
-def by_model(text: str, asked: Iterable[AskedCall]) -> Said:
+def by_model(text: str, asking: Iterable[AskedCall]) -> Said:
     """Its calls' arguments may hold secrets, so they count by a digest."""
+    asked = list(asking)
     calls = [f"[calls {one.name} #{_digest(repr(one.arguments))[:8]}]" for one in asked]
-    return Said("model", " ".join([text, *calls]).strip())
+    return Said("model", " ".join([text, *calls]).strip(), asked)
 
 
 class _Opening(NamedTuple):
+    """In memory its digests are always keyed, and in the store only if they must be."""
+
     scope: str
     history: str
     prompt: str
+
+    def keyed(self) -> "_Opening":
+        return _Opening(self.scope, marks.keyed(self.history), marks.keyed(self.prompt))
 
 
 class Conversations:
@@ -64,7 +72,7 @@ class Conversations:
         for row in rows:
             self.count = row.number
             if not _was_undone(past[row.number]):
-                self.add(row.number, _Opening(row.scope, row.history, row.prompt))
+                self.add(row.number, _opening_in(row))
                 if any(map(_wrote, past[row.number].values())):
                     self.unreached[row.scope][row.number] = row
 
@@ -89,10 +97,21 @@ class Conversations:
     def replaced_by(self, opening: _Opening) -> ConversationRow | None:
         """One that a new conversation might repeat: it differs in prompt or history, not both."""
         for row in list(self.unreached[opening.scope].values()):
-            first = self.first[row.scope] == (row.scope, row.history, row.prompt)
-            if row.history == opening.history or (first and row.prompt == opening.prompt):
+            old = _opening_in(row)
+            is_first = self.first[row.scope] == old
+            if old.history == opening.history or (is_first and old.prompt == opening.prompt):
+                return row
+            if _has_other_key(row):
                 return row
         return None
+
+
+def _opening_in(row: ConversationRow) -> _Opening:
+    return _Opening(row.scope, row.history, row.prompt).keyed()
+
+
+def _has_other_key(row: ConversationRow) -> bool:
+    return marks.has_other_key(row.history) or marks.has_other_key(row.prompt)
 
 
 def _wrote(step: Step) -> bool:
@@ -135,7 +154,8 @@ def open_conversation(session: Session, said: Sequence[Said]) -> Flow[tuple[Conv
         yield from poll(lambda: not known.replaced_by(opening), _SIBLINGS_START_WITHIN)
         if row := known.replaced_by(opening):
             raise _mismatch(session, row)
-    args = (session, known, opening, outer, transcripts.opening(said))
+    stored = _as_stored(session, said, opening)
+    args = (session, known, opening, outer, stored, transcripts.opening([one[:2] for one in said]))
     conversation: Conversation = yield Job(
         session.access.store, Mode.WRITE, _claim, args, brief=True
     )
@@ -148,6 +168,7 @@ def _claim(
     known: Conversations,
     opening: _Opening,
     outer: Admitted | None,
+    stored: _Opening,
     text: str,
 ) -> Conversation:
     session.fence(tx)
@@ -161,7 +182,7 @@ def _claim(
         number, past = None, {}
     if number is None:
         number = known.count = known.count + 1
-        conversations.add(tx, ConversationRow(session.id, number, *opening, text))
+        conversations.add(tx, ConversationRow(session.id, number, *stored, text))
         known.add(number, opening)
         tx.on_rollback.append(lambda: known.by_opening[opening].remove(number))
     else:
@@ -178,7 +199,24 @@ def at(session: Session, number: int) -> Flow[Conversation]:
     return known.held[number]
 
 
+def _as_stored(session: Session, said: Sequence[Said], opening: _Opening) -> _Opening:
+    unkeyed = _unkeyed(said, opening.scope)
+    covered = said[max(_start_of_prompt(said) - 1, 0) :]
+    given = [
+        [one.text, [call.arguments for call in one.asked]] for one in covered if one.by != "other"
+    ]
+    written = arguments.write({"said": given})
+    is_weak = any(one.is_guessable for one in written.secrets())
+    if is_weak or session.active.secrets.guessable_in(written.compared):
+        return opening
+    return unkeyed if unkeyed.keyed() == opening else opening
+
+
 def _opening_of(said: Sequence[Said], scope: str) -> _Opening:
+    return _unkeyed(said, scope).keyed()
+
+
+def _unkeyed(said: Sequence[Said], scope: str) -> _Opening:
     start = _start_of_prompt(said)
     answers = [one.text for one in said[:start] if one.by == "model"]
     # A prompt stands twice in a history that was saved before the first answer came.
@@ -214,6 +252,12 @@ def _digest(*texts: str) -> str:
 
 
 def _mismatch(session: Session, row: ConversationRow) -> Refused:
+    if _has_other_key(row):
+        return Refused(
+            Code.RESULT_UNAVAILABLE,
+            f"The conversation {conversations.key_of(row.number)!r} of run {session.id!r} has made "
+            f"writes, and cannot be compared with this one: {marks.other_key()}.",
+        )
     return Refused(
         Code.STEP_MISMATCH,
         f"The conversation {conversations.key_of(row.number)!r} of run {session.id!r} has made "

@@ -1,5 +1,6 @@
 """A run's conversations as lines of text, so that its handoff is enough to carry on from."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -18,6 +19,8 @@ REPLY = "lameduck.reply"
 
 _MOST_CONVERSATIONS, _MOST_TURNS, _MOST_HISTORY = 5, 30, 10
 _LONGEST_PROMPT, _LONGEST_TEXT = 8000, 1000
+_DIGEST_OF_CALL = re.compile(r" #[0-9a-f]{8}\]")
+"""It could confirm a guess of a secret among the arguments."""
 _BECAME = {
     State.STARTED: "under way, and may have happened",
     State.UNKNOWN: "may or may not have happened",
@@ -28,6 +31,7 @@ _BECAME = {
 
 
 def opening(said: Sequence[tuple[str, str]]) -> str:
+    said = [(by, _DIGEST_OF_CALL.sub("]", text)) for by, text in said]
     *history, last = [one for one in said if one[0] != "other"][-_MOST_HISTORY:] or [("user", "")]
     lines = [f"{by}: {scrubbed(text, _LONGEST_TEXT)}" for by, text in history]
     return "\n".join([*lines, f"{last[0]}: {scrubbed(last[1], _LONGEST_PROMPT)}"])

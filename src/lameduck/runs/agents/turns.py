@@ -9,6 +9,8 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from lameduck import journal
 from lameduck.core.codes import Code
 from lameduck.core.handoff import Handoff
@@ -30,7 +32,7 @@ from lameduck.store import steps
 from lameduck.store.agents import conversations
 from lameduck.store.database import Mode, Tx
 from lameduck.store.transactions.batches import Job
-from lameduck.store.values import arguments, codec, results
+from lameduck.store.values import arguments, codec, marks, results
 
 _TOOL = "turn"
 
@@ -160,9 +162,11 @@ def answered(
 
 
 def _mask_opening(conversation: Conversation, tx: Tx) -> None:
-    session = conversation.session
+    session, known = conversation.session, conversation.session.active.secrets
     for row in conversations.of_run(tx, session.id):
-        if (masked := replaced(row.opening, session.active.secrets)) != row.opening:
+        if (masked := replaced(row.opening, known)) != row.opening:
+            if known.guessable_in(codec.dump(row.opening)):
+                row = replace(row, history=marks.keyed(row.history), prompt=marks.keyed(row.prompt))
             conversations.set_opening(tx, row, masked)
 
 
@@ -170,7 +174,7 @@ def _record(conversation: Conversation, answer: Any, text: str, asked: list[Aske
     """The answer has to come back word for word, so one that holds a secret is encrypted."""
     written = [_written(conversation, one) for one in asked]
     known, body = conversation.session.active.secrets, codec.dump(answer)
-    found = [one for each in written for some in each.found.values() for one in some]
+    found = [one for each in written for one in each.secrets()]
     if found:
         known.add(strings(found))
     calls = [(one.name, each.body) for one, each in zip(asked, written, strict=True)]

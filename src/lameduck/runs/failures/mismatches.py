@@ -1,12 +1,14 @@
 """The digest of a step's arguments where they may hold secrets, and what to say if it differs."""
 
+from collections.abc import Collection
+
 from lameduck.core.codes import Code
 from lameduck.core.secrets.values import strings
-from lameduck.core.steps import Step
+from lameduck.core.steps import State, Step
 from lameduck.errors import Refused
 from lameduck.runs.admission import Request
 from lameduck.runs.session import Invocation, Session
-from lameduck.store.values import arguments, codec, results
+from lameduck.store.values import arguments, codec, marks, results
 
 
 def with_secrets(key: str, session: Session, invocation: Invocation) -> Request:
@@ -14,16 +16,47 @@ def with_secrets(key: str, session: Session, invocation: Invocation) -> Request:
     named, reads, declared = tool.named(args, kwargs), tool.effect == "read", tool.declared
     for_undo = [parameter.name for parameter in tool.undo.parameters[1:]] if tool.undo else []
     written = arguments.search(named, declared, keep=for_undo)
-    digest = written.digest(salt, reads=reads)
-    known.add(strings([one for found in written.found.values() for one in found]))
+    known.add(strings(written.secrets()))
+    if declared.private:  # Its engine gives each try the same arguments.
+        request = Request(key, tool.capability, tool.name, tool.effect, salt, None)
+        request.is_same = lambda _: True
+        return request
+    digest = written.digest(salt, reads=reads, quotes_one=known.guessable_in(written.compared))
     body = results.without_known(written.body, known, {n: named[n] for n in for_undo if n in named})
-    stored = None if declared.private or len(body) > codec.MAX_BYTES else body
+    stored = None if len(body) > codec.MAX_BYTES else body
     request = Request(key, tool.capability, tool.name, tool.effect, digest, stored)
-    request.is_same = lambda old: arguments.is_same_call(old, salt, named, declared, reads=reads)
+
+    def is_same(old: Step) -> bool:
+        if arguments.is_same_call(old.digest, salt, named, declared, reads=reads):
+            return True
+        # A read that differs is made again, and its new answer could lead the run elsewhere.
+        has_answer = old.effect == "read" and old.state == State.DONE
+        if has_answer and (refused := other_key(session, old, request, declared.credentials)):
+            raise refused
+        return False
+
+    request.is_same = is_same
     return request
 
 
+def other_key(
+    session: Session, old: Step, request: Request, ignored: Collection[str] = ()
+) -> Refused | None:
+    """If nothing here can show whether a call is the one that its key was used for."""
+    names = arguments.locked(old.digest, request.digest, ignored)
+    if names is None or (old.capability, old.tool) != (request.capability, request.tool):
+        return None
+    return Refused(
+        Code.RESULT_UNAVAILABLE,
+        f"Step {old.key!r} of run {session.id!r} was made before, and cannot be compared with this "
+        f"call: {marks.other_key()}."
+        + (f" If that key is gone, declare {_declaration(request, names)}" if names else ""),
+    )
+
+
 def refusal(session: Session, old: Step, request: Request) -> Refused:
+    if refused := other_key(session, old, request):
+        return refused
     other = "other arguments" if old.tool == request.tool else request.tool
     other = other if old.capability == request.capability else request.capability
     return Refused(
@@ -42,6 +75,12 @@ def _other_secrets(old: Step, request: Request) -> str:
         return ""
     return (
         f" Only a secret in {', '.join(names)} differs. If it just says who calls and was renewed, "
-        f"declare it: @lameduck.tool({request.capability!r}, credentials={names!r}). "
+        f"declare it: {_declaration(request, names)}"
+    )
+
+
+def _declaration(request: Request, names: list[str]) -> str:
+    return (
+        f"@lameduck.tool({request.capability!r}, credentials={names!r}). "
         "Nothing of such an argument is compared."
     )

@@ -12,6 +12,7 @@ from lameduck.core.responses.requests import HttpRequest, Identity, Selectors
 from lameduck.core.standing import Standing
 from lameduck.core.streaks import Subjects
 from lameduck.runs.http.holds import Key
+from lameduck.store.values import marks
 
 _WHOSE = re.compile(r"\(credential ([0-9a-f]+)\)")
 _NOTHING_SELECTED = Selectors()
@@ -40,7 +41,12 @@ class Target:
 
     @cached_property
     def identity(self) -> Identity:
-        return requests.identify(self.request, self.selectors)
+        identity = requests.identify(self.request, self.selectors)
+        credential = identity.credential
+        if credential.is_guessable:
+            token, holder = (marks.keyed(one)[-6:] for one in (credential.token, credential.holder))
+            return identity._replace(credential=credential._replace(token=token, holder=holder))
+        return identity
 
     @cached_property
     def alike(self) -> str:
@@ -63,6 +69,7 @@ class Target:
             service=self.service,
             credential=identity.credential.holder,
             writes=self.writes,
+            given=lambda: [self.request.url, (self.request.body or b"").decode(errors="replace")],
         )
 
     def keys(self, *subjects: str | None) -> list[Key]:

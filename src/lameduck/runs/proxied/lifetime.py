@@ -48,6 +48,8 @@ class CallerTerms(Struct):
     """A name for all the callers that may be this one."""
     former: str | None = None
     """Its name in a format 1 store."""
+    keyless: str | None = None
+    """If its name is keyed, one for all who differ from it only in a guessable secret."""
 
 
 class ProxiedRun:

@@ -29,7 +29,7 @@ from lameduck.runs.proxied.lifetime import ProxiedRun
 from lameduck.store import receipts, relay
 from lameduck.store.database import Mode, Tx
 from lameduck.store.relay import Hold
-from lameduck.store.values import arguments, codec
+from lameduck.store.values import arguments, codec, marks
 
 LARGEST_KEPT = 64_000
 """Bytes of a write's arguments that the journal keeps."""
@@ -93,19 +93,19 @@ class ProxiedCall:
         self.exact = self.digest = codec.digest(f"{run.caller}\0{asked.capability}\0", body)
         self.kept: bytes | None = None
         self.doubt: doubts.Doubt | None = None
-        if asked.effect != "read":
-            self._identify_write(run, body)
+        self._identify(run, body)
 
-    def _identify_write(self, run: ProxiedRun, body: bytes) -> None:
-        """A write is the same write after a credential among its arguments was renewed."""
+    def _identify(self, run: ProxiedRun, body: bytes) -> None:
         name, given, terms = self.asked.capability, self.asked.arguments, run.terms
-        has_relatives = terms.kin or terms.former not in (None, run.caller)
-        kept = body
-        if has_relatives or not codec.is_plain(given) or codec.may_hold_secret(body):
+        writes, kept = self.asked.effect != "read", body
+        has_relatives = terms.kin or terms.keyless or terms.former not in (None, run.caller)
+        if (writes and has_relatives) or not codec.is_plain(given) or codec.may_hold_secret(body):
             written = arguments.search(given)
-            self.digest = codec.digest(f"{run.caller}\0{name}\0", written.compared_in_doubt())
-            self.doubt, kept = doubts.about(run, name, given, body, written), written.body
-        if len(body) <= LARGEST_KEPT:
+            self.exact = self.digest = marks.covering(self.exact, written.secrets())
+            if writes:
+                self.digest = doubts.digest_of(run, name, written)
+                self.doubt, kept = doubts.about(run, name, given, body, written), written.body
+        if writes and len(body) <= LARGEST_KEPT:
             self.kept = kept if terms.keeps_arguments else codec.until_known(kept, terms.key)
 
     @property

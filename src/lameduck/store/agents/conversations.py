@@ -54,12 +54,11 @@ def add(tx: Tx, row: ConversationRow) -> None:
 
 
 def set_opening(tx: Tx, row: ConversationRow, text: str) -> None:
-    """What it said before is erased."""
+    """With the digests of ``row``. What it said before is erased."""
     tx.do(
-        "UPDATE conversations SET opening = ? WHERE run = ? AND number = ?",
-        text,
-        row.run,
-        row.number,
+        "UPDATE conversations SET opening = ?, history = ?, prompt = ?"
+        " WHERE run = ? AND number = ?",
+        *(text, row.history, row.prompt, row.run, row.number),
     )
     tx.leaves_traces |= tx.database.serial
 

@@ -17,6 +17,12 @@ def put(tx: Tx, alias: str, credential: str, until: int | None) -> None:
     tx.do(_PUT, alias, credential, until)
 
 
+def knows(tx: Tx, caller: str) -> bool:
+    """Whether anything is stored of a caller that would be lost if its name changed."""
+    tables = ("standings", "relay_holds", "capabilities", "runs")
+    return any(tx.one(f"SELECT 1 FROM {one} WHERE caller = ? LIMIT 1", caller) for one in tables)
+
+
 def forget_lapsed(tx: Tx, now: int) -> None:
     tx.do("DELETE FROM caller_aliases WHERE until < ?", now)
 

@@ -3,6 +3,7 @@
 A digest is that of the masked arguments. Where they held secrets it goes on with a mark for each
 argument whose secrets are compared, as in ``9f2c….token=41d7…``. So a refusal can name the argument
 that differs, and a step still matches after that argument has been declared a credential.
+Each part that covers a guessable secret is keyed, as `marks` says.
 """
 
 import re
@@ -20,7 +21,7 @@ from lameduck.core.secrets.declared import UNDECLARED, Declared
 from lameduck.core.secrets.names import Secrecy, secrecy_in_format_1
 from lameduck.core.secrets.values import LABELLED, MASK, Found, hide, label_of, strings
 from lameduck.store import keys
-from lameduck.store.values import codec, results
+from lameduck.store.values import codec, marks, results
 
 _BASES: tuple[type, ...] = (int, float, bytes, list, tuple)
 _AUTH_CLASS = re.compile(r"(?:Auth|Credentials?)$")
@@ -39,35 +40,31 @@ class Written(Struct):
     found: dict[str, list[Found]] = {}
     """By argument."""
 
-    def digest(self, salt: str, *, reads: bool = False) -> str:
-        """A write is the same after its credential was renewed. A read is not: it may see more."""
+    def digest(self, salt: str, *, reads: bool = False, quotes_one: bool = False) -> str:
+        """A write is the same after its credential was renewed. A read is not: it may see more.
+
+        ``quotes_one`` says that a guessable secret stands in it where nothing marks it.
+        """
         digest = codec.digest(salt, self.compared)
+        digest = marks.keyed(digest) if quotes_one else digest
         if not self.found:
             return digest
-        marks = []
+        parts = []
         for name, found in self.found.items():
-            told = [
-                one.value if reads else _lasting(one)
-                for one in found
-                if reads or one.secrecy is not Secrecy.CREDENTIAL
-            ]
-            if told:
-                mark = codec.digest(salt, json.encode(told))
-                marks.append(f"{quote(name, errors='replace')}={mark}")
-        return f"{digest}.{'&'.join(marks)}"
+            if told := [one for one in found if reads or one.secrecy is not Secrecy.CREDENTIAL]:
+                values = json.encode([one.value if reads else _lasting(one) for one in told])
+                mark = marks.covering(codec.digest(salt, values), told)
+                parts.append(f"{quote(name, errors='replace')}={mark}")
+        return f"{digest}.{'&'.join(parts)}"
 
-    def compared_in_doubt(self) -> bytes:
-        """All that may tell this write from another."""
-        return self._with(Secrecy.SECRET, Secrecy.UNCLEAR)
+    def secrets(self, up_to: Secrecy = Secrecy.CREDENTIAL) -> list[Found]:
+        """A `SECRET` surely tells one write from another, and an `UNCLEAR` one may."""
+        return [one for some in self.found.values() for one in some if one.secrecy <= up_to]
 
-    def compared_without_doubt(self) -> bytes:
-        """All that surely does."""
-        return self._with(Secrecy.SECRET)
-
-    def _with(self, *levels: Secrecy) -> bytes:
-        found = (one for some in self.found.values() for one in some)
-        told = [_lasting(one) for one in found if one.secrecy in levels]
-        return self.compared + json.encode(told) if self.found else self.compared
+    def digest_with(self, salt: str, told: list[Found]) -> str:
+        """In one part, which covers only these of its secrets."""
+        values = json.encode([_lasting(one) for one in told]) if self.found else b""
+        return codec.digest(salt, self.compared + values)
 
 
 def _lasting(found: Found) -> Any:
@@ -88,7 +85,11 @@ def write(
 
 
 def search(
-    named: Mapping[str, Any], declared: Declared = UNDECLARED, keep: Collection[str] = ()
+    named: Mapping[str, Any],
+    declared: Declared = UNDECLARED,
+    keep: Collection[str] = (),
+    *,
+    with_likely: bool = True,
 ) -> Written:
     """`write`, for a caller that has tried `codec.plain_arguments` already."""
     writer = _ArgumentWriter()
@@ -101,7 +102,7 @@ def search(
         elif name in LABELLED and label_of(named):
             value, found = MASK, [Found(value, Secrecy.SECRET)]
         else:
-            value = hide(value, found, name)
+            value = hide(value, found, name, named, with_likely=with_likely)
         compared[name] = stored[name] = {"$": "masked", "v": value} if found else value
         if found:
             secrets[name] = found
@@ -122,7 +123,7 @@ def _encode(by_name: dict[str, Any]) -> bytes:
 
 def secrets_in(named: Mapping[str, Any], declared: Declared = UNDECLARED) -> list[str]:
     """What an error of this call must not quote."""
-    found = [one for some in write(named, declared).found.values() for one in some]
+    found = write(named, declared).secrets()
     for value in named.values():
         if _AUTH_CLASS.search(type(value).__name__):
             held = getattr(value, "__dict__", {}).values()
@@ -130,13 +131,34 @@ def secrets_in(named: Mapping[str, Any], declared: Declared = UNDECLARED) -> lis
     return strings(found)
 
 
+def protected(digest: str, value: Any) -> str:
+    """How a digest of the whole of this value may be stored."""
+    return marks.covering(digest, write({"whole": value}).secrets())
+
+
 def differing(old: str, new: str, ignored: Collection[str] = ()) -> list[str] | None:
     """The arguments whose secrets differ between two digests. None if anything else does."""
-    (before, _, old_marks), (now, _, new_marks) = old.partition("."), new.partition(".")
-    if before != now or ("." in old) != ("." in new):
+    (before, old_marks), (now, new_marks) = _parts(old), _parts(new)
+    if not marks.equal(before, now) or ("." in old) != ("." in new):
         return None
-    marks = {*old_marks.split("&")} ^ {*new_marks.split("&")}
-    return sorted({unquote(mark.partition("=")[0]) for mark in marks} - {"", *ignored})
+    names = sorted({*old_marks, *new_marks}.difference(ignored))
+    return [one for one in names if not marks.equal(old_marks.get(one, ""), new_marks.get(one, ""))]
+
+
+def locked(old: str, new: str, ignored: Collection[str] = ()) -> list[str] | None:
+    """The arguments that only another key could compare. None if the calls surely differ."""
+    before, old_marks = _parts(old)
+    if marks.has_other_key(before):
+        return []
+    names = differing(old, new, ignored)
+    is_open = names and all(marks.has_other_key(old_marks.get(name, "")) for name in names)
+    return names if is_open else None
+
+
+def _parts(digest: str) -> tuple[str, dict[str, str]]:
+    start, _, rest = digest.partition(".")
+    pairs = (part.partition("=") for part in rest.split("&") if part)
+    return start, {unquote(name): mark for name, _, mark in pairs}
 
 
 def same(old: str, new: str) -> bool:
@@ -146,15 +168,17 @@ def same(old: str, new: str) -> bool:
 def is_same_call(
     old: str, salt: str, named: Mapping[str, Any], declared: Declared, *, reads: bool
 ) -> bool:
-    """Whether a digest is of this call, though made by format 1 or before a declaration."""
+    """Whether a digest is of this call, though by format 1, fewer rules or no declaration."""
     if "." not in old:
         body, secrets = as_in_format_1(named, reads=reads)
         if old == codec.digest(salt, body, secrets):
             return True
-    if declared is UNDECLARED:
-        return False
     ignored = () if reads else declared.credentials
-    forms = (write(named, declared), write(named))
+    forms = (
+        search(named, declaration, with_likely=with_likely)
+        for declaration in {declared, UNDECLARED}
+        for with_likely in (True, False)
+    )
     return any(differing(old, one.digest(salt, reads=reads), ignored) == [] for one in forms)
 
 

@@ -25,7 +25,7 @@ from msgspec import json
 
 from lameduck.core.masks import masked, printable
 from lameduck.core.receipts import new_sha256
-from lameduck.core.secrets import signs, texts
+from lameduck.core.secrets import likely, signs, texts
 from lameduck.errors import StoreError
 from lameduck.store import keys
 from lameduck.store.values import first_fields, own_classes, records
@@ -76,7 +76,7 @@ class OtherKey(Unstorable):
     def __str__(self) -> str:
         return (
             f"it holds a secret, and was encrypted with another signing key than {keys.source()}. "
-            "Copy signing.key from the host that stored it, or set LAMEDUCK_KEY to that file's text"
+            + keys.HOW_TO_SHARE
         )
 
 
@@ -201,13 +201,14 @@ def may_hold_secret(body: bytes) -> bool:
     """If not, `hide` would find nothing in this JSON."""
     is_loaded = next(_looked_at) >= signs.MANY
     if is_loaded and len(body) <= signs.LONG and body.isascii():
-        return signs.engine(keys=True)(body.lower().decode())
+        return signs.engine(keys=True)(body.lower().decode()) and signs.has_sign(body)
     if is_loaded or len(body) > signs.LONG:
         return signs.has_sign(body)
     text = body.decode()
     lowered = text.replace("İ", "I").lower().replace('","', " ")
     names = map("".join, _NAMES.findall(text))
-    return any(map(lowered.__contains__, texts.HINTS)) or any(map(signs.is_suspect, names))
+    has_hint = any(map(lowered.__contains__, texts.HINTS)) or likely.HINT.search(text)
+    return bool(has_hint) or any(map(signs.is_suspect, names))
 
 
 def plain_arguments(arguments: Mapping[str, Any]) -> bytes | None:
