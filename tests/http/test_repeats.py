@@ -14,7 +14,7 @@ import openai
 import pytest
 import requests
 from requests.adapters import BaseAdapter, HTTPAdapter
-from urllib3 import Retry
+from urllib3 import PoolManager, Retry
 
 import lameduck
 from lameduck.http import guarded
@@ -146,6 +146,33 @@ def wrapping_adapter(url, guard):
     return lambda headers: session.post(url, headers=headers).raise_for_status()
 
 
+def with_urllib3(request, body):
+    retry = Retry(1, status_forcelist=[429, 502], allowed_methods=None, raise_on_status=False)
+    with PoolManager(retries=retry) as pool:
+        headers = dict(request.headers)
+        return pool.request(request.method, str(request.url), body=body, headers=headers)
+
+
+def adapter_with_its_own_client(url, guard):
+    class Own(BaseAdapter):
+        def send(self, request, **_):
+            return HTTPAdapter().build_response(request, with_urllib3(request, request.body))
+
+    session = guarded(requests.Session(), guard)
+    session.mount(url, Own())
+    return lambda headers: session.post(url, headers=headers).raise_for_status()
+
+
+def transport_with_its_own_client(url, guard):
+    class Own(httpx.BaseTransport):
+        def handle_request(self, request):
+            answer = with_urllib3(request, request.read())
+            return httpx.Response(answer.status, content=answer.data)
+
+    client = guarded(httpx.Client(transport=Own()), guard)
+    return lambda headers: client.post(url, headers=headers).raise_for_status()
+
+
 def loop_in_a_pool(url, guard):
     send, pool = own_loop(url, guard), ThreadPoolExecutor(1)
     pool.submit(int).result()
@@ -173,6 +200,8 @@ def sdk_in_a_thread(url, guard):
 RESENDERS = {
     "adapter": retrying_adapter,
     "wrapping adapter": wrapping_adapter,
+    "adapter with its own client": adapter_with_its_own_client,
+    "transport with its own client": transport_with_its_own_client,
     "pool": loop_in_a_pool,
     "thread": sdk_in_a_thread,
     "openai": sdk_retry(openai.OpenAI),
@@ -221,6 +250,28 @@ def test_a_retry_that_can_repeat_nothing_is_left_alone(name, service, guard):
         service.answer((status, SOON, {}), OK)
         assert attempt(guard, lambda: send(headers), effect, run=str(number)) == "done"  # noqa: B023
         assert len(service.asked) == 2 * number
+
+
+@pytest.mark.parametrize("name", [one for one in RESENDERS if "own client" in one])
+def test_a_refusal_of_a_second_try_does_not_speak_for_the_first(name, service, guard):
+    send = RESENDERS[name](service.url, guard)
+    for first, then in ((502, "OUTCOME_UNKNOWN"), (429, "raised")):
+        service.answer((first, {}, {}), (422, {}, {}))
+        ends = [attempt(guard, lambda: send(KEYED), run=str(first)) for _ in range(2)]
+        assert ends == ["raised", then]
+
+
+def test_an_adapter_may_send_a_batch_in_parts(service, guard):
+    class InParts(BaseAdapter):
+        def send(self, request, **_):
+            del request.headers["Content-Length"]
+            answers = [with_urllib3(request, part) for part in request.body.split()]
+            return HTTPAdapter().build_response(request, answers[-1])
+
+    session = guarded(requests.Session(), guard)
+    session.mount(service.url, InParts())
+    assert attempt(guard, lambda: session.post(service.url, data=b"ada bob")) == "done"
+    assert [one.body for one in service.asked] == [b"ada", b"bob"]
 
 
 def test_a_new_key_for_each_try_is_no_key_and_another_write_is_no_repeat(service, guard):

@@ -1,6 +1,7 @@
 """One table of answers, put to each vendor's real SDK."""
 
 import asyncio
+import json
 import pickle
 import socket
 import ssl
@@ -21,6 +22,9 @@ import pytest
 import requests
 import slack_sdk
 import stripe
+from cryptography import x509
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ed25519
 
 import lameduck
 from lameduck.http import guarded
@@ -306,6 +310,31 @@ def test_google_writes_after_the_service_closed_an_idle_connection(service, guar
     [connection] = mail._http.http.connections.values()
     connection.sock.shutdown(socket.SHUT_RD)
     assert (step(guard, mail.messages().send(body={}).execute), len(service.asked)) == ("DONE", 2)
+
+
+@pytest.fixture
+def _client_certificate(tmp_path, monkeypatch):
+    key, name = ed25519.Ed25519PrivateKey.generate(), x509.Name.from_rfc4514_string("CN=shop")
+    now = datetime.now(UTC)
+    certificate = x509.CertificateBuilder(name, name, key.public_key(), 1, now, now).sign(key, None)
+    pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
+    (tmp_path / "cert").write_bytes(certificate.public_bytes(pem))
+    (tmp_path / "key").write_bytes(key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain))
+    paths = {"cert_path": str(tmp_path / "cert"), "key_path": str(tmp_path / "key")}
+    (tmp_path / "config").write_text(json.dumps({"cert_configs": {"workload": paths}}))
+    monkeypatch.setenv("GOOGLE_API_CERTIFICATE_CONFIG", str(tmp_path / "config"))
+    monkeypatch.setenv("GOOGLE_API_USE_CLIENT_CERTIFICATE", "true")
+
+
+@pytest.mark.usefixtures("_client_certificate")
+@pytest.mark.parametrize("way", [vendors.genai_sync, vendors.genai_async])
+def test_genai_is_guarded_when_it_has_a_client_certificate(way, service, guard):
+    call = way(service.url, lambda it: guarded(it, guard), vendors.genai_with_a_certificate)
+    service.answer((503, {}, {}), OK)
+    assert (step(guard, call, "lost"), len(service.asked)) == ("OUTCOME_UNKNOWN", 1)
+    service.answer(GOOGLE["dead"])
+    assert step(guard, call) == "CREDENTIAL_EXPIRED"
+    assert guard.handoff("order").unknown == []
 
 
 def test_genais_code_still_compares_with_numbers(service, guard):

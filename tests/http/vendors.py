@@ -207,13 +207,21 @@ def genai_client(url):
     return genai.Client(api_key="dummy", vertexai=False, http_options=options)
 
 
-def genai_sync(url, guard_it):
-    client = guard_it(genai_client(url))
+def genai_with_a_certificate(url):
+    """With one, it sends through google-auth's sessions."""
+    retries = {"attempts": 2, "initial_delay": 0.001, "max_delay": 0.001}
+    options = {"base_url": url, "retry_options": retries}
+    where = {"project": "shop", "location": "global", "credentials": Credentials("dummy")}
+    return genai.Client(vertexai=True, http_options=options, **where)
+
+
+def genai_sync(url, guard_it, make=genai_client):
+    client = guard_it(make(url))
     return lambda: client.models.generate_content(model="gemini", contents="Hello")
 
 
-def genai_async(url, guard_it):
-    client = guard_it(genai_client(url))
+def genai_async(url, guard_it, make=genai_client):
+    client = guard_it(make(url))
 
     async def call():
         try:

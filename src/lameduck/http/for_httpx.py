@@ -91,7 +91,11 @@ def _watch_failures(transport: Any, library: ModuleType, *, sync: bool) -> None:
     @contextmanager
     def watching(request: Any) -> Iterator[None]:
         try:
-            yield
+            if plain or _STAND_IN in request.extensions:
+                yield
+            else:
+                with Resends.on_the_socket(request):
+                    yield
         except BaseException as error:
             if exchange := request.extensions.pop(_EXCHANGE, None):
                 if isinstance(error, unconnected) and (plain or Resends.saw_none_leave(request)):

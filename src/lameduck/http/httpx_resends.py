@@ -3,8 +3,10 @@
 Such a transport works beneath the event hooks, so they see one request however often it is sent.
 """
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+from lameduck.runs.http import raw_tries
 from lameduck.runs.http.replies import Disguise
 from lameduck.runs.http.request import GuardedRequest
 from lameduck.runs.http.tries import Tries
@@ -13,6 +15,7 @@ from lameduck.runs.http.tries import Tries
 class Resends:
     def __init__(self, exchange: GuardedRequest, disguise: Disguise, outer: Any) -> None:
         self._tries = Tries(exchange, disguise)
+        self._raw = raw_tries.RawTries(exchange, disguise)
         self._outer = outer
         """The user's own trace."""
         self._traced = self._tunnelling = False
@@ -26,6 +29,12 @@ class Resends:
         if exchange.watched:
             watch = cls(exchange, disguise, request.extensions.get("trace"))
             request.extensions["trace"] = watch._trace if sync else watch._trace_async
+
+    @classmethod
+    def on_the_socket(cls, request: Any) -> AbstractContextManager[None]:
+        """For a transport that may send with another client, and leave no trace."""
+        watch = cls._of(request)
+        return raw_tries.watching(watch._raw) if watch else nullcontext()
 
     @classmethod
     def saw_none_leave(cls, request: Any) -> bool:
@@ -48,7 +57,7 @@ class Resends:
             await self._outer(event, details)
 
     def _see(self, event: str, details: dict[str, Any]) -> None:
-        self._traced = True
+        self._traced = self._raw.are_seen_above = True
         if event.endswith("send_request_headers.started"):
             self._tunnelling = details["request"].method == b"CONNECT"
             if not self._tunnelling:

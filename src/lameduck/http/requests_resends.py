@@ -1,6 +1,7 @@
 """Stops a `requests` adapter that retries in its own `send` from sending a write twice.
 
 Whether it inherits from `HTTPAdapter` or holds one, each of its tries ends in `HTTPAdapter.send`.
+Those of any other are seen on the socket.
 """
 
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from functools import cache, wraps
 from typing import Any
 
 from lameduck.core.raised import never_connected
+from lameduck.runs.http import raw_tries
 from lameduck.runs.http.replies import Disguise, Reply
 from lameduck.runs.http.request import NO_EFFECT, GuardedRequest
 from lameduck.runs.http.tries import Tries
@@ -18,13 +20,13 @@ from lameduck.runs.http.tries import Tries
 class _Sends:
     """What a custom adapter sends for one write."""
 
-    def __init__(self, request: Any, tries: Tries) -> None:
+    def __init__(self, request: Any, tries: Tries, raw: raw_tries.RawTries) -> None:
         self._method, self._path, self._body = request.method, request.path_url, request.body
-        self._tries = tries
+        self._tries, self._raw = tries, raw
         self._response: Any = None
 
     def send(self, send: Any, adapter: Any, request: Any, *args: Any, **options: Any) -> Any:
-        tries = self._tries
+        tries, self._raw.are_seen_above = self._tries, True
         same_body = self._body and request.body == self._body
         if request.method != self._method or not (request.path_url == self._path or same_body):
             if request.method not in ("GET", "HEAD", "OPTIONS"):
@@ -62,9 +64,11 @@ def watching(
         return
     if not hasattr(HTTPAdapter.send, "watches_tries"):
         HTTPAdapter.send = _watched(HTTPAdapter.send)  # type: ignore[method-assign]
-    token = _sends.set(_Sends(request, Tries(exchange, disguise)))
+    raw = raw_tries.RawTries(exchange, disguise)
+    token = _sends.set(_Sends(request, Tries(exchange, disguise), raw))
     try:
-        yield
+        with raw_tries.watching(raw):
+            yield
     finally:
         _sends.reset(token)
 

@@ -1,6 +1,10 @@
-"""Google's GenAI client, through its httpx clients and the aiohttp session of each event loop."""
+"""Google's GenAI client, through its httpx clients and the aiohttp session of each event loop.
+
+With a client certificate it sends through google-auth's sessions instead, which it makes late.
+"""
 
 import json
+from functools import partial
 from typing import Any
 
 import aiohttp
@@ -8,7 +12,7 @@ import httpx
 from google.genai import errors
 
 from lameduck.errors import Refused
-from lameduck.http import for_aiohttp, for_httpx
+from lameduck.http import for_aiohttp, for_httpx, for_requests
 from lameduck.http.attachment import Attachment
 from lameduck.http.refusals import also
 from lameduck.runs.http.replies import Reply
@@ -29,9 +33,19 @@ def attach(client: Any, link: Attachment) -> None:
         session = await get_session()
         if isinstance(session, aiohttp.ClientSession):
             for_aiohttp.attach(session, link)
+        elif link.claim(session):
+            middleware = for_aiohttp.Middleware(link, link.disguise)
+            session.request = partial(session.request, middlewares=(middleware,))
         return session
 
+    def set_guarded(self: object, name: str, value: Any) -> None:
+        if name == "_authorized_session" and value is not None and link.claim(value):
+            for_requests.attach(value, link)
+        object.__setattr__(self, name, value)
+
     api._get_aiohttp_session = get_guarded_session
+    api.__class__ = type(type(api).__name__, (type(api),), {"__setattr__": set_guarded})
+    api._authorized_session = getattr(api, "_authorized_session", None)
 
 
 def _disguise(refused: Refused, reply: Reply) -> Refused:
