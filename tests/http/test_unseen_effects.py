@@ -1,10 +1,12 @@
 """A refused request shows that nothing happened only if its step did nothing else."""
 
 import asyncio
+import ctypes
 import logging
 import os
 import py_compile
 import shelve
+import signal
 import smtplib
 import socket
 import sqlite3
@@ -12,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from logging.handlers import SocketHandler
@@ -22,6 +25,7 @@ import httpx
 import pytest
 import requests
 import sqlalchemy
+import yaml
 from sqlalchemy import orm
 
 import lameduck
@@ -44,10 +48,14 @@ def world(service, guard, tmp_path):
         closing(sqlite3.connect(":memory:", isolation_level=None)) as db,
         ThreadPoolExecutor(1) as pool,
         (tmp_path / "ledger").open("a") as ledger,
+        zipfile.ZipFile(tmp_path / "orders.zip", "a") as archive,
+        tempfile.NamedTemporaryFile(dir=tmp_path) as upload,
+        closing(logging.FileHandler(tmp_path / "open.log")) as log,
     ):
         engine = sqlalchemy.create_engine("sqlite://")
         Order.metadata.create_all(engine)
         plain.get("/")
+        (tmp_path / "empty").mkdir()
         pool.submit(int).result()
         db.execute("create table orders (id)")
         yield SimpleNamespace(**locals(), url=service.url)
@@ -217,6 +225,13 @@ EFFECTS = {
     "file, by renaming": write_at_once,
     "file, removed": lambda world: (world.tmp_path / "ledger").unlink(),
     "file that was open": lambda world: print("order", file=world.ledger),
+    "file that a library is handed": lambda world: yaml.safe_dump("order", world.ledger),
+    "file that a library holds": lambda world: world.archive.writestr("order", "tea"),
+    "folder": lambda world: os.mkdir(world.tmp_path / "order"),
+    "folder, removed": lambda world: (world.tmp_path / "empty").rmdir(),
+    "signal": lambda world: os.kill(os.getpid(), signal.SIGCONT),
+    "spawned process": lambda world: os.waitpid(os.posix_spawnp("true", ["true"], {}), 0),
+    "C function": lambda world: ctypes.CDLL(None).mkdir(bytes(world.tmp_path / "order"), 0o700),
     "descriptor": lambda world: os.write(world.connection.fileno(), b"order"),
 }
 HARMLESS = {
@@ -228,6 +243,11 @@ HARMLESS = {
     "work in a thread": lambda world: asyncio.run(asyncio.to_thread(int)),
     "file, read": lambda world: (world.tmp_path / "ledger").read_text(),
     "temporary files": use_temporary_files,
+    "file, open to upload": lambda world: world.upload.read(),
+    "folder that may be there": lambda world: os.makedirs(world.tmp_path / "a/b", exist_ok=True),
+    "folder, unless it is there": lambda world: (to := world.tmp_path / "a").exists() or to.mkdir(),
+    "sign of life": lambda world: os.kill(os.getpid(), 0),
+    "log that was open": lambda world: world.log.handle(logging.makeLogRecord({})),
     "caches": fill_caches,
     "database in a cache": fill_a_database,
     "shelf in a cache": fill_a_shelf,

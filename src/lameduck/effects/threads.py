@@ -199,7 +199,7 @@ def outliving(
         if vars(thread).get(_STEP) is not step:
             return False
         in_time = time.monotonic() < give_up and threading.main_thread().is_alive()
-        return not thread.daemon or (in_time and not _is_installed(_module_of(thread)))
+        return not thread.daemon or (in_time and not is_installed(_module_of(thread)))
 
     def is_busy() -> bool:
         return has_work_out() or any(map(counts, threading.enumerate()))
@@ -216,7 +216,7 @@ def outliving(
     return ended
 
 
-def _is_installed(module: str) -> bool:
+def is_installed(module: str) -> bool:
     file = getattr(sys.modules.get(module.rstrip(".")), "__file__", None) or ""
     return file.startswith(libraries())
 

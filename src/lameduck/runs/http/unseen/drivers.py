@@ -10,7 +10,7 @@ import os
 import stat
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -19,9 +19,9 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from lameduck.capabilities.tools import Tool
-from lameduck.effects.threads import libraries
+from lameduck.effects.threads import is_installed, libraries
 from lameduck.runs.admission import Unseen
-from lameduck.runs.http.unseen import caches
+from lameduck.runs.http.unseen import caches, noting
 from lameduck.runs.http.unseen.bytecode import Parameter, UsedName, calls_up_to, names_up_to
 from lameduck.runs.http.unseen.statements import only_reads
 
@@ -43,6 +43,8 @@ _DRIVERS = tuple(
         *_TAKE_SQL,
         *("asyncpg", "django.db", "duckdb", "lmdb", "peewee", "shelve", "sqlalchemy"),
         *("confluent_kafka", "curl_cffi", "grpc", "pycurl", "zmq"),
+        *("aerospike", "couchbase", "ctypes", "dbm", "deltalake", "h5py", "ibm_db", "lancedb"),
+        *("mariadb", "mmap", "obstore", "plyvel", "pygit2", "pymqi", "rocksdict"),
         # These talk to a process that is running already.
         *("asyncio.subprocess", "concurrent.futures.process", "fastmcp.client", "mcp.client"),
         *("multiprocessing.connection", "multiprocessing.pool", "multiprocessing.queues"),
@@ -50,11 +52,16 @@ _DRIVERS = tuple(
     )
 )
 _FILE = "a file or a pipe that was open"
+_READABLE_FILE = "a file or a process that was open"
+"""It may be there only to be read, as for an upload."""
 _FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.FileIO)
 _WRITES_A_FILE = {"communicate", "copyfileobj", "dump", "print", "write", "writelines"}
 _CSV_WRITES = {"writeheader", "writerow", "writerows"}
+_NO_OBJECTS = (ModuleType, FunctionType, type)
+_HOLD_NO_WORK = (*noting.HARMLESS, "lameduck.", "asyncio.", "tempfile.", "types.", "argparse.")
 _MOST_VALUES = 2000
 _MOST_ITEMS = 32
+_DEEPEST_IN_A_LIBRARY = 3
 
 
 def reached(function: object, error: BaseException, unseen: Unseen) -> str | None:
@@ -71,7 +78,7 @@ def reached(function: object, error: BaseException, unseen: Unseen) -> str | Non
     if names.isdisjoint(_GOES_BENEATH_AN_ORM):
         found -= unseen.watched
     if names.isdisjoint(_WRITES_A_FILE | _CSV_WRITES):
-        found.discard(_FILE)
+        found.discard(_READABLE_FILE)
     copies = {"copy", "write"} <= names  # As with psycopg's COPY.
     if not copies and names.isdisjoint(_WRITES_OTHERWISE) and search.only_queries():
         found -= set(_TAKE_SQL)
@@ -116,9 +123,11 @@ class _CodeSearch:
         return bool(given) and all(map(only_reads, given))
 
     def is_a_cache(self, unseen: Unseen, driver: str, value: object) -> bool:
+        if type(value) in _FILES and isinstance(name := getattr(value, "name", None), str):
+            return caches.is_in_a_cache(caches.full(name))
         if driver not in caches.OPENED_BY:
             return False
-        if not isinstance(value, ModuleType | FunctionType | type):
+        if not isinstance(value, _NO_OBJECTS):
             return caches.is_a_cache(unseen, driver, value)
         # A second place that opens one may have done so before the step.
         places = sum(one.name == caches.OPENED_BY[driver] for one in self._calls)
@@ -136,6 +145,8 @@ class _CodeSearch:
                     followed[id(value)] = set()
                     if driver := _driver_of(value):
                         found.append((driver, value))
+                    else:
+                        found += _held_by_a_library(value, _DEEPEST_IN_A_LIBRARY)
                     self._open(value)
                 # Ours lead to the store's own connections. A user's model has methods to follow.
                 if not str(_home_of(value)).startswith(("lameduck.", *_DRIVERS)):
@@ -169,6 +180,22 @@ class _CodeSearch:
             self.values += islice(value.values() if kind is dict else value, _MOST_ITEMS)
 
 
+def _held_by_a_library(value: Any, depth: int) -> Iterator[tuple[str, object]]:
+    """An installed library's code is not read, so all that its object holds may have been used."""
+    home = _home_of(value)
+    is_an_object = not issubclass(type(value), _NO_OBJECTS) and is_installed(home)
+    if not (depth and is_an_object) or home.startswith(_HOLD_NO_WORK):
+        return
+    with suppress(AttributeError, TypeError):
+        for held in list(object.__getattribute__(value, "__dict__").values()):
+            if issubclass(type(held), _NO_OBJECTS):
+                continue
+            if driver := _driver_of(held):
+                yield _FILE if driver == _READABLE_FILE else driver, held
+            else:
+                yield from _held_by_a_library(held, depth - 1)
+
+
 def _home_of(value: Any) -> str:
     kind = type(value)
     if issubclass(kind, ModuleType):
@@ -179,7 +206,8 @@ def _home_of(value: Any) -> str:
 def _driver_of(value: Any) -> str | None:
     kind = type(value)
     if _is_open_for_writing(value):
-        return _FILE
+        is_write_only = kind in _FILES and not value.readable()
+        return _FILE if is_write_only else _READABLE_FILE
     lineage = value.__mro__ if issubclass(kind, type) else kind.__mro__
     modules = [_home_of(value), *(f"{one.__module__}." for one in lineage)]
     if "multiprocessing.pool." in modules and kind.__name__ == "ThreadPool":

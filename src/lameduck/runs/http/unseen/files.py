@@ -5,16 +5,21 @@ Logs, caches, locks and temporary files are no effect: making them again repeats
 
 import os
 import re
+import sys
 from pathlib import PurePath
+from traceback import walk_stack
 from typing import Any
 
 from lameduck.runs.admission import Unseen
 from lameduck.runs.http.unseen import caches, noting
 
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT
+_OF_PROCESSES = ("os.kill", "os.killpg", "os.posix_spawn", "os.spawn", "os.startfile")
+_ALLOWS_FOR_A_FOLDER = frozenset({"FileExistsError", "exists", "is_dir", "isdir"})
 _EVENTS = frozenset(
     {
         *("open", "os.link", "os.remove", "os.rename", "os.symlink", "os.truncate"),
+        *("os.mkdir", "os.rmdir", *_OF_PROCESSES),
         *("shutil.rmtree", "tempfile.mkdtemp", "tempfile.mkstemp"),
         *("sqlite3.connect", "sqlite3.connect/handle"),
     }
@@ -29,8 +34,11 @@ def on_event(event: str, details: tuple[Any, ...]) -> None:
     """Python calls it for every `id()` and `import` too, so it turns those away at once."""
     if event not in _EVENTS or (event == "open" and not details[2] & _WRITES):
         return
+    if event in _OF_PROCESSES:
+        if details[-1] != 0 and (unseen := noting.blank()):  # Signal 0 only asks if it lives.
+            noting.note(unseen, "started or signalled a process")
     # A descriptor was opened by its name before.
-    if not isinstance(details[0], int) and (unseen := noting.blank()):
+    elif not isinstance(details[0], int) and (unseen := noting.blank()):
         try:
             _see(unseen, event, details)
         except (OSError, TypeError, ValueError):  # An error here would fail the user's call.
@@ -51,6 +59,9 @@ def _see(unseen: Unseen, event: str, details: tuple[Any, ...]) -> None:
             unseen.created.add(path)
     elif event == "open":
         _opened(unseen, path, appends=bool(details[2] & os.O_APPEND))
+    elif event == "os.mkdir":
+        if not (_may_be_there() or caches.is_in_a_cache(os.path.join(path, "file"))):
+            _opened(unseen, path)
     elif event == "os.truncate":
         _changed(unseen, path)
     elif event in ("os.link", "os.symlink"):
@@ -62,6 +73,19 @@ def _see(unseen: Unseen, event: str, details: tuple[Any, ...]) -> None:
         _removed(unseen, path)
     else:  # A part of a tree that was noted whole, or a file that was copied away or is temporary.
         unseen.created.discard(path)
+
+
+def _may_be_there() -> bool:
+    """Whether the code that makes a folder allows for its being there, and so can run again."""
+    for frame, _ in walk_stack(sys._getframe()):
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package not in ("lameduck", "os", "pathlib"):
+            return package == "tempfile" or not _ALLOWS_FOR_A_FOLDER.isdisjoint(
+                frame.f_code.co_names
+            )
+        if package != "lameduck" and frame.f_locals.get("exist_ok"):
+            return True
+    return False
 
 
 def _opened(unseen: Unseen, path: str, *, appends: bool = False) -> None:

@@ -7,7 +7,7 @@ from traceback import walk_stack
 from lameduck.effects import blocks
 from lameduck.runs.admission import Admitted, Unseen
 
-_HARMLESS = (
+HARMLESS = (
     # Logs and traces.
     "logging.",
     "loguru.",
@@ -30,10 +30,13 @@ _HARMLESS = (
     "oauth2client.",
     # Caches and locks.
     "cachecontrol.caches.",
+    "diskcache.",
     "django.core.cache.",
     "filelock.",
     "googleapiclient.discovery_cache.",
+    "hishel.",
     "joblib._store_backends.",
+    "requests_cache.",
     "tiktoken.",
     # The store of a run inside the step.
     "lameduck.store.",
@@ -72,7 +75,7 @@ def is_inside(*packages: str) -> bool:
 
 
 def is_harmless() -> bool:
-    return is_inside(*_HARMLESS)
+    return is_inside(*HARMLESS)
 
 
 def note(unseen: Unseen, effect: str) -> None:
