@@ -18,6 +18,9 @@ SLOW = {"do": {"until": "go", "first": [BEGUN]}}
         ([("mcp", "0.1.0", 0)], 0.5),
         ([("mcp", "0.1.0", 1)], 25),
         ([("an editor", "1", 0)], 25),
+        ([("an agent", "1", 0, "python-httpx/0.28.1")], 0.5),
+        ([("an agent", "1", 1, "python-httpx/0.28.1")], 25),
+        ([("an agent in Java", "1", "3f2a9c1e-0")], 0.5),
         ([], 25),
         ([("codex-mcp-client", "0.137.0", 0)], 25),
         ([("codex-mcp-client", "0.177.4", 0)], 3600),
@@ -27,13 +30,35 @@ SLOW = {"do": {"until": "go", "first": [BEGUN]}}
 )
 def test_how_long_a_client_is_believed_to_wait_depends_on_who_it_is(greetings, sure_for):
     results = Results()
-    for name, version, number in greetings:
+    for name, version, number, *agent in greetings:
         params = {"clientInfo": {"name": name, "version": version}}
-        results.greeted({"id": number, "method": "initialize", "params": params})
+        results.greeted({"id": number, "method": "initialize", "params": params}, *agent)
     results.latest_call = float("-inf")
     for waited in (0.5, 2, 25, 30, 3600):
         came = time.monotonic() - waited
         assert results.may_be_missed({"method": "tools/call"}, came) is (waited > sure_for)
+
+
+@pytest.mark.parametrize(
+    ("fields", "told"),
+    [(["jsonrpc", "id", "result"], "ALREADY_COMPLETED"), (["result", "jsonrpc", "id"], None)],
+    ids=["Python 1.x", "TypeScript"],
+)
+def test_two_sdks_that_greet_alike_are_told_apart_by_a_ping(shop, fields, told):
+    window = shop.proxy(greet=False)
+    client = {"name": "an agent", "version": "1"}
+    params = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client}
+    window.write({"method": "initialize", "params": params, "jsonrpc": "2.0", "id": 0})
+    pong = {**window.hear("ping"), "result": {}}
+    window.write({field: pong[field] for field in fields})
+    window.notify("notifications/initialized")
+    asked = window.begin("send", **SLOW)
+    until(lambda: shop.calls("send"))
+    time.sleep(0.25)
+    window.call("no-such-tool")
+    shop.release("go")
+    window.answer(asked)
+    assert code(window.call("send", **SLOW)) == told
 
 
 def test_twins_in_another_window_all_wait_for_the_first(shop, store_url):

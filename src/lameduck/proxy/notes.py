@@ -136,11 +136,14 @@ class Results:
         self._bytes = 0
         self._told: deque[tuple[str, float]] = deque(maxlen=_MOST)
 
-    def greeted(self, initialize: Json) -> None:
+    def greeted(self, initialize: Json, user_agent: str = "") -> None:
         """A caller over HTTP may have several clients. The least sure of them counts."""
-        self._silent |= eras.gives_up_in_silence(initialize)
+        self._silent |= eras.gives_up_in_silence(initialize, user_agent)
         cancels = eras.always_cancels(eras.client_of(initialize))
         self._cancels = cancels and self._cancels is not False
+
+    def answered_ping(self, pong: Json) -> None:
+        self._silent |= eras.is_from_old_sdk(pong)
 
     def may_be_missed(self, request: Json, came: float, twin_age: float | None = None) -> bool:
         """Whether the client may have stopped waiting by now, and not said so.

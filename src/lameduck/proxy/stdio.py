@@ -188,6 +188,8 @@ class StdioProxy(Listener):
         if method is None or not is_id(request_id):
             if method == "tools/call":
                 self._write(frames.error(None, frames.INVALID_REQUEST, frames.NEEDS_ID).data)
+            elif request_id == eras.WHICH_SDK["id"]:
+                self.client.results.answered_ping(message)
             elif method != eras.CANCELLED or self._cancel(member(message, "params")):
                 self.server.send(frame)
             return
@@ -311,6 +313,8 @@ class StdioProxy(Listener):
                 self._write(eras.acknowledging_changes(request_id).data)
                 return
         self._reply(request, frame)
+        if method == "initialize" and eras.may_be_old_sdk(request.message):
+            self._tell(Frame.of(eras.WHICH_SDK))
 
     async def _reply_later(self, request: _Request, reply: Coroutine[Any, Any, Frame]) -> None:
         self._reply(request, await reply)

@@ -19,9 +19,11 @@ LISTEN = "subscriptions/listen"
 ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
 CANCELLED = "notifications/cancelled"
 TOOLS_CHANGED = "notifications/tools/list_changed"
+WHICH_SDK = {"jsonrpc": "2.0", "id": "lameduck-which-sdk", "method": "ping"}
 
 # The last is what Codex says, whether its time ran out or its user interrupted.
 _GAVE_UP = re.compile(r"time[ds]?[ _-]?out|deadline|cancelled by caller", re.IGNORECASE)
+_FIRST_ID_IN_JAVA = re.compile(r"[0-9a-f]{8}-0")
 _CANCEL_SINCE = {"claude-code": (2, 1), "codex-mcp-client": (0, 177), "opencode": (1, 19)}
 
 
@@ -58,12 +60,26 @@ def always_cancels(client: Json) -> bool:
     return tuple(map(int, re.findall(r"[0-9]+", str(client.get("version"))[:50]))) >= since
 
 
-def gives_up_in_silence(request: Json) -> bool:
+def gives_up_in_silence(request: Json, user_agent: str = "") -> bool:
     """Whether a handshake or a modern request shows a client that sends no cancellation."""
     name = client_of(request).get("name")
-    # Both versions of the Python SDK go by this name. Only 1.x numbers its requests from zero.
-    is_old_sdk = name == "mcp" and request["method"] == "initialize" and request["id"] == 0
-    return is_old_sdk or name == "gemini-cli-mcp-client"
+    first_id = request["id"] if request["method"] == "initialize" else None
+    # Both versions of the Python SDK go by these names. Only 1.x numbers its requests from zero.
+    is_old_sdk = (name == "mcp" or user_agent.startswith("python-httpx/")) and first_id == 0
+    is_java_sdk = bool(_FIRST_ID_IN_JAVA.fullmatch(str(first_id)))
+    return is_old_sdk or is_java_sdk or name == "gemini-cli-mcp-client"
+
+
+def may_be_old_sdk(initialize: Json) -> bool:
+    """Under a program's own name, the Python SDK 1.x greets exactly as the TypeScript SDK does."""
+    is_known = gives_up_in_silence(initialize) or always_cancels(client_of(initialize))
+    is_alike = list(initialize) == ["method", "params", "jsonrpc", "id"] and initialize["id"] == 0
+    return is_alike and not is_known
+
+
+def is_from_old_sdk(pong: Json) -> bool:
+    """Their answers to `WHICH_SDK` differ: TypeScript's begins with its result."""
+    return list(pong) == ["jsonrpc", "id", "result"]
 
 
 def client_of(request: Json) -> Json:

@@ -126,7 +126,7 @@ class Visit:
             else:
                 self._caller.client.cancelled_late(params["requestId"])
         elif method == "initialize" and is_id(self._id):
-            self._caller.client.results.greeted(self._message)
+            self._caller.client.results.greeted(self._message, self._headers.get("user-agent", ""))
         elif method == "tools/call" and not is_id(self._id):
             return Answer.error(400, frames.NEEDS_ID)
         if is_id(self._id):
