@@ -4,7 +4,7 @@ import os
 import sqlite3
 import threading
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from unittest.mock import patch
 
@@ -83,6 +83,50 @@ def test_a_killed_write_waits_for_a_person_and_then_goes_on(drill, agent, happen
     drill.operator.resolve("monday", "b", happened=happened)
     assert agent.states() == {"monday": "finished"}
     assert sent(drill) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("grouped", [True, False])
+@pytest.mark.parametrize("swallows", [True, False])
+@both_drivers
+def test_a_write_that_is_settled_while_its_job_is_parking_wakes_the_job(
+    drill, agent, grouped, swallows
+):
+    @agent.job
+    async def job(run):
+        try:
+            async with run.together() if grouped else nullcontext():
+                await mail(run, "abc")
+        except lameduck.Parked:
+            drill.operator.resolve("monday", "b", happened=False)
+            if not swallows:
+                raise
+
+    drill.kill("post.send", at_call=2, happened=False)
+    with pytest.raises(Killed):
+        job("monday")
+    assert agent.states() == {"monday": "parked"}
+    assert drill.operator.run("monday").code == "INTERRUPTED"
+    assert agent.states() == {"monday": "finished"}
+    assert sent(drill) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("how", ["by itself", "replayed", "made again"])
+def test_a_job_that_gets_past_its_unknown_write_finishes(drill, agent, how):
+    @agent.job
+    async def job(run):
+        try:
+            await mail(run, "a")
+        except lameduck.Parked:
+            settler = agent.guard if how == "by itself" else drill.operator
+            settler.resolve("monday", "a", happened=how != "made again")
+            if how != "by itself":
+                await mail(run, "a")
+
+    drill.kill("post.send", at_call=1, happened=how != "made again")
+    with pytest.raises(Killed):
+        job("monday")
+    assert agent.states() == {"monday": "finished"}
+    assert sent(drill) == ["a"]
 
 
 @pytest.mark.parametrize("happened", [True, False])

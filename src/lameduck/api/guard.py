@@ -22,7 +22,7 @@ from lameduck.effects.lazy import async_driver
 from lameduck.jobs.alerts import Channels
 from lameduck.jobs.attention import Alert
 from lameduck.jobs.passes import Resumed
-from lameduck.runs import readiness, recovery, transfers
+from lameduck.runs import around, readiness, recovery, transfers
 from lameduck.runs.monitor import Monitor
 from lameduck.runs.session import Session
 from lameduck.store.database import Mode
@@ -221,6 +221,8 @@ class Guard:
         """Say what became of a step whose outcome is unknown."""
         args = (run, step, checks.flag(happened, "happened"), result, self._access.clock.now())
         self._access.store.transact(Mode.SYNCED, recovery.resolve, *args, self._access.caller)
+        if (session := around.session()) and session.id == run:
+            session.stop.pass_unknown()
 
     def transfer(self, run: str, to: Location) -> Handoff:
         """Move a run that nobody owns to another store, and close it in this one."""

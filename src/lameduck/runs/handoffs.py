@@ -44,6 +44,8 @@ def unknown_outcome(key: str, more: str = "", retry: int | None = None) -> Verdi
 
 def park(session: Session, verdict: Verdict) -> Flow[Parked]:
     """Commit a handoff. The session stays open, and a later step that fits resumes it."""
+    if verdict.code == Code.OUTCOME_UNKNOWN:  # Someone may settle it before the run is left.
+        session.stop.verdict = session.stop.verdict or verdict
     handoff = yield from transact(session.access.store, Mode.SYNCED, park_in, session, verdict)
     return Parked(handoff)
 

@@ -167,11 +167,14 @@ def _unfinished(tx: Tx, session: Session) -> Verdict | None:
             refusal = Verdict.of(list(session.stop.handoff.findings))
         first = steps.in_state(tx, session.chain, State.UNKNOWN, 1)[0]
         return refusal or handoffs.unknown_outcome(first.key)
+    if refusal and refusal.code == Code.OUTCOME_UNKNOWN:
+        message = "A step's outcome became known after the run had stopped. Resume the run."
+        return handoffs.stop(Code.INTERRUPTED, message)
     if groups := runs.open_groups(tx, session.id):
         message = f"The group that starts at step {groups[0]!r} is half done."
         advice = "Resume the run to finish it, or call rollback() to undo it."
         return refusal or handoffs.stop(Code.GROUP_INCOMPLETE, f"{message} {advice}")
-    return refusal if refusal and refusal.code == Code.GROUP_INCOMPLETE else None
+    return refusal
 
 
 def lingers(session: Session) -> bool:

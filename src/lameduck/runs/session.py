@@ -128,6 +128,11 @@ class Stop(Struct):
     private: bool = False
     """A tool raised whose errors may not be stored, so only the type of that error is kept."""
 
+    def pass_unknown(self) -> None:
+        """The program has got past the unknown write that stopped it, if one did."""
+        if self.verdict and self.verdict.code == Code.OUTCOME_UNKNOWN:
+            self.verdict = None
+
 
 class OfJob(Protocol):
     """What a job adds to an entry into its run."""

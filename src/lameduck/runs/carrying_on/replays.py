@@ -49,6 +49,7 @@ def _unavailable(session: Session, old: Step, why: codec.Unstorable) -> Refused:
 
 def _count_as_passed(session: Session, group: Group | None, old: Step) -> None:
     plan = session.plan
+    session.stop.pass_unknown()
     if old.state == State.FAILED and old.key not in plan.skipped:
         plan.skipped.add(old.key)
         plan.spent[old.capability] += 1
