@@ -367,6 +367,20 @@ def test_a_database_counts_only_if_the_code_had_reached_it(world, guard):
         assert [attempt(guard, getattr(Shop(), name), run=name) for _ in range(2)] == ends, name
 
 
+def test_a_method_that_python_calls_by_itself_is_read_too(world, guard):
+    class Orders:
+        def __setitem__(self, *_):
+            world.db.execute("insert into orders values (1)")
+
+    orders = Orders()
+
+    def order():
+        orders["tea"] = 1
+        world.client.post("/refused").raise_for_status()
+
+    assert [attempt(guard, order) for _ in range(2)] == UNKNOWN
+
+
 def test_the_effect_of_one_step_is_not_held_against_another(world, guard):
     with_mail, without = asyncio.run(notes_of_two_steps(world, guard))
     assert "not guarded" in " ".join(with_mail)

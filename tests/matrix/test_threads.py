@@ -1,11 +1,14 @@
 """A thread that was not given the context still belongs to the run or step that set it to work."""
 
 import asyncio
+import multiprocessing
 import socket
 import socketserver
+import subprocess
 import threading
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+import time
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from functools import partial
 
 import anyio.to_thread
@@ -146,6 +149,76 @@ def test_a_cancelled_async_tool_is_not_repeated_while_its_thread_runs(guard, way
 
     asyncio.run(work())
     assert slow.landed == [1] and not slow.began.is_set()
+
+
+def pay_slowly(ledger):
+    time.sleep(0.1)
+    with ledger.open("a") as file:
+        file.write("paid\n")
+
+
+def joined(kind):
+    def way(_, ledger):
+        worker = kind(target=pay_slowly, args=(ledger,))
+        worker.start()
+        worker.join(0.01)
+        raise RuntimeError("The bank is slow")
+
+    return way
+
+
+def in_an_executor(stack, ledger):
+    try:
+        stack.enter_context(ProcessPoolExecutor(1, FORK)).submit(pay_slowly, ledger).result(0.01)
+    except TimeoutError:
+        raise RuntimeError("The bank is slow") from None
+
+
+def in_a_pool(stack, ledger):
+    stack.enter_context(FORK.Pool(1)).apply_async(pay_slowly, (ledger,)).get(0.01)
+
+
+def in_a_shell(stack, ledger):
+    stack.enter_context(subprocess.Popen([*SHELL, ledger])).wait(0.01)
+
+
+async def in_a_shell_of_asyncio(_, ledger):
+    process = await asyncio.create_subprocess_exec(*SHELL, ledger)
+    await asyncio.wait_for(process.communicate(), 0.01)
+
+
+async def in_a_task(_, ledger):
+    async def pay():
+        await asyncio.sleep(0.1)
+        ledger.write_text(ledger.read_text() + "paid\n")
+
+    await asyncio.wait([asyncio.create_task(pay())], timeout=0.01)
+    raise RuntimeError("The bank is slow")
+
+
+FORK, SHELL = multiprocessing.get_context("fork"), ["sh", "-c", 'sleep 0.1; echo paid >> "$0"']
+GIVEN_UP = [joined(threading.Thread), joined(FORK.Process), in_an_executor, in_a_pool, in_a_shell]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("way", [*GIVEN_UP, in_a_shell_of_asyncio, in_a_task])
+def test_a_write_has_not_ended_while_what_it_waited_for_goes_on(guard, tmp_path, way):
+    ledger, tries = tmp_path / "ledger", []
+    ledger.touch()
+
+    async def work(stack):
+        @lameduck.tool("pay", verify=lambda: ledger.read_text() or None, lands_within=0)
+        def pay():
+            tries.append(1)
+            return way(stack, ledger)
+
+        async with guard.run("r") as run:
+            with suppress(Exception):
+                await run.step("pay", pay)
+            return await run.step("pay", pay)
+
+    with ExitStack() as stack:
+        assert (asyncio.run(work(stack)), tries) == ("paid\n", [1])
 
 
 def test_a_plain_tool_that_times_out_keeps_its_run_while_its_task_runs(guard, ways):

@@ -13,7 +13,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from lameduck.effects import queues, threads
+from lameduck.effects import queues, threads, unfinished
 from lameduck.effects.flow import context
 
 
@@ -90,14 +90,18 @@ def _is_under_way(called: object) -> bool:
 
 
 def has_work_out(step: object) -> bool:
-    """Whether a pool or a queue's worker has yet to finish what a step gave it."""
-    return threads.have_tasks_of(step) or queues.hold_work_of(step)
+    """Whether another has yet to finish what a step gave it, or waited for."""
+    asked = (unfinished.has_tasks, unfinished.outlasts_a_wait, queues.hold_work_of)
+    return any(has_work(step) for has_work in asked)
 
 
 _WAITING = {
     "threading": threads.follow_threads,
-    "multiprocessing.pool": threads.follow_thread_pools,
-    "asyncio": threads.follow_asyncio,
+    "multiprocessing.pool": threads.follow_pools,
+    "multiprocessing.process": unfinished.follow_processes,
+    "concurrent.futures.process": unfinished.follow_process_pools,
+    "subprocess": unfinished.follow_subprocesses,
+    "asyncio": unfinished.follow_asyncio,
     "anyio.to_thread": threads.follow_anyio,
     "queue": queues.follow_threads,
     "asyncio.queues": queues.follow_tasks,

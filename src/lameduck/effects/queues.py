@@ -131,10 +131,8 @@ def follow_tasks(here: _Here) -> None:
 
 
 def _follow(module: Any, here: _Here) -> list[Any]:
-    kinds, task_done = (
-        [module.Queue, module.LifoQueue, module.PriorityQueue],
-        module.Queue.task_done,
-    )
+    kinds = [module.Queue, module.LifoQueue, module.PriorityQueue]
+    task_done = module.Queue.task_done
 
     @wraps(task_done)
     def ending(queue: Any) -> Any:

@@ -6,7 +6,6 @@ task, so from the first run on, the functions that start those note where the wo
 
 import sys
 import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import Context, ContextVar
@@ -14,16 +13,11 @@ from functools import cache, partial, wraps
 from itertools import count
 from types import FunctionType
 from typing import Any, NamedTuple
-from weakref import WeakValueDictionary
 
-from lameduck.effects.flow import Result, context
+from lameduck.effects import unfinished
 
-_STEP = "_lameduck_step"
 _SERVE_ANYONE = ("lameduck.", "concurrent.futures.", "multiprocessing.pool.", "anyio.", "trio.")
 """Whose threads belong to no run. In a pool it is the task that does."""
-_tasks: dict[object, object] = {}
-"""The steps of tasks that have not ended."""
-_pools: WeakValueDictionary[int, Any] = WeakValueDictionary()
 moments = count(1)
 
 
@@ -74,7 +68,9 @@ def follow_threads(here: Callable[[], Origin]) -> None:
                 vars(thread).pop("run", None)
                 _work_for(source, run)
 
-            vars(thread).update({_STEP: source.context, "run": running})
+            vars(thread)["run"] = running
+            if not (thread.daemon and is_installed(_module_of(thread))):
+                vars(thread)[unfinished.STEP] = source.context
         start(thread)
 
     @wraps(submit)
@@ -83,48 +79,30 @@ def follow_threads(here: Callable[[], Origin]) -> None:
         if (source := here()).is_a_stranger or _is_ours(task, args) or _is_interpreters(pool):
             return submit(pool, task, *args, **kwargs)
         future = submit(pool, partial(_work_for, source.now(), task), *args, **kwargs)
-        return _until_done(future, source.context)
+        return unfinished.until_done(future, source.context)
 
+    unfinished.follow_joins()
     threading.Thread.start = starting  # type: ignore[method-assign,assignment]
     ThreadPoolExecutor.submit = submitting  # type: ignore[method-assign]
 
 
-def follow_thread_pools(here: Callable[[], Origin]) -> None:
-    """Those of `multiprocessing`."""
+def follow_pools(here: Callable[[], Origin]) -> None:
+    """Those of `multiprocessing`. Only a thread can be told whom it works for."""
+    module = sys.modules["multiprocessing.pool"]
 
     def handing(method: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(method)
         def hand(pool: Any, func: Any, *args: Any, **kwargs: Any) -> Any:
             if (source := here()).is_a_stranger:
                 return method(pool, func, *args, **kwargs)
-            result = method(pool, partial(_work_for, source.now(), func), *args, **kwargs)
-            vars(result)[_STEP] = source.context
-            _pools[id(pool)] = pool
-            return result
+            if isinstance(pool, module.ThreadPool):
+                func = partial(_work_for, source.now(), func)
+            return unfinished.in_pool(pool, method(pool, func, *args, **kwargs), source.context)
 
         return hand
 
-    kind = sys.modules["multiprocessing.pool"].ThreadPool
     for name in ("apply_async", "_map_async", "imap", "imap_unordered"):
-        setattr(kind, name, handing(getattr(kind, name)))
-
-
-def follow_asyncio(here: Callable[[], Origin]) -> None:
-    """These tasks have the context, but go on when the wait for them ends."""
-    module: Any = sys.modules["asyncio"]
-    run, shield = module.run_coroutine_threadsafe, module.shield
-
-    @wraps(run)
-    def running(*args: Any, **kwargs: Any) -> Any:
-        return _until_done(run(*args, **kwargs), here().context)
-
-    @wraps(shield)
-    def shielding(arg: Any) -> Any:
-        if module.iscoroutine(arg) or isinstance(arg, module.Task):
-            arg = _until_done(module.ensure_future(arg), context.get())
-        return shield(arg)
-
-    module.run_coroutine_threadsafe, module.shield = running, shielding
+        setattr(module.Pool, name, handing(getattr(module.Pool, name)))
 
 
 def follow_anyio(here: Callable[[], Origin]) -> None:
@@ -135,23 +113,16 @@ def follow_anyio(here: Callable[[], Origin]) -> None:
     @wraps(run_sync)
     async def running(func: Callable[..., Any], *args: Any, **options: Any) -> Any:
         def work(*given: Any) -> Any:
-            _tasks[work] = step
+            ended: Future[None] = unfinished.until_done(Future(), step)
             try:
                 return func(*given)
             finally:
-                del _tasks[work]
+                ended.set_result(None)
 
         step = here().context
         return await run_sync(func if step is None else work, *args, **options)
 
     module.run_sync = running
-
-
-def _until_done(future: Any, step: object) -> Any:
-    if step is not None and future not in _tasks:
-        _tasks[future] = step
-        future.add_done_callback(_tasks.pop)
-    return future
 
 
 def _is_ours(task: object, args: tuple[object, ...]) -> bool:
@@ -176,44 +147,6 @@ def _work_for(source: Origin, task: Callable[..., Any], /, *args: Any, **kwargs:
         return task(*args, **kwargs)
     finally:
         origin.reset(token)
-
-
-def have_tasks_of(step: object) -> bool:
-    pools = (alive() for alive in _pools.valuerefs())
-    working = (pool for pool in pools if pool and any(one.is_alive() for one in list(pool._pool)))
-    unready = (result for pool in working for result in list(pool._cache.values()))
-    steps = [*list(_tasks.values()), *(vars(result).get(_STEP) for result in unready)]
-    return any(one is step for one in steps)
-
-
-def outliving(
-    step: object, result: Result, seconds: float, has_work_out: Callable[[], bool]
-) -> "Future[Result] | None":
-    """If a step has left others at work: what gives its ``result`` once they have ended.
-
-    A daemon may never end, so it is waited for only some ``seconds``, and a library's not at all.
-    """
-    give_up = time.monotonic() + seconds
-
-    def counts(thread: threading.Thread) -> bool:
-        if vars(thread).get(_STEP) is not step:
-            return False
-        in_time = time.monotonic() < give_up and threading.main_thread().is_alive()
-        return not thread.daemon or (in_time and not is_installed(_module_of(thread)))
-
-    def is_busy() -> bool:
-        return has_work_out() or any(map(counts, threading.enumerate()))
-
-    def wait() -> None:
-        while is_busy():
-            time.sleep(0.01)
-        ended.set_result(result)
-
-    if not is_busy():
-        return None
-    ended: Future[Result] = Future()
-    threading.Thread(target=wait, name="lameduck-late", daemon=True).start()
-    return ended
 
 
 def is_installed(module: str) -> bool:

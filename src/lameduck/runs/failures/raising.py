@@ -11,7 +11,7 @@ from lameduck.core.masks import without
 from lameduck.core.outcomes import Outcome
 from lameduck.core.raised import is_pause, lost_its_answer
 from lameduck.core.times import SECOND
-from lameduck.effects import blocks, threads
+from lameduck.effects import blocks, unfinished
 from lameduck.effects.flow import Flow, Result
 from lameduck.errors import Lost
 from lameduck.runs.admission import Admitted, Request
@@ -49,12 +49,17 @@ def take_in(call: Admitted, invocation: Invocation, result: Result) -> Outcome:
 def outliving(call: Admitted, invocation: Invocation, result: Result) -> "Future[Result] | None":
     """A write that was given up on has not ended while others do what it handed them."""
     error = result.error
-    timed_out = isinstance(error, TimeoutError | Empty) or type(error).__name__ == "TimeoutError"
-    gave_up = timed_out or not isinstance(error, Exception)
+    timed_out = any(map(_is_a_timeout, (error, error and error.__context__)))
+    gave_up = timed_out or not isinstance(error, Exception) or unfinished.outlasts_a_wait(call)
     if not (gave_up and result.started and call.step.effect == "write"):
         return None
     seconds = invocation[0].lands_within / SECOND
-    return threads.outliving(call, result, seconds, partial(blocks.has_work_out, call))
+    return unfinished.outliving(call, result, seconds, partial(blocks.has_work_out, call))
+
+
+def _is_a_timeout(error: BaseException | None) -> bool:
+    """`multiprocessing` has one of its own."""
+    return isinstance(error, TimeoutError | Empty) or type(error).__name__ == "TimeoutError"
 
 
 def learn(call: Admitted, error: BaseException | None) -> Flow[None]:

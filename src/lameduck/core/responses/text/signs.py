@@ -66,6 +66,8 @@ BROKEN_OFF = _any(
     r"stream (?:error|closed|reset|ended)|goaway|awaiting (?:response )?headers",
     r"bad gateway|gateway time[ -]?out|(?:may|might) (?:already |still )?have (?:been|succeeded)",
     r"outcome (?:is )?unknown",
+    r"failed to respond|no http response|incomplete message|communications link failure",
+    r"transfer closed with|eof ?(?:error|exception)\b",
 )
 """A request was under way when its answer was lost."""
 

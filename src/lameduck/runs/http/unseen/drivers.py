@@ -15,7 +15,15 @@ from contextlib import suppress
 from functools import partial
 from itertools import islice
 from traceback import walk_tb
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import (
+    CodeType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    ModuleType,
+    NoneType,
+    WrapperDescriptorType,
+)
 from typing import Any
 
 from lameduck.capabilities.tools import Tool
@@ -57,8 +65,12 @@ _READABLE_FILE = "a file or a process that was open"
 _FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.FileIO)
 _WRITES_A_FILE = {"communicate", "copyfileobj", "dump", "print", "write", "writelines"}
 _CSV_WRITES = {"writeheader", "writerow", "writerows"}
+_LEAD_NOWHERE = (NoneType, MethodDescriptorType, WrapperDescriptorType)
 _NO_OBJECTS = (ModuleType, FunctionType, type)
 _HOLD_NO_WORK = (*noting.HARMLESS, "lameduck.", "asyncio.", "tempfile.", "types.", "argparse.")
+_CALLED_WITHOUT_A_NAME = [
+    f"__{name}__" for name in ("call", "enter", "exit", "getattr", "getitem", "setitem")
+]
 _MOST_VALUES = 2000
 _MOST_ITEMS = 32
 _DEEPEST_IN_A_LIBRARY = 3
@@ -93,7 +105,7 @@ class _CodeSearch:
         """The tool's file, which is the user's even if it is installed among libraries."""
         self.codes: set[CodeType] = set()
         self.values: list[object] = []
-        self.names: set[str] = set()
+        self.names = set(_CALLED_WITHOUT_A_NAME)
         self._calls: list[UsedName] = []
 
     def read(self, code: CodeType, namespace: Mapping[str, Any], up_to: int = sys.maxsize) -> None:
@@ -145,15 +157,15 @@ class _CodeSearch:
                     followed[id(value)] = set()
                     if driver := _driver_of(value):
                         found.append((driver, value))
-                    else:
-                        found += _held_by_a_library(value, _DEEPEST_IN_A_LIBRARY)
                     self._open(value)
                 # Ours lead to the store's own connections. A user's model has methods to follow.
                 if not str(_home_of(value)).startswith(("lameduck.", *_DRIVERS)):
                     names = self.names - followed[id(value)]
                     followed[id(value)] |= names
-                    held = (inspect.getattr_static(value, name, None) for name in names)
-                    self.values += (one for one in held if one is not None)
+                    held = [inspect.getattr_static(value, name, None) for name in names]
+                    self.values += (one for one in held if type(one) not in _LEAD_NOWHERE)
+                    if FunctionType in map(type, held):  # One of its methods is called.
+                        found += _held_by_a_library(value, _DEEPEST_IN_A_LIBRARY)
         return found
 
     def _open(self, value: Any) -> None:

@@ -80,9 +80,8 @@ def _may_be_there() -> bool:
     for frame, _ in walk_stack(sys._getframe()):
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
         if package not in ("lameduck", "os", "pathlib"):
-            return package == "tempfile" or not _ALLOWS_FOR_A_FOLDER.isdisjoint(
-                frame.f_code.co_names
-            )
+            allows_for_it = not _ALLOWS_FOR_A_FOLDER.isdisjoint(frame.f_code.co_names)
+            return allows_for_it or package == "tempfile"  # Its folders have their own event.
         if package != "lameduck" and frame.f_locals.get("exist_ok"):
             return True
     return False
