@@ -51,6 +51,7 @@ _PASSING = (
     Code.NO_MONITORING,
     Code.OUTCOME_UNKNOWN,
     Code.RESULT_UNAVAILABLE,
+    Code.INTERRUPTED,
 )
 """Refusals that time or an operator ends. Temporal keeps asking, which makes no call."""
 

@@ -22,7 +22,7 @@ import lameduck
 from lameduck.capabilities import imposing
 from lameduck.http import guarded
 from lameduck.store.database import Mode
-from lameduck.temporal import tool
+from lameduck.temporal import _failure, tool
 from tests.engines.temporal_app import Do, Script, in_a_process, payments, worker
 from tests.support import ROOT
 
@@ -215,6 +215,18 @@ async def test_without_verify_the_workflow_waits_for_an_operator(temporal, tmp_p
             await asyncio.to_thread(subprocess.run, command, check=True)
             assert await handle.result() == [None, "seen"]
     assert ledger.read_text() == "paid\n"
+
+
+def test_a_write_that_is_resolved_while_an_attempt_ends_does_not_fail_the_workflow(tmp_path):
+    guard, pay = lameduck.Guard(tmp_path / "store.db"), lameduck.tool("bank")(lambda: 1 / 0)
+    with pytest.raises(ZeroDivisionError), guard.run("r") as run:
+        run.step("pay", pay)
+    with pytest.raises(lameduck.Parked, match="INTERRUPTED") as parked, guard.run("r") as run:
+        try:
+            run.step("pay", pay)
+        finally:
+            guard.resolve("r", "pay", happened=True)
+    assert not _failure(parked.value, now=0).non_retryable
 
 
 @dataclass
