@@ -5,6 +5,7 @@ import logging
 import multiprocessing.pool
 import queue
 import threading
+import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -181,6 +182,23 @@ def test_a_write_that_timed_out_is_not_repeated_while_a_worker_has_it(guard, nam
         run.step("pay", pay)
         hand(int).result(5)
     assert slow.landed == [1]
+
+
+@pytest.mark.parametrize("name", WORKERS)
+def test_a_refusal_that_a_worker_met_leaves_its_step_not_done(guard, service, name):
+    session = guarded(requests.Session(), guard)
+    service.answer((422, {}, {}))
+
+    def order(ended):
+        do((0, lambda: session.post(service.url).raise_for_status(), ended))
+        time.sleep(0.01)  # The step hears of it before the worker is back at its queue.
+
+    def ask():
+        hand(partial(order, ended := Future()))
+        ended.result(5)
+
+    with WORKERS[name]() as hand:
+        assert [attempt(guard, ask) for _ in range(2)] == ["raised", "raised"]
 
 
 def test_a_refused_step_is_unknown_while_a_worker_has_its_write(guard, service):

@@ -165,7 +165,7 @@ class StepRequests:
                     f"The step also {unseen}, so this does not show that nothing happened. "
                     "Give that work a step of its own."
                 )
-        return not unseen
+        return not unseen and self._had_no_effect()  # A worker may have written meanwhile.
 
     def _report_narrow_losses(self) -> None:
         for capability, loss in tuple(self.narrow_losses.items()):

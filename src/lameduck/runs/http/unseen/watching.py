@@ -6,6 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from lameduck.effects import blocks
+from lameduck.effects.blocking import drive
+from lameduck.effects.flow import poll
 from lameduck.runs.admission import Admitted, Unseen
 from lameduck.runs.http.unseen import caches, drivers, files, sends, statements
 
@@ -23,6 +25,8 @@ _WAITING: dict[str, Callable[[], None]] = {
     **statements.ORMS,
 }
 """By module, what is set up once the program has imported that."""
+_TO_WIND_UP = 0.25
+"""Seconds. A worker tells the step of a refusal before it is back at its queue."""
 _installing = threading.Lock()
 _watched: frozenset[str] = frozenset()
 
@@ -45,10 +49,10 @@ def effect_of(call: Admitted, function: object, error: BaseException) -> str | N
     unseen = call.unseen
     if unseen is None:
         return "began before lameduck.http was imported"
+    if not drive(poll(lambda: unseen.effect or not blocks.has_work_out(call), _TO_WIND_UP)):
+        return "left work with another thread or task"
     if unseen.effect:
         return unseen.effect
-    if blocks.has_work_out(call):
-        return "left work with another thread or task"
     if created := set(unseen.created):
         return f"wrote to {min(created)}"
     driver = drivers.reached(function, error, unseen)
