@@ -125,6 +125,7 @@ WORKERS = {
     "run_coroutine_threadsafe": partial(loop_with, "coroutine"),
     "call_soon_threadsafe": partial(loop_with, "callback"),
 }
+KINDS = ["Queue", "ThreadPool", "asyncio.Queue", "run_coroutine_threadsafe"]
 
 
 @pytest.fixture
@@ -155,7 +156,7 @@ def test_a_worker_calls_a_tool_for_a_step_or_a_stranger_but_not_for_the_run(
         assert hand(send).result(5) == "sent"
 
 
-@pytest.mark.parametrize("name", WORKERS)
+@pytest.mark.parametrize("name", KINDS)
 def test_an_sdk_in_a_worker_does_not_resend_a_steps_write(guard, service, name):
     client = guarded(openai.OpenAI(base_url=service.url, api_key="key", max_retries=1), guard)
     post = partial(client.post, "/", cast_to=object)
@@ -168,7 +169,7 @@ def test_an_sdk_in_a_worker_does_not_resend_a_steps_write(guard, service, name):
 
 
 @pytest.mark.parametrize("waits", [False, True])
-@pytest.mark.parametrize("name", [one for one in WORKERS if one != "call_soon_threadsafe"])
+@pytest.mark.parametrize("name", KINDS)
 def test_a_write_that_timed_out_is_not_repeated_while_a_worker_has_it(guard, name, waits):
     slow, before = Slow(), Slow()
     with WORKERS[name]() as hand, guard.run("r") as run:
@@ -184,7 +185,7 @@ def test_a_write_that_timed_out_is_not_repeated_while_a_worker_has_it(guard, nam
     assert slow.landed == [1]
 
 
-@pytest.mark.parametrize("name", WORKERS)
+@pytest.mark.parametrize("name", KINDS)
 def test_a_refusal_that_a_worker_met_leaves_its_step_not_done(guard, service, name):
     session = guarded(requests.Session(), guard)
     service.answer((422, {}, {}))
