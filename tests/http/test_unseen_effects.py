@@ -2,6 +2,7 @@
 
 import asyncio
 import ctypes
+import dbm
 import logging
 import os
 import py_compile
@@ -148,6 +149,12 @@ def fill_a_shelf(world, folder="cache"):
         shelf["tea"] = 1
 
 
+def fill_a_dbm(world, folder="cache"):
+    (world.tmp_path / folder).mkdir(exist_ok=True)
+    with dbm.open(str(world.tmp_path / folder / "prices"), "c") as prices:
+        prices["tea"] = "1"
+
+
 def log_to_a_file(world):
     with closing(logging.FileHandler(world.tmp_path / "app.log")) as handler:
         handler.handle(logging.makeLogRecord({}))
@@ -205,6 +212,7 @@ EFFECTS = {
     "database file": lambda world: fill_a_database(world, "data"),
     "database, and a cache": lambda world: [fill_a_database(world), read_and_write(world)],
     "shelf": lambda world: fill_a_shelf(world, "data"),
+    "dbm": lambda world: fill_a_dbm(world, "data"),
     "mail": send_mail,
     "process": lambda world: subprocess.run(["true"], check=True),
     "shell": lambda world: os.system("true"),
@@ -251,6 +259,7 @@ HARMLESS = {
     "caches": fill_caches,
     "database in a cache": fill_a_database,
     "shelf in a cache": fill_a_shelf,
+    "dbm in a cache": fill_a_dbm,
     "log file": log_to_a_file,
     "query": read_a_database,
     "ORM's query": with_an_orm(lambda session: session.get(Order, 1)),
@@ -295,6 +304,17 @@ def test_a_cache_that_was_open_already_is_no_effect(world, guard):
             world.client.post("/refused").raise_for_status()
 
         assert [attempt(guard, order) for _ in range(2)] == NOT_DONE
+
+
+@pytest.mark.parametrize("module", [shelve, dbm])
+def test_a_shelf_or_a_dbm_that_was_open_already_counts(world, guard, module):
+    with module.open(str(world.tmp_path / "orders"), "c") as orders:
+
+        def order():
+            orders["tea"] = "1"
+            world.client.post("/refused").raise_for_status()
+
+        assert [attempt(guard, order) for _ in range(2)] == UNKNOWN
 
 
 def test_a_write_to_a_running_process_leaves_the_step_unknown(world, guard):

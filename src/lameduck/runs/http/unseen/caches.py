@@ -1,4 +1,4 @@
-"""Which files are in a cache, also those that sqlite3 or shelve write with no sign in Python."""
+"""Which files are in a cache, also those that sqlite3 or dbm write with no sign in Python."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from typing import Any
 from lameduck.runs.admission import Unseen
 from lameduck.runs.http.unseen import noting
 
-OPENED_BY = {"sqlite3": "connect", "shelve": "open"}
+OPENED_BY = {"sqlite3": "connect", "shelve": "open", "dbm": "open"}
 _FOLDER = re.compile(r"(?i)__pycache__|(?:.*[._-])?caches?")
 
 
@@ -38,6 +38,21 @@ def is_in_a_cache(path: str) -> bool:
 def opening(unseen: Unseen, driver: str, path: Any) -> None:
     if not noting.is_harmless():
         unseen.databases |= {(driver, is_in_a_cache(full(path)))}
+
+
+def watch_dbm() -> None:
+    dbm: Any = import_module("dbm")
+    open_database = dbm.open
+
+    @wraps(open_database)
+    def opening_database(file: Any, *args: Any, **kwargs: Any) -> Any:
+        database = open_database(file, *args, **kwargs)
+        if unseen := noting.blank():
+            opening(unseen, "dbm", file)
+            unseen.handles |= {id(database)}
+        return database
+
+    dbm.open = opening_database
 
 
 def watch_shelves() -> None:

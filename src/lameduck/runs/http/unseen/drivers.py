@@ -31,7 +31,7 @@ from lameduck.effects.threads import is_installed, libraries
 from lameduck.runs.admission import Unseen
 from lameduck.runs.http.unseen import caches, noting
 from lameduck.runs.http.unseen.bytecode import Parameter, UsedName, calls_up_to, names_up_to
-from lameduck.runs.http.unseen.statements import only_reads
+from lameduck.runs.http.unseen.statements import ORMS, only_reads
 
 _TAKE_SQL = (
     *("MySQLdb", "aiosqlite", "oracledb", "psycopg", "psycopg2", "psycopg_pool", "pymssql"),
@@ -88,7 +88,7 @@ def reached(function: object, error: BaseException, unseen: Unseen) -> str | Non
     found = {one for one, value in search.drivers() if not search.is_a_cache(unseen, one, value)}
     names = search.names
     if names.isdisjoint(_GOES_BENEATH_AN_ORM):
-        found -= unseen.watched
+        found -= unseen.watched.intersection(ORMS)
     if names.isdisjoint(_WRITES_A_FILE | _CSV_WRITES):
         found.discard(_READABLE_FILE)
     copies = {"copy", "write"} <= names  # As with psycopg's COPY.
@@ -222,6 +222,8 @@ def _driver_of(value: Any) -> str | None:
         return _FILE if is_write_only else _READABLE_FILE
     lineage = value.__mro__ if issubclass(kind, type) else kind.__mro__
     modules = [_home_of(value), *(f"{one.__module__}." for one in lineage)]
+    if modules[0] in ("_dbm.", "_gdbm."):
+        return "dbm"
     if "multiprocessing.pool." in modules and kind.__name__ == "ThreadPool":
         return None
     found = (one for one in _DRIVERS for module in modules if module.startswith(one))

@@ -20,6 +20,7 @@ def _watch_python() -> None:
 
 _WAITING: dict[str, Callable[[], None]] = {
     "sys": _watch_python,
+    "dbm": caches.watch_dbm,
     "shelve": caches.watch_shelves,
     "uvloop": sends.watch_streams,
     **statements.ORMS,
