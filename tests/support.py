@@ -21,6 +21,14 @@ def require(condition, what):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
 
 
+def chromium():
+    """Its headless shell has no windows to draw, and so takes half the time."""
+    names = ("chromium-headless-shell", "chromium", "chromium-browser")
+    program = next(filter(None, map(shutil.which, names)), None)
+    require(program, "Chromium")
+    return program
+
+
 def python_tool(*requirements):
     """Install packages into an environment of their own, once, and return its bin folder."""
     uv = [sys.executable, "-m", "uv", "--quiet"]

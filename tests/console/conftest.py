@@ -1,11 +1,10 @@
-import shutil
 import subprocess
 import sys
 
 import pytest
 
 from tests.console.served import Served
-from tests.support import require
+from tests.support import chromium
 
 
 @pytest.fixture
@@ -39,8 +38,7 @@ def day(day_store):
 
 @pytest.fixture(scope="module")
 def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    require(program, "Chromium")
+    program = chromium()
     from playwright.sync_api import expect, sync_playwright
 
     expect.set_options(timeout=30_000)

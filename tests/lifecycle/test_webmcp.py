@@ -1,7 +1,6 @@
 """The enquiry's page in Chromium, with its native WebMCP."""
 
 import json
-import shutil
 import sys
 import threading
 import time
@@ -16,7 +15,7 @@ from examples.enquiry.sessions import Sessions
 from lameduck.core.drafts.shape import Shape
 from lameduck.testing import ManualClock
 from tests.lifecycle.enquiry import NOTE, REQUEST, serving
-from tests.support import require
+from tests.support import chromium
 
 expect.set_options(timeout=30_000)
 
@@ -25,12 +24,11 @@ PASSWORD = "a long password"
 
 @pytest.fixture(scope="module")
 def launch():
-    program = shutil.which("chromium")
-    require(program, "Chromium")
+    program = chromium()
     with sync_playwright() as playwright:
         yield lambda feature: playwright.chromium.launch(
             executable_path=program,
-            args=[f"--{feature}-features=WebMCP", "--no-proxy-server"],
+            args=[f"--{feature}-features=WebMCP", "--no-proxy-server", "--enable-bfcache"],
             ignore_default_args=["--disable-back-forward-cache"],
         )
 
