@@ -99,7 +99,9 @@ def engine(*, keys: bool) -> Callable[[str], bool]:
     from jsonschema_rs import RegexOptions, validator_for
 
     schema = {"pattern": "|".join(_signs(keys=keys))}
-    return validator_for(schema, pattern_options=RegexOptions()).is_valid
+    # Base64 and UUIDs lead to more states than its usual cache holds, which is 100 times slower.
+    options = RegexOptions(dfa_size_limit=32 * 2**20)
+    return validator_for(schema, pattern_options=options).is_valid
 
 
 def has_sign(body: bytes) -> bool:
