@@ -170,6 +170,8 @@ HASH, RECORD = "9fceb02d0ae598e95dc970b74767f19372d61af8", "5e3c7a90-1b2d-4f6a-8
         {"headers": {"X-Request-Id": HASH, "If-Match": HASH, "Stripe-Account": f"acct_{FIRST}"}},
         {"argv": ["git", "cherry-pick", HASH, "--no-ff", HASH], "number": "4242424242424241"},
         {"thinking": "Hm.", "signature": FIRST, "login": "ada", "host": "ada@db:5432"},
+        {"user": {"last_login": "2027-01-02T10:11:12Z", "last_sign_in": "10:30"}},
+        {"tracking_code": "1Z999AA10123456784", "imei_number": "356938035643809"},
     ],
 )
 def test_what_settles_an_unknown_write_stays_readable(given):

@@ -36,6 +36,7 @@ _HARMLESS = regex(
     r"|job|step|flag|host|site|content|order|source|dest|destination|start|end|last|evaluated"
     r"|unique|lookup|document|doc|image|asset|index) keys?\b"
 )
+_OF_TRADE = regex(r"(?i)(?:order|invoice|tracking|product|serial|imei)[_-]?(?:code|number)s?$")
 SENDS = regex(r"(?i)header|params")
 _KEYED_HASH = regex(r"(?i)(?:sig|signature|hmac)[_-]?sha\d*$")
 _EXPLAINED_BY = {"key": ("bucket", "Bucket"), "Key": ("Bucket",), "signature": ("thinking",)}
@@ -46,8 +47,10 @@ _ID = regex(r"[a-z]{2,12}_.*")
 # How a name ends, and which part of the text under it is then a secret.
 _PAIRS = "login|logon|sign_?in|user_?info"
 _CARDS = "number|pan|card|cc"
+_NO_TIME = r"(?!(?:\d{4}-\d\d-\d\dT)?\d\d?:\d\d\b)"
+"""As under ``last_login``."""
 _ENDINGS = {
-    _PAIRS: r"""[^\s:"]{1,200}:([^\s/]\S*)""",
+    _PAIRS: rf"""{_NO_TIME}[^\s:"]{{1,200}}:([^\s/]\S*)""",
     "netloc|authority|host|proxy|server": r"""[^\s:/"]{0,200}:([^\s/"]{1,500})@[^\s@]+""",
     "(?:security|sms|user|verification)_?code": r"(\d{3,8})",
     "cv[cnv]2|ssn": r"([\d-]{3,11})",
@@ -138,7 +141,7 @@ def least_shape(name: str, is_sent: bool = False) -> Shape | None:
     if secrecy(name):  # In a list, as in ("Authorization", …, True).
         return None if "." in name or len(name) > 60 else Shape.UUID
     words = " ".join(_WORD.findall(name)).lower()
-    if _HARMLESS.search(words) and not _KEYED_HASH.search(name):
+    if _OF_TRADE.search(name) or (_HARMLESS.search(words) and not _KEYED_HASH.search(name)):
         return None
     if _IS_STRONG.search(words) and _ENDS_STRONG.search(name.lower()):
         return Shape.UUID
@@ -201,7 +204,7 @@ def short_secret(name: str, text: str) -> tuple[int, int, Secrecy] | None:
         found = pattern.fullmatch(text)
         is_password = found and found.start(1) > 0
         return found and (*found.span(1), Secrecy.UNCLEAR if is_password else Secrecy.SECRET)
-    is_card = _IS_CARD.search(name[-30:]) and is_card_number(text)
+    is_card = _IS_CARD.search(name[-30:]) and is_card_number(text) and not _OF_TRADE.search(name)
     return (0, len(text), Secrecy.SECRET) if is_card else None
 
 
