@@ -7,6 +7,7 @@ that entered it, and tasks that were started in it may outlive it.
 import sys
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from importlib import import_module
 from typing import Any
@@ -115,4 +116,5 @@ def follow() -> None:
         with _installing:
             for module in [one for one in _WAITING if one in sys.modules]:
                 import_module(module)  # Another thread may be halfway through that.
-                _WAITING.pop(module)(here)
+                with suppress(AttributeError, TypeError):  # gevent or a mock has replaced it.
+                    _WAITING.pop(module)(here)

@@ -12,22 +12,29 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from functools import wraps
-from traceback import walk_stack
 from types import FrameType
 from typing import Any
 from weakref import WeakValueDictionary, ref
 
 from lameduck.effects import threads
+from lameduck.effects.flow import context
 from lameduck.effects.threads import Origin
 
 _SENDERS = "_lameduck_senders"
-"""On a queue that a run has used: who put each item, by its `id`."""
+"""On a queue that a run has used."""
 _PASS_IT_ON = ("queue", "asyncio.queues", __name__)
 _CALL_FOR_ANYONE = ("asyncio.", "concurrent.futures.thread", "lameduck.effects.")
 _MOST_QUEUES = 4
 _Here = Callable[[], Origin]
 packages: set[str] = set()
 """Those that declare tools, which are the program's own even if they are installed."""
+
+
+class _Senders(dict[int, deque[Origin]]):
+    """Who put each item of a queue, by its `id`."""
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return _Senders, ()  # A queue that is copied or pickled has other items.
 
 
 class Turn:
@@ -37,6 +44,8 @@ class Turn:
         self.queue = ref(queue)
         self.worker = worker
         """A thread or a task."""
+        self.step = context.get()
+        """Whose own code called ``get``, if any."""
         self.call = call
         """The `id` of the frame that it ends with. A pool's thread serves others afterwards."""
         self.frame: FrameType | None = None
@@ -48,7 +57,9 @@ class Turn:
         _all_turns[id(self)] = self
 
     def is_beneath(self, frame: FrameType | None) -> bool:
-        return bool(frame) and any(id(one) == self.call for one, _ in walk_stack(frame))
+        while frame and id(frame) != self.call:
+            frame = frame.f_back
+        return frame is not None
 
     def has_lapsed(self) -> bool:
         return self.worker is threading.current_thread() and not self.is_beneath(sys._getframe())
@@ -159,13 +170,31 @@ def _putting(here: _Here, put: Callable[[Any, object], None]) -> Callable[[Any, 
 
 
 def _note_sender(sender: Origin, queue: Any, item: object) -> None:
-    fields, turn = vars(queue), _turn_at(queue)
-    if not (fields.get("queue") or fields.get("_queue")):
-        fields[_SENDERS] = {}  # It may have been cleared by hand.
+    turn = _turn_at(queue)
     if turn and turn.item == id(item) and not turn.is_over:  # It was borrowed, or is tried again.
         sender = turn.sender or threads.NOWHERE
         _end(queue)
-    fields.setdefault(_SENDERS, {}).setdefault(id(item), deque()).append(sender)
+    elif turn and turn.step and turn.step is sender.context:  # A step takes from it: it is a pool.
+        sender = threads.NOWHERE
+    elif _turns in sender.variables:  # They would keep each earlier item's sender alive.
+        sender = sender._replace(variables=sender.variables.copy())
+        sender.variables.run(_turns.set, ())
+    _remember(sender, queue, item)
+
+
+def _remember(sender: Origin, queue: Any, item: object) -> None:
+    """Items may have gone without a ``get``: cleared by hand, or dropped for newer ones."""
+    fields = vars(queue)
+    items = fields.get("queue", fields.get("_queue"))
+    items = items if isinstance(items, deque | list) else ()
+    senders: _Senders = fields.setdefault(_SENDERS, _Senders())
+    if len(senders) > 2 * len(items):
+        for gone in senders.keys() - map(id, items):
+            del senders[gone]
+    same = senders.setdefault(id(item), deque())
+    if len(same) > len(items):
+        same.popleft()
+    same.append(sender)
 
 
 def _taking(here: _Here, get: Callable[[Any], object], newest_first: bool) -> Callable[..., object]:
@@ -219,7 +248,7 @@ def _begin(here: _Here, queue: object, worker: object, *, anew: bool = False) ->
     outer = [one for one in held if one.queue() and not one.has_lapsed()]
     _turns.set((*outer[: _MOST_QUEUES - 1], turn))
     if not here().is_a_stranger:
-        vars(queue).setdefault(_SENDERS, {})
+        vars(queue).setdefault(_SENDERS, _Senders())
     return turn
 
 

@@ -82,7 +82,8 @@ def follow_joins() -> None:
 
 def follow_subprocesses(_: object) -> None:
     kind = sys.modules["subprocess"].Popen
-    _follow_waits(kind, ["wait", "communicate"], lambda process: process.poll() is None)
+    poll = kind.poll
+    _follow_waits(kind, ["wait", "communicate"], lambda process: poll(process) is None)
 
 
 def follow_processes(_: object) -> None:

@@ -1,8 +1,9 @@
 """What the error of a step's function makes of the step."""
 
+import math
+import time
 from concurrent.futures import Future
 from contextlib import suppress
-from functools import partial
 from queue import Empty
 
 from lameduck import journal
@@ -18,6 +19,9 @@ from lameduck.runs.admission import Admitted, Request
 from lameduck.runs.failures.late_starts import Withdrawn
 from lameduck.runs.session import Invocation, Session
 from lameduck.store.values import arguments
+
+_LEAST_WAIT = 300.0
+"""Seconds, for what outlasted a wait of a step that then raised something else."""
 
 
 def secrets_of(session: Session, invocation: Invocation) -> list[str]:
@@ -48,18 +52,25 @@ def take_in(call: Admitted, invocation: Invocation, result: Result) -> Outcome:
 
 def outliving(call: Admitted, invocation: Invocation, result: Result) -> "Future[Result] | None":
     """A write that was given up on has not ended while others do what it handed them."""
-    error = result.error
-    timed_out = any(map(_is_a_timeout, (error, error and error.__context__)))
-    gave_up = timed_out or not isinstance(error, Exception) or unfinished.outlasts_a_wait(call)
-    if not (gave_up and result.started and call.step.effect == "write"):
+    error, seconds = result.error, invocation[0].lands_within / SECOND
+    if journal.outcome_of(result) is Outcome.REFUSED or call.step.effect != "write":
         return None
-    seconds = invocation[0].lands_within / SECOND
-    return unfinished.outliving(call, result, seconds, partial(blocks.has_work_out, call))
+    timed_out = any(map(_is_a_timeout, (error, error and error.__context__)))
+    if timed_out or not isinstance(error, Exception):
+        until = math.inf
+    elif unfinished.outlasts_a_wait(call):  # It may only have made sure that a server started.
+        until = time.monotonic() + max(seconds, _LEAST_WAIT)
+    else:
+        return None
+    return unfinished.outliving(
+        call, result, seconds, lambda: time.monotonic() < until and blocks.has_work_out(call)
+    )
 
 
 def _is_a_timeout(error: BaseException | None) -> bool:
-    """`multiprocessing` has one of its own."""
-    return isinstance(error, TimeoutError | Empty) or type(error).__name__ == "TimeoutError"
+    """`multiprocessing` and `subprocess` have their own."""
+    has_the_name = type(error).__name__ in ("TimeoutError", "TimeoutExpired")
+    return has_the_name or isinstance(error, TimeoutError | Empty)
 
 
 def learn(call: Admitted, error: BaseException | None) -> Flow[None]:
