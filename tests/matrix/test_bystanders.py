@@ -4,6 +4,7 @@ import asyncio
 import copy
 import gc
 import queue
+import select
 import subprocess
 import threading
 from collections import deque
@@ -96,4 +97,11 @@ def test_a_run_starts_though_a_part_of_python_is_replaced(guard, monkeypatch):
     monkeypatch.setattr(subprocess, "Popen", lambda *_: None)
     monkeypatch.setitem(blocks._WAITING, "subprocess", unfinished.follow_subprocesses)
     with guard.run("r") as run:
+        assert run.step("a", lameduck.tool("mail")(lambda: "sent")) == "sent"
+
+
+def test_postgres_is_waited_for_without_poll_as_under_eventlet(postgres_url, monkeypatch):
+    pytest.importorskip("psycopg")  # It chooses its own way to wait when it is imported.
+    monkeypatch.delattr(select, "poll", raising=False)
+    with lameduck.Guard(postgres_url) as guard, guard.run("r") as run:
         assert run.step("a", lameduck.tool("mail")(lambda: "sent")) == "sent"

@@ -37,7 +37,7 @@ class Silent(psycopg.OperationalError):
 
 def waiter(socket: int, seconds: float = GLANCE, *, or_room: bool = False) -> Callable[[], object]:
     """A function that waits so long at most for something to read, and says whether it came."""
-    if sys.platform == "win32":
+    if sys.platform == "win32" or not hasattr(select, "poll"):  # eventlet takes it away.
         return lambda: any(select.select([socket], [socket] if or_room else [], [], seconds))
     poll = select.poll()
     poll.register(socket, select.POLLIN | select.POLLOUT if or_room else select.POLLIN)
