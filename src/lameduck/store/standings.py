@@ -51,10 +51,11 @@ def of_caller(tx: Tx, caller: str) -> list[Evidence]:
 
 
 def of_callers_like(tx: Tx, prefix: str, source: str) -> list[Evidence]:
+    """Of those whose names go on from ``prefix`` in hexadecimal digits."""
     rows = tx.all(
-        "SELECT evidence FROM standings WHERE substr(caller, 1, CAST(? AS int)) = ?"
+        "SELECT evidence FROM standings WHERE caller >= ? AND caller < ?"
         " AND substr(source, 1, CAST(? AS int)) = ?",
-        *(len(prefix), prefix, len(source), source),
+        *(prefix, f"{prefix}g", len(source), str(source)),
     )
     return [_decode(body) for (body,) in rows]
 

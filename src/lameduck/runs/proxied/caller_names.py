@@ -16,7 +16,7 @@ from lameduck.errors import Refused, StoreError
 from lameduck.store import standings
 from lameduck.store.database import Mode, Tx
 from lameduck.store.proxied import aliases
-from lameduck.store.store import Store
+from lameduck.store.store import Job, Store
 from lameduck.store.values import marks
 
 _REMEMBERED = 10_000
@@ -73,7 +73,7 @@ class CallerNames:
         relatives, key = digest(self.keyless_server, keyless)[:8], key[:4]
         name = relatives + key + digest(self._server, who)[:12]
         with suppress(StoreError):  # Reads go on, and a write is refused with its intent.
-            yield from transact(self._store, Mode.READ, self._check, relatives, key)
+            yield Job(self._store, Mode.READ, self._check, (relatives, key), brief=True)
             if name not in self._chosen:
                 self._chosen[name] = yield from self._look_up(unkeyed, name)
         if len(self._chosen) > _REMEMBERED:

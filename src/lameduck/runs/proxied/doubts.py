@@ -82,17 +82,21 @@ def about(
     if terms.keyless or any(one.is_guessable for one in sure):
         salt = f"{terms.keyless or terms.kin or run.caller}\0{capability}\0keyless"
         keyless = written.digest_with(salt, [one for one in sure if not one.is_guessable])
-    return Doubt(likeness, keyless, _former(run, capability, given, exact))
+    return Doubt(likeness, keyless, _former(run, capability, given, exact, written))
 
 
 def _former(
-    run: ProxiedRun, capability: str, given: Mapping[str, Any], exact: bytes
+    run: ProxiedRun,
+    capability: str,
+    given: Mapping[str, Any],
+    exact: bytes,
+    written: arguments.Written,
 ) -> list[tuple[str, str]]:
     old = exact
     if len(exact) <= _LARGEST_MASKED_IN_FORMAT_1:
         old = b"".join(arguments.as_in_format_1(given, reads=False))
     callers = {run.caller, run.terms.former or run.caller}
-    fewer = arguments.search(given, with_likely=False)
+    fewer = arguments.search(given, with_likely=False) if written.found else written
     unkeyed = fewer.digest_with(f"{run.caller}\0{capability}\0", fewer.secrets(Secrecy.UNCLEAR))
     in_format_1 = [(one, codec.digest(f"{one}\0{capability}\0", old)) for one in callers]
     return [(run.caller, unkeyed), *in_format_1]

@@ -99,8 +99,9 @@ class ProxiedCall:
         name, given, terms = self.asked.capability, self.asked.arguments, run.terms
         writes, kept = self.asked.effect != "read", body
         has_relatives = terms.kin or terms.keyless or terms.former not in (None, run.caller)
-        if (writes and has_relatives) or not codec.is_plain(given) or codec.may_hold_secret(body):
-            written = arguments.search(given)
+        is_clear = codec.is_plain(given) and not codec.may_hold_secret(body)
+        if not is_clear or (writes and has_relatives):
+            written = arguments.Written(body, body) if is_clear else arguments.search(given)
             self.exact = self.digest = marks.covering(self.exact, written.secrets())
             if writes:
                 self.digest = doubts.digest_of(run, name, written)
