@@ -4,6 +4,7 @@
 rewriting it. Every message that arrives is appended to `received.jsonl`.
 """
 
+import contextlib
 import json
 import os
 import subprocess
@@ -115,9 +116,9 @@ def main():
 
     def send(message):
         data = message if isinstance(message, bytes) else json.dumps(message).encode()
-        with writing:
-            sys.stdout.buffer.write(data + b"\n")
-            sys.stdout.buffer.flush()
+        # A test may have killed the proxy. What stayed in a buffer would fail again at exit.
+        with writing, contextlib.suppress(BrokenPipeError):
+            os.write(sys.stdout.fileno(), data + b"\n")
 
     if server.script.get("stubborn"):
         stay = "import signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); time.sleep(60)"
