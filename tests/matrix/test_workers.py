@@ -12,6 +12,7 @@ from functools import partial
 from itertools import count
 from logging.handlers import QueueHandler, QueueListener
 
+import httpx
 import openai
 import pytest
 import requests
@@ -357,3 +358,56 @@ def test_a_program_that_only_heard_from_a_step_does_not_keep_it_under_way(guard)
         guard.resolve("r", "pay", happened=False)
 
     asyncio.run(main())
+
+
+def ordering_through_a_task(guard, service, *, tidies_up):
+    """A tool whose worker is a task that awaits something more after it has answered."""
+    client, jobs = guarded(httpx.AsyncClient(), guard), asyncio.Queue()
+    service.answer((422, {}, {}))
+
+    async def serve():
+        async with client:
+            while answer := await jobs.get():
+                answer.set_result(await client.post(service.url))
+                await tidies_up()
+
+    @lameduck.tool("shop")
+    async def order():
+        jobs.put_nowait(answer := asyncio.Future())
+        (await answer).raise_for_status()
+
+    return order, asyncio.create_task(serve())
+
+
+def test_a_refused_step_lets_its_loop_run_while_its_worker_winds_up(guard, service):
+    async def main():
+        pause = partial(asyncio.sleep, 0.005)
+        order, worker = ordering_through_a_task(guard, service, tidies_up=pause)
+        async with guard.run("r") as run:
+            for _ in range(2):
+                with pytest.raises(httpx.HTTPStatusError):
+                    await run.step("order", order)
+        worker.cancel()
+
+    asyncio.run(main())
+    assert len(service.asked) == 2
+
+
+def test_a_refused_step_that_is_cancelled_while_its_worker_winds_up_is_unknown(guard, service):
+    async def main():
+        async def cancelling():
+            await asyncio.sleep(0.005)
+            step.cancel()
+            await asyncio.wait([step])
+
+        order, worker = ordering_through_a_task(guard, service, tidies_up=cancelling)
+        with pytest.raises(lameduck.Parked, match="OUTCOME_UNKNOWN"):
+            async with guard.run("r") as run:
+                step = asyncio.ensure_future(run.step("order", order))
+                await asyncio.wait([step])
+                assert step.cancelled()
+                await run.step("order", order)
+        worker.cancel()
+
+    asyncio.run(main())
+    assert len(service.asked) == 1

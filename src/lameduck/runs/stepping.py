@@ -278,7 +278,7 @@ def _start(call: Admitted, request: Request, effect: CallFunction) -> Flow[Resul
     else:
         with call.span:
             result = yield effect
-    return result
+    return (yield from raising.wind_up(call, result)) if call.had_no_effect else result
 
 
 def _record(

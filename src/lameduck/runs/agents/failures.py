@@ -91,6 +91,8 @@ def of_tool(
     cause, access, name = reply.cause, call.session.access, call.step.capability
     if type(reply.value) is dict and not (reply.text or _OF_AN_ERROR.isdisjoint(reply.value)):
         reply.text = _as_text(reply.value)
+    if isinstance(requests := call.had_no_effect, StepRequests):
+        yield from requests.wind_up(cause)
     handled = None if cause or reply.pause or tool.passes_on else _handled(call, reply)
     is_plain = reply.error is None and cause is None and handled is None
     if is_plain and not (reply.pause or _is_suspect(reply.text)):

@@ -50,6 +50,24 @@ def take_in(call: Admitted, invocation: Invocation, result: Result) -> Outcome:
     return outcome
 
 
+def wind_up(call: Admitted, result: Result) -> Flow[Result]:
+    """The wait is part of the call: one that is cancelled in it still has work out."""
+    from lameduck.runs.http.step_requests import StepRequests  # Loaded by the client that it used.
+
+    requests = call.had_no_effect
+    if not isinstance(requests, StepRequests):
+        return result
+    is_hidden = result.error is None and requests.hid_a_refusal()
+    try:
+        if isinstance(result.error, Exception) or is_hidden:
+            yield from requests.wind_up(result.error)
+    except GeneratorExit:
+        raise
+    except BaseException as error:
+        return Result(error=error)
+    return result
+
+
 def outliving(call: Admitted, invocation: Invocation, result: Result) -> "Future[Result] | None":
     """A write that was given up on has not ended while others do what it handed them."""
     error, seconds = result.error, invocation[0].lands_within / SECOND

@@ -15,6 +15,7 @@ from lameduck.core.raised import is_pause
 from lameduck.core.responses.exceptions import response_in
 from lameduck.core.standing import WRITES_ONLY, Source, Standing
 from lameduck.core.verdict import Verdict
+from lameduck.effects.flow import Flow
 from lameduck.errors import Refused
 from lameduck.runs.admission import Admitted
 from lameduck.runs.http.client import Client
@@ -115,6 +116,14 @@ class StepRequests:
             if new:
                 self._said[capability, source] = new
                 self._call.reports.append(new)
+
+    def wind_up(self, error: BaseException | None) -> Flow[None]:
+        """If the step may count as refused, wait for the workers that are about to end."""
+        if (self._refusals or is_pause(error)) and self._had_no_effect():
+            yield from watching.wind_up(self._call)
+
+    def hid_a_refusal(self) -> bool:
+        return self._last is not None and self._last.hidden is not None
 
     def __call__(self, error: BaseException) -> bool:
         """Whether the step that raised this had no effect."""

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from lameduck.effects import blocks
-from lameduck.effects.blocking import drive
-from lameduck.effects.flow import poll
+from lameduck.effects.flow import Flow, poll
 from lameduck.runs.admission import Admitted, Unseen
 from lameduck.runs.http.unseen import caches, drivers, files, sends, statements
 
@@ -45,12 +44,18 @@ def watch(call: Admitted) -> None:
     call.unseen = Unseen(watched=_watched)
 
 
+def wind_up(call: Admitted) -> Flow[None]:
+    """Give the step's workers a moment to end, before `effect_of` is asked."""
+    if unseen := call.unseen:
+        yield from poll(lambda: unseen.effect or not blocks.has_work_out(call), _TO_WIND_UP)
+
+
 def effect_of(call: Admitted, function: object, error: BaseException) -> str | None:
     """Something else that a step did before ``function`` raised, in words."""
     unseen = call.unseen
     if unseen is None:
         return "began before lameduck.http was imported"
-    if not drive(poll(lambda: unseen.effect or not blocks.has_work_out(call), _TO_WIND_UP)):
+    if not unseen.effect and blocks.has_work_out(call):
         return "left work with another thread or task"
     if unseen.effect:
         return unseen.effect
