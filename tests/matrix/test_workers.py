@@ -12,12 +12,15 @@ from functools import partial
 from itertools import count
 from logging.handlers import QueueHandler, QueueListener
 
+import anyio
 import httpx
 import openai
 import pytest
 import requests
+from anyio.from_thread import start_blocking_portal
 
 import lameduck
+from lameduck.effects.blocks import step_served
 from lameduck.http import guarded
 from tests.http.conftest import service  # noqa: F401
 from tests.http.test_repeats import OK, SOON, attempt
@@ -116,6 +119,22 @@ def loop_with(way):
     ended.result()
 
 
+@contextmanager
+def task_with_a_stream():
+    async def serve(jobs, task_status):
+        with jobs:
+            task_status.started()
+            async for job in jobs:
+                await anyio.to_thread.run_sync(do, job)
+
+    handed, jobs = anyio.create_memory_object_stream(10)
+    with start_blocking_portal() as portal:
+        portal.start_task(serve, jobs)
+        loop = portal.call(asyncio.get_running_loop)
+        yield handing(lambda job: loop.call_soon_threadsafe(handed.send_nowait, job))
+        portal.call(handed.close)
+
+
 WORKERS = {
     "Queue": partial(thread_with, queue.Queue),
     "LifoQueue": partial(thread_with, queue.LifoQueue),
@@ -123,10 +142,11 @@ WORKERS = {
     "polled": thread_that_polls,
     "ThreadPool": thread_pool,
     "asyncio.Queue": partial(loop_with, "queue"),
+    "anyio's stream": task_with_a_stream,
     "run_coroutine_threadsafe": partial(loop_with, "coroutine"),
     "call_soon_threadsafe": partial(loop_with, "callback"),
 }
-KINDS = ["Queue", "ThreadPool", "asyncio.Queue", "run_coroutine_threadsafe"]
+KINDS = ["Queue", "ThreadPool", "asyncio.Queue", "anyio's stream", "run_coroutine_threadsafe"]
 
 
 @pytest.fixture
@@ -411,3 +431,32 @@ def test_a_refused_step_that_is_cancelled_while_its_worker_winds_up_is_unknown(g
 
     asyncio.run(main())
     assert len(service.asked) == 1
+
+
+@pytest.mark.parametrize("room", [0, 1, 10])
+def test_each_item_of_a_stream_keeps_its_sender(guard, room):
+    """Some go to a worker that waits, some to the buffer, and some wait for room."""
+
+    async def serve(jobs):
+        async for answer in jobs:
+            await asyncio.sleep(0)
+            do((0, lambda: step_served().step.key, answer))
+
+    async def main():
+        handed, jobs = anyio.create_memory_object_stream(room)
+
+        @lameduck.tool("mail")
+        async def ask():
+            await handed.send(answer := asyncio.Future())
+            return await answer
+
+        workers = asyncio.gather(*(serve(jobs) for _ in range(3)))
+        await asyncio.sleep(0.001)
+        with handed, jobs:
+            async with guard.run("r") as run:
+                assert await asyncio.gather(*(run.step(key, ask) for key in keys)) == keys
+            handed.close()
+            await workers
+
+    keys = list("abcdefgh")
+    asyncio.run(main())

@@ -14,7 +14,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from lameduck.effects import queues, threads, unfinished
+from lameduck.effects import queues, streams, threads, unfinished
 from lameduck.effects.flow import context
 
 
@@ -106,6 +106,7 @@ _WAITING = {
     "anyio.to_thread": threads.follow_anyio,
     "queue": queues.follow_threads,
     "asyncio.queues": queues.follow_tasks,
+    "anyio.streams.memory": streams.follow,
 }
 """By module, what is set up once the program has imported that."""
 _installing = threading.Lock()

@@ -12,8 +12,9 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from functools import wraps
+from importlib import import_module
 from types import FrameType
-from typing import Any
+from typing import Any, Protocol
 from weakref import WeakValueDictionary, ref
 
 from lameduck.effects import threads
@@ -22,12 +23,21 @@ from lameduck.effects.threads import Origin
 
 _SENDERS = "_lameduck_senders"
 """On a queue that a run has used."""
-_PASS_IT_ON = ("queue", "asyncio.queues", __name__)
+_PASS_IT_ON = (
+    *("queue", "asyncio.queues", "anyio.streams.memory", "anyio.abc._streams"),
+    *(__name__, "lameduck.effects.streams"),
+)
 _CALL_FOR_ANYONE = ("asyncio.", "concurrent.futures.thread", "lameduck.effects.")
 _MOST_QUEUES = 4
 _Here = Callable[[], Origin]
 packages: set[str] = set()
 """Those that declare tools, which are the program's own even if they are installed."""
+
+
+class _Held(Protocol):
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[object]: ...
 
 
 class _Senders(dict[int, deque[Origin]]):
@@ -127,18 +137,22 @@ def follow_threads(here: _Here) -> None:
 
 def follow_tasks(here: _Here) -> None:
     kind = _follow(sys.modules["asyncio.queues"], here)[0]
-    get = kind.get
+    kind.get = beginning_a_turn(here, kind.get, lambda queue: queue)
+
+
+def beginning_a_turn(here: _Here, get: Callable[[Any], Any], queue_of: Callable[[Any], Any]) -> Any:
+    """An async ``get`` that notes who calls it, since `wait_for` may await it in another task."""
 
     @wraps(get)
-    def ask(queue: Any) -> Any:
-        _begin(here, queue, threads.current_worker())  # `wait_for` may await it in another task.
-        return get(queue)
+    def ask(end: Any) -> Any:
+        _begin(here, queue_of(end), threads.current_worker())
+        return get(end)
 
-    kind.get = ask
     if sys.version_info >= (3, 12):
         inspect.markcoroutinefunction(ask)
     else:
-        kind.get._is_coroutine = sys.modules["asyncio.coroutines"]._is_coroutine
+        vars(ask)["_is_coroutine"] = vars(import_module("asyncio.coroutines"))["_is_coroutine"]
+    return ask
 
 
 def _follow(module: Any, here: _Here) -> list[Any]:
@@ -161,15 +175,27 @@ def _follow(module: Any, here: _Here) -> list[Any]:
 def _putting(here: _Here, put: Callable[[Any, object], None]) -> Callable[[Any, object], None]:
     @wraps(put)
     def putting(queue: Any, item: object) -> None:
-        sender = here()
-        if (_SENDERS in vars(queue) or not sender.is_a_stranger) and _own_caller():
-            _note_sender(sender.now(), queue, item)
+        note_put(here, queue, item, _items_in)
         put(queue, item)
 
     return putting
 
 
-def _note_sender(sender: Origin, queue: Any, item: object) -> None:
+def _items_in(queue: Any) -> _Held:
+    items = vars(queue).get("queue", vars(queue).get("_queue"))
+    return items if isinstance(items, deque | list) else ()
+
+
+def note_put(here: _Here, queue: Any, item: object, items_in: Callable[[Any], _Held]) -> bool:
+    """Before the item goes in. False if its sender is of no interest."""
+    sender = here()
+    if (sender.is_a_stranger and _SENDERS not in vars(queue)) or not _own_caller():
+        return False
+    _remember(_sender_of(sender.now(), queue, item), queue, item, items_in(queue))
+    return True
+
+
+def _sender_of(sender: Origin, queue: Any, item: object) -> Origin:
     turn = _turn_at(queue)
     if turn and turn.item == id(item) and not turn.is_over:  # It was borrowed, or is tried again.
         sender = turn.sender or threads.NOWHERE
@@ -179,15 +205,12 @@ def _note_sender(sender: Origin, queue: Any, item: object) -> None:
     elif _turns in sender.variables:  # They would keep each earlier item's sender alive.
         sender = sender._replace(variables=sender.variables.copy())
         sender.variables.run(_turns.set, ())
-    _remember(sender, queue, item)
+    return sender
 
 
-def _remember(sender: Origin, queue: Any, item: object) -> None:
+def _remember(sender: Origin, queue: Any, item: object, items: _Held) -> None:
     """Items may have gone without a ``get``: cleared by hand, or dropped for newer ones."""
-    fields = vars(queue)
-    items = fields.get("queue", fields.get("_queue"))
-    items = items if isinstance(items, deque | list) else ()
-    senders: _Senders = fields.setdefault(_SENDERS, _Senders())
+    senders: _Senders = vars(queue).setdefault(_SENDERS, _Senders())
     if len(senders) > 2 * len(items):
         for gone in senders.keys() - map(id, items):
             del senders[gone]
@@ -200,24 +223,28 @@ def _remember(sender: Origin, queue: Any, item: object) -> None:
 def _taking(here: _Here, get: Callable[[Any], object], newest_first: bool) -> Callable[..., object]:
     @wraps(get)
     def taking(queue: Any) -> object:
-        item, sender = get(queue), None
-        senders = vars(queue).get(_SENDERS)
-        if senders is None:
-            return item
-        if same := senders.get(id(item)):
-            sender = same.pop() if newest_first else same.popleft()
-            if not same:
-                del senders[id(item)]
-        turn = _turn_at(queue)
-        if turn is None or turn.item or turn.has_lapsed():
-            turn = _begin(here, queue, threads.current_worker(), anew=True)
-        if turn:
-            turn.item, turn.sender = id(item), sender
-            if sender and not sender.is_a_stranger and isinstance(turn.worker, threading.Thread):
-                turn.frame = _outermost(_own_caller())
-        return item
+        return note_taken(here, queue, get(queue), newest_first=newest_first)
 
     return taking
+
+
+def note_taken(here: _Here, queue: Any, item: object, *, newest_first: bool = False) -> object:
+    """In the worker. Returns the item."""
+    sender, senders = None, vars(queue).get(_SENDERS)
+    if senders is None:
+        return item
+    if same := senders.get(id(item)):
+        sender = same.pop() if newest_first else same.popleft()
+        if not same:
+            del senders[id(item)]
+    turn = _turn_at(queue)
+    if turn is None or turn.item or turn.has_lapsed():
+        turn = _begin(here, queue, threads.current_worker(), anew=True)
+    if turn:
+        turn.item, turn.sender = id(item), sender
+        if sender and not sender.is_a_stranger and isinstance(turn.worker, threading.Thread):
+            turn.frame = _outermost(_own_caller())
+    return item
 
 
 def _turn_at(queue: object) -> Turn | None:
