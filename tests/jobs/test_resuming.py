@@ -388,3 +388,42 @@ def test_a_pass_costs_the_same_among_any_number_of_runs_that_cannot_go_on(drill,
     assert 0 < instructions_with(2000) <= few * 1.1
     with closing(sqlite3.connect(drill.store)) as connection, connection:
         connection.execute("DELETE FROM runs WHERE id <> 'run'")
+
+
+def mailing(agent, **options):
+    send = lameduck.tool("mail")(lambda who: sent.append(who))
+    sent = []
+
+    @agent.job(**options)
+    async def mail_all(run, people):
+        await run.map("mail", send, people)
+
+    agent.guard.limit("mail", 2, per="1d")
+    return mail_all, sent
+
+
+def test_a_call_that_is_refused_leaves_a_job_its_arguments(stored):
+    mail_all, sent = mailing(stored)
+    parked(mail_all, "june", list("abcd"))
+    for people in ("xyz", "uvw"):
+        with pytest.raises(lameduck.Refused, match="STEP_MISMATCH"):
+            mail_all("june", list(people))
+    assert (stored.states(after="25h"), sent) == ({"june": "finished"}, list("abcd"))
+
+
+def test_arguments_that_turn_out_not_to_fit_are_taken_back(drill, agent):
+    mail_all, sent = mailing(agent, needs={"crm": 1})
+    parked(mail_all, "june", list("abcd"))
+    drill.operator.revoke("crm")
+    parked(mail_all, "june", list("xyz"))
+    drill.operator.restore("crm")
+    agent.clock.advance("25h")
+    assert "earlier arguments" in agent.resume()[0].reason
+    assert (agent.resume("june")[0].state, sent) == ("finished", list("abcd"))
+
+
+def test_new_arguments_that_fit_are_kept(agent):
+    mail_all, sent = mailing(agent)
+    parked(mail_all, "june", list("abcd"))
+    parked(mail_all, "june", list("abxy"))
+    assert (agent.states(after="25h"), sent) == ({"june": "finished"}, list("abxy"))

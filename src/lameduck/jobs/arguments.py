@@ -4,9 +4,13 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from msgspec import json
+
 from lameduck.store.values import arguments, codec
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
+_EARLIER = b"\n\n"
 
 
 class Unfit(Exception):
@@ -38,9 +42,24 @@ def dump(named: Mapping[str, Any]) -> bytes:
     return b"\n".join(parts)
 
 
+def over(new: bytes, stored: bytes, name: str) -> bytes:
+    """New arguments, and behind them those of the job ``name`` that the run got so far with."""
+    held, _, earlier = stored.partition(_EARLIER)
+    if not earlier and held == new:
+        return new
+    return new + _EARLIER + (earlier or json.encode(name) + b"\n" + held)
+
+
+def apart(stored: bytes) -> tuple[bytes, tuple[str, bytes] | None]:
+    """The arguments in use, and any earlier job's name and arguments behind them."""
+    held, _, earlier = stored.partition(_EARLIER)
+    name, _, body = earlier.partition(b"\n")
+    return held, (json.decode(name), body) if earlier else None
+
+
 def load(function: Callable[..., Any], body: bytes) -> Arguments:
     signature, named = inspect.signature(function), {}
-    for part in body.splitlines():
+    for part in apart(body)[0].splitlines():
         try:
             named.update(codec.load(part, getattr(inspect.unwrap(function), "__globals__", {})))
         except codec.Unstorable as why:

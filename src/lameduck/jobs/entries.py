@@ -8,9 +8,10 @@ from lameduck.core.run_states import RunState
 from lameduck.core.steps import State
 from lameduck.effects.flow import assign
 from lameduck.errors import Refused
+from lameduck.jobs import arguments
 from lameduck.jobs.pauses import MOST_TRIES, pause
 from lameduck.jobs.waiting import wait_for_capability, wait_until
-from lameduck.runs import readiness
+from lameduck.runs import handoffs, readiness
 from lameduck.runs.session import Session
 from lameduck.store import runs, steps
 from lameduck.store.database import Tx
@@ -54,6 +55,9 @@ class JobEntry:
         assign(tx, self, was_entered=True)
         if self.picked:
             jobs.update(tx, job)
+        elif held:  # Only its steps can show whether these arguments fit the run.
+            both = arguments.over(self._arguments, jobs.arguments(tx, job.run), held.name)
+            jobs.put(tx, job, both)
         else:
             jobs.put(tx, job, self._arguments)
 
@@ -61,16 +65,40 @@ class JobEntry:
         if session.state in (RunState.FINISHED, RunState.ROLLED_BACK):
             jobs.delete(tx, session.id)
         elif job := jobs.get(tx, session.id):
+            taken_back = _is_mismatch(error) and _take_back_arguments(tx, job)
             if got_further(tx, job):
                 job.tries = 1
-            _wait(tx, session, job, error)
+            if taken_back and not self.picked:  # Its caller is told, and the work is as it was.
+                job.tries = 0
+                wait_until(job, session.access.clock.now())
+            else:
+                _wait(tx, session, job, error)
+            if taken_back and job.problem:
+                job.problem += " It has its earlier arguments again."
             jobs.update(tx, job)
 
 
+def _is_mismatch(error: BaseException | None) -> bool:
+    refusals = (one for one in handoffs.errors_in(error) if isinstance(one, Refused))
+    return any(one.code == Code.STEP_MISMATCH for one in refusals)
+
+
+def _take_back_arguments(tx: Tx, job: JobRow) -> bool:
+    _, earlier = arguments.apart(jobs.arguments(tx, job.run))
+    if earlier:
+        job.name, body = earlier
+        jobs.put_arguments(tx, job.run, body)
+    return earlier is not None
+
+
 def got_further(tx: Tx, job: JobRow) -> bool:
-    """Whether more of its steps are done than when this was last asked."""
+    """Whether more of its steps are done than when last asked. Its arguments then stand."""
     before = job.progress
     job.progress = max(before, steps.tally(tx, run_chain(job.run))[0][State.DONE])
+    if job.progress > before and job.entries > 1:
+        held, earlier = arguments.apart(jobs.arguments(tx, job.run))
+        if earlier:
+            jobs.put_arguments(tx, job.run, held)
     return job.progress > before
 
 

@@ -55,6 +55,10 @@ def put(tx: Tx, job: JobRow, arguments: bytes) -> None:
     tx.do(_PUT, *astuple(job), arguments)
 
 
+def put_arguments(tx: Tx, run: str, arguments: bytes) -> None:
+    tx.do("UPDATE jobs SET arguments = ? WHERE run = ?", arguments, run)
+
+
 def update(tx: Tx, job: JobRow) -> None:
     tx.do(_UPDATE, *astuple(job)[1:], job.run)
 
