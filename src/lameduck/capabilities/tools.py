@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from functools import update_wrapper
 from operator import attrgetter
+from types import BuiltinFunctionType, FunctionType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast, get_args
 from weakref import WeakSet
 
@@ -69,7 +70,7 @@ class Tool(Generic[P, T_co]):
             self.undo = undo if isinstance(undo, Tool) else Tool(undo, capability)
         self._describe()
         takes_any = not self.signature or any(p.kind == p.VAR_KEYWORD for p in self.parameters)
-        taken = None if takes_any else [p.name for p in self.parameters]
+        taken = None if takes_any else [*self.bound, *(p.name for p in self.parameters)]
         self.declared = declare_secrets(credentials, secrets, taken)
         if self.undo and not self._can_call(self.undo):
             raise TypeError(
@@ -109,6 +110,10 @@ class Tool(Generic[P, T_co]):
             self.signature = None
         self.parameters = list(self.signature.parameters.values()) if self.signature else []
         self._positional = [p.name for p in self.parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        inner = inspect.unwrap(self.function, stop=inspect.ismethod)
+        is_plain = isinstance(inner, FunctionType | BuiltinFunctionType)
+        self.bound: Mapping[str, object] = {} if is_plain else {"self": inner}
+        """What a call is about besides its arguments: a method's object, or a partial's."""
         self.namespace: Mapping[str, Any] = getattr(self.function, "__globals__", {})
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T_co:

@@ -3,7 +3,7 @@
 A digest is that of the masked arguments. Where they held secrets it goes on with a mark for each
 argument whose secrets are compared, as in ``9f2c….token=41d7…``. So a refusal can name the argument
 that differs, and a step still matches after that argument has been declared a credential.
-Each part that covers a guessable secret is keyed, as `marks` says.
+Each part that covers a guessable secret is keyed, as `marks` says. Last comes what `objects` adds.
 """
 
 import re
@@ -21,8 +21,9 @@ from lameduck.core.secrets.declared import UNDECLARED, Declared
 from lameduck.core.secrets.names import Secrecy, secrecy_in_format_1
 from lameduck.core.secrets.values import LABELLED, MASK, Found, hide, label_of, strings
 from lameduck.store import keys
-from lameduck.store.values import codec, marks, results
+from lameduck.store.values import codec, marks, results, rows
 
+OBJECTS = "#"
 _BASES: tuple[type, ...] = (int, float, bytes, list, tuple)
 _AUTH_CLASS = re.compile(r"(?:Auth|Credentials?)$")
 _OF_ONE_ISSUE = {
@@ -39,6 +40,10 @@ class Written(Struct):
     """The same, without any encrypted copy."""
     found: dict[str, list[Found]] = {}
     """By argument."""
+    objects: dict[str, list[object]] = {}
+    """By argument, the rows, and whatever else is not written by its value."""
+    unordered: set[str] = set()
+    """The arguments that may give their objects in any order."""
 
     def digest(self, salt: str, *, reads: bool = False, quotes_one: bool = False) -> str:
         """A write is the same after its credential was renewed. A read is not: it may see more.
@@ -90,12 +95,19 @@ def search(
     keep: Collection[str] = (),
     *,
     with_likely: bool = True,
+    whole_rows: bool = True,
 ) -> Written:
-    """`write`, for a caller that has tried `codec.plain_arguments` already."""
-    writer = _ArgumentWriter()
-    compared, stored, secrets = {}, {}, {}
+    """`write`, for a caller that has tried `codec.plain_arguments` already.
+
+    Without ``whole_rows`` a row is only its type, since its own step may change it.
+    """
+    compared, stored, secrets, objects, unordered = {}, {}, {}, {}, set()
     for name in sorted(named):
+        writer = _ArgumentWriter() if whole_rows else _WriterWithoutRows()
         value = writer.write_quickly(named[name])
+        if writer.objects:
+            objects[name] = writer.objects
+            unordered |= {name} if writer.has_sorted else set()
         found: list[Found] = []
         if level := declared.secrecy(name):
             value, found = MASK, [Found(value, level)]
@@ -111,7 +123,14 @@ def search(
                     box = codec.encrypt(codec.dump(named[name], results.WRITER), keys.signer())
                     stored[name] = stored[name] | {"box": box}
     body = _encode(compared)
-    return Written(body if stored == compared else _encode(stored), body, secrets)
+    return Written(
+        body if stored == compared else _encode(stored), body, secrets, objects, unordered
+    )
+
+
+def as_compared(written: Written, named: Mapping[str, Any], declared: Declared) -> Written:
+    has_rows = any(rows.is_row(one) for some in written.objects.values() for one in some)
+    return search(named, declared, whole_rows=False) if has_rows else written
 
 
 def _encode(by_name: dict[str, Any]) -> bytes:
@@ -139,7 +158,9 @@ def protected(digest: str, value: Any) -> str:
 def differing(old: str, new: str, ignored: Collection[str] = ()) -> list[str] | None:
     """The arguments whose secrets differ between two digests. None if anything else does."""
     (before, old_marks), (now, new_marks) = _parts(old), _parts(new)
-    if not marks.equal(before, now) or ("." in old) != ("." in new):
+    if not marks.equal(before, now) or _has_secrets(old) != _has_secrets(new):
+        return None
+    if other_objects(old, new):
         return None
     names = sorted({*old_marks, *new_marks}.difference(ignored))
     return [one for one in names if not marks.equal(old_marks.get(one, ""), new_marks.get(one, ""))]
@@ -156,9 +177,24 @@ def locked(old: str, new: str, ignored: Collection[str] = ()) -> list[str] | Non
 
 
 def _parts(digest: str) -> tuple[str, dict[str, str]]:
-    start, _, rest = digest.partition(".")
-    pairs = (part.partition("=") for part in rest.split("&") if part)
-    return start, {unquote(name): mark for name, _, mark in pairs}
+    start, _, rest = digest.partition(OBJECTS)[0].partition(".")
+    return start, _by_name(rest)
+
+
+def _by_name(written_marks: str) -> dict[str, str]:
+    pairs = (part.partition("=") for part in written_marks.split("&") if part)
+    return {unquote(name): mark for name, _, mark in pairs}
+
+
+def _has_secrets(digest: str) -> bool:
+    return "." in digest.partition(OBJECTS)[0]
+
+
+def other_objects(old: str, new: str) -> list[str]:
+    """The traits that show two calls to be about different objects, as ``customer.id``."""
+    before, now = (_by_name(digest.partition(OBJECTS)[2]) for digest in (old, new))
+    both = sorted(before.keys() & now.keys())
+    return [name.partition("*")[0] for name in both if not marks.equal(before[name], now[name])]
 
 
 def same(old: str, new: str) -> bool:
@@ -168,14 +204,18 @@ def same(old: str, new: str) -> bool:
 def is_same_call(
     old: str, salt: str, named: Mapping[str, Any], declared: Declared, *, reads: bool
 ) -> bool:
-    """Whether a digest is of this call, though by format 1, fewer rules or no declaration."""
+    """Whether a digest is of this call, though by format 1, fewer rules or no declaration.
+
+    It may still be about `other_objects`.
+    """
     if "." not in old:
         body, secrets = as_in_format_1(named, reads=reads)
         if old == codec.digest(salt, body, secrets):
             return True
     ignored = () if reads else declared.credentials
     forms = (
-        search(named, declaration, with_likely=with_likely)
+        search(named, declaration, with_likely=with_likely, whole_rows=whole_rows)
+        for whole_rows in (True, False)
         for declaration in {declared, UNDECLARED}
         for with_likely in (True, False)
     )
@@ -232,6 +272,11 @@ class _AlikeWriter(codec.Writer):
 class _ArgumentWriter(_AlikeWriter):
     """Also lays open what `hide` has to see: text in bytes, and what its type calls a secret."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.objects: list[object] = []
+        self.has_sorted = False
+
     def write_quickly(self, argument: Any) -> Any:
         """Plain JSON only needs its keys sorted."""
         if type(argument) in (dict, list) and codec.is_plain([argument]):
@@ -250,10 +295,25 @@ class _ArgumentWriter(_AlikeWriter):
             return {"$": "secret", "v": self.write(value.get_secret_value(), depth + 1)}
         written = super().write(value, depth)
         is_record = type(written) is dict and written.get("$") == "record"
+        if is_record and rows.is_row(value):
+            self.objects.append(value)
         is_jar = kind.__name__.endswith(("Cookies", "CookieJar"))
         if is_jar or (is_record and _AUTH_CLASS.search(kind.__name__)):
             return {"$": "secret", "v": written}
         return written
+
+    def unordered(self, items: list[Any]) -> list[Any]:
+        self.has_sorted = True
+        return super().unordered(items)
+
+    def opaque(self, value: Any, why: str) -> Any:
+        self.objects.append(value)
+        return super().opaque(value, why)
+
+
+class _WriterWithoutRows(_ArgumentWriter):
+    def write(self, value: Any, depth: int = 0) -> Any:
+        return self.opaque(value, "") if rows.is_row(value) else super().write(value, depth)
 
 
 class _Format1Writer(_AlikeWriter):

@@ -1,0 +1,33 @@
+"""The rows of object-relational mappers, read without asking their database."""
+
+from typing import Any
+
+_KEYS = ("pk", "_pk", "_pkval_")
+"""Django's, Tortoise's and MongoEngine's; peewee's; Pony's."""
+
+
+def is_row(value: Any) -> bool:
+    kind = value.__class__  # Django's request.user is a proxy.
+    is_model = hasattr(kind, "_meta") or hasattr(kind, "_database_")
+    return hasattr(kind, "_sa_class_manager") or (is_model and bool(_key_name(kind)))
+
+
+def _key_name(kind: type) -> str:
+    return next((name for name in _KEYS if hasattr(kind, name)), "")
+
+
+def primary_key(row: Any) -> str | None:
+    """None until the row is saved, since a default may give it another key in each process."""
+    if state := getattr(row, "_sa_instance_state", None):
+        key = state.identity
+    else:
+        key = None if _is_new(row) else getattr(row, _key_name(row.__class__), None)
+    parts = key if isinstance(key, tuple) else (key,)
+    return None if None in parts else "\0".join(map(str, parts))
+
+
+def _is_new(row: Any) -> bool:
+    held = getattr(row, "__dict__", {})
+    if "_dirty" in held:  # peewee
+        return any(field.name in held["_dirty"] for field in row._meta.get_primary_keys())
+    return getattr(held.get("_state"), "adding", False) or held.get("_saved_in_db") is False
