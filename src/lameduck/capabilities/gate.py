@@ -4,7 +4,7 @@ A step, a proxied call, an HTTP request and a provider's call differ only in wha
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -19,6 +19,7 @@ from lameduck.core.evidence import MOST_SKEW, Evidence, back_off, scopes
 from lameduck.core.policy import Policy
 from lameduck.core.standing import EVERY, WRITES_ONLY, Source
 from lameduck.core.streaks import signs_in
+from lameduck.core.times import micros
 from lameduck.core.verdict import Need, Topic, Verdict
 from lameduck.store import demand, leases, standings
 from lameduck.store.database import Tx
@@ -197,6 +198,27 @@ class Gate(Struct):
                     one = _not_before(one, self.now + back_off(one.tries))
             quotas.store(self.tx, one)
         return tested
+
+
+def ended(view: View, capabilities: Iterable[str], now: int) -> Verdict | None:
+    """What stops even a call that has been admitted: a revocation, or a deadline that has passed.
+
+    Only what was imposed counts. That never changes within a view, so no transaction is needed.
+    """
+    needs = [
+        Need(name, ends, left=1, depends=True, answered=now)
+        for name in capabilities
+        if (ends := [one for one in view.of(name).evidence if _has_ended(one, now)])
+    ]
+    return judge(needs, Policy(), now, lambda: Estimate(0, "one call")) if needs else None
+
+
+def _has_ended(evidence: Evidence, now: int) -> bool:
+    standing = evidence.standing
+    if standing.observed:
+        return False
+    ends = filter(None, (standing.deadline, standing.credential_expires))
+    return standing.lost not in (None, Code.RATE_LIMITED) or any(micros(at) <= now for at in ends)
 
 
 def pools(needs: Sequence[Need]) -> Pools:

@@ -5,8 +5,9 @@ For each request that reaches the wire, an adapter:
 1. gets an exchange from `Attachment.begin`, and drives `exchange.admit(disguise)`, which raises if
    the request is held back. `refusals.also` makes the error that the disguise returns;
 2. keeps retries beneath it from resending, unless `exchange.may_be_resent`;
-3. says how it ended: `exchange.unsent(error)`, `exchange.lost()`, or `conclude`. `sending` does
-   the first two.
+3. drives `exchange.confirm()` as a write leaves, if its library may have kept it waiting;
+4. says how it ended: `exchange.held_back(...)`, `exchange.unsent(error)`, `exchange.lost()`, or
+   `conclude`. `sending` does the first three.
 """
 
 import logging
@@ -17,7 +18,7 @@ from weakref import WeakSet
 
 from lameduck.api.guard import Guard
 from lameduck.capabilities.access import Access
-from lameduck.core.raised import never_connected
+from lameduck.core.raised import causes, never_connected
 from lameduck.core.responses.events import ErrorEvent
 from lameduck.core.responses.headers import Pairs
 from lameduck.core.responses.requests import HttpRequest
@@ -26,7 +27,7 @@ from lameduck.errors import StoreError
 from lameduck.runs import admission
 from lameduck.runs.http.client import Client
 from lameduck.runs.http.replies import Disguise
-from lameduck.runs.http.request import GuardedRequest
+from lameduck.runs.http.request import GuardedRequest, HeldBack
 
 LARGEST_ERROR = 64 * 1024
 """The bytes of an error's body that are looked at before the caller has them."""
@@ -76,14 +77,16 @@ class Attachment:
 
 @contextmanager
 def sending(
-    exchange: GuardedRequest, may_have_left: Callable[[], bool] | None = None
+    exchange: GuardedRequest, disguise: Disguise, may_have_left: Callable[[], bool] | None = None
 ) -> Iterator[None]:
     """Around one try. If that raises, it says whether the request was unsent or is lost."""
     try:
         yield
     except BaseException as error:
-        unsent = not may_have_left() if may_have_left else never_connected(error)
-        if unsent and isinstance(error, Exception):
+        for cause in causes(error):
+            if isinstance(cause, HeldBack):
+                raise exchange.held_back(cause, disguise) from None
+        if not may_have_left() if may_have_left else never_connected(error):
             exchange.unsent(error)
         else:
             exchange.lost()

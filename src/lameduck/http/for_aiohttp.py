@@ -49,14 +49,16 @@ class Middleware:
     async def __call__(self, request: Any, send: Callable[[Any], Awaitable[Any]]) -> Any:
         host, method = request.url.host_port_subcomponent, self._method or request.method
         exchange = self._link.begin(method, host, partial(_describe, request))
+        disguise = self._disguise or partial(_disguise, request)
         try:
-            await async_driver()(exchange.admit(self._disguise or partial(_disguise, request)))
+            await async_driver()(exchange.admit(disguise))
         except Refused as refused:
             if self._disguise or exchange.unraised is None:
                 raise
             return _stand_in(request, refused, exchange.unraised)
-        with sending(exchange):
-            response = await send(request)
+        departure = Departure(exchange)
+        with sending(exchange, disguise, may_have_left=lambda: departure.has_left):
+            response = await departure(request, send)
             try:
                 body = await _peek(response, may_wait=method != "GET")
             except BaseException:
@@ -72,6 +74,29 @@ class Middleware:
         if has_events or (exchange.watched and not content.is_eof()):
             response.content = _Followed(content, exchange, headers, has_events=has_events)
         return response
+
+
+class Departure:
+    """A middleware that sees a request get its connection, for which it may wait in a queue."""
+
+    def __init__(self, exchange: GuardedRequest) -> None:
+        self._exchange = exchange
+        self.has_left = False
+
+    async def __call__(self, request: Any, send: Callable[[Any], Awaitable[Any]]) -> Any:
+        write = request.send
+
+        async def leave(connection: Any) -> Any:
+            if self._exchange.target.writes:
+                await async_driver()(self._exchange.confirm())
+            self.has_left = True
+            return await write(connection)
+
+        request.send = leave
+        try:
+            return await send(request)
+        finally:
+            vars(request).pop("send", None)
 
 
 async def _peek(response: Any, *, may_wait: bool) -> bytes:

@@ -7,6 +7,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
+from lameduck.core.raised import is_cancellation
 from lameduck.core.responses.requests import HttpRequest
 from lameduck.effects import blocking
 from lameduck.effects.flow import Flow
@@ -18,6 +19,7 @@ from lameduck.http.httpx_resends import Resends
 from lameduck.http.httpx_tap import tap
 from lameduck.http.refusals import also
 from lameduck.runs.http.replies import Reply
+from lameduck.runs.http.request import HeldBack
 
 _EXCHANGE, _STAND_IN = "lameduck", "lameduck_stand_in"
 _SDK_ERRORS = {
@@ -88,6 +90,11 @@ def _watch_failures(transport: Any, library: ModuleType, *, sync: bool) -> None:
     plain = type(transport) in (library.HTTPTransport, library.AsyncHTTPTransport)
     unconnected = (library.ConnectError, library.ConnectTimeout, library.PoolTimeout)
 
+    def never_left(request: Any, error: BaseException) -> bool:
+        if isinstance(error, unconnected):
+            return plain or Resends.saw_none_leave(request)
+        return plain and is_cancellation(error) and Resends.still_waits(request)
+
     @contextmanager
     def watching(request: Any) -> Iterator[None]:
         try:
@@ -98,7 +105,9 @@ def _watch_failures(transport: Any, library: ModuleType, *, sync: bool) -> None:
                     yield
         except BaseException as error:
             if exchange := request.extensions.pop(_EXCHANGE, None):
-                if isinstance(error, unconnected) and (plain or Resends.saw_none_leave(request)):
+                if isinstance(error, HeldBack):
+                    raise Resends.held_back(request, error) from None
+                if never_left(request, error):
                     exchange.unsent(error)
                 else:
                     exchange.lost()

@@ -14,8 +14,9 @@ from lameduck.http import unread
 from lameduck.http.attachment import LARGEST_ERROR, Attachment, conclude, interrupted
 from lameduck.http.refusals import also
 from lameduck.http.requests_resends import never_resending, retries, watching
-from lameduck.runs.http.replies import Reply
-from lameduck.runs.http.request import NO_EFFECT, GuardedRequest
+from lameduck.http.urllib3_tries import confirming
+from lameduck.runs.http.replies import Disguise, Reply
+from lameduck.runs.http.request import NO_EFFECT, GuardedRequest, HeldBack
 
 _LARGEST_HIDDEN_REFUSAL = 2048
 
@@ -42,21 +43,41 @@ class _Guarded:
         try:
             drive(exchange.admit(disguise))
         except Refused as refused:
-            if self._link.disguise:
-                raise
-            response = _for_stripe(request, refused)
-            if response is None:
-                response = unread.stand_in(refused, exchange, own_reads=1)
-            if response is None:
-                raise
-            response.connection = self
-            return response
+            return self._turn_away(request, exchange, refused)
+        try:
+            return self._send(request, exchange, disguise, stream=stream, **options)
+        except HeldBack as late:
+            stopped = exchange.held_back(late, disguise)
+        return self._turn_away(request, exchange, stopped)
+
+    def _turn_away(self, request: Any, exchange: GuardedRequest, refused: Refused) -> Any:
+        if self._link.disguise:
+            raise refused
+        response = _for_stripe(request, refused)
+        if response is None:
+            response = unread.stand_in(refused, exchange, own_reads=1)
+        if response is None:
+            raise refused
+        response.connection = self
+        return response
+
+    def _send(
+        self,
+        request: Any,
+        exchange: GuardedRequest,
+        disguise: Disguise,
+        *,
+        stream: bool,
+        **options: Any,
+    ) -> Any:
         adapter, careful = self._adapter, retries(self._adapter) and not exchange.may_be_resent
         try:
             sender = never_resending(adapter) if careful else adapter
-            with watching(adapter, request, exchange, disguise):
+            with watching(adapter, request, exchange, disguise), confirming(exchange):
                 response = sender.send(request, stream=stream, **options)
             body = _peek(response) if stream else response.content or b""
+        except HeldBack:
+            raise
         except BaseException as error:
             if isinstance(error, OSError) and _never_connected(adapter, error, careful=careful):
                 exchange.unsent(error)

@@ -12,7 +12,7 @@ from weakref import WeakSet
 from lameduck.api.adapters import access_of
 from lameduck.api.guard import Guard
 from lameduck.api.settings import find_settings
-from lameduck.capabilities import tool_answers, tools, widening
+from lameduck.capabilities import inner_calls, tool_answers, tools, widening
 from lameduck.capabilities.tools import Tool
 from lameduck.core import checks
 from lameduck.core.codes import Code
@@ -41,8 +41,9 @@ from lameduck.mcp.client_answers import ToolError
 from lameduck.mcp.client_leases import Leases
 from lameduck.mcp.client_sdk import Sdk
 from lameduck.runs import admission
-from lameduck.runs.admission import Admitted
+from lameduck.runs.admission import Admitted, Verifying
 from lameduck.runs.carrying_on import retries
+from lameduck.runs.failures.late_starts import FRESH_FOR
 from lameduck.runs.listed_server import ListedServer
 from lameduck.wire import refusals
 from lameduck.wire.catalogue import Catalogue
@@ -213,6 +214,7 @@ class GuardedClient:
             if self._raises:
                 raise held
             return held.result
+        await self._confirm(name, step)
         meta = {extension.IDEMPOTENCY_KEY: step.idempotency_key} if step else {}
         if lease := self._lease():
             meta[extension.LEASE] = lease
@@ -259,6 +261,22 @@ class GuardedClient:
             raise error
         lost = said.outcome is Outcome.LOST and _effect(tool) == "write"
         return answers.as_unknown(text[:2000]) if lost else result
+
+    async def _confirm(self, name: str, step: Admitted | None) -> None:
+        """An operator's rules also bind a call that is late, or is not a step of its own."""
+        access, capability, around = self._access, self._capability(name), admission.current()
+        is_fresh = step and access.clock.now() - step.step.started <= FRESH_FOR
+        if is_fresh or isinstance(around, Verifying):
+            return
+        await drive(inner_calls.look_again(access) if around else inner_calls.look(access))
+        call = inner_calls.InnerCall(access, self._guard.policy, capability)
+        if around and around.session.access is access:
+            session = around.session
+            call = call._replace(policy=session.plan.policy, run=session.id, step=around.step)
+        if stop := await drive(call.admit()):
+            if step:
+                step.outcome, step.stop = Outcome.REFUSED, stop
+            raise inner_calls.refusal(stop)
 
     async def _held(self, name: str, tool: Json, arguments: Json) -> answers.HeldCall | None:
         subjects = answers.subjects_of(self._name, name, tool, arguments)

@@ -145,6 +145,10 @@ class Admitted(Struct, eq=False):
         return idempotency_key(self.session.nonce, self.step)
 
 
+class Verifying(Admitted, eq=False):
+    """What a tool's ``verify`` runs under. It is asked whatever has become of the capability."""
+
+
 class NotYet(Struct):
     """The call may be made after a wait. Ask again at ``until``, or once ``testing`` has ended."""
 

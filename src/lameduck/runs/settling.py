@@ -8,7 +8,7 @@ from lameduck.core.times import MINUTE, SECOND, show_time
 from lameduck.core.verdict import Verdict
 from lameduck.effects.flow import CallFunction, Flow, Result, count, sleep_until, transact
 from lameduck.runs import handoffs
-from lameduck.runs.admission import Admitted, Request
+from lameduck.runs.admission import Admitted, Request, Verifying
 from lameduck.runs.session import Invocation, Session
 from lameduck.store import steps
 from lameduck.store.database import Mode, Tx
@@ -36,7 +36,7 @@ def settle(
     stopping = session.entry.job.stopping if session.entry.job else None
     while True:
         asked = session.access.clock.now()
-        answer: Result = yield CallFunction(tool.verify, args, kwargs, Admitted(session, step))
+        answer: Result = yield CallFunction(tool.verify, args, kwargs, Verifying(session, step))
         if answer.error is not None:
             if not isinstance(answer.error, Exception):
                 raise answer.error

@@ -67,7 +67,7 @@ def _send(
     watched = _Connection(connection)
     if not exchange.may_be_resent:
         watched.allow_one_request(partial(exchange.repeat_refusal, disguise, Reply(None)))
-    with sending(exchange, may_have_left=lambda: watched.requests > 0):
+    with sending(exchange, disguise, may_have_left=lambda: watched.requests > 0):
         response, content = send(watched, path, method, body, headers)
     if watched.requests > 1:
         exchange.repeated()

@@ -47,9 +47,10 @@ def _send(send: Any, client: Any, link: Attachment, url: str, request: Any) -> A
         return HttpRequest("POST", url, headers, request.data)
 
     exchange = link.begin(_method(url), urlsplit(url).netloc, describe)
-    drive(exchange.admit(partial(_disguise, SlackResponse, RemoteDisconnected, client, url)))
+    disguise = partial(_disguise, SlackResponse, RemoteDisconnected, client, url)
+    drive(exchange.admit(disguise))
     failure = None
-    with sending(exchange):
+    with sending(exchange, disguise):
         try:
             response = send(url, request)
         except HTTPError as error:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
@@ -15,9 +16,12 @@ from lameduck.effects.lazy import async_driver
 from lameduck.errors import Refused
 from lameduck.http import for_requests
 from lameduck.http.attachment import Attachment, conclude, sending
+from lameduck.http.httpx_resends import Resends
 from lameduck.http.refusals import also, body_of
-from lameduck.runs.http.replies import Reply
+from lameduck.runs.http.replies import Disguise, Reply
 from lameduck.runs.http.request import GuardedRequest
+
+_sending: ContextVar[tuple[GuardedRequest, Disguise]] = ContextVar("lameduck.stripe")
 
 
 def attach(client: Any, link: Attachment) -> None:
@@ -31,6 +35,9 @@ def attach(client: Any, link: Attachment) -> None:
         for_requests.attach(session, link)
     if not link.claim(http):
         return
+    pooled = getattr(http, "_async_fallback_client", None) or http
+    if build := getattr(pooled, "_get_request_args_kwargs", None):
+        pooled._get_request_args_kwargs = partial(_confirming, build, pooled)
     nested = isinstance(http, stripe.AIOHTTPClient)  # Its plain request calls its streaming one.
     for name in ["request"] if nested else ["request", "request_stream"]:
         around = _send if session is None else _send_through_session
@@ -44,8 +51,9 @@ def _send(
 ) -> Any:
     request = _describe(*args, **options)
     exchange = _begin(link, request)
-    drive(exchange.admit(partial(_disguise, requestor, request.url)))
-    with sending(exchange):
+    disguise = partial(_disguise, requestor, request.url)
+    drive(exchange.admit(disguise))
+    with sending(exchange, disguise):
         content, status, headers = response = send(*args, **options)
     drive(conclude(exchange, status, headers, headers, body_of(content)))
     return response
@@ -56,11 +64,30 @@ async def _send_async(
 ) -> Any:
     request = _describe(*args, **options)
     exchange = _begin(link, request)
-    await async_driver()(exchange.admit(partial(_disguise, requestor, request.url)))
-    with sending(exchange):
-        content, status, headers = response = await send(*args, **options)
+    disguise = partial(_disguise, requestor, request.url)
+    await async_driver()(exchange.admit(disguise))
+    token = _sending.set((exchange, disguise))
+    try:
+        with sending(exchange, disguise):
+            content, status, headers = response = await send(*args, **options)
+    finally:
+        _sending.reset(token)
     await async_driver()(conclude(exchange, status, headers, headers, body_of(content)))
     return response
+
+
+def _confirming(build: Callable[..., Any], http: Any, *given: Any) -> Any:
+    """The arguments for httpx or aiohttp, in whose pool an async write may have to wait."""
+    args, options = build(*given)
+    exchange, disguise = _sending.get((None, None))
+    if exchange and disguise and exchange.target.writes:
+        if isinstance(http, stripe.AIOHTTPClient):
+            from lameduck.http.for_aiohttp import Departure
+
+            options["middlewares"] = (*(http._session._middlewares or ()), Departure(exchange))
+        else:
+            options["extensions"] = {"trace": Resends(exchange, disguise, None).trace_async}
+    return args, options
 
 
 def _send_through_session(

@@ -1,11 +1,13 @@
 """Whether one request may go, by the store's standings and by what its process remembers."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from lameduck.capabilities import model_ends
+from lameduck.capabilities import inner_calls, model_ends
 from lameduck.capabilities.access import Access
-from lameduck.capabilities.gate import Gate
+from lameduck.capabilities.gate import Gate, ended
+from lameduck.capabilities.inner_calls import InnerCall
 from lameduck.core.codes import Code
 from lameduck.core.estimate import Estimate
 from lameduck.core.evidence import Evidence
@@ -15,12 +17,13 @@ from lameduck.core.steps import UNDO
 from lameduck.core.times import SECOND, micros
 from lameduck.core.verdict import Action, Verdict
 from lameduck.effects.flow import Flow, poll, sleep_until, transact
-from lameduck.runs.admission import Admitted
+from lameduck.errors import StoreError
+from lameduck.runs.admission import Admitted, Verifying
+from lameduck.runs.failures.late_starts import FRESH_FOR
 from lameduck.runs.http.client import Client, gates
 from lameduck.runs.http.step_requests import StepRequests
 from lameduck.runs.http.target import Target
 from lameduck.store.database import Mode, Tx
-from lameduck.store.transactions.batches import Job
 
 _MOST_MENTIONED = 1024
 
@@ -42,8 +45,13 @@ class Objection(NamedTuple):
 
 
 class RequestCheck:
-    def __init__(self, setting: Setting, target: Target) -> None:
+    def __init__(self, setting: Setting, target: Target, host: str) -> None:
         self._setting, self._target = setting, target
+        unnamed = setting.client.capability is None
+        self._host = host if unnamed and host != target.service else None
+        """A step lends its capability to a client without one. The host's rules hold as well."""
+        self._looked = 0
+        """When the standings that it goes by were read."""
         self.tried: list[Evidence] = []
         """The stored losses that are over if this request works."""
 
@@ -53,6 +61,8 @@ class RequestCheck:
         judged = step is not None and step.capability == target.service  # as the step began
         if not judged:
             yield from self._look()
+        elif stop := (yield from self._go_on_with_the_step()):
+            return Objection(stop, [])
         names, patient = self._gated(judged), True
         while names or client.holds or (step and step.holds):
             held = client.holds.find(*target.keys(target.itself))
@@ -71,11 +81,30 @@ class RequestCheck:
                 patient = yield from poll(lambda: not self._under_test(names), longest)
             else:
                 return Objection(verdict, held)
+            yield from inner_calls.look_again(access)
+            if stop := self.stop():
+                return Objection(stop, [])
         if not judged:
             yield from self._note_use(target.service)
         if target.model:
             yield from self._note_use(target.model)
         return None
+
+    def refresh(self) -> Flow[None]:
+        """Read the standings again if it has had to wait since."""
+        if self._setting.access.clock.now() - self._looked > FRESH_FOR:
+            yield from self._look_again()
+
+    def stop(self) -> Verdict | None:
+        """Why it may not go after all, by the standings as they were last read."""
+        (client, access, _, call, _), target = self._setting, self._target
+        view = access.last_view
+        if not view.by_name or isinstance(call, Verifying):
+            return None
+        names = [target.service, self._host, target.model]
+        if client.stored(view, target.service).endpoints_gated:
+            names.append(target.endpoint)
+        return ended(view, dict.fromkeys(filter(None, names)), access.clock.now())
 
     def end(self) -> None:
         """Let the requests go on that waited to see what this one would meet."""
@@ -87,12 +116,35 @@ class RequestCheck:
     def _look(self) -> Flow[None]:
         """A write goes by the standings as they are, and a read as they were a second ago."""
         client, access = self._setting.client, self._setting.access
-        if access.unstored_limits:
-            yield from access.store_limits()
         now, (whose, at) = access.clock.now(), client.looked
-        if not self._target.safe or whose is not access or not 0 <= now - at < SECOND:
-            yield Job(access.store, Mode.READ, access.view, (), brief=True)
-            client.looked = (access, now)
+        is_recent = whose is access and 0 <= now - at < SECOND and not access.unstored_limits
+        if not (self._target.safe and is_recent):
+            yield from inner_calls.look(access)
+            client.looked, self._looked = (access, now), now
+
+    def _look_again(self) -> Flow[None]:
+        """Work that has been admitted goes by what is known while the store is down."""
+        with suppress(StoreError):
+            yield from self._look()
+
+    def _go_on_with_the_step(self) -> Flow[Verdict | None]:
+        """Only its capability's end stops a step under way. No cutoff, quota or estimate does."""
+        client, access, policy, call, step = self._setting
+        if call is None or step is None or isinstance(call, Verifying):
+            return None
+        is_first, self._looked = step.is_first_call(), call.step.started
+        fresh_for = SECOND if self._target.safe else FRESH_FOR if is_first else 0
+        if not 0 <= access.clock.now() - call.step.started < fresh_for:
+            yield from self._look_again()
+        if not access.last_view.by_name:
+            return None
+        if client.capability and not is_first:
+            return (yield from InnerCall(access, policy, step.capability).admit_another())
+        stop = ended(access.last_view, [step.capability], access.clock.now())
+        if stop or self._host is None:
+            return stop
+        host = InnerCall(access, policy, self._host, call.session.id, call.step)
+        return (yield from host.admit())
 
     def _gated(self, judged: bool) -> list[str]:
         """Those of its names under which something stored may stop it."""

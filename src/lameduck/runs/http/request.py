@@ -1,10 +1,12 @@
 """One request, from the question whether it may go to the lesson of its response.
 
-An adapter has it admitted, and then says once how it ended: `unsent`, `lost` or `conclude`.
+An adapter has it admitted, confirms a write as it leaves, and then says once how it ended:
+`held_back`, `unsent`, `lost` or `conclude`.
 """
 
 from collections.abc import Callable
 
+from lameduck.capabilities import inner_calls
 from lameduck.capabilities.access import Access
 from lameduck.core.codes import Code
 from lameduck.core.policy import Policy
@@ -18,6 +20,7 @@ from lameduck.core.responses.reading import LASTING
 from lameduck.core.responses.requests import HttpRequest, has_only_moved
 from lameduck.core.standing import Source
 from lameduck.core.times import micros, moment
+from lameduck.core.verdict import Verdict
 from lameduck.effects.flow import Flow
 from lameduck.errors import Refused
 from lameduck.runs.admission import Admitted
@@ -32,6 +35,14 @@ from lameduck.runs.http.unseen.noting import GuardedSend, write_step
 NO_EFFECT = frozenset({401, 403, 407, 429, 529})
 """Statuses after which a write may be sent again by something that has not read the body."""
 _PLAIN = Reading(Kind.OK)
+
+
+class HeldBack(Exception):
+    """Raised deep inside a library, which would take one of its own errors for a fault to retry."""
+
+    def __init__(self, verdict: Verdict) -> None:
+        super().__init__(str(inner_calls.refusal(verdict)))
+        self.verdict = verdict
 
 
 class GuardedRequest:
@@ -53,7 +64,7 @@ class GuardedRequest:
         service = client.capability or (step.capability if step else host)
         self._setting = Setting(client, access, policy, own, step)
         self.target = Target(access.caller, service, method, describe)
-        self._check = RequestCheck(self._setting, self.target)
+        self._check = RequestCheck(self._setting, self.target, host)
         self.watched = bool(self._requests and self._requests.effect == "write")
         """It is a write in a step that must not be repeated."""
         self.watched &= self.target.writes
@@ -78,7 +89,13 @@ class GuardedRequest:
             and (earlier := self._requests.sent.repeats(self.target))
         ):
             raise self.repeat_refusal(disguise, earlier)
-        objection = yield from self._check.ask()
+        try:
+            objection = yield from self._check.ask()
+        except BaseException as error:  # The tool gave up waiting, or the store is down.
+            if self._requests:
+                self._requests.sending(self.target)
+                self._requests.refused(self.target, RefusedRequest(error))
+            raise
         if self._requests:
             self._requests.sending(self.target)
         if objection:
@@ -87,6 +104,25 @@ class GuardedRequest:
             self._setting.client.note_stray(self._mark, self._setting.access.clock.now())
         if self._requests:
             self._under_way = GuardedSend()
+
+    def confirm(self) -> Flow[None]:
+        """As a write leaves, since it may have waited for a connection or for a retry."""
+        yield from self.refresh()
+        self.raise_if_stopped()
+
+    def refresh(self) -> Flow[None]:
+        return self._check.refresh()
+
+    def raise_if_stopped(self) -> None:
+        if verdict := self._check.stop():
+            raise HeldBack(verdict)
+
+    def held_back(self, late: HeldBack, disguise: Disguise) -> Refused:
+        """It did not leave after all. Returns the error for its caller."""
+        self.left()
+        self._check.end()
+        self._setting.client.strays.pop(self._mark, None)
+        return self._turn_away(Objection(late.verdict, []), disguise)
 
     def left(self) -> None:
         """It has been sent, or never will be. Whatever is sent from now on is something else."""
@@ -112,9 +148,7 @@ class GuardedRequest:
 
     def _turn_away(self, objection: Objection, disguise: Disguise) -> Refused:
         (verdict, remembered), target = objection, self.target
-        code, subject = verdict.code or Code.DENIED, verdict.reasons[0].capability
-        message = " ".join([*(one.message for one in verdict.reasons), "Nothing was sent."])
-        refused = Refused(code, message, successor=verdict.successor, retry_at=verdict.retry_at)
+        refused, subject = inner_calls.refusal(verdict), verdict.reasons[0].capability
         replies = map(self._setting.client.replies.get, target.keys(subject))
         earlier = next(filter(None, replies), None) if subject else None
         refused = self._disguised(refused, disguise, earlier)
@@ -131,12 +165,12 @@ class GuardedRequest:
                 refusal.hidden = (earlier.body if earlier else b"", refused)
                 self.unraised = refusal
         if self._requests:
-            if code == Code.RATE_LIMITED:
+            if verdict.code == Code.RATE_LIMITED:
                 self._requests.sent.met_a_fault(target, Reply(429))
             self._requests.refused(target, refusal)
         return refused
 
-    def unsent(self, error: Exception) -> None:
+    def unsent(self, error: BaseException) -> None:
         """No connection was made, so the service has not seen it."""
         self.left()
         self._check.end()

@@ -73,6 +73,7 @@ class StepRequests:
         self.sent = SentWrites()
         self._refusals: deque[RefusedRequest] = deque(maxlen=_MOST_REFUSALS)
         self._last: RefusedRequest | None = None
+        self._has_called = False
 
     @staticmethod
     def of(call: Admitted) -> "StepRequests":
@@ -81,6 +82,12 @@ class StepRequests:
                 call.had_no_effect = requests = StepRequests(call)
                 call.unnoticed = requests._unnoticed
             return call.had_no_effect
+
+    def is_first_call(self) -> bool:
+        """True once: for the request to its capability that the step's own verdict stands for."""
+        with self._lock:
+            first, self._has_called = not self._has_called, True
+        return first
 
     def sending(self, target: Target) -> None:
         with self._lock:

@@ -1,7 +1,8 @@
 """The tries of one write that are made beneath an adapter, which sees them as one request."""
 
+from lameduck.errors import Refused
 from lameduck.runs.http.replies import Disguise, Reply
-from lameduck.runs.http.request import NO_EFFECT, GuardedRequest
+from lameduck.runs.http.request import NO_EFFECT, GuardedRequest, HeldBack
 
 
 class Tries:
@@ -18,6 +19,11 @@ class Tries:
                 raise self.exchange.repeat_refusal(self._disguise, earlier)
             self.exchange.repeated()
         self.earlier = Reply(None)
+
+    def held_back(self, late: HeldBack) -> Refused:
+        if self.earlier:
+            self.exchange.repeated()
+        return self.exchange.held_back(late, self._disguise)
 
     def answered(self, status: int) -> None:
         self.earlier = None if status in NO_EFFECT else Reply(status)

@@ -1,0 +1,186 @@
+"""What an operator sets also binds the calls that a client makes inside a step."""
+
+import asyncio
+from contextlib import asynccontextmanager, suppress
+from datetime import timedelta
+from types import SimpleNamespace
+
+import httpx
+import pytest
+from mcp import Client
+
+import lameduck
+from lameduck.http import guarded
+from lameduck.mcp import GuardedClient
+from tests.contracts import server
+from tests.contracts.definitions import tool
+
+pytestmark = pytest.mark.anyio
+NAME, HOUR = "shop/create", timedelta(hours=1)
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture
+def guard(tmp_path, clock):
+    with lameduck.Guard(tmp_path / "store.db", clock=clock) as guard:
+        yield guard
+
+
+@pytest.fixture
+def operator(guard, tmp_path, clock):
+    with lameduck.Operator(tmp_path / "store.db", clock=clock) as operator:
+        yield operator
+
+
+def http(step, client, ruled):
+    @asynccontextmanager
+    async def connect(guard, folder):
+        sent = []
+        transport = httpx.MockTransport(lambda it: sent.append(it) or httpx.Response(200))
+        async with guarded(httpx.AsyncClient(transport=transport), guard, client) as session:
+            call = lambda: session.post("https://shop.test/orders")  # noqa: E731
+            yield SimpleNamespace(step=step, ruled=ruled, call=call, sent=lambda: len(sent))
+
+    return connect
+
+
+def mcp(step):
+    @asynccontextmanager
+    async def connect(guard, folder):
+        state = server.State(folder / "tools.json")
+        state.serve(tool(name="create"))
+        async with Client(server.build(state)) as sdk, GuardedClient(guard, sdk, name="shop") as it:
+            yield SimpleNamespace(
+                step=step, ruled=NAME, call=it.tool("create"), sent=lambda: len(state.calls)
+            )
+
+    return connect
+
+
+OWN = {"HTTP": http(NAME, NAME, NAME), "unnamed HTTP": http(NAME, None, NAME), "MCP": mcp(NAME)}
+OTHER = {
+    "HTTP in another step": http("outer", NAME, NAME),
+    "a host": http("outer", None, "shop.test"),
+    "MCP in another step": mcp("outer"),
+}
+WAYS = OWN | OTHER
+
+
+@pytest.fixture
+def connect(guard, tmp_path):
+    return lambda name: WAYS[name](guard, tmp_path)
+
+
+async def ends(guard, way, *actions, run="r", needs=None, verify=None):
+    """Of a step that makes a call for each None."""
+
+    @lameduck.tool(way.step, verify=verify)
+    async def work():
+        for action in actions:
+            await way.call() if action is None else action()
+
+    try:
+        async with guard.run(run, needs) as entered:
+            await entered.step("work", work)
+    except lameduck.Refused as refused:
+        return refused.code
+    return "done"
+
+
+def rules(operator, name, now):
+    return {
+        "DENIED": lambda: operator.revoke(name, new=True),
+        "TOOL_RETIRED": lambda: operator.retire(name, deadline=now, new=True),
+        "a cutoff": lambda: operator.retire(name, cutoff=now, deadline=now + HOUR, new=True),
+        "a near deadline": lambda: operator.retire(
+            name, deadline=now + timedelta(seconds=1), new=True
+        ),
+    }
+
+
+@pytest.mark.parametrize("rule", ["DENIED", "TOOL_RETIRED", "a cutoff", "a near deadline"])
+@pytest.mark.parametrize("name", WAYS)
+async def test_only_its_capabilitys_end_stops_a_step_under_way(
+    connect, name, rule, guard, operator, clock
+):
+    def impose():
+        clock.advance("1ms")
+        rules(operator, way.ruled, clock())[rule]()
+
+    async with connect(name) as way:
+        end = await ends(guard, way, None, impose, None, None)
+    seen = (end, way.sent(), operator.steps("r").items[0].state)
+    assert seen == ((rule, 1, "unknown") if rule.isupper() else ("done", 3, "done"))
+
+
+@pytest.mark.parametrize("name", [name for name in WAYS if "MCP" not in name])
+async def test_a_step_that_sent_nothing_parks_and_goes_on_later(
+    connect, name, guard, operator, clock
+):
+    async with connect(name) as way:
+        late = (lambda: operator.revoke(way.ruled, new=True), lambda: clock.advance("1s"))
+        assert (await ends(guard, way, *late, None), way.sent()) == ("DENIED", 0)
+        assert (operator.steps("r").items[0].state, guard.ready()) == ("not_done", [])
+        operator.restore(way.ruled)
+        assert (await ends(guard, way, None), way.sent()) == ("done", 1)
+
+
+@pytest.mark.parametrize("name", OTHER)
+async def test_a_cutoff_and_a_quota_of_another_capability_bind_each_call(
+    connect, name, guard, operator, clock
+):
+    async with connect(name) as way:
+        operator.quota(way.ruled, 2, per="1h", new=True)
+        assert await ends(guard, way, None, None, None) == "QUOTA_EXHAUSTED"
+        operator.quota(way.ruled, None)
+        rules(operator, way.ruled, clock())["a cutoff"]()
+        assert (await ends(guard, way, None, run="new"), way.sent()) == ("DEPRECATED", 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "next_step"), [("HTTP", "QUOTA_EXHAUSTED"), ("unnamed HTTP", "done")]
+)
+async def test_no_quota_cuts_its_step_in_half(connect, name, next_step, guard, operator):
+    """A client that names the capability makes a call with each request. Else the step is one."""
+    operator.quota(NAME, 3, per="1h", new=True)
+    async with connect(name) as way:
+        assert (await ends(guard, way, *[None] * 5), way.sent()) == ("done", 5)
+        assert await ends(guard, way, None, run="next") == next_step
+
+
+async def test_a_steps_further_requests_take_nothing_that_is_reserved(connect, guard, operator):
+    operator.quota(NAME, 2, per="1h", new=True)
+    async with connect("HTTP") as way, guard.run("r", {NAME: 2}) as run:
+
+        @lameduck.tool(NAME)
+        async def twice():
+            await asyncio.gather(way.call(), way.call())
+
+        await run.step("a", twice)
+        await run.step("b", twice)
+    assert way.sent() == 4
+
+
+async def test_a_limit_paces_the_requests_of_one_step(connect, guard, clock):
+    guard.limit(NAME, 2, per="10s")
+    began = clock()
+    async with connect("HTTP") as way:
+        assert await ends(guard, way, *[None] * 5) == "done"
+    assert clock() - began == timedelta(seconds=20)
+
+
+@pytest.mark.parametrize("name", OWN)
+async def test_verify_is_still_asked_after_a_revocation(connect, name, guard, operator):
+    async def verify():
+        await way.call()
+        return True
+
+    async with connect(name) as way:
+        with suppress(ZeroDivisionError):
+            await ends(guard, way, lambda: 1 / 0)
+        operator.revoke(NAME)
+        assert await ends(guard, way, None, verify=verify) == "done"
