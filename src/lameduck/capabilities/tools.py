@@ -147,7 +147,10 @@ class Tool(Generic[P, T_co]):
         bound.successor = self.successor and self.successor.__get__(instance)
         if self.verify and "self" in inspect.signature(self.verify).parameters:
             bound.verify = self.verify.__get__(instance)
-        bound._describe()
+        assert self.signature is not None
+        bound.parameters, bound._positional = self.parameters[1:], self._positional[1:]
+        bound.signature = self.signature.replace(parameters=bound.parameters)
+        bound.bound = {"self": bound.function}
         bound.__dict__.update(__wrapped__=bound.function)
         return bound
 

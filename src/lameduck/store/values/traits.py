@@ -22,7 +22,7 @@ from uuid import UUID
 from lameduck.core.patterns import regex
 from lameduck.core.secrets.names import Secrecy, secrecy
 from lameduck.core.secrets.values import Found, hide
-from lameduck.store.values import rows
+from lameduck.store.values import codec, rows
 
 Traits = dict[str, Any]
 
@@ -39,7 +39,7 @@ _STATE = regex(
 )
 _SETTING = regex(
     r"(?:\w+_)?(?:base_url|api_url|endpoint|dsn|port|proxy|timeout|retries|delay|version|model)"
-    r"|max_\w+|\w+_size"
+    r"|max_\w+|\w+_size|\w*(?:dir|directory)|te?mp(?:_\w+)?"
 )
 _ADDRESS = regex(r"(?:\w+_)?(?:url|uri|host|hostname|server|region)")
 _SIGNS_IN = regex("pass|pw|secret|key")
@@ -73,7 +73,7 @@ class _Class(NamedTuple):
 def lasting(value: Any, depth: int = 0) -> Traits:
     """Without those that have changed in this process. A replay would not change them again."""
     now, place = of(value, depth), id(value)
-    if not now or "id" in now:
+    if not now or "id" in now or isinstance(value, MethodType):
         return now
     if place not in _first_seen:
         with suppress(TypeError):
@@ -81,12 +81,23 @@ def lasting(value: Any, depth: int = 0) -> Traits:
             _first_seen[place] = (alive, now, set())
         return now
     _, first, changed = _first_seen[place]
-    changed.update(name for name, item in now.items() if first.get(name) != item)
+    changed.update(name for name, item in now.items() if _differs(first.get(name), item))
     return {name: item for name, item in now.items() if name not in changed}
 
 
 def of(value: Any, depth: int = 0) -> Traits:
     """Empty for what is known by its type alone."""
+    try:
+        return _of(value, depth)
+    except Exception:  # A proxy may raise at any look, as Flask's do outside a request.
+        return {}
+
+
+def _differs(before: Any, now: Any) -> bool:
+    return before is not now and bool(before != now)
+
+
+def _of(value: Any, depth: int) -> Traits:
     if depth > _DEEPEST or isinstance(value, type):
         return {}
     if isinstance(value, MethodType):
@@ -162,11 +173,14 @@ def _without_settings(held: dict[str, Any]) -> dict[str, Any]:
 
 
 def _gives_access(name: str, item: Any) -> bool:
+    if level := secrecy(name):
+        return level > Secrecy.SECRET or bool(_SIGNS_IN.search(name))
+    if not isinstance(item, str):
+        return bool(_CONNECTION.search(type(item).__name__)) and _class_of(item.__class__).connects
     found: list[Found] = []
-    hide(item if isinstance(item, str) else "", found, name)
-    is_password = secrecy(name) is not Secrecy.NONE and bool(_SIGNS_IN.search(name))
-    is_client = _CONNECTION.search(type(item).__name__) and _class_of(item.__class__).connects
-    return bool(is_password or is_client) or any(one.secrecy > Secrecy.SECRET for one in found)
+    if codec.plain_arguments({name: item}) is None:
+        hide(item, found, name)
+    return any(one.secrecy > Secrecy.SECRET for one in found)
 
 
 def _told(chosen: dict[str, Any], depth: int) -> Traits:
@@ -226,21 +240,25 @@ def _attributes(value: Any) -> dict[str, Any]:
         package in sys.stdlib_module_names and kind is not SimpleNamespace
     ):
         return {}
-    stored = dict(getattr(value, "__dict__", {}))
-    for base in kind.__mro__:
-        for name, slot in vars(base).items():
-            if isinstance(slot, MemberDescriptorType):
-                with suppress(AttributeError):
-                    stored[name] = slot.__get__(value)
+    stored = {str(name): item for name, item in getattr(value, "__dict__", {}).items()}
+    for slot in _slots(kind):
+        with suppress(AttributeError, TypeError):
+            stored[slot.__name__] = slot.__get__(value)
     held, given = {}, _class_of(kind).given
     for name, item in stored.items():
         public = name.lstrip("_")
         if public == name or public in (*given, *_IDS) or hasattr(kind, public):
             held[public] = item
     for name, item in stored.items():
-        if isinstance(item, Mapping) and _CONTENT.fullmatch(name):
+        if _CONTENT.fullmatch(name) and isinstance(item, Mapping):
             held |= {n: one for n, one in item.items() if n in _IDS or rows.is_row(value)}
     return held
+
+
+@lru_cache(1024)
+def _slots(kind: type) -> list[MemberDescriptorType]:
+    members = (member for base in kind.__mro__ for member in vars(base).values())
+    return [one for one in members if isinstance(one, MemberDescriptorType)]
 
 
 def _is_random(item: Any) -> bool:
