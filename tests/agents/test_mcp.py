@@ -102,6 +102,12 @@ def test_a_servers_tool_can_be_given_a_verify(enter, guard, model, landed):
     assert (len(asked), len(sent)) == (1, 0 if landed else 1)
 
 
+def test_a_write_whose_error_gives_no_cause_is_not_sent_again(enter, model):
+    model.scripts["Help"] = [[SEND], [SEND], "Done"]
+    faults.append("")
+    assert enter() == "OUTCOME_UNKNOWN" and not sent
+
+
 def test_a_write_that_gets_no_connection_is_sent_again_and_a_dead_key_parks(enter, model):
     model.scripts["Help"] = [[SEND], "Done"]
     faults.extend(["connect ECONNREFUSED 127.0.0.1:5432", "401 Unauthorized"])

@@ -79,6 +79,21 @@ async def test_a_write_whose_answer_was_lost_is_sent_once(enter, state, answer):
     assert called(state) == ["pay"]
 
 
+@pytest.mark.parametrize("text", ["Error retrieving issue AB-7: 429", "GET /rest/7: 403 Forbidden"])
+async def test_a_write_whose_later_request_was_refused_is_sent_once(enter, state, text):
+    state.serve(tool(name="create_issue"), results={"create_issue": error(text)}, once=True)
+    assert isinstance(await enter(step_of("create_issue")), ToolError)
+    assert (await enter(step_of("create_issue"))).code == "OUTCOME_UNKNOWN"
+    assert called(state) == ["create_issue"]
+
+
+async def test_a_file_that_holds_an_error_is_read(enter, state):
+    held = {**NO_CONNECTION, "isError": False}
+    state.serve({**BALANCE, "name": "read_file"}, results={"read_file": held})
+    assert await enter(step_of("read_file")) is None
+    assert called(state) == ["read_file"]
+
+
 async def test_an_outage_parks_the_run_unless_retries_are_off(enter, state):
     state.serve(CENTS, results={"pay": NO_CONNECTION})
     assert isinstance(await enter(step_of("pay"), retries=False), ToolError)

@@ -119,6 +119,10 @@ def test_a_refusal_after_part_of_the_work_does_not_show_that_nothing_happened(te
         ("failed to create issue: 401 Unauthorized", {"method": "create", "id": 401}, False),
         ("Request failed with status code 403", {"url": "https://x.test/a"}, True),
         ("Unauthorized: Invalid token", {"url": "https://x.test/a"}, False),
+        ("EACCES: permission denied, open '/srv/b/n.md'", {"path": "../a/../b/n.md"}, True),
+        ("EACCES: permission denied, open '/home/u/notes'", {"path": "~/notes"}, True),
+        ("Access denied - path outside allowed directories: /srv", {"path": ".."}, True),
+        ("401 Unauthorized", {"path": "../notes"}, False),
         ("Error: Unauthorized", {"title": "Error", "tags": ["a", "b"]}, False),
     ],
 )
@@ -135,6 +139,15 @@ def test_an_argument_that_comes_back_is_content():
         read("Cannot add Fix the socket hang up here", "Fix the socket hang up") == "caller_error"
     )
     assert read("Cannot add it: socket hang up", "socket hang up") == "lost"
+
+
+@pytest.mark.parametrize(
+    "code",
+    ["let timeout = 9;", "res.status(502)", 'say("a\\n")\n  raise Timeout', "f('invalid token')"],
+)
+def test_code_that_an_error_quotes_last_is_content(code):
+    answer = read_call(says(f"Nothing to edit:\n{code}"), now=NOW, arguments={"old": [code]})
+    assert label(answer.reading) == "caller_error"
 
 
 def test_what_a_tool_that_runs_things_prints_is_content():

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from lameduck.core.codes import Code
-from lameduck.core.contracts import compare_call
+from lameduck.core.contracts import compare_call, effect_of
+from lameduck.core.mcp import later_requests, lost_results, names
 from lameduck.core.mcp.answers import REFUSAL, Json, error_text, member, suspect_text
 from lameduck.core.mcp.plain_errors import is_whole_error
 from lameduck.core.outcomes import Outcome
@@ -16,21 +17,18 @@ from lameduck.core.responses import Kind, Reading, Rule, Scope, times
 from lameduck.core.responses.outcomes import outcome_of
 from lameduck.core.responses.reading import LOSSES
 from lameduck.core.responses.text import arguments as own
-from lameduck.core.responses.text import parts
-from lameduck.core.responses.text.read import UNKNOWN, read_text
+from lameduck.core.responses.text import parts, signs
+from lameduck.core.responses.text.read import PASSED_ON, UNKNOWN, read_text
 
 RATE_LIMITED = -32023
 _LOST_FURTHER_ON = (-32000, -32001)
 _WORKED = Reading(Kind.OK)
 _LOST = Reading(Kind.TRANSIENT, reason="the answer was lost")
 _LIMITED = Reading(Kind.RATE_LIMITED, Scope.OPERATION, refused=True, reason="error -32023")
-_RUNS_THINGS = re.compile(
-    r"(?:^|[\W_])(?:shell|bash|terminal|exec|eval|evaluate|pytest|logs"
-    r"|(?:run|execute|start)[-_]?(?:command|cmd|tests?|code|script|python|process|build))"
-    r"(?:$|[\W_])",
-    re.IGNORECASE,
-)
 _OWN_ACCOUNT = re.compile(r"token|api.?key|credential|credit|quota|plan\b|scope", re.IGNORECASE)
+_COULD_NOT_READ = re.compile(
+    r"(?:error|failed to|unable to) (?:read|get|fetch|retriev|download|scrap)", re.IGNORECASE
+)
 _OF_REFUSAL = {
     Code.RATE_LIMITED: Kind.RATE_LIMITED,
     Code.QUOTA_EXHAUSTED: Kind.QUOTA_EXHAUSTED,
@@ -49,10 +47,12 @@ class ToolAnswer(NamedTuple):
     """It quotes one of the call's arguments, and so says nothing of other calls."""
     stated: bool = False
     """It is the refusal of a server that runs Lameduck, which keeps its own standings."""
+    after_write: bool = False
+    """What was refused is a request about the record that the call had made."""
 
     @property
     def outcome(self) -> Outcome:
-        return outcome_of(self.reading)
+        return Outcome.LOST if self.after_write else outcome_of(self.reading)
 
 
 WORKED = ToolAnswer(_WORKED)
@@ -91,25 +91,65 @@ def read_call(
         text, plain = suspect_text(result), True
         if text is None or not is_whole_error(text):
             return WORKED
-    text, values = parts.tidy(text), own.values_of(arguments or {})
-    if plain and any(text in value for value in values):
+    tool, arguments = tool or {}, arguments or {}
+    text, values, name = parts.tidy(text), own.values_of(arguments), names.words_of(tool)
+    if plain and (any(text in value for value in values) or _is_content(tool, text, arguments)):
         return WORKED
-    if "result" in answer and _is_output(tool, text):
+    if "result" in answer and _is_output(name, text):
         return WORKED if plain else ToolAnswer(UNKNOWN)
-    reading = _of_error(answer, own.without_echoes(text, values), now, rules)
-    if reading.kind is Kind.CALLER_ERROR and tool and _is_invalid(tool, arguments or {}, text):
-        reading = replace(reading, refused=True)
-    alone = reading.kind in LOSSES and _is_alone(reading, text, arguments or {}, values)
-    return ToolAnswer(reading, plain=plain, alone=alone)
+    said = own.without_echoes(text, values)
+    reading = _of_error(answer, said, now, rules)
+    effect = "read" if names.only_reads(name) else effect_of(tool)
+    if reading.kind is Kind.CALLER_ERROR:
+        passes_on = names.runs_things(name) or names.takes_a_command(arguments)
+        if effect == "write" and not passes_on:
+            if reading is PASSED_ON:
+                is_lost = lost_results.own_command_lost_it(said, name, now)
+            else:
+                is_lost = lost_results.hides_the_result(answer, said, tool, values)
+            if is_lost:
+                return ToolAnswer(_LOST, plain=plain)
+        if tool and _is_invalid(tool, arguments, text):
+            reading = replace(reading, refused=True)
+    alone = reading.kind in LOSSES and _is_alone(reading, text, arguments, values)
+    found = ToolAnswer(reading, plain=plain, alone=alone)
+    if reading.refused and effect != "read":
+        return _of_refused_write(found, name, said, arguments)
+    return found
 
 
-def _is_output(tool: Mapping[str, Any] | None, text: str) -> bool:
+def _of_refused_write(
+    found: ToolAnswer, name: str, text: str, arguments: Mapping[str, Any]
+) -> ToolAnswer:
+    """A refusal shows that nothing happened only if it met the call's first request."""
+    unsure = found._replace(reading=replace(found.reading, refused=False))
+    if later_requests.follows_the_write(name, text, arguments):
+        return unsure._replace(after_write=True)
+    # These meet whichever request comes first, and in many tools that is a read.
+    meets_all = found.reading.kind in (Kind.CREDENTIAL_EXPIRED, Kind.TRANSIENT)
+    if not meets_all and later_requests.may_follow_a_write(name, text, arguments):
+        return unsure
+    return found
+
+
+def _is_content(tool: Mapping[str, Any], text: str, arguments: Mapping[str, Any]) -> bool:
+    """A file or a page may hold anything, and a result without ``isError`` is what it holds."""
+    name = names.words_of(tool)
+    reads = effect_of(tool) == "read" or names.only_reads(name)
+    if not reads or _COULD_NOT_READ.search(text, 0, 100):
+        return False
+    is_a_page = "url" in arguments and not _OWN_ACCOUNT.search(text)
+    return is_a_page or names.gives_a_file(name, arguments)
+
+
+def _is_output(name: str, text: str) -> bool:
     """A tool that runs things passes on what they print. Its own errors are a line or two."""
-    runs = tool is not None and _RUNS_THINGS.search(str(tool.get("name"))[:200])
-    return bool(runs) and (text.count("\n") > 1 or "denied" in text.lower())
+    return names.runs_things(name) and (text.count("\n") > 1 or "denied" in text.lower())
 
 
 def _is_alone(reading: Reading, text: str, arguments: Mapping[str, Any], values: list[str]) -> bool:
+    if signs.OUTSIDE.search(text):
+        return True
     of_a_record = reading.kind in (Kind.DENIED, Kind.RETIRED)
     if "url" in arguments and reading.scope is Scope.URL:
         # The refusal may be that page's, unless it speaks of the server's own account.

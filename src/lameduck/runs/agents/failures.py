@@ -103,7 +103,7 @@ def of_tool(
         reply.pause, call.outcome = True, Outcome.REFUSED
         return
     own = next((one for one in causes(cause) if isinstance(one, Lost | LameduckError)), None)
-    answer, reads = _read(reply, asked, access), call.step.effect == "read"
+    answer, reads = _read(reply, asked, call, is_mcp=tool.is_mcp), call.step.effect == "read"
     if isinstance(own, Refused):
         reply.refusal = refusals.of_held_call(own, reads=reads)
     elif answer is not WORKED and not tool.passes_on:
@@ -206,10 +206,11 @@ def _text_of(reply: ToolReply) -> str:
     return reply.text or (str(reply.cause) if reply.cause else reply.error) or ""
 
 
-def _read(reply: ToolReply, asked: AskedCall, access: Access) -> ToolAnswer:
+def _read(reply: ToolReply, asked: AskedCall, call: Admitted, *, is_mcp: bool) -> ToolAnswer:
     if reply.error is None and reply.text is None:
         return WORKED
-    text = _text_of(reply)
+    # A server's empty error hides its cause. A function's own is at hand, and is judged by type.
+    text = _text_of(reply) or ("" if is_mcp else "no message")
     answer: dict[str, Any] = {
         "result": {"content": [{"type": "text", "text": text}], "isError": reply.error is not None}
     }
@@ -217,6 +218,7 @@ def _read(reply: ToolReply, asked: AskedCall, access: Access) -> ToolAnswer:
         if type(one).__name__.upper() == "MCPERROR":
             error = getattr(one, "error", one)
             answer = {"error": {name: getattr(error, name, None) for name in _OF_JSON_RPC}}
-    now = moment(access.clock.now())
-    tool = {"name": asked.name}
+    access, effect = call.session.access, call.step.effect
+    hints = {"readOnlyHint": effect == "read", "idempotentHint": effect == "idempotent"}
+    tool, now = {"name": asked.name, "annotations": hints}, moment(access.clock.now())
     return read_call(answer, now=now, rules=access.rules, tool=tool, arguments=asked.arguments)

@@ -1,5 +1,6 @@
 """Whether an error speaks of the call's own arguments."""
 
+import posixpath
 import re
 from collections.abc import Mapping
 
@@ -8,6 +9,9 @@ from lameduck.core.responses.text import parts
 _MOST_VALUES = 200
 _LONGEST_VALUE = 2000
 _SHORTEST_PHRASE = 8
+_PHRASE = re.compile(r"[ \n]|^(?!.*://).*[(=;]")
+_WORDS_ALONE = re.compile(r"[\w ,.:-]+")
+_RELATIVE = re.compile(r"^(?:(?:\.\.|~)/)+")
 # What an error is about comes in quotes, or last.
 _SUBJECT = re.compile(r"""["'`]([^"'`\s]{2,200})["'`](?!\s?:)|\b(?:for|on|to) \w+ (\w{2,99})\W?$""")
 
@@ -28,9 +32,11 @@ def values_of(arguments: Mapping[str, object]) -> list[str]:
 
 def without_echoes(text: str, values: list[str]) -> str:
     """A title that mentions a timeout is no timeout. One that is all of the cause may be."""
-    for value in values:
-        if len(value) >= _SHORTEST_PHRASE and " " in value and not text.endswith(value):
-            text = text.replace(value, "<argument>")
+    for value in map(parts.tidy, values):
+        if len(value) >= _SHORTEST_PHRASE and _PHRASE.search(value):
+            may_be_the_cause = text.endswith(value) and _WORDS_ALONE.fullmatch(value)
+            if not may_be_the_cause:
+                text = text.replace(value, "<argument>")
     return text
 
 
@@ -47,7 +53,13 @@ def quotes(text: str, values: list[str], *, in_urls: bool) -> bool:
                 return True
         elif _has_word(text, value) or (" " in value and _names_any(value, subjects)):
             return True
-    return False
+    return any(_has_resolved(text, path) for path in values if path.startswith(("./", "../", "~/")))
+
+
+def _has_resolved(text: str, path: str) -> bool:
+    """A server quotes a relative path as the absolute one that it has made of it."""
+    end = _RELATIVE.sub("", posixpath.normpath(path))
+    return bool(re.search(rf"/{re.escape(end)}(?!\w)", text))
 
 
 def _names_any(statement: str, subjects: list[str]) -> bool:

@@ -14,8 +14,9 @@ _FRAME = regex(r"^[ \t]{1,20}at (?!eval ).*", re.MULTILINE)
 # A quoted word with a slash, a dash or a dot in it is the name of something.
 _NAME = regex(r"""(["'`])(?=[^\s"'`]{0,100}[/.-]\w)[\w./@:-]{1,200}\1""")
 _VALUE = regex(
-    r"\b(?:text|query|title|name|named|string|value|label|subject|file|term|pattern|input|matching)"
-    r""" (["'`])[^"'`\n]{1,200}\1""",
+    r"\b(text|query|title|name|named|string|value|label|subject|file|term|pattern|input|matching"
+    r"|column|field|property|attribute|variable|parameter|argument|option|relation|near)"
+    r""" (?:(["'`])[^"'`\n]{1,200}\2|(?<=named )\w{1,200})""",
     re.IGNORECASE,
 )
 _LINK = regex(r"</?a\b[^<>]{0,300}>")
@@ -79,7 +80,7 @@ def without_urls(text: str) -> str:
 def words(text: str) -> str:
     """As `signs` expects it."""
     text = without_urls(_LINK.sub("", text))
-    unnamed = _UNSET.sub("", _NAME.sub("<name>", _VALUE.sub("<name>", text)))
+    unnamed = _UNSET.sub("", _NAME.sub("<name>", _VALUE.sub(r"\1 <name>", text)))
     return _HUMP.sub(" ", unnamed).lower().replace("\u2019", "'")
 
 

@@ -16,7 +16,7 @@ _MAY_HIDE_A_LOSS = (None, 400, 401, 402, 403, 422, 429)
 UNKNOWN = Reading(Kind.CALLER_ERROR, reason="an error")
 """What a text reads as if nothing in it is recognised."""
 _MISTAKE = Reading(Kind.CALLER_ERROR, reason="a mistake in the request")
-_PASSED_ON = Reading(Kind.CALLER_ERROR, reason="output that was passed on")
+PASSED_ON = Reading(Kind.CALLER_ERROR, reason="output that was passed on")
 _LOST = Reading(Kind.TRANSIENT, reason="the answer was lost")
 _UNSENT = Reading(Kind.TRANSIENT, refused=True, reason="no connection")
 _REASONS = {
@@ -87,7 +87,7 @@ _UNMISTAKABLE = tuple(
 def _recognise(words: str, status: int | None, error: Error) -> tuple[Reading, float | None]:
     """Where the signs disagree, the reading that cannot repeat a write comes first."""
     if signs.PASSED_ON.search(words):
-        return _PASSED_ON, None
+        return PASSED_ON, None
     said = signs.ADVICE.sub("", words)
     if status is None and signs.MISTAKE.search(said):
         return _MISTAKE, None
@@ -99,7 +99,7 @@ def _recognise(words: str, status: int | None, error: Error) -> tuple[Reading, f
     if (status and (status >= 500 or status == 408)) or signs.BROKEN_OFF.search(said):
         return _LOST, None
     if status is None and signs.NO_CONNECTION.search(said):
-        return _UNSENT, None
+        return (_LOST if signs.PARTLY_DONE.search(words) else _UNSENT), None
     if status is None and signs.NO_ANSWER.search(signs.NOT_TO_BE_HAD.sub("taken", said)):
         return _LOST, None
     if status in _MAY_HIDE_A_LOSS:

@@ -50,6 +50,8 @@ MISTAKE = _any(
     r"(?:unknown|unexpected|unrecognized) (?:field|argument|keyword|parameter|option|key|column)",
     r"no such (?!host)|did not resolve to|already exists|duplicate key|violates \w{1,20} ",
     r"(?<!host )(?<!key )(?<!token )(?<!credentials )(?:not found|does not exist)(?:\W{0,3}$|\. )",
+    r"(?:not|n't) find (?:an? |the )?(?:exact )?match|to replace (?:was )?not found",
+    r"has no column|constraint failed",
     r"(?:statement|lock|lock wait) timeout|card (?:was )?declined|request too large",
     r"(?:transfer|order|wallet|withdraw|swap|payment|payout)[^\n]{0,100}insufficient balance",
 )
@@ -68,6 +70,7 @@ BROKEN_OFF = _any(
     r"outcome (?:is )?unknown",
     r"failed to respond|no http response|incomplete message|communications link failure",
     r"transfer closed with|eof ?(?:error|exception)\b",
+    r"payload is not completed|(?:content length|transfer encoding|chunked encoding) error",
 )
 """A request was under way when its answer was lost."""
 
@@ -188,6 +191,10 @@ FORBIDDEN = _any(
     r"outside (?:of )?(?:the )?allowed",
     r"authori[sz]ation (?:failed|error)|permission error|restricted (?:resource|action)",
 )
+OUTSIDE = _any(
+    r"(?:outside|not (?:with)?in) (?:of )?(?:the |an |any )?allowed (?:dir|folder|path|root)"
+)
+"""A denial of one path, however the server has spelled it."""
 
 RETIRED = _any(
     rf"(?:model|endpoint|api|method|version|tool) (?:\S{{1,80}} )?{_IS}"
