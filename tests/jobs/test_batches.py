@@ -266,3 +266,115 @@ def test_an_outage_does_not_make_every_write_unknown(drill, agent, concurrency):
     faults.clear()
     agent.states(after="1m")
     assert len(held) == 100 - unknown
+
+
+class Row:
+    def __init__(self, id):
+        self.id = id
+
+
+def batch(guard, tool, items, **options):
+    with guard.run("june") as run:
+        return run.map("bill", tool, items, **options)
+
+
+@pytest.mark.parametrize("items", [[Row(1), object()], iter([{"file": io.BytesIO()}]), [lambda: 1]])
+def test_items_that_are_known_only_by_their_type_need_keys(drill, items):
+    with pytest.raises(TypeError, match="Pass key="):
+        batch(drill.guard, lameduck.tool("billing")(lambda item: None), items)
+    assert drill.calls == []
+
+
+@both_drivers
+def test_a_key_says_which_item_it_is_however_that_has_changed(agent):
+    rows, sent = [{"id": number, "tries": 0} for number in range(4)], []
+
+    @lameduck.tool("mail")
+    def remind(row):
+        sent.append(row["id"])
+        rows[row["id"]]["tries"] += 1
+        if row["id"] == 1:
+            raise TimeoutError
+
+    @agent.job
+    async def remind_all(run):
+        given = [*map(dict, rows), {"id": 0, "twin": True}]
+        reports.append(await run.map("remind", remind, given, key=lambda row: row["id"]))
+
+    reports = []
+    agent.guard.limit("mail", 2, per="1d")
+    parked(remind_all, "june")
+    agent.guard.limit("mail", 9, per="1d")
+    assert parked(remind_all, "june").code == "OUTCOME_UNKNOWN"
+    [report] = reports
+    assert (sent, report.done, report.unknown, report.failed) == ([0, 1, 2, 3], 3, 1, 1)
+    assert "same key" in report.errors["remind/0"]
+
+
+def channels(sent):
+    return [
+        lameduck.tool(name)(lambda who, name=name: sent.append(f"{name} {who}"))
+        for name in ("sms", "mail")
+    ]
+
+
+@both_drivers
+def test_a_batch_is_not_sent_beside_its_fallback(drill, agent):
+    sms, mail = channels(sent := [])
+
+    @agent.job
+    async def notify(run):
+        people = iter(range(6))
+        try:
+            await run.map("sms", sms, people)
+        except lameduck.Parked:
+            await run.map("mail", mail, people)
+
+    drill.revoke("sms", at_call=2)
+    notify("june")
+    before = list(sent)
+    drill.restore()
+    notify("june")
+    assert sent == before and (sent[0], sent[-1]) == ("sms 0", "mail 5")
+
+
+def test_a_batch_that_timed_out_is_not_sent_beside_its_fallback(drill):
+    _, mail = channels(sent := [])
+
+    @lameduck.tool("sms", effect="idempotent")
+    async def sms(who):
+        sent.append(f"sms {who}")
+        scope.reschedule(0)
+        await asyncio.Event().wait()
+
+    async def notify(patience):
+        nonlocal scope
+        async with drill.guard.run("june") as run:
+            try:
+                async with asyncio.timeout(patience) as scope:
+                    await run.map("sms", sms, ["ada"])
+            except TimeoutError:
+                await run.map("mail", mail, ["ada"])
+
+    scope = None
+    for patience in (None, 0.05):
+        with suppress(lameduck.Parked):
+            asyncio.run(notify(patience))
+    assert sent == ["sms ada", "mail ada"]
+
+
+@both_drivers
+def test_a_batch_goes_on_if_its_parking_ended_the_entry(agent):
+    sms, mail = channels(sent := [])
+
+    @agent.job
+    async def notify(run):
+        try:
+            await run.map("sms", sms, range(5))
+        finally:
+            await run.step("tell", mail, "ops")
+
+    agent.guard.limit("sms", 2, per="1d")
+    parked(notify, "june")
+    assert [agent.states(after="25h") for _ in range(2)][-1] == {"june": "finished"}
+    assert sorted(sent) == ["mail ops", *(f"sms {who}" for who in range(5))]

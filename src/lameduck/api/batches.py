@@ -14,7 +14,8 @@ from lameduck.core.masks import printable
 from lameduck.effects.blocking import drive
 from lameduck.effects.flow import CallFunction, Flow
 from lameduck.effects.lazy import async_driver
-from lameduck.jobs.batches import END, Batch, BatchReport
+from lameduck.jobs.batches import END, Batch, BatchReport, Spawn
+from lameduck.jobs.items import BatchItems
 from lameduck.runs.session import Group, Session
 
 MOST_CONCURRENCY = 1000
@@ -51,7 +52,7 @@ class Mapped:
         if self._concurrency > MOST_CONCURRENCY:
             raise ValueError(f"concurrency must be {MOST_CONCURRENCY} or less, not {wanted}")
         self._name, self._items = name, items
-        self._batch = Batch(session, name, tool, key, self._concurrency)
+        self._batch = Batch(session, BatchItems(session, name, tool, key), self._concurrency)
 
     def in_threads(self) -> BatchReport:
         if not isinstance(self._items, Iterable):
@@ -63,7 +64,7 @@ class Mapped:
 
         with self._bar(), pool:
             try:
-                return drive(self._batch.run(_source(self._items), spawn))
+                return drive(self._flow(spawn))
             finally:
                 self._batch.stop()
 
@@ -78,11 +79,16 @@ class Mapped:
 
         with self._bar():
             try:
-                return await async_driver()(self._batch.run(_source(self._items), spawn))
+                return await async_driver()(self._flow(spawn))
             finally:
                 for task in tasks:
                     task.cancel()
                 await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _flow(self, spawn: Spawn) -> Flow[BatchReport]:
+        at_hand = self._items if isinstance(self._items, list | tuple) else ()
+        samples = {type(item): item for item in at_hand}
+        return self._batch.run(_source(self._items), list(samples.values()), spawn)
 
     @contextmanager
     def _bar(self) -> Iterator[None]:

@@ -1,29 +1,26 @@
 """`run.map`: one step for each item, none of which can stall the rest."""
 
 import logging
+import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Any
-from uuid import UUID
 
 from msgspec import Struct
 
-from lameduck.capabilities.tools import Tool
 from lameduck.core.codes import Code
 from lameduck.core.evidence import FIRST_BACK_OFF
 from lameduck.core.steps import State, Step
-from lameduck.core.verdict import Verdict
-from lameduck.effects.flow import Flow, Wait, transact
-from lameduck.errors import Refused
+from lameduck.effects.flow import Flow, Wait
+from lameduck.errors import Parked, Refused
+from lameduck.jobs.items import BatchItem, BatchItems, asked
 from lameduck.runs import handoffs, stepping
 from lameduck.runs.admission import Batched, SetAside
-from lameduck.runs.carrying_on import successors
-from lameduck.runs.failures import mismatches
+from lameduck.runs.failures import paths
 from lameduck.runs.session import Invocation, Session
-from lameduck.store import steps
-from lameduck.store.database import Mode
+from lameduck.store.failures.step_errors import ErrorKind
 
 END = object()
 """What a source gives after its last item."""
@@ -34,6 +31,7 @@ _UNKNOWN_IN_A_ROW = 10
 """Past so many, each further write would only be one more for a person to look up."""
 _MOST_SET_ASIDE = 1000
 
+Source = Callable[[], Flow[Any]]
 Spawn = Callable[[Flow[None]], object]
 """Has a flow driven in another thread or task."""
 
@@ -60,16 +58,6 @@ class BatchReport:
         return f"{self.done:,} done, {self.failed:,} failed, {self.unknown:,} unknown"
 
 
-class _Item(Struct):
-    position: int
-    key: str
-    value: Any
-    tried_before: bool = False
-    stop: Verdict | None = None
-    moves: int = 0
-    """How many moves to a successor the run had made when it was started."""
-
-
 class _Streak(Struct):
     """What has happened since an item last worked."""
 
@@ -80,37 +68,64 @@ class _Streak(Struct):
 class Batch:
     """Items are read, and their endings counted, by one flow. Only their steps run side by side."""
 
-    def __init__(
-        self,
-        session: Session,
-        name: str,
-        tool: Tool[..., Any],
-        key: Callable[[Any], object] | None,
-        concurrency: int,
-    ) -> None:
-        self._session, self._name, self._tool, self._key = session, name, tool, key
+    def __init__(self, session: Session, items: BatchItems, concurrency: int) -> None:
+        self._session, self._items, self._name = session, items, items.name
         self._concurrency = concurrency
         self._stopping: Future[None] = Future()
         self.report = BatchReport()
-        self._ended: deque[tuple[_Item, Step | BaseException | None]] = deque()
+        self._ended: deque[tuple[BatchItem, Step | BaseException | None]] = deque()
         self._bell: Future[None] = Future()
         self._running = 0
-        self._aside: list[_Item] = []
-        self._refused: deque[_Item] = deque(maxlen=MOST_ERRORS)
+        self._aside: list[BatchItem] = []
+        self._refused: deque[BatchItem] = deque(maxlen=MOST_ERRORS)
         self._in_a_row = _Streak()
         self._last_done = -1
         self._fault: BaseException | None = None
 
-    def run(self, source: Callable[[], Flow[Any]], spawn: Spawn) -> Flow[BatchReport]:
-        position, cut_short = 0, True
+    def run(self, source: Source, samples: Sequence[Any], spawn: Spawn) -> Flow[BatchReport]:
+        """An error that the program went on from is raised again, as a step's is.
+
+        ``samples`` are items of each type, where the source can be looked at beforehand.
+        """
+        session, began = self._session, time.monotonic()
+        session.path.needs[asked(self._name)] += 1
+        key = f"{asked(self._name)}/{session.path.needs[asked(self._name)]}"
+        if kept := session.path.ahead.pop(key, None):
+            yield from self._pass_over(source, int(kept[0].digest))
+            (yield from paths.replay(session, kept[0])).unwrap()
+        try:
+            return (yield from self._run(source, samples, spawn))
+        except BaseException as error:
+            if isinstance(error, Parked) or not isinstance(error, Refused):
+                paths.note(
+                    session,
+                    key,
+                    str(self._items.taken),
+                    error,
+                    ErrorKind.REFUSAL,
+                    invocation=(self._items.tool, (), {}),
+                    seconds=time.monotonic() - began,
+                )
+            raise
+
+    def _pass_over(self, source: Source, number: int) -> Flow[None]:
+        """Take as many items as before, since a fallback may go on with the same iterator."""
+        while self._items.taken < number and (value := (yield from source())) is not END:
+            with suppress(Refused):  # Nothing is sent, so an item that has moved does no harm.
+                yield from self._items.is_done(self._items.take(value))
+
+    def _run(self, source: Source, samples: Sequence[Any], spawn: Spawn) -> Flow[BatchReport]:
+        cut_short = True
         try:
             while (value := (yield from source())) is not END:
+                item = self._items.take(value)
                 if self._halted:
                     break
-                label = position if self._key is None else _label(self._key(value))
-                item = _Item(position, f"{self._name}/{label}", value)
-                position += 1
-                if (yield from self._is_left(item)):
+                if item.position == 0:
+                    yield from self._items.check([value, *samples])
+                if (yield from self._items.is_done(item)):
+                    self._count_done(item)
+                else:
                     # One that failed before gets a single try, until the rest have had theirs.
                     yield from self._start(item, spawn, retries=not item.tried_before)
                 if len(self._aside) >= _MOST_SET_ASIDE:
@@ -152,36 +167,7 @@ class Batch:
         hopeless = streak.stops >= _STOPS_IN_A_ROW or streak.unknown >= _UNKNOWN_IN_A_ROW
         return hopeless or self._fault is not None
 
-    def _is_left(self, item: _Item) -> Flow[bool]:
-        """Count an item that an earlier entry did, without loading its result."""
-        session = self._session
-        old = None if session.entry.new else (yield from self._stored(item))
-        if old is None:
-            return True
-        maker = successors.maker_of(old, self._tool)
-        request = stepping.request_for(session, item.key, (maker or self._tool, (item.value,), {}))
-        request.recognise(old)
-        same = maker is not None and request.digest == old.digest
-        # Even an item that failed keeps its place: one that has moved into it may have been done.
-        if maker and not same and self._key is None and old.effect != "read":
-            raise mismatches.other_key(session, old, request) or Refused(
-                Code.STEP_MISMATCH,
-                f"Item {item.position} of the batch {self._name!r} in run {session.id!r} is not "
-                "the one that stood there before. Give the same items in the same order. For a "
-                "source that changes, read it in a step, or begin the batch with key=.",
-            )
-        if same and old.state == State.DONE:
-            session.plan.passed[old.capability] += 1
-            self._count_done(item)
-            return False
-        item.tried_before = True
-        return True
-
-    def _stored(self, item: _Item) -> Flow[Step | None]:
-        session = self._session
-        return transact(session.access.store, Mode.READ, steps.get, session.chain, item.key)
-
-    def _start(self, item: _Item, spawn: Spawn, *, retries: bool) -> Flow[None]:
+    def _start(self, item: BatchItem, spawn: Spawn, *, retries: bool) -> Flow[None]:
         self._running += 1
         item.moves = len(self._session.active.moved)
         if self._concurrency == 1:
@@ -190,19 +176,20 @@ class Batch:
             spawn(self._make(item, retries))
         yield from self._until_fewer_than(self._concurrency)
 
-    def _make(self, item: _Item, retries: bool) -> Flow[None]:
+    def _make(self, item: BatchItem, retries: bool) -> Flow[None]:
         """It ends with None if it is done, its step if that failed, or else what was raised."""
         session, ending = self._session, None
         try:
-            invocation: Invocation = (self._tool, (item.value,), {})
-            batched = Batched(retries, self._stopping if self._concurrency > 1 else None)
+            invocation: Invocation = (item.tool, (item.value,), {})
+            stopping = self._stopping if self._concurrency > 1 else None
+            batched = Batched(retries, stopping, self._items.follows(), item.is_known)
             result = yield from stepping.step(
                 session, None, item.key, invocation, independent=True, batched=batched
             )
             if result.error is not None:
                 session.plan.skipped.discard(item.key)
                 fatal = not (result.started and isinstance(result.error, Exception))
-                ending = result.error if fatal else (yield from self._stored(item))
+                ending = result.error if fatal else (yield from self._items.stored(item.key))
         except SetAside as aside:
             item.stop, ending = aside.verdict, aside
         except GeneratorExit:
@@ -225,7 +212,7 @@ class Batch:
             if not self._ended:
                 yield Wait(1, self._bell)
 
-    def _count(self, item: _Item, ending: Step | BaseException | None) -> Flow[None]:
+    def _count(self, item: BatchItem, ending: Step | BaseException | None) -> Flow[None]:
         if ending is None:
             self._count_done(item)
             if not self._halted:
@@ -236,16 +223,19 @@ class Batch:
                 self._refused.append(item)
             else:
                 self._in_a_row.unknown += not item.tried_before
+        elif item.is_twin and getattr(ending, "code", None) == Code.STEP_MISMATCH:
+            self.report.failed += 1
+            self._tell(item.key, f"Item {item.position} was not sent: another has the same key.")
         elif not isinstance(ending, SetAside):
             if self._fault is None or not isinstance(ending, Exception):
                 self._fault = ending
         elif ending.verdict.code == Code.OUTCOME_UNKNOWN:
-            self._count_failure((yield from self._stored(item)))
+            self._count_failure((yield from self._items.stored(item.key)))
         else:
             self._aside.append(item)
             self._in_a_row.stops += not item.tried_before
 
-    def _count_done(self, item: _Item) -> None:
+    def _count_done(self, item: BatchItem) -> None:
         self.report.done += 1
         self._last_done = max(self._last_done, item.position)
 
@@ -255,8 +245,11 @@ class Batch:
             self.report.unknown += 1
         else:
             self.report.failed += 1
+        self._tell(step.key, step.error or step.state)
+
+    def _tell(self, key: str, error: str) -> None:
         if len(self.report.errors) < MOST_ERRORS:
-            self.report.errors[step.key] = step.error or step.state
+            self.report.errors[key] = error
 
     def _second_go(self, spawn: Spawn) -> Flow[None]:
         """Try what was set aside. What still gets no answer, though later items did, has failed."""
@@ -271,9 +264,9 @@ class Batch:
         yield from self._until_fewer_than(1)
         if all(self._is_its_own_fault(item) for item in self._aside):
             while self._aside:
-                self._count_failure((yield from self._stored(self._aside.pop(0))))
+                self._count_failure((yield from self._items.stored(self._aside.pop(0).key)))
 
-    def _refused_before_a_move(self) -> Iterator[_Item]:
+    def _refused_before_a_move(self) -> Iterator[BatchItem]:
         """It may take several refusals to show that a capability has ended."""
         while self._refused:
             if (item := self._refused.popleft()).moves < len(self._session.active.moved):
@@ -281,7 +274,7 @@ class Batch:
                 self.report.errors.pop(item.key, None)
                 yield item
 
-    def _is_its_own_fault(self, item: _Item) -> bool:
+    def _is_its_own_fault(self, item: BatchItem) -> bool:
         unavailable = item.stop is not None and item.stop.code == Code.UNAVAILABLE
         return unavailable and item.position < self._last_done
 
@@ -289,9 +282,3 @@ class Batch:
 def _ring(bell: "Future[None]") -> None:
     with suppress(InvalidStateError):
         bell.set_result(None)
-
-
-def _label(key: object) -> object:
-    if isinstance(key, bool) or not isinstance(key, str | int | UUID):
-        raise TypeError(f"key= must give each item's id as a string or a number, not {key!r:.80}")
-    return key

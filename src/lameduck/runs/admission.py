@@ -28,6 +28,10 @@ class Batched(Struct):
     patient: bool
     """Else it is set aside at its first passing fault."""
     stopping: "Future[None] | None"
+    follows: int
+    """It may be the fallback only of errors with a lower number. See `failures.paths`."""
+    is_known: bool
+    """Its key shows it to be the item that was sent before, though it may have changed."""
 
 
 class OnError(Struct, frozen=True):
@@ -77,7 +81,8 @@ class Request(Struct):
         """A step keeps the digest that it began with, and so its idempotency key."""
         if old is None or old.digest == self.digest:
             return
-        if arguments.same(old.digest, self.digest) or (self.is_same and self.is_same(old)):
+        is_same = arguments.same(old.digest, self.digest) or (self.is_same and self.is_same(old))
+        if is_same or (self.on_error.batched and self.on_error.batched.is_known):
             self.digest = old.digest
 
 
