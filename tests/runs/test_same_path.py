@@ -195,6 +195,7 @@ def test_a_stored_error_keeps_its_class_and_plain_attributes_and_no_secret():
     status, _, local, group, missing = copies
     assert (status.response.status_code, status.response.text) == (402, "no funds")
     assert (str(local), group.exceptions[1].reason) == ("key [masked]", "funds")
+    assert status.response.headers["Content-Length"] == "8"
     assert (missing.errno, missing.filename) == (2, "a.txt")
 
 

@@ -25,6 +25,7 @@ from lameduck.effects.lazy import async_driver
 from lameduck.errors import Parked, Refused, StoreError
 from lameduck.jobs.batches import BatchReport
 from lameduck.runs import admission, around, entries, groups, leaving, recovery, stepping
+from lameduck.runs.carrying_on import waits
 from lameduck.runs.monitor import Monitor
 from lameduck.runs.session import Group, Session
 from lameduck.store.database import Mode
@@ -226,7 +227,7 @@ class AsyncRun(_Run):
         """As `Run.step`. A tool that is not async runs in a thread."""
         session = self._session
         flow = stepping.step(session, _group_of(session), key, (tool, args, kwargs))
-        return (await _await(flow)).unwrap()
+        return (await self._sparing_siblings(_await(flow))).unwrap()
 
     async def map(
         self,
@@ -239,14 +240,15 @@ class AsyncRun(_Run):
     ) -> BatchReport:
         session = self._session
         mapped = Mapped(session, _group_of(session), name, tool, items, key, concurrency)
-        return await mapped.in_tasks()
+        return await self._sparing_siblings(mapped.in_tasks())
 
     def together(self, needs: Mapping[str, int] | None = None) -> AsyncTogether:
         return AsyncTogether(self._session, needs)
 
     async def need(self, needs: Mapping[str, int], *, replace: bool = False) -> None:
         checks.flags(replace=replace)
-        await _await(entries.need_on_path(self._session, checks.calls(needs), replace=replace))
+        flow = entries.need_on_path(self._session, checks.calls(needs), replace=replace)
+        await self._sparing_siblings(_await(flow))
 
     async def save(self, name: str, value: Any, *, depends_on: str | None = None) -> None:
         await _await(entries.save(self._session, name, value, depends_on))
@@ -257,6 +259,13 @@ class AsyncRun(_Run):
     async def rollback(self, *tools: Tool[..., Any], everything: bool = False) -> None:
         checks.flags(everything=everything)
         await _await(groups.rollback(self._session, tools, everything))
+
+    async def _sparing_siblings(self, work: Awaitable[T]) -> T:
+        try:
+            return await work
+        except Parked:
+            await _await(waits.for_siblings(self._session))
+            raise
 
 
 class Entry:

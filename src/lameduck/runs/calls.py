@@ -24,7 +24,7 @@ from lameduck.effects.flow import Flow, count, transact
 from lameduck.errors import StoreError
 from lameduck.runs import due_probes, findings, group_leases
 from lameduck.runs.admission import Admitted, NotYet, Objected, Request, Stopped, Used
-from lameduck.runs.failures import unstored
+from lameduck.runs.failures import detours, unstored
 from lameduck.runs.plan import Portion
 from lameduck.runs.session import Ownership, Session
 from lameduck.store import receipts, runs, steps
@@ -136,6 +136,10 @@ def _admit(
     if old and (then := next_for(old, name, request.tool, request.digest)) is not Next.CALL:
         old.result = steps.payload(tx, old, "result") if then is Next.REPLAY else None
         return Used(then, old)
+    if old and old.state == DONE and old.seq < session.path.last_write:  # Only a read comes here.
+        if tx.mode is Mode.READ:
+            return _Again.WRITABLE
+        detours.before_reading_again(tx, session, old)
     gate = plan.gate(tx, session.access.clock.now(), revision)
     gate.only_reads = not writes
     passed = _judge(gate, session, request, writes and insist_on_probes, seek_lease)
@@ -232,7 +236,7 @@ def _tried_before(tx: Tx, group: str, old: Step | None) -> bool:
 
 
 def _step(session: Session, request: Request, old: Step | None, now: int) -> Step:
-    attempt = 1 if old is None else old.attempt + (old.state == State.UNDONE)
+    attempt = 1 if old is None else old.attempt + (old.state in (State.UNDONE, State.DONE))
     group = request.group.id if request.group else None
     if request.undoes:
         attempt, group = request.undoes.attempt, request.undoes.group

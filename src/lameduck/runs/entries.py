@@ -198,7 +198,7 @@ def need_or_park(session: Session, calls: dict[str, int], *, replace: bool) -> F
     if verdict is None or _lenient(session):
         return
     if not verdict.stops:
-        session.stop.verdict = None
+        session.stop.clear()
     elif not (yield from transact(session.access.store, Mode.READ, runs.open_groups, session.id)):
         session.stop.verdict = verdict
         raise (yield from handoffs.park(session, verdict))

@@ -19,11 +19,12 @@ from lameduck.effects.flow import Flow, poll, transact
 from lameduck.errors import LameduckError, Parked, Refused, StoreError
 from lameduck.runs import group_leases, handoffs, settling, stepping
 from lameduck.runs.carrying_on import successors
-from lameduck.runs.failures import paths
+from lameduck.runs.failures import paths, rollbacks
 from lameduck.runs.plan import Portion
 from lameduck.runs.session import Group, Session
 from lameduck.store import receipts, runs, steps
 from lameduck.store.database import Mode, Tx
+from lameduck.store.failures.step_errors import KeptError
 from lameduck.store.values import codec
 
 _NO_UNDO = (
@@ -111,17 +112,22 @@ def rollback(session: Session, given: Sequence[Tool[..., Any]], everything: bool
         raise Refused(
             Code.RUN_BUSY, "A run cannot roll back from inside one of its steps or groups."
         )
+    if rollbacks.was_made_before(session):
+        session.stop.clear()
+        return
     groups = yield from transact(session.access.store, Mode.WRITE, extent)
     if obstacle := (yield from _unwind(session, groups, None, given)):
         session.stop.verdict = obstacle
         raise (yield from handoffs.park(session, obstacle))
-    session.stop.verdict = None
-    yield from transact(session.access.store, Mode.SYNCED, _rolled_back, session)
+    session.stop.clear()
+    if kept := (yield from transact(session.access.store, Mode.SYNCED, _rolled_back, session)):
+        rollbacks.note(session, kept)
 
 
-def _rolled_back(tx: Tx, session: Session) -> None:
+def _rolled_back(tx: Tx, session: Session) -> KeptError | None:
     session.fence(tx)
     session.move(tx, RunState.ROLLED_BACK)
+    return rollbacks.describe(tx, session)
 
 
 def _unwind(

@@ -29,6 +29,7 @@ from lameduck.store.database import Tx
 from lameduck.store.failures.step_errors import KeptError
 from lameduck.store.runs import NeedRow
 from lameduck.store.step_index import StepIndex
+from lameduck.store.steps import StepOutline
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -112,6 +113,18 @@ class Path(Struct):
     """How often each need has been asked for, since a need has no key."""
     unreadable: dict[str, str] = {}
     """By key, the refusals that the program was given in place of a result that it had before."""
+    last_write: int = 0
+    """The receipt of the latest write that stood when the run was entered."""
+    reached: set[str] = set()
+    """The keys that a resumed program has come to."""
+    expected: dict[str, str] = {}
+    """By write that it has to come back to, the step that may have sent it another way."""
+    earlier: list[StepOutline] | None = None
+    """The steps of earlier entries, once something has asked."""
+    rollbacks: list[tuple[KeptError, frozenset[str]]] = []
+    """Those of earlier entries that lie ahead, each with the keys that it undid."""
+    is_at_rollback: bool = False
+    """The program has come to one of the first one's keys."""
 
 
 class Stop(Struct):
@@ -119,7 +132,9 @@ class Stop(Struct):
 
     index: StepIndex
     verdict: Verdict | None = None
-    """What stopped the last step, if none has been admitted since."""
+    """What stopped a step, unless the program has gone on from that."""
+    of_writes: dict[str, Verdict] = {}
+    """By key, what stopped the writes that the program has found no way round."""
     handoff: Handoff | None = None
     changes: int = 0
     changes_handed_off: int = -1
@@ -127,6 +142,14 @@ class Stop(Struct):
     """What the error that ends the entry may quote: those of its job, and of steps that raised."""
     private: bool = False
     """A tool raised whose errors may not be stored, so only the type of that error is kept."""
+
+    def keep_for(self, key: str) -> None:
+        """It was a write that was stopped."""
+        if self.verdict and self.verdict.code != Code.OUTCOME_UNKNOWN:
+            self.of_writes[key] = self.verdict
+
+    def clear(self) -> None:
+        self.verdict, self.of_writes = None, {}
 
     def pass_unknown(self) -> None:
         """The program has got past the unknown write that stopped it, if one did."""
@@ -168,6 +191,10 @@ class EntryState(Struct):
     probed: set[str] = set()
     noted: set[tuple[object, ...]] = set()
     """The findings that have a receipt."""
+
+    def retries(self, key: str) -> bool:
+        retry = self.retry_failed
+        return retry if isinstance(retry, bool) else key in retry
 
 
 class Session:

@@ -26,7 +26,7 @@ from lameduck.runs import admission, calls, group_leases, handoffs, joining, set
 from lameduck.runs.admission import Admitted, NotYet, OnError, Request, Stopped, Used
 from lameduck.runs.carrying_on import replays, retries, successors, waits
 from lameduck.runs.carrying_on.retries import Retries
-from lameduck.runs.failures import late_starts, mismatches, paths, raising
+from lameduck.runs.failures import detours, late_starts, mismatches, paths, raising
 from lameduck.runs.failures.late_starts import FRESH_FOR, Withdrawn
 from lameduck.runs.session import Group, Invocation, Session
 from lameduck.store.failures.step_errors import ErrorKind
@@ -83,28 +83,26 @@ def step(
     try:
         if key in path.ahead and (kept := (yield from paths.due(session, request, invocation))):
             return (yield from paths.replay_step(session, request, invocation, kept))
-        if path.unreadable and tool.effect != "read":
-            yield from paths.stop_if_astray(session, key)
+        if (path.unreadable or path.expected) and tool.effect != "read":
+            yield from detours.stop_if_astray(session, request)
         try:
             if group is None:
                 result = yield from perform(session, request, invocation)
             else:
                 result = yield from _perform_in(group, request, invocation)
         except BaseException as error:
-            if not independent and (isinstance(error, Parked) or not isinstance(error, Refused)):
-                paths.note_step(session, request, invocation, error, ErrorKind.REFUSAL, asked)
-            elif not independent and getattr(error, "code", None) == Code.RESULT_UNAVAILABLE:
-                path.unreadable[key] = str(error)
+            if not independent:
+                paths.note_refusal(session, request, invocation, error, asked)
             raise
         if result.error is None:
             if path.pending or path.ahead or path.unreadable:
-                path.unreadable.pop(key, None)
-                path.pending.pop((key, request.digest), None)
-                path.writes += tool.effect != "read"
+                paths.note_result(session, request)
         elif not independent:
             paths.note_step(session, request, invocation, result.error, ErrorKind.ERROR, asked)
         return result
     finally:
+        if path.last_write:
+            path.reached.add(key)
         del session.active.keys[key]
 
 
@@ -147,6 +145,8 @@ def perform(session: Session, request: Request, invocation: Invocation) -> Flow[
     stoppable = session.entry.job or request.on_error.batched
     stopping = waits.stopping_of(session, request) if stoppable else None
     tool, stand_in, under_way = invocation[0], session.access.stand_in, session.active.writes
+    if session.path.rollbacks and (undone := (yield from replays.undone(session, request, tool))):
+        return undone
     function = stand_in(tool) if stand_in else tool.function
     in_thread = session.entry.loop is not None and not iscoroutinefunction(function)
     if request.key in under_way:  # The thread of a try that was cancelled still runs.
@@ -238,8 +238,8 @@ def _call(
 ) -> Flow[tuple[Result, dict[str, Code]]]:
     """Make an admitted call. Also returns what was lost, if that is why nothing happened."""
     session, running = call.session, None
-    if not request.undoes:
-        session.stop.verdict = None
+    if session.stop.verdict and not request.undoes:
+        paths.note_admitted(session, request)
     if request.effect != "read":
         session.active.writes.add(request.key)
         for watch in admission.write_watchers:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec.structs import astuple
 
@@ -27,6 +27,13 @@ _SETTLE = (
 
 Part = Literal["arguments", "result"]
 Tally = tuple[Counter[str], Counter[str]]
+
+
+class StepOutline(NamedTuple):
+    seq: int
+    key: str
+    tool: str
+    writes: bool
 
 
 _OWNER_AND_REVISION = (
@@ -124,6 +131,16 @@ def in_state(tx: Tx, chain: str, state: str, limit: int = 2**62) -> list[Step]:
     """The latest steps in a state, oldest first."""
     test = "chain = ? AND state = ?" + " AND unknown = 1" * (state == State.UNKNOWN)
     return where(tx, f"{test} ORDER BY seq DESC LIMIT ?", chain, str(state), limit)[::-1]
+
+
+def outline(tx: Tx, chain: str, *, up_to: int) -> list[StepOutline]:
+    """The program's own steps that stand, or may, in their order."""
+    sql = (
+        f"SELECT seq, key, tool, effect FROM steps WHERE chain = ? AND seq <= ? AND {_NOT_UNDO}"
+        " AND state NOT IN ('not_done', 'undone') ORDER BY seq"
+    )
+    rows = tx.all(sql, chain, up_to)
+    return [StepOutline(seq, key, tool, effect != "read") for seq, key, tool, effect in rows]
 
 
 def any_unknown(tx: Tx, chain: str) -> bool:

@@ -9,9 +9,10 @@ from lameduck.core.codes import Code
 from lameduck.core.steps import State, Step
 from lameduck.effects.flow import Flow, Result, transact
 from lameduck.errors import Refused
-from lameduck.runs.failures import paths
+from lameduck.runs.admission import Request
+from lameduck.runs.failures import detours, paths, rollbacks
 from lameduck.runs.session import Group, Session
-from lameduck.store.database import Mode
+from lameduck.store.database import Mode, Tx
 from lameduck.store.values import codec, results
 
 
@@ -30,12 +31,22 @@ def replay(
         # Made again, a read might lead the run another way than it went on its first host.
         if old.effect != "read" or isinstance(why, codec.OtherKey):
             raise _unavailable(session, old, why) from None
-        now = session.access.clock.now()
-        yield from transact(session.access.store, Mode.WRITE, journal.void, old, now)
+        yield from transact(session.access.store, Mode.WRITE, _void, session, old)
         session.plan.spent[old.capability] -= 1
         return None
     _count_as_passed(session, group, old)
     return Result(value)
+
+
+def undone(session: Session, request: Request, tool: Tool[..., Any]) -> Flow[Result | None]:
+    """None unless it is a step that the program rolled back, and then went on."""
+    old = yield from rollbacks.undone_before(session, request)
+    return (yield from replay(session, request.group, old, tool)) if old else None
+
+
+def _void(tx: Tx, session: Session, read: Step) -> None:
+    journal.void(tx, read, session.access.clock.now())
+    detours.before_reading_again(tx, session, read)
 
 
 def _unavailable(session: Session, old: Step, why: codec.Unstorable) -> Refused:

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from lameduck.core.codes import Code
+from lameduck.core.secrets.names import Secrecy
 from lameduck.core.secrets.values import strings
 from lameduck.core.steps import State, Step
 from lameduck.errors import Refused
@@ -29,6 +30,8 @@ def with_secrets(key: str, session: Session, invocation: Invocation) -> Request:
     def is_same(old: Step) -> bool:
         if arguments.is_same_call(old.digest, salt, named, declared, reads=reads):
             return True
+        if reads and _is_relied_on(session, old) and _is_renewed(old, digest, written):
+            return True
         # A read that differs is made again, and its new answer could lead the run elsewhere.
         has_answer = old.effect == "read" and old.state == State.DONE
         if has_answer and (refused := other_key(session, old, request, declared.credentials)):
@@ -37,6 +40,22 @@ def with_secrets(key: str, session: Session, invocation: Invocation) -> Request:
 
     request.is_same = is_same
     return request
+
+
+def _is_relied_on(session: Session, read: Step) -> bool:
+    """An earlier entry went on to write after it, and its key has served no other call."""
+    path = session.path
+    is_only_use = read.attempt == 1 and read.key not in path.reached
+    return read.state == State.DONE and read.seq < path.last_write and is_only_use
+
+
+def _is_renewed(old: Step, digest: str, written: arguments.Written) -> bool:
+    credentials = [
+        name
+        for name, found in written.found.items()
+        if all(one.secrecy is Secrecy.CREDENTIAL for one in found)
+    ]
+    return arguments.differing(old.digest, digest, credentials) == []
 
 
 def other_key(

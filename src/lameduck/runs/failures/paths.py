@@ -21,10 +21,10 @@ from lameduck.core.raised import is_cancellation, is_pause
 from lameduck.core.steps import UNSETTLED, State, Step
 from lameduck.core.times import SECOND
 from lameduck.effects.flow import Flow, Result, Wait, assign, transact
-from lameduck.errors import Parked
-from lameduck.runs import handoffs, joining, settling
+from lameduck.errors import Parked, Refused
+from lameduck.runs import joining, settling
 from lameduck.runs.admission import Admitted, Request
-from lameduck.runs.failures import raising
+from lameduck.runs.failures import detours, raising, rollbacks
 from lameduck.runs.session import Group, Invocation, Path, Session
 from lameduck.store import receipts, runs, steps
 from lameduck.store.database import Mode, Tx
@@ -51,24 +51,31 @@ class _Origin(NamedTuple):
 
 def load(tx: Tx, session: Session, spent: Counter[str]) -> None:
     """Take up the errors that this entry has to be given, and drop the others."""
-    stored = step_errors.of_run(tx, session.chain)
+    stored, entry = step_errors.of_run(tx, session.chain), session.entry
+    path = Path(last_write=step_errors.last_write(tx, session.chain))
+    assign(tx, session, path=path)
     if not stored:
         return
-    path = Path(numbers=count(stored[-1].number + 1))
-    last_write, retry = step_errors.last_write(tx, session.chain), session.entry.retry_failed
+    path.numbers, is_retried = count(stored[-1].number + 1), entry.retry_failed is True
     for kept in stored:
-        retried = retry if isinstance(retry, bool) else kept.key in retry
-        if kept.kind == ErrorKind.READ or (kept.since <= last_write and not retried):
+        stands = kept.since <= path.last_write
+        if kept.kind == ErrorKind.READ_AGAIN and stands and not entry.retries(kept.digest):
+            detours.expect(session, kept)
+        elif kept.kind == ErrorKind.ROLLBACK and stands and not is_retried:
+            rollbacks.expect(session, kept)
+        elif kept.kind in (ErrorKind.READ_AGAIN, ErrorKind.ROLLBACK):
+            step_errors.delete(tx, kept)
+        elif kept.kind == ErrorKind.READ or (stands and not entry.retries(kept.key)):
             path.ahead.setdefault(kept.key, []).append(kept)
         else:
             step_errors.delete(tx, kept)
+            is_retried |= stands  # A rollback may have been for this error.
     skipped = set()
     for key, errors in path.ahead.items():
         step = steps.get(tx, session.chain, key)
         if step and step.state in (State.NOT_DONE, State.FAILED) and _is_spent(errors[-1]):
             skipped.add(key)
             spent[step.capability] += 1
-    assign(tx, session, path=path)
     assign(tx, session.plan, skipped=skipped)
 
 
@@ -110,6 +117,35 @@ def note_step(
 ) -> None:
     key, digest, seconds = request.key, request.digest, time.monotonic() - asked
     note(session, key, digest, error, kind, invocation=invocation, seconds=seconds)
+
+
+def note_refusal(
+    session: Session, request: Request, invocation: Invocation, error: BaseException, asked: float
+) -> None:
+    """The step raises in place of a result."""
+    if isinstance(error, Parked) or not isinstance(error, Refused):
+        note_step(session, request, invocation, error, ErrorKind.REFUSAL, asked)
+    elif error.code == Code.RESULT_UNAVAILABLE:
+        session.path.unreadable[request.key] = str(error)
+    if isinstance(error, Parked) and request.effect != "read":
+        session.stop.keep_for(request.key)
+
+
+def note_admitted(session: Session, request: Request) -> None:
+    """Only a write can be a stopped write's fallback, and not if that is to be tried again."""
+    stopped, entry = session.stop.of_writes, session.entry
+    stopped.pop(request.key, None)
+    if request.effect != "read" and entry.retry_failed is not True:
+        for key in [key for key in list(stopped) if not entry.retries(key)]:
+            stopped.pop(key, None)
+    session.stop.verdict = next(reversed(stopped.values()), None)
+
+
+def note_result(session: Session, request: Request) -> None:
+    path = session.path
+    path.unreadable.pop(request.key, None)
+    path.pending.pop((request.key, request.digest), None)
+    path.writes += request.effect != "read"
 
 
 def _kept(
@@ -187,12 +223,14 @@ def note_undone(group: Group, error: BaseException) -> Flow[None]:
 def due(session: Session, request: Request, invocation: Invocation) -> Flow[KeptError | None]:
     """The error that this call ended in before, if it has to end in it again."""
     path, key = session.path, request.key
-    step = yield from transact(session.access.store, Mode.READ, _stored_step, session, key)
+    step = yield from transact(session.access.store, Mode.READ, detours.stored_step, session, key)
     request.recognise(step)
     same = step is not None and step.digest == request.digest
     if step and same and step.state == State.UNKNOWN and step.effect == "write":
         yield from settling.settle(session, step, invocation, wait=False)
-        step = yield from transact(session.access.store, Mode.READ, _stored_step, session, key)
+        step = yield from transact(
+            session.access.store, Mode.READ, detours.stored_step, session, key
+        )
     errors = path.ahead[key]
     if step and same and step.state == State.DONE:
         # It may have happened after all, or with other arguments than those that failed.
@@ -211,21 +249,6 @@ def due(session: Session, request: Request, invocation: Invocation) -> Flow[Kept
     if request.group and step and step.state in UNSETTLED and kept.kind != ErrorKind.GROUP:
         request.group.unknown.add(key)
     return kept
-
-
-def stop_if_astray(session: Session, key: str) -> Flow[None]:
-    """A program that was refused an earlier result may be turning to that step's fallback."""
-    step = yield from transact(session.access.store, Mode.READ, _stored_step, session, key)
-    refusal = next(iter(session.path.unreadable.values()), None)
-    if refusal and (step is None or step.state in (State.NOT_DONE, State.UNDONE)):
-        verdict = handoffs.stop(Code.RESULT_UNAVAILABLE, f"Step {key!r} was not made. {refusal}")
-        session.stop.verdict = verdict
-        raise (yield from handoffs.park(session, verdict))
-
-
-def _stored_step(tx: Tx, session: Session, key: str) -> Step | None:
-    session.check_owner(runs.owner(tx, session.id))
-    return steps.get(tx, session.chain, key)
 
 
 def _is_still_failing(path: Path, last: KeptError, step: Step | None) -> bool:
@@ -270,6 +293,10 @@ def replay(session: Session, kept: KeptError, capability: str | None = None) -> 
     else:
         error, alike = yield from _from_format_1(session, kept)
     vars(error)[_MARK] = origin._replace(alike=alike)
+    if not alike and kept.kind != ErrorKind.READ:
+        yield from transact(
+            session.access.store, Mode.READ, detours.after_a_poor_copy, session, kept
+        )
     advice = f" To try it again, enter the run with retry_failed=[{kept.key!r}]."
     with suppress(AttributeError, TypeError):  # a frozen error
         error.add_note(
@@ -306,7 +333,13 @@ def was_replayed(error: BaseException | None) -> bool:
 
 def drop_ending(tx: Tx, session: Session, error: BaseException) -> None:
     """Those that ended the entry are tried again, unless what followed them is still unknown."""
-    origins = {one for one in _origins(error) if one.owner == session.owner and one.alike}
+    origins = set()
+    for one in _with_causes(error):
+        origin = vars(one).get(_MARK)
+        if origin is None or origin.alike:
+            rollbacks.drop_for(tx, session, one)
+        if origin and origin.owner == session.owner and origin.alike:
+            origins.add(origin)
     for origin in origins:
         for kept in step_errors.of_step(tx, session.chain, origin.key):
             if kept.digest == origin.digest and kept.kind != ErrorKind.READ:
@@ -315,12 +348,11 @@ def drop_ending(tx: Tx, session: Session, error: BaseException) -> None:
                     step_errors.delete(tx, kept)
 
 
-def _origins(error: BaseException | None, depth: int = 0) -> Iterator[_Origin]:
+def _with_causes(error: BaseException | None, depth: int = 0) -> Iterator[BaseException]:
     """An error that was merely being handled when another came is not among them."""
     if error is None or depth > _DEEPEST_CAUSE:
         return
-    if origin := vars(error).get(_MARK):
-        yield origin
+    yield error
     members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
     for one in (*members, error.__cause__):
-        yield from _origins(one, depth + 1)
+        yield from _with_causes(one, depth + 1)

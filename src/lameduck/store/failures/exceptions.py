@@ -10,7 +10,6 @@ from datetime import date, timedelta
 from decimal import Decimal
 from enum import Enum
 from itertools import islice
-from types import SimpleNamespace
 from typing import Any
 from uuid import UUID
 
@@ -20,12 +19,14 @@ from msgspec.structs import replace
 from lameduck.core.handoff import Handoff
 from lameduck.core.masks import MASK, printable, scrubbed, secrecy, without
 from lameduck.errors import Parked
+from lameduck.store.failures import stand_ins
 from lameduck.store.values import codec
 
 _LONGEST_TEXT, _MOST_ITEMS, _DEEPEST = 20_000, 100, 4
 _SCALARS = (int, float, Enum, Decimal, UUID, date, timedelta, type(None))
 _OF_OS_ERROR = ("errno", "strerror", "filename")
-_OF_RESPONSE = ("status_code", "status", "reason", "reason_phrase", "text")
+_OF_RESPONSE = ("status_code", "status", "reason", "reason_phrase", "text", "ok")
+_RESPONSES = ("response", "resp")
 
 
 class _Cleaner:
@@ -52,6 +53,8 @@ class _Cleaner:
             self.whole &= len(value) <= _MOST_ITEMS
             return [self.value(item, depth + 1) for item in value[:_MOST_ITEMS]]
         self.whole = False
+        if depth < _DEEPEST and (fields := _fields_of(value)):
+            return {stand_ins.OBJECT: self.value(fields, depth)}
         return None
 
     def fields(self, fields: Mapping[Any, Any], depth: int = 0) -> dict[str, Any]:
@@ -59,6 +62,15 @@ class _Cleaner:
             self.text(str(name)): MASK if secrecy(str(name)) else self.value(item, depth)
             for name, item in fields.items()
         }
+
+
+def _fields_of(value: object) -> dict[str, Any] | None:
+    """Of an object that is only data. A client or a request has no such method."""
+    for name in ("model_dump", "to_dict"):
+        if hasattr(type(value), name):
+            with suppress(Exception):
+                return dict(getattr(value, name)())
+    return None
 
 
 def dump(error: BaseException, secrets: Collection[str] = ()) -> bytes:
@@ -73,7 +85,7 @@ def _classes(error: BaseException) -> list[str]:
     return [f"{kind.__module__}:{kind.__qualname__}" for kind in kinds]
 
 
-def _describe(error: BaseException, cleaner: _Cleaner) -> dict[str, Any]:
+def _describe(error: BaseException, cleaner: _Cleaner, depth: int = 0) -> dict[str, Any]:
     if isinstance(error, Parked):
         # The lists of steps would make a run's refusals grow with the square of its size.
         brief = replace(error.handoff, done=[], in_flight=[], unknown=[], undone=[], state={})
@@ -87,8 +99,11 @@ def _describe(error: BaseException, cleaner: _Cleaner) -> dict[str, Any]:
         described["args"] = [cleaner.text(error.message)]
     else:
         described["args"] = cleaner.value(error.args)
-    if response := dict(_shown_by(fields.get("response"))):
-        described["response"] = cleaner.fields(response)
+    for name in _RESPONSES:
+        if response := dict(_shown_by(fields.get(name))):
+            described[name] = cleaner.fields(response)
+    if isinstance(error.__cause__, Exception) and depth < _DEEPEST:
+        described["cause"] = _describe(error.__cause__, _Cleaner(cleaner.secrets), depth + 1)
     described["fields"] = cleaner.fields(fields)
     return described | {"whole": cleaner.whole}
 
@@ -100,6 +115,10 @@ def _shown_by(response: object) -> Iterator[tuple[str, object]]:
         with suppress(Exception):
             if not (unread and name == "text"):
                 yield name, getattr(response, name)
+    if isinstance(headers := getattr(response, "headers", None), Mapping):
+        yield "headers", {str(name).lower(): value for name, value in headers.items()}
+        if isinstance(data := getattr(response, "__dict__", {}).get("data"), dict):
+            yield "data", data
 
 
 def load(body: bytes) -> tuple[Exception, bool]:
@@ -117,9 +136,11 @@ def _make(described: dict[str, Any]) -> tuple[Exception, bool]:
     members = [_make(one) for one in described.get("members", ())]
     args = described.get("args", [described["text"]])
     args = [*args, [error for error, _ in members]] if members else args
-    fields = described.get("fields", {})
-    if "response" in described:
-        fields["response"] = SimpleNamespace(**described["response"])
+    fields = stand_ins.with_objects(described.get("fields", {}))
+    for name in described.keys() & _RESPONSES:
+        fields[name] = stand_ins.response_from(described[name])
+    if "cause" in described:
+        fields["__cause__"] = _make(described["cause"])[0]
     for place, name in enumerate(described["classes"]):
         module, _, qualified = name.partition(":")
         if kinds := _imported(module, qualified):

@@ -19,6 +19,10 @@ class ErrorKind(StrEnum):
     """It ended the group that starts with this step, which was undone."""
     READ = "read"
     """A model read it, so it is replayed whether or not a write followed."""
+    READ_AGAIN = "read again"
+    """No error: the read named in ``digest`` was made again. The body lists the next writes."""
+    ROLLBACK = "rollback"
+    """No error: the program undid the steps that the body lists."""
 
 
 class KeptError(Struct, kw_only=True):
