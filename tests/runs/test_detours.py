@@ -1,7 +1,9 @@
 """A resumed program that may go another way makes no write in place of an earlier one."""
 
 import asyncio
+import random
 from contextlib import suppress
+from itertools import count
 
 import httpx
 import pytest
@@ -12,7 +14,7 @@ from slack_sdk.web import SlackResponse
 import lameduck
 from lameduck import NothingHappened, Parked
 from lameduck.store.failures import exceptions
-from tests.runs.test_same_path import one_world  # noqa: F401
+from tests.runs.test_same_path import Flaky, Stop, one_world  # noqa: F401
 
 # ruff: noqa: F811
 
@@ -223,7 +225,7 @@ async def test_a_rollback_whose_error_ended_the_entry_leaves_all_to_be_tried_aga
 async def test_a_program_that_leaves_its_rollback_out_does_not_finish(one_world, then):
     one_world.faults["hotel"] = NothingHappened()
     await travel(one_world, [("flight", "hotel"), ("train",)])
-    with pytest.raises(Parked, match="'flight' was undone"):
+    with pytest.raises(Parked, match="not come back to a rollback"):
         await travel(one_world, [("flight", "hotel"), then], rolls_back=False)
     one_world.faults.clear()
     await travel(one_world, [("flight", "hotel")], retry_failed=True)
@@ -287,3 +289,34 @@ async def test_a_park_in_a_task_group_lets_the_writes_under_way_end(one_world, a
             tasks.create_task(stopped(run))
     handoff = one_world.guard.handoff("run")
     assert ([one.key for one in handoff.done], handoff.unknown) == (["slow"], [])
+
+
+async def test_any_program_with_rollbacks_and_reads_ends_with_one_way_standing(one_world):
+    async def follow(name, ways, stop_at):
+        book, steps = one_world.tool(undo=True), count()
+        async with one_world.run(name) as run:
+            for keys in ways:
+                try:
+                    for key in keys:
+                        if next(steps) == stop_at:
+                            raise Stop
+                        is_read = key.startswith("look")
+                        await run.step(key, reading(int) if is_read else book, key)
+                    return keys
+                except NothingHappened:
+                    await run.rollback()
+        return ()
+
+    for seed in range(15):
+        rng = random.Random(seed)
+        names = ["look", "look-again", "x/flight", "x/hotel", "x/car", "x/train", "x/inn"]
+        ways = [rng.sample(names, rng.randint(1, 4)) for _ in range(4)]
+        one_world.faults, one_world.effects = Flaky(rng), []
+        for stop_at in (rng.randrange(5), rng.randrange(10)):
+            with suppress(Stop):
+                await follow(str(seed), ways, stop_at)
+        way = await follow(str(seed), ways, None)
+        assert sorted(one_world.effects) == sorted(key for key in way if "/" in key), seed
+        if one_world.effects:
+            one_world.faults, one_world.calls = {}, []
+            assert (await follow(str(seed), ways, None), one_world.calls) == (way, []), seed

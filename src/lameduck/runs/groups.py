@@ -24,7 +24,6 @@ from lameduck.runs.plan import Portion
 from lameduck.runs.session import Group, Session
 from lameduck.store import receipts, runs, steps
 from lameduck.store.database import Mode, Tx
-from lameduck.store.failures.step_errors import KeptError
 from lameduck.store.values import codec
 
 _NO_UNDO = (
@@ -116,18 +115,21 @@ def rollback(session: Session, given: Sequence[Tool[..., Any]], everything: bool
         session.stop.clear()
         return
     groups = yield from transact(session.access.store, Mode.WRITE, extent)
+    undone = yield from transact(
+        session.access.store, Mode.READ, rollbacks.about_to_undo, session, groups
+    )
     if obstacle := (yield from _unwind(session, groups, None, given)):
         session.stop.verdict = obstacle
         raise (yield from handoffs.park(session, obstacle))
     session.stop.clear()
-    if kept := (yield from transact(session.access.store, Mode.SYNCED, _rolled_back, session)):
-        rollbacks.note(session, kept)
+    yield from transact(session.access.store, Mode.SYNCED, _rolled_back, session)
+    rollbacks.note(session, undone)
 
 
-def _rolled_back(tx: Tx, session: Session) -> KeptError | None:
+def _rolled_back(tx: Tx, session: Session) -> None:
     session.fence(tx)
     session.move(tx, RunState.ROLLED_BACK)
-    return rollbacks.describe(tx, session)
+    rollbacks.drop_those_ahead(tx, session)
 
 
 def _unwind(

@@ -19,6 +19,7 @@ from lameduck.core.policy import Policy
 from lameduck.core.receipts import run_chain
 from lameduck.core.run_states import RunState
 from lameduck.core.secrets.known import KnownSecrets
+from lameduck.core.steps import Step
 from lameduck.core.verdict import Verdict
 from lameduck.effects.flow import Flow, assign
 from lameduck.errors import Refused
@@ -97,6 +98,17 @@ class Active(Struct):
     """Those that its steps have been given or have returned."""
 
 
+class EarlierRollback(Struct):
+    """One that an earlier entry went on from. See `failures.rollbacks`."""
+
+    kept: KeptError
+    undone: dict[str, Step]
+    writes_ahead: set[str]
+    """The keys of those that the program has yet to come to."""
+    errors_after: list[KeptError] = []
+    """Up to the next rollback."""
+
+
 class Path(Struct):
     """The errors that decide which way the program goes. See `failures.paths`."""
 
@@ -121,10 +133,8 @@ class Path(Struct):
     """By write that it has to come back to, the step that may have sent it another way."""
     earlier: list[StepOutline] | None = None
     """The steps of earlier entries, once something has asked."""
-    rollbacks: list[tuple[KeptError, frozenset[str]]] = []
-    """Those of earlier entries that lie ahead, each with the keys that it undid."""
-    is_at_rollback: bool = False
-    """The program has come to one of the first one's keys."""
+    rollbacks: list[EarlierRollback] = []
+    """Those that lie ahead."""
 
 
 class Stop(Struct):

@@ -83,7 +83,7 @@ def step(
     try:
         if key in path.ahead and (kept := (yield from paths.due(session, request, invocation))):
             return (yield from paths.replay_step(session, request, invocation, kept))
-        if (path.unreadable or path.expected) and tool.effect != "read":
+        if (path.unreadable or path.expected or path.rollbacks) and tool.effect != "read":
             yield from detours.stop_if_astray(session, request)
         try:
             if group is None:

@@ -40,7 +40,7 @@ def replay(
 
 def undone(session: Session, request: Request, tool: Tool[..., Any]) -> Flow[Result | None]:
     """None unless it is a step that the program rolled back, and then went on."""
-    old = yield from rollbacks.undone_before(session, request)
+    old = rollbacks.undone_before(session, request)
     return (yield from replay(session, request.group, old, tool)) if old else None
 
 

@@ -17,6 +17,7 @@ from lameduck.core.steps import State, Step
 from lameduck.effects.flow import Flow, poll, transact
 from lameduck.runs import handoffs
 from lameduck.runs.admission import Request
+from lameduck.runs.failures import rollbacks
 from lameduck.runs.session import Session
 from lameduck.store import runs, steps
 from lameduck.store.database import Mode, Tx
@@ -103,6 +104,8 @@ def stop_if_astray(session: Session, request: Request) -> Flow[None]:
     why = None
     if step is None or step.state in _GONE:
         why = next(iter(path.unreadable.values()), None)
+        if path.rollbacks and not rollbacks.undone_before(session, request):
+            why = rollbacks.NOT_COME_BACK
     if why is None and step is None and _missed(session):
         if session.entry.loop or len(session.active.keys) > 1:
             yield from poll(lambda: not _missed(session), _FOR_SIBLINGS)

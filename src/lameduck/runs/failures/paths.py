@@ -57,23 +57,28 @@ def load(tx: Tx, session: Session, spent: Counter[str]) -> None:
     if not stored:
         return
     path.numbers, is_retried = count(stored[-1].number + 1), entry.retry_failed is True
+    last: dict[str, KeptError] = {}
     for kept in stored:
         stands = kept.since <= path.last_write
         if kept.kind == ErrorKind.READ_AGAIN and stands and not entry.retries(kept.digest):
             detours.expect(session, kept)
         elif kept.kind == ErrorKind.ROLLBACK and stands and not is_retried:
-            rollbacks.expect(session, kept)
+            path.rollbacks.append(rollbacks.take_up(kept))
         elif kept.kind in (ErrorKind.READ_AGAIN, ErrorKind.ROLLBACK):
             step_errors.delete(tx, kept)
         elif kept.kind == ErrorKind.READ or (stands and not entry.retries(kept.key)):
-            path.ahead.setdefault(kept.key, []).append(kept)
+            last[kept.key] = kept
+            if path.rollbacks and kept.kind != ErrorKind.READ:
+                path.rollbacks[-1].errors_after.append(kept)
+            else:
+                path.ahead.setdefault(kept.key, []).append(kept)
         else:
             step_errors.delete(tx, kept)
             is_retried |= stands  # A rollback may have been for this error.
     skipped = set()
-    for key, errors in path.ahead.items():
+    for key, kept in last.items():
         step = steps.get(tx, session.chain, key)
-        if step and step.state in (State.NOT_DONE, State.FAILED) and _is_spent(errors[-1]):
+        if step and step.state in (State.NOT_DONE, State.FAILED) and _is_spent(kept):
             skipped.add(key)
             spent[step.capability] += 1
     assign(tx, session.plan, skipped=skipped)

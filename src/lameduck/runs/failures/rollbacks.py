@@ -1,49 +1,67 @@
 """A rollback that the program went on from is part of its path, and is not made again.
 
-It is stored as an error is, with the next write. A later entry is given the results of the steps
-that it undid, until the program asks for it again.
+It is stored as an error is, with the next write, and holds the steps that it undid. A later entry
+is given their results, and the errors that came before it, until the program asks for it again.
 """
 
 import sys
+from collections.abc import Collection
 
 from msgspec import json
+from msgspec.structs import replace
 
 from lameduck.core.codes import Code
 from lameduck.core.steps import State, Step
-from lameduck.effects.flow import Flow, transact
 from lameduck.runs import handoffs
 from lameduck.runs.admission import Request
-from lameduck.runs.failures import detours
-from lameduck.runs.session import Session
+from lameduck.runs.session import EarlierRollback, Session
 from lameduck.store import steps
-from lameduck.store.database import Mode, Tx
+from lameduck.store.database import Tx
 from lameduck.store.failures import step_errors
 from lameduck.store.failures.step_errors import ErrorKind, KeptError
 
 _KEY = "rollback/"
 _MARK = "__lameduck_rollback__"
 """On the error that the program was handling."""
+NOT_COME_BACK = (
+    "The program has not come back to a rollback that it made before. "
+    "To make the undone steps again, enter the run with retry_failed=True."
+)
 
 
-def describe(tx: Tx, session: Session) -> KeptError | None:
-    """Only the steps that the program had come to count. Those of a crashed entry begin afresh."""
-    path, undone = session.path, steps.in_state(tx, session.chain, State.UNDONE)
-    keys = [one.key for one in undone if one.owner == session.owner or one.key in path.reached]
-    if not keys:
-        return None
-    return KeptError(
+def about_to_undo(tx: Tx, session: Session, groups: Collection[str] | None) -> list[Step]:
+    """Only the steps that the program has come to. What a crashed entry left begins afresh."""
+    return [
+        replace(one, arguments=None, result=steps.payload(tx, one, "result"))
+        for one in steps.in_groups(tx, session.chain, groups)
+        if one.state == State.DONE
+        and (one.owner == session.owner or one.key in session.path.reached)
+    ]
+
+
+def drop_those_ahead(tx: Tx, session: Session) -> None:
+    """Another rollback came first, and has undone what followed them."""
+    for earlier in session.path.rollbacks:
+        for kept in (earlier.kept, *earlier.errors_after):
+            step_errors.delete(tx, kept)
+
+
+def note(session: Session, undone: list[Step]) -> None:
+    path = session.path
+    path.rollbacks = []
+    if not (path.pending or any(one.effect != "read" for one in undone)):
+        return
+    kept = KeptError(
         chain=session.chain,
         key=_KEY,
         number=next(path.numbers),
         kind=ErrorKind.ROLLBACK.value,
         digest="",
         summary="",
-        body=json.encode(keys),
+        body=json.encode([one for one in undone if one.effect != "read" or one.result]),
     )
-
-
-def note(session: Session, kept: KeptError) -> None:
-    session.path.pending[_KEY, str(kept.number)] = kept
+    # By number, as an error before it stands even if its call is tried again.
+    path.pending = {(one.key, str(one.number)): one for one in (*path.pending.values(), kept)}
     _mark(kept)
 
 
@@ -59,42 +77,36 @@ def drop_for(tx: Tx, session: Session, ending: BaseException) -> None:
         step_errors.delete(tx, kept)
 
 
-def expect(session: Session, kept: KeptError) -> None:
-    session.path.rollbacks.append((kept, frozenset(json.decode(kept.body or b"[]"))))
+def take_up(kept: KeptError) -> EarlierRollback:
+    undone = {one.key: one for one in json.decode(kept.body or b"[]", type=list[Step])}
+    return EarlierRollback(kept, undone, {key for key in undone if undone[key].effect != "read"})
 
 
-def undone_before(session: Session, request: Request) -> Flow[Step | None]:
-    """The step with its result, if the next rollback undid it and it was not made again since."""
-
-    def load(tx: Tx) -> Step | None:
-        step = detours.stored_step(tx, session, request.key)
-        request.recognise(step)
-        if step is None or step.state != State.UNDONE or step.digest != request.digest:
-            return None
-        step.result = steps.payload(tx, step, "result")
-        return step
-
-    if request.undoes or request.key not in session.path.rollbacks[0][1]:
+def undone_before(session: Session, request: Request) -> Step | None:
+    """The step as it was before the next rollback undid it."""
+    earlier = session.path.rollbacks[0]
+    step = None if request.undoes else earlier.undone.get(request.key)
+    request.recognise(step)
+    if step is None or step.digest != request.digest:
         return None
-    session.path.is_at_rollback = True
-    step = yield from transact(session.access.store, Mode.READ, load)
-    if step:
-        why = (
-            f"Step {step.key!r} was undone by a rollback that the program has not come back to. "
-            "To make it again, enter the run with retry_failed=True."
-        )
-        session.path.unreadable[_KEY] = why
-        session.stop.verdict = handoffs.stop(Code.RESULT_UNAVAILABLE, why)
-        session.stop.keep_for(_KEY)
+    earlier.writes_ahead.discard(step.key)
+    session.stop.verdict = handoffs.stop(Code.RESULT_UNAVAILABLE, NOT_COME_BACK)
+    session.stop.keep_for(_KEY)
     return step
 
 
 def was_made_before(session: Session) -> bool:
     """Passes over the next rollback of an earlier entry, if the program has come to that."""
     path = session.path
-    if not path.is_at_rollback:
+    if not path.rollbacks or path.rollbacks[0].writes_ahead:
         return False
-    _mark(path.rollbacks.pop(0)[0])
-    path.is_at_rollback = False
-    path.unreadable.pop(_KEY, None)
+    errors = [one for some in path.ahead.values() for one in some if one.kind != ErrorKind.READ]
+    if any(one.key not in path.reached for one in errors):
+        return False
+    earlier = path.rollbacks.pop(0)
+    for kept in errors:
+        path.ahead.pop(kept.key, None)
+    for kept in earlier.errors_after:
+        path.ahead.setdefault(kept.key, []).append(kept)
+    _mark(earlier.kept)
     return True
