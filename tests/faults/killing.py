@@ -11,6 +11,7 @@ from itertools import count
 import pytest
 
 import lameduck
+from lameduck.store import runs
 from lameduck.store.database import Mode
 from lameduck.store.postgres.transaction import PostgresTx
 from lameduck.store.sqlite import SqliteTx
@@ -76,6 +77,18 @@ def at_every_boundary(case, *, commits, arm=around_commits):
         if not killed:
             assert boundary >= 2 * commits, "commits were made that were not counted"
             return
+
+
+def until_owner_is_dead(guard, run):
+    """Until then a parked run shows the handoff that it had before the kill."""
+
+    def is_owned(tx):
+        return (row := runs.get(tx, run)) and tx.alive(row.owner)
+
+    give_up = time.monotonic() + 10
+    while guard._access.store.transact(Mode.READ, is_owned):
+        assert time.monotonic() < give_up
+        time.sleep(0.01)
 
 
 def once_seen_dead(action):

@@ -1,6 +1,5 @@
 """A run is killed at every commit boundary, then carried on as its handoff says."""
 
-import time
 from contextlib import suppress
 
 import pytest
@@ -8,7 +7,7 @@ import pytest
 import lameduck
 from lameduck import Operator
 from tests.faults.conftest import assert_intact
-from tests.faults.killing import at_every_boundary, needs_fork, once_seen_dead
+from tests.faults.killing import at_every_boundary, needs_fork, once_seen_dead, until_owner_is_dead
 from tests.faults.service import Service
 
 pytestmark = needs_fork
@@ -50,13 +49,10 @@ class Case:
         """Mend the service, read the handoff, and settle what it calls unknown."""
         self.service.faults.clear()
         self.clock.advance("1m")
+        until_owner_is_dead(self.guard, self.id)
         if not (found := self.operator.runs(caller=self.id).items):
             assert not self.service.lines
             return None
-        give_up = time.monotonic() + 10
-        while found[0].state == "running":
-            assert time.monotonic() < give_up
-            found = self.operator.runs(caller=self.id).items
         assert self.operator.verify([self.id]).problems == []
         if found[0].state in ("finished", "rolled_back"):
             return found[0].state
