@@ -61,9 +61,6 @@ def test_a_rule_makes_a_servers_bare_refusal_a_lost_answer():
     "text",
     [
         "",
-        "Error executing tool pay",
-        "Error calling tool 'pay'",
-        "Server returned an error response",
         f"Could not pay: {NOT_JSON}",
         "SyntaxError: Unexpected end of JSON input",
         "MCP error -32602: Output validation error: Invalid input: expected string",
@@ -79,6 +76,15 @@ def test_an_error_in_place_of_a_writes_result_is_lost_and_is_no_reason_to_retry_
     assert read("pay", text, idempotentHint=True).outcome == "failed"
     assert read("bash", text).outcome == "failed"
     assert read("cloud", text, {"cli_command": "ls"}).outcome == "failed"
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["Error executing tool pay", "Error calling tool 'pay'", "Server returned an error response"],
+)
+def test_an_error_that_hides_its_cause_is_lost_only_if_it_came_late(text):
+    outcomes = [read_call(says(text), now=NOW, seconds=seconds).outcome for seconds in (0.1, 5)]
+    assert outcomes == ["failed", "lost"]
 
 
 @pytest.mark.parametrize(

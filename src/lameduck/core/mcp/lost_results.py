@@ -13,11 +13,12 @@ from lameduck.core.patterns import regex
 from lameduck.core.responses import Kind
 from lameduck.core.responses.text import parts, read_text
 
-# All that SDKs say of a crash, a timeout included. An error that a tool means to give has a cause.
+# All that SDKs say of a crash, a timeout included.
 _NO_CAUSE = regex(
     r"(?:MCP error -32603: ?)?(?:Error (?:executing|calling) tool [^\s:]{1,200}(?:: )?){0,3}"
     r"|Server returned an error response|Tool \S{1,200} returned an error"
 )
+_SHORTEST_TIMEOUT = 1.0
 _OF_THE_REQUEST = (-32700, -32600, -32601, -32602)
 _BAD_RESULT = regex(
     r"output validation error|validation errors? for \w{1,200}output\b|invalid structured content"
@@ -43,8 +44,13 @@ _OPTION = regex(r"(?<=\s)--?[a-z][\w-]{0,40}")
 _CHECKS = regex(r"\b(?:(?:py|vi)?tests?|jest|mocha|r?spec|lint|build|compile|make|check)\b")
 
 
-def hides_the_result(answer: Json, text: str, tool: Mapping[str, Any], values: list[str]) -> bool:
-    return _gives_no_cause(answer, text) or _rejects_the_result(text, tool, values)
+def hides_the_result(
+    answer: Json, text: str, tool: Mapping[str, Any], values: list[str], seconds: float
+) -> bool:
+    """A tool that rejects its arguments does so at once, though an SDK may hide that too."""
+    may_have_waited = not text or seconds >= _SHORTEST_TIMEOUT
+    is_hidden = may_have_waited and _gives_no_cause(answer, text)
+    return is_hidden or _rejects_the_result(text, tool, values)
 
 
 def _gives_no_cause(answer: Json, text: str) -> bool:

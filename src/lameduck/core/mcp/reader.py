@@ -77,8 +77,9 @@ def read_call(
     rules: Iterable[Rule] = (),
     tool: Mapping[str, Any] | None = None,
     arguments: Mapping[str, Any] | None = None,
+    seconds: float = 0,
 ) -> ToolAnswer:
-    """`read_answer`, knowing what was asked. ``answer`` is empty if none came."""
+    """`read_answer`, knowing the call and how long it took. ``answer`` is empty if none came."""
     result = member(answer, "result")
     if not answer:
         return ToolAnswer(_LOST)
@@ -106,7 +107,7 @@ def read_call(
             if reading is PASSED_ON:
                 is_lost = lost_results.own_command_lost_it(said, name, now)
             else:
-                is_lost = lost_results.hides_the_result(answer, said, tool, values)
+                is_lost = lost_results.hides_the_result(answer, said, tool, values, seconds)
             if is_lost:
                 return ToolAnswer(_LOST, plain=plain)
         if tool and _is_invalid(tool, arguments, text):

@@ -21,7 +21,7 @@ from lameduck.core.responses.requests import names_a_record
 from lameduck.core.responses.text.arguments import quotes, values_of
 from lameduck.core.steps import State
 from lameduck.core.streaks import Subjects, signs_in
-from lameduck.core.times import moment, show_time
+from lameduck.core.times import SECOND, moment, show_time
 from lameduck.core.verdict import Action, Finding, Topic, Verdict
 from lameduck.effects.flow import Flow, transact
 from lameduck.errors import LameduckError, Lost, NothingHappened, Refused
@@ -221,4 +221,11 @@ def _read(reply: ToolReply, asked: AskedCall, call: Admitted, *, is_mcp: bool) -
     access, effect = call.session.access, call.step.effect
     hints = {"readOnlyHint": effect == "read", "idempotentHint": effect == "idempotent"}
     tool, now = {"name": asked.name, "annotations": hints}, moment(access.clock.now())
-    return read_call(answer, now=now, rules=access.rules, tool=tool, arguments=asked.arguments)
+    return read_call(
+        answer,
+        now=now,
+        rules=access.rules,
+        tool=tool,
+        arguments=asked.arguments,
+        seconds=(access.clock.now() - call.step.started) / SECOND,
+    )
