@@ -14,6 +14,7 @@ import logging
 from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import contextmanager
 from functools import cached_property
+from io import BytesIO
 from weakref import WeakSet
 
 from lameduck.api.guard import Guard
@@ -21,7 +22,7 @@ from lameduck.capabilities.access import Access
 from lameduck.core.raised import causes, never_connected
 from lameduck.core.responses.events import ErrorEvent
 from lameduck.core.responses.headers import Pairs
-from lameduck.core.responses.requests import HttpRequest
+from lameduck.core.responses.requests import HttpRequest, Part
 from lameduck.effects.flow import Flow
 from lameduck.errors import StoreError
 from lameduck.runs import admission
@@ -73,6 +74,14 @@ class Attachment:
             guard = self.guard or self._default
             access, policy = guard._access, guard.policy
         return GuardedRequest(self.client, access, policy, call, method, host, describe)
+
+
+def part_of(name: str, filename: str | None, content: object) -> Part:
+    if isinstance(content, BytesIO) and not content.closed:
+        content = content.getvalue()
+    elif isinstance(content, str):
+        content = content.encode(errors="replace")
+    return Part(name, filename, content if isinstance(content, bytes) else None)
 
 
 @contextmanager

@@ -12,10 +12,17 @@ from aiohttp.base_protocol import BaseProtocol
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from lameduck.core.responses.events import EventWatch
-from lameduck.core.responses.requests import HttpRequest
+from lameduck.core.responses.requests import HttpRequest, Part
 from lameduck.effects.lazy import async_driver
 from lameduck.errors import Refused
-from lameduck.http.attachment import LARGEST_ERROR, Attachment, conclude, interrupted, sending
+from lameduck.http.attachment import (
+    LARGEST_ERROR,
+    Attachment,
+    conclude,
+    interrupted,
+    part_of,
+    sending,
+)
 from lameduck.http.refusals import also
 from lameduck.runs.http.replies import Disguise, Reply
 from lameduck.runs.http.request import GuardedRequest
@@ -156,7 +163,14 @@ class _Followed:
 def _describe(request: Any) -> HttpRequest:
     body = request.body._value if isinstance(request.body, aiohttp.BytesPayload) else None
     headers = list(request.headers.items())
-    return HttpRequest(request.method, str(request.url), headers, body and bytes(body))
+    form = request.body if isinstance(request.body, aiohttp.MultipartWriter) else ()
+    parts = [_part(payload) for payload, _, _ in form]
+    return HttpRequest(request.method, str(request.url), headers, body and bytes(body), parts)
+
+
+def _part(payload: Any) -> Part:
+    _, said = aiohttp.parse_content_disposition(payload.headers.get("content-disposition"))
+    return part_of(said.get("name", ""), payload.filename, payload._value)
 
 
 def _disguise(request: Any, refused: Refused, reply: Reply) -> Refused:

@@ -14,7 +14,7 @@ from lameduck.effects.flow import Flow
 from lameduck.effects.lazy import async_driver
 from lameduck.errors import Refused
 from lameduck.http import unread
-from lameduck.http.attachment import Attachment
+from lameduck.http.attachment import Attachment, part_of
 from lameduck.http.httpx_resends import Resends
 from lameduck.http.httpx_tap import tap
 from lameduck.http.refusals import also
@@ -131,7 +131,14 @@ def _describe(request: Any, library: ModuleType) -> HttpRequest:
         body = request.content
     except library.RequestNotRead:
         body = None
-    return HttpRequest(request.method, str(request.url), request.headers.multi_items(), body)
+    parts = [
+        part_of(field.name, field.filename, field.file)
+        if hasattr(field, "file")
+        else part_of(field.name, None, field.value)
+        for field in (getattr(request.stream, "fields", ()) if body is None else ())
+    ]
+    headers = request.headers.multi_items()
+    return HttpRequest(request.method, str(request.url), headers, body, parts)
 
 
 def _disguise(request: Any, library: ModuleType, refused: Refused, reply: Reply) -> Refused:

@@ -1,7 +1,7 @@
 """The names by which a loss that one HTTP request met is recognised in a later one."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from hashlib import sha256
 from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote, urljoin, urlsplit
@@ -33,21 +33,19 @@ _IDEMPOTENCY_FIELD = re.compile(
     rb'(?:"\s{0,9}:\s{0,9}"|=)([\w.:%-]{1,255})'
 )
 _BOUNDARY = re.compile(r'boundary="?([^";\s]+)')
-_NEW_WITH_EACH_TRY = re.compile(
-    rb'(?i)(?:^|["&])(?:timestamp|nonce|signature|sig|sign|sent_?at|attempt|access_token|oauth_\w+'
-    rb"|(?:request|trace|correlation)_?id|idempotency_?(?:key|token)|client_?(?:request_?)?token)"
-    rb'(?:"\s{0,9}:\s{0,9}"?|=)[^"&,}]{0,4096}+'
-    rb"|(?<=\d\d)\d\d-\d\d-\d\d[T ]\d\d:\d\d:\d\d\.\d{3,9}|\b1\d{9}\.\d{3,9}"
-)
-_RPC_ID = re.compile(
-    rb'^(\{(?:\s*"jsonrpc":\s*"2.0",)?)\s*"id":[^,}]{1,99}|"id":[^,}]{1,99}(?=\}\s*$)'
-)
-_LARGEST_REBUILT = 2**20
 _GRANT = re.compile(
     rb'(?:^|["&])grant_type(?:=|"\s{0,9}:\s{0,9}")'
     rb"(?:client_credentials|refresh_token|authorization_code|password|urn)"
 )
 _LARGEST_GRANT = 16_384
+
+
+class Part(NamedTuple):
+    """Of a form that is sent as a stream. `content` is None for a file that is not in memory."""
+
+    name: str
+    filename: str | None
+    content: bytes | None
 
 
 class HttpRequest(NamedTuple):
@@ -57,6 +55,7 @@ class HttpRequest(NamedTuple):
     url: str
     headers: Iterable[tuple[str, str]]
     body: bytes | None
+    parts: Sequence[Part] = ()
 
 
 class Credential(NamedTuple):
@@ -146,16 +145,6 @@ def identify(request: HttpRequest, selectors: Selectors) -> Identity:
         ),
         idempotency_key=_idempotency_key(headers, body),
     )
-
-
-def likeness(request: HttpRequest, selectors: Selectors) -> str:
-    """As `Identity.exact`, and also the same for a request that was built anew for a retry."""
-    body = request.body or b""
-    if body.startswith(b"\x1f\x8b"):  # gzip, which notes the time.
-        body = body[8:]
-    elif len(body) <= _LARGEST_REBUILT:
-        body = _NEW_WITH_EACH_TRY.sub(b"", _RPC_ID.sub(b"", body) if b'"jsonrpc"' in body else body)
-    return identify(request._replace(body=body or request.body), selectors).exact
 
 
 def asks_for_a_token(request: HttpRequest) -> bool:

@@ -7,7 +7,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from lameduck.core.codes import Code
-from lameduck.core.responses import graphql, requests
+from lameduck.core.responses import graphql, rebuilt, requests
 from lameduck.core.responses.requests import HttpRequest, Identity, Selectors
 from lameduck.core.standing import Standing
 from lameduck.core.streaks import Subjects
@@ -50,7 +50,7 @@ class Target:
 
     @cached_property
     def alike(self) -> str:
-        return requests.likeness(self.request, self.selectors)
+        return rebuilt.likeness(self.request, self.selectors)
 
     @property
     def endpoint(self) -> str:
