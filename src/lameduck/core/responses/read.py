@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
-from lameduck.core.responses import envelopes, scopes, times
+from lameduck.core.responses import envelopes, lost, scopes, times
 from lameduck.core.responses import headers as fields
 from lameduck.core.responses.buckets import read_buckets
 from lameduck.core.responses.envelopes import Error
@@ -123,7 +123,9 @@ def status_of_event(error: Error, now: datetime, rules: Iterable[Rule]) -> int:
 
 
 def _by_words(kind: Kind, status: int, error: Error, now: datetime) -> Kind:
-    """An unknown vendor's words may show that a key is bad or that credit is spent."""
+    """An unknown vendor's words may show a lost answer, a bad key, or that credit is spent."""
+    if (kind is Kind.CALLER_ERROR or status == 402) and lost.says_lost(error):
+        return Kind.TRANSIENT
     if status not in _WORTH_READING or not _WORTH_READING[status].search(error.message):
         return kind
     said = read_text(error.message, now=now, status=status).kind

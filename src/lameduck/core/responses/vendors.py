@@ -33,6 +33,9 @@ _CODES_THAT_MISLEAD = (
     _rule(MISTAKE, URL, "413 429", "", "request too large"),  # OpenAI, Groq
     _rule(MISTAKE, URL, "402", "", "or fewer max_tokens"),  # OpenRouter: a smaller request fits
     _rule(DENIED, OPERATION, "401 403", "", "missing scopes:"),  # OpenAI
+    _rule(PASSING, URL, "400 402", """payment_method_provider_timeout terminal_reader_timeout
+        forwarding_api_upstream_connection_*"""),  # Stripe
+    _rule(PASSING, URL, "499", "CANCELLED"),  # Google
 )
 
 _CODES = (

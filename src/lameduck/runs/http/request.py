@@ -15,6 +15,7 @@ from lameduck.core.responses.challenges import is_a_challenge
 from lameduck.core.responses.envelopes import Error, of_failure
 from lameduck.core.responses.events import ErrorEvent
 from lameduck.core.responses.headers import Pairs, gather
+from lameduck.core.responses.lost import is_lost
 from lameduck.core.responses.read import error_in, read_error, status_of_event
 from lameduck.core.responses.reading import LASTING
 from lameduck.core.responses.requests import HttpRequest, has_only_moved
@@ -239,12 +240,12 @@ class GuardedRequest:
                 return False
 
             # Noted first, so that a store that fails cannot let a repeat through.
-            unsure = reading.partial or reading.kind is Kind.TRANSIENT or status >= 500
+            unsure = reading.partial or reading.kind is Kind.TRANSIENT or is_lost(status)
             unsure = unsure and not reading.refused
             if unsure and self.watched and self._requests:
                 self._requests.sent.lost(target, Reply(status, body))
             passing = reading.kind in (Kind.TRANSIENT, Kind.RATE_LIMITED)
-            if self._requests and (passing or status == 401 or status >= 500):
+            if self._requests and (passing or status == 401 or is_lost(status)):
                 self._requests.sent.met_a_fault(target, Reply(status, body))
             reach = None
             signed_in = target.identity.credential.present

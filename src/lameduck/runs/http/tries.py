@@ -1,5 +1,6 @@
 """The tries of one write that are made beneath an adapter, which sees them as one request."""
 
+from lameduck.core.responses.lost import is_lost
 from lameduck.errors import Refused
 from lameduck.runs.http.replies import Disguise, Reply
 from lameduck.runs.http.request import NO_EFFECT, GuardedRequest, HeldBack
@@ -14,7 +15,7 @@ class Tries:
     def leaving(self) -> None:
         """Raises for a try that could make the write happen twice."""
         if earlier := self.earlier:
-            lost = earlier.status is None or earlier.status == 408 or earlier.status >= 500
+            lost = earlier.status is None or is_lost(earlier.status)
             if lost and not self.exchange.may_be_resent:
                 raise self.exchange.repeat_refusal(self._disguise, earlier)
             self.exchange.repeated()

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
-from lameduck.core.responses import scopes, times
+from lameduck.core.responses import lost, scopes, times
 from lameduck.core.responses.envelopes import Error
 from lameduck.core.responses.reading import LOSSES, Kind, Reading, Scope
 from lameduck.core.responses.rules import Rule, match
@@ -96,7 +96,9 @@ def _recognise(words: str, status: int | None, error: Error) -> tuple[Reading, f
         return Reading(Kind.QUOTA_EXHAUSTED, Scope.URL, reason=_REASONS[Kind.QUOTA_EXHAUSTED]), None
     if known:
         return known, wait
-    if (status and (status >= 500 or status == 408)) or signs.BROKEN_OFF.search(said):
+    if (status and lost.is_lost(status)) or signs.BROKEN_OFF.search(said):
+        return _LOST, None
+    if status not in (None, 401, 403, 410, 429) and lost.says_lost(error):
         return _LOST, None
     if status is None and signs.NO_CONNECTION.search(said):
         return (_LOST if signs.PARTLY_DONE.search(words) else _UNSENT), None
