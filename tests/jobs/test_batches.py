@@ -278,6 +278,17 @@ def batch(guard, tool, items, **options):
         return run.map("bill", tool, items, **options)
 
 
+def test_rows_that_have_moved_are_refused_and_keys_cannot_be_added_halfway(drill):
+    billed = []
+    bill = lameduck.tool("billing")(lambda row: billed.append(row.id))
+    batch(drill.guard, bill, [Row(1), Row(2)])
+    with pytest.raises(lameduck.Refused, match="Item 0"):
+        batch(drill.guard, bill, [Row(3), Row(1), Row(2)])
+    with pytest.raises(lameduck.Refused, match="begun without key="):
+        batch(drill.guard, bill, [Row(3), Row(1), Row(2)], key=lambda row: row.id)
+    assert billed == [1, 2]
+
+
 @pytest.mark.parametrize("items", [[Row(1), object()], iter([{"file": io.BytesIO()}]), [lambda: 1]])
 def test_items_that_are_known_only_by_their_type_need_keys(drill, items):
     with pytest.raises(TypeError, match="Pass key="):
@@ -378,3 +389,56 @@ def test_a_batch_goes_on_if_its_parking_ended_the_entry(agent):
     parked(notify, "june")
     assert [agent.states(after="25h") for _ in range(2)][-1] == {"june": "finished"}
     assert sorted(sent) == ["mail ops", *(f"sms {who}" for who in range(5))]
+
+
+def test_batches_side_by_side_are_not_each_others_fallback(drill):
+    sms, mail = channels(sent := [])
+    drill.guard.limit("sms", 2, per="1d")
+
+    async def people(stopped):
+        await stopped.wait()
+        for who in range(3):
+            yield who
+
+    async def texts(run, stopped):
+        try:
+            await run.map("sms", sms, range(5))
+        finally:
+            stopped.set()
+
+    @drill.guard.job
+    async def notify(run):
+        mails = run.map("mail", mail, people(stopped := asyncio.Event()))
+        await asyncio.gather(mails, texts(run, stopped), return_exceptions=True)
+
+    parked(lambda: asyncio.run(notify("june")))
+    agent = Agent(drill.guard, "async", drill.clock)
+    assert [agent.states(after="25h") for _ in range(2)][-1] == {"june": "finished"}
+    assert len(sent) == len(set(sent)) == 8
+
+
+@pytest.mark.parametrize("retry_failed", [False, True])
+def test_a_read_is_no_way_round_a_parked_batch_but_another_try_is(drill, retry_failed):
+    sms, _ = channels([])
+    drill.guard.limit("sms", 1, per="1d")
+    with pytest.raises(lameduck.Parked), drill.guard.run("june") as run:
+        with suppress(lameduck.Parked):
+            run.map("sms", sms, range(3))
+        run.step("look", lameduck.tool("crm", effect="read")(lambda: 1))
+    with drill.guard.run("june", retry_failed=retry_failed) as run:
+        for _ in range(3):
+            with suppress(lameduck.Parked):
+                run.map("sms", sms, range(3))
+            drill.clock.advance("25h")
+    assert run.state == "finished"
+
+
+def test_a_done_item_is_not_taken_for_a_write_that_the_program_skipped(drill):
+    sms, mail = channels(sent := [])
+    for is_last in (False, True):
+        with drill.guard.run("june") as run:
+            run.step("look", lameduck.tool("crm", effect="read")(lambda: object()))
+            run.map("sms", sms, ["ada"])
+            if is_last:
+                run.step("tell", mail, "ops")
+    assert sent == ["sms ada", "mail ops"]

@@ -89,13 +89,18 @@ class Batch:
         """
         session, began = self._session, time.monotonic()
         session.path.needs[asked(self._name)] += 1
-        key = f"{asked(self._name)}/{session.path.needs[asked(self._name)]}"
+        number = session.path.needs[asked(self._name)]
+        key = f"{asked(self._name)}/{number}"
+        session.stop.of_writes.pop(f"{asked(self._name)}/{number - 1}", None)
+        session.path.reached.add(key)
         if kept := session.path.ahead.pop(key, None):
             yield from self._pass_over(source, int(kept[0].digest))
             (yield from paths.replay(session, kept[0])).unwrap()
         try:
-            return (yield from self._run(source, samples, spawn))
+            yield from self._run(source, samples, spawn)
         except BaseException as error:
+            if isinstance(error, Parked) and self._items.tool.effect != "read":
+                session.stop.keep_for(key)
             if isinstance(error, Parked) or not isinstance(error, Refused):
                 paths.note(
                     session,
@@ -107,6 +112,8 @@ class Batch:
                     seconds=time.monotonic() - began,
                 )
             raise
+        self._items.keep_others_parked()
+        return self.report
 
     def _pass_over(self, source: Source, number: int) -> Flow[None]:
         """Take as many items as before, since a fallback may go on with the same iterator."""
@@ -114,7 +121,7 @@ class Batch:
             with suppress(Refused):  # Nothing is sent, so an item that has moved does no harm.
                 yield from self._items.is_done(self._items.take(value))
 
-    def _run(self, source: Source, samples: Sequence[Any], spawn: Spawn) -> Flow[BatchReport]:
+    def _run(self, source: Source, samples: Sequence[Any], spawn: Spawn) -> Flow[None]:
         cut_short = True
         try:
             while (value := (yield from source())) is not END:
@@ -155,7 +162,6 @@ class Batch:
         if self.report.failed:
             facts = (self._name, self._session.id, self.report)
             logging.getLogger("lameduck").warning("Batch %r of run %r: %s.", *facts)
-        return self.report
 
     def stop(self) -> None:
         """Have the items that are waiting give up."""

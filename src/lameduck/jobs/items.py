@@ -13,13 +13,14 @@ from lameduck.core.codes import Code
 from lameduck.core.steps import State, Step
 from lameduck.core.verdict import Verdict
 from lameduck.effects.flow import Flow, transact
-from lameduck.errors import Refused
+from lameduck.errors import Parked, Refused
 from lameduck.runs import stepping
 from lameduck.runs.carrying_on import successors
 from lameduck.runs.failures import mismatches
 from lameduck.runs.session import Session
 from lameduck.store import steps
 from lameduck.store.database import Mode
+from lameduck.store.failures import exceptions
 from lameduck.store.values import arguments, objects
 
 _BY_PLACE = "_place"
@@ -88,6 +89,15 @@ class BatchItems:
         of_steps = (one.number + 1 for one in pending if not one.key.startswith(asked("")))
         return max([self._began, *of_steps])
 
+    def keep_others_parked(self) -> None:
+        """Nor is it a way round that one's stop, though its writes have cleared that."""
+        for kept in list(self._session.path.pending.values()):
+            is_beside = kept.number > self._began and kept.key.startswith(asked(""))
+            error = exceptions.load(kept.body)[0] if is_beside and kept.body else None
+            if isinstance(error, Parked):
+                self._session.stop.verdict = Verdict.of([*error.handoff.findings])
+                self._session.stop.keep_for(kept.key)
+
     def stored(self, key: str) -> Flow[Step | None]:
         session = self._session
         return transact(session.access.store, Mode.READ, steps.get, session.chain, key)
@@ -116,6 +126,8 @@ class BatchItems:
         if old.state != State.DONE or not (same or item.is_known):
             return False
         session.plan.passed[old.capability] += 1
+        if session.path.last_write:
+            session.path.reached.add(item.key)
         return True
 
     def _moved(self, item: BatchItem) -> Refused:

@@ -72,7 +72,8 @@ def step(
     request.on_error = OnError(model_reads, retries, batched, verifies=not independent)
     path = session.path
     if path.pending and tool.effect != "read":
-        request.check = partial(paths.keep_noted, session, key, request.digest, next(path.numbers))
+        before = batched.follows if batched else next(path.numbers)
+        request.check = partial(paths.keep_noted, session, key, request.digest, before)
     session.active.tools[tool.capability, tool.name] = tool
     mine = object()
     if session.active.keys.setdefault(key, mine) is not mine:
@@ -127,7 +128,7 @@ def request_for(session: Session, key: str, invocation: Invocation) -> Request:
     tool, args, kwargs = invocation
     plain = codec.plain_arguments(tool.named(args, kwargs)) if tool.declared is UNDECLARED else None
     known = session.active.secrets
-    if plain is None or (known.written and known.quoted_in(plain)):
+    if plain is None or tool.bound or (known.written and known.quoted_in(plain)):
         return mismatches.with_secrets(key, session, invocation)
     digest, stored = (
         codec.digest(session.nonce, plain),

@@ -9,7 +9,7 @@ from lameduck.core.steps import State, Step
 from lameduck.errors import Refused
 from lameduck.runs.admission import Request
 from lameduck.runs.session import Invocation, Session
-from lameduck.store.values import arguments, codec, marks, results
+from lameduck.store.values import arguments, codec, marks, objects, results
 
 
 def with_secrets(key: str, session: Session, invocation: Invocation) -> Request:
@@ -22,12 +22,16 @@ def with_secrets(key: str, session: Session, invocation: Invocation) -> Request:
         request = Request(key, tool.capability, tool.name, tool.effect, salt, None)
         request.is_same = lambda _: True
         return request
-    digest = written.digest(salt, reads=reads, quotes_one=known.guessable_in(written.compared))
+    compared = arguments.as_compared(written, named, declared)
+    digest = compared.digest(salt, reads=reads, quotes_one=known.guessable_in(compared.compared))
+    digest += objects.ending(compared, tool.bound, salt, declared, known)
     body = results.without_known(written.body, known, {n: named[n] for n in for_undo if n in named})
     stored = None if len(body) > codec.MAX_BYTES else body
     request = Request(key, tool.capability, tool.name, tool.effect, digest, stored)
 
     def is_same(old: Step) -> bool:
+        if arguments.other_objects(old.digest, digest):
+            return False
         if arguments.is_same_call(old.digest, salt, named, declared, reads=reads):
             return True
         if reads and _is_relied_on(session, old) and _is_renewed(old, digest, written):
@@ -87,8 +91,14 @@ def refusal(session: Session, old: Step, request: Request) -> Refused:
 
 
 def _other_secrets(old: Step, request: Request) -> str:
-    """How to go on, if only a secret tells a call from the one that its key was used for."""
+    """How to go on, if only a secret or an object tells a call from its key's first."""
     same_tool = (old.capability, old.tool) == (request.capability, request.tool)
+    if same_tool and (traits := arguments.other_objects(old.digest, request.digest)):
+        holders = sorted({trait.partition(".")[0] for trait in traits})
+        return (
+            f" It has another {', '.join(traits)}. If that is the same thing, give it an id that "
+            f"stays, or declare it: {_declaration(request, holders)}"
+        )
     names = arguments.differing(old.digest, request.digest) if same_tool else None
     if not names:
         return ""
