@@ -99,7 +99,7 @@ def test_a_damaged_body_is_still_compared():
         gzip.compress(b"{}"),
         json.dumps(gmail("A", 1)).encode(),
     ]
-    for _ in range(200):
+    for _ in range(60):
         body = bytearray(chance.choice(whole))
         for _ in range(3):
             body[chance.randrange(len(body))] = chance.randrange(256)

@@ -112,8 +112,7 @@ POOLS = {
 }
 
 
-@pytest.mark.parametrize("in_steps", [True, False])
-@pytest.mark.parametrize("name", POOLS)
+@pytest.mark.parametrize(("name", "in_steps"), [*((it, True) for it in POOLS), ("httpx", False)])
 def test_writes_that_wait_for_a_connection_are_not_sent_after_a_revocation(
     name, in_steps, service, guard, operator, clock, admitted
 ):

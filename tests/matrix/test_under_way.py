@@ -16,7 +16,7 @@ from tests.contracts import server
 from tests.contracts.definitions import tool
 
 pytestmark = pytest.mark.anyio
-NAME, HOUR = "shop/create", timedelta(hours=1)
+NAME, SECOND = "shop/create", timedelta(seconds=1)
 
 
 @pytest.fixture
@@ -48,6 +48,16 @@ def http(step, client, ruled):
     return connect
 
 
+@asynccontextmanager
+async def in_a_pool(guard, folder):
+    """Its threads are not given the step's context."""
+    sent, loop = [], asyncio.get_running_loop()
+    transport = httpx.MockTransport(lambda it: sent.append(it) or httpx.Response(200))
+    with guarded(httpx.Client(transport=transport), guard) as client:
+        call = lambda: loop.run_in_executor(None, client.post, "https://shop.test")  # noqa: E731
+        yield SimpleNamespace(step=NAME, ruled=NAME, call=call, sent=lambda: len(sent))
+
+
 def mcp(step):
     @asynccontextmanager
     async def connect(guard, folder):
@@ -67,7 +77,7 @@ OTHER = {
     "a host": http("outer", None, "shop.test"),
     "MCP in another step": mcp("outer"),
 }
-WAYS = OWN | OTHER
+WAYS = OWN | OTHER | {"HTTP in a pool": in_a_pool}
 
 
 @pytest.fixture
@@ -95,14 +105,11 @@ def rules(operator, name, now):
     return {
         "DENIED": lambda: operator.revoke(name, new=True),
         "TOOL_RETIRED": lambda: operator.retire(name, deadline=now, new=True),
-        "a cutoff": lambda: operator.retire(name, cutoff=now, deadline=now + HOUR, new=True),
-        "a near deadline": lambda: operator.retire(
-            name, deadline=now + timedelta(seconds=1), new=True
-        ),
+        "a cutoff": lambda: operator.retire(name, cutoff=now, deadline=now + SECOND, new=True),
     }
 
 
-@pytest.mark.parametrize("rule", ["DENIED", "TOOL_RETIRED", "a cutoff", "a near deadline"])
+@pytest.mark.parametrize("rule", ["DENIED", "TOOL_RETIRED", "a cutoff"])
 @pytest.mark.parametrize("name", WAYS)
 async def test_only_its_capabilitys_end_stops_a_step_under_way(
     connect, name, rule, guard, operator, clock
@@ -117,7 +124,7 @@ async def test_only_its_capabilitys_end_stops_a_step_under_way(
     assert seen == ((rule, 1, "unknown") if rule.isupper() else ("done", 3, "done"))
 
 
-@pytest.mark.parametrize("name", [name for name in WAYS if "MCP" not in name])
+@pytest.mark.parametrize("name", ["HTTP", "a host", "HTTP in a pool"])
 async def test_a_step_that_sent_nothing_parks_and_goes_on_later(
     connect, name, guard, operator, clock
 ):
@@ -173,6 +180,21 @@ async def test_a_limit_paces_the_requests_of_one_step(connect, guard, clock):
     assert clock() - began == timedelta(seconds=20)
 
 
+async def test_a_task_that_outlives_its_step_is_held_to_the_quota(connect, guard, operator):
+    operator.quota(NAME, 1, per="1h", new=True)
+    over, tasks = asyncio.Event(), []
+
+    async def later():
+        await over.wait()
+        await way.call()
+
+    async with connect("HTTP") as way:
+        await ends(guard, way, lambda: tasks.append(asyncio.create_task(later())))
+        over.set()
+        with pytest.raises(lameduck.Refused, match="QUOTA_EXHAUSTED"):
+            await tasks[0]
+
+
 @pytest.mark.parametrize("name", OWN)
 async def test_verify_is_still_asked_after_a_revocation(connect, name, guard, operator):
     async def verify():
@@ -184,3 +206,19 @@ async def test_verify_is_still_asked_after_a_revocation(connect, name, guard, op
             await ends(guard, way, lambda: 1 / 0)
         operator.revoke(NAME)
         assert await ends(guard, way, None, verify=verify) == "done"
+
+
+async def test_a_late_mcp_step_is_not_sent(connect, guard, operator, clock, monkeypatch):
+    judge = GuardedClient._judge
+
+    async def slowly(*args):
+        operator.revoke(NAME)
+        clock.advance("1s")
+        return await judge(*args)
+
+    monkeypatch.setattr(GuardedClient, "_judge", slowly)
+    async with connect("MCP") as way:
+        with pytest.raises(lameduck.Parked, match="DENIED"):
+            async with guard.run("r") as run:
+                await run.step("a", way.call)
+    assert (way.sent(), operator.steps("r").items[0].state) == (0, "not_done")

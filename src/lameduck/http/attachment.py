@@ -29,6 +29,7 @@ from lameduck.runs import admission
 from lameduck.runs.http.client import Client
 from lameduck.runs.http.replies import Disguise
 from lameduck.runs.http.request import GuardedRequest, HeldBack
+from lameduck.runs.http.unseen.noting import running_step
 
 LARGEST_ERROR = 64 * 1024
 """The bytes of an error's body that are looked at before the caller has them."""
@@ -67,7 +68,7 @@ class Attachment:
         return self.guard is None or self.guard._access is access or access in self._earlier
 
     def begin(self, method: str, host: str, describe: Callable[[], HttpRequest]) -> GuardedRequest:
-        call = admission.current()
+        call = admission.current() or running_step()
         if call and self._speaks_for(call.session.access):
             access, policy = call.session.access, call.session.plan.policy
         else:

@@ -24,14 +24,14 @@ from lameduck.core.times import micros, moment
 from lameduck.core.verdict import Verdict
 from lameduck.effects.flow import Flow
 from lameduck.errors import Refused
-from lameduck.runs.admission import Admitted
+from lameduck.runs.admission import Admitted, Verifying, current
 from lameduck.runs.http import lessons
 from lameduck.runs.http.check import Objection, RequestCheck, Setting
 from lameduck.runs.http.client import Client
 from lameduck.runs.http.replies import Disguise, Reply, reply_for
 from lameduck.runs.http.step_requests import RefusedRequest, StepRequests, StreamProof
 from lameduck.runs.http.target import Target
-from lameduck.runs.http.unseen.noting import GuardedSend, write_step
+from lameduck.runs.http.unseen.noting import GuardedSend
 
 NO_EFFECT = frozenset({401, 403, 407, 429, 529})
 """Statuses after which a write may be sent again by something that has not read the body."""
@@ -57,10 +57,11 @@ class GuardedRequest:
         host: str,
         describe: Callable[[], HttpRequest],
     ) -> None:
-        served = call or write_step()
-        self._requests = StepRequests.of(served) if served else None
+        self._requests = StepRequests.of(call) if call else None
         # A client of another guard speaks for another caller, whose losses are not this run's.
         own = call if call and call.session.access is access else None
+        if own and not (own.is_under_way or isinstance(own, Verifying)):
+            own = None  # A task has outlived the step that started it.
         step = self._requests if own else None
         service = client.capability or (step.capability if step else host)
         self._setting = Setting(client, access, policy, own, step)
@@ -76,7 +77,7 @@ class GuardedRequest:
         library that returns errors should return the error's response.
         """
         self._mark = object()
-        self._is_stray = call is None
+        self._is_stray = current() is None
         """Even in a thread that one step started, it may be made for another."""
         self._under_way: GuardedSend | None = None
         if self._requests:

@@ -54,15 +54,15 @@ class GuardedSend:
 _under_way: ContextVar[GuardedSend | None] = ContextVar("lameduck.under_way", default=None)
 
 
-def write_step() -> Admitted | None:
-    """The running write step that this code is part of, or that handed it its work."""
+def running_step() -> Admitted | None:
+    """The running step that this code is part of, or that handed it its work."""
     call = blocks.step_served()
-    return call if isinstance(call, Admitted) and call.unseen and call.is_under_way else None
+    return call if isinstance(call, Admitted) and call.is_under_way else None
 
 
 def blank() -> Unseen | None:
     """Where to note an effect, unless there is one already or a guarded request is making it."""
-    call = write_step()
+    call = running_step()
     if call is None or call.unseen is None or call.unseen.effect:
         return None
     under_way = _under_way.get()
