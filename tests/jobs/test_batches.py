@@ -289,8 +289,23 @@ def test_rows_that_have_moved_are_refused_and_keys_cannot_be_added_halfway(drill
     assert billed == [1, 2]
 
 
-@pytest.mark.parametrize("items", [[Row(1), object()], iter([{"file": io.BytesIO()}]), [lambda: 1]])
-def test_items_that_are_known_only_by_their_type_need_keys(drill, items):
+class Task:
+    def __init__(self, kind, payload):
+        self.kind, self.payload = kind, payload
+
+    def start(self): ...
+
+
+@pytest.mark.parametrize(
+    "items",
+    [
+        [Row(1), object()],
+        iter([{"file": io.BytesIO()}]),
+        [lambda: 1],
+        [Task("mail", ["ada"]), Task("mail", ["bob"])],
+    ],
+)
+def test_items_that_nothing_tells_apart_need_keys(drill, items):
     with pytest.raises(TypeError, match="Pass key="):
         batch(drill.guard, lameduck.tool("billing")(lambda item: None), items)
     assert drill.calls == []

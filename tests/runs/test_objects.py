@@ -129,6 +129,7 @@ def test_an_argument_is_told_by_which_it_is_and_not_by_how_it_is(guard, one, sam
     [
         (Account("ada").charge, Account("ada", "new", 3, {1: 2}).charge, Account("bob").charge),
         (Account(Bare(id=1)).charge, Account(Bare(id=1)).charge, Account(Bare(id=2)).charge),
+        [Account(Bare(name=name, seed=uuid.uuid4().int)).charge for name in ("ada", "ada", "bob")],
         (Account("ada").charge, Account("ada").charge, Savings("ada").charge),
         (Mailer("a", "t1", [], "m1").send, Mailer("b", "t2", [1], "m2").send, Account("").charge),
         [declared(Account(name).refund) for name in ("ada", "ada", "bob")],

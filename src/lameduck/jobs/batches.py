@@ -85,7 +85,7 @@ class Batch:
     def run(self, source: Source, samples: Sequence[Any], spawn: Spawn) -> Flow[BatchReport]:
         """An error that the program went on from is raised again, as a step's is.
 
-        ``samples`` are items of each type, where the source can be looked at beforehand.
+        ``samples`` are the next few items and one of each type, where the source is a list.
         """
         session, began = self._session, time.monotonic()
         session.path.needs[asked(self._name)] += 1

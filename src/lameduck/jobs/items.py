@@ -1,7 +1,8 @@
 """Which item of a batch a stored step was made for: the one with its key, or in its place."""
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
+from itertools import chain, pairwise
 from types import SimpleNamespace
 from typing import Any
 from uuid import UUID
@@ -63,7 +64,7 @@ class BatchItems:
             item.tool.bound = {**self.tool.bound, _BY_PLACE: SimpleNamespace(id=0)}
         return item
 
-    def check(self, samples: Iterable[Any]) -> Flow[None]:
+    def check(self, samples: Sequence[Any]) -> Flow[None]:
         """Before anything is sent: could a later entry tell which items are done?"""
         if self.tool.effect == "read":
             return
@@ -76,7 +77,10 @@ class BatchItems:
                 "order, and use key= in a new run.",
             )
         if self._key is None and first is None:
-            for value in filter(objects.is_anonymous, samples):
+            alike = (
+                one for one, then in pairwise(samples) if objects.pass_for_each_other(one, then)
+            )
+            for value in chain(filter(objects.is_anonymous, samples), alike):
                 raise TypeError(
                     f"Nothing tells one {type(value).__name__} of the batch {self.name!r} from "
                     "another, so a resume could repeat or skip it. Pass key= with a function that "

@@ -64,3 +64,16 @@ def is_anonymous(value: Any, depth: int = 0) -> bool:
     parts = records.fields(value) or value
     inside = parts.values() if isinstance(parts, Mapping) else parts
     return isinstance(inside, Iterable) and all(is_anonymous(one, depth + 1) for one in inside)
+
+
+def pass_for_each_other(one: Any, other: Any) -> bool:
+    """Whether two objects differ, and only in what is not compared."""
+    if type(one) is not type(other) or "id" in (told := traits.of(one)) or not told:
+        return False
+    is_alike = told == traits.of(other)
+    is_alike &= arguments.search({"": one}).compared == arguments.search({"": other}).compared
+    return is_alike and _data_of(one) != _data_of(other)
+
+
+def _data_of(value: Any) -> bytes:
+    return arguments.search({"held": getattr(value, "__dict__", None)}).compared

@@ -35,11 +35,11 @@ _NAMING = regex(
 _STATE = regex(
     r"(?:\w+_)?(?:status|state|count|counter|calls|attempts|balance|cache|cursor|error|at|time"
     r"|timestamp|now|created|updated|modified|(?:request|trace|session|client|worker)_id)"
-    r"|(?:last|current|next)_\w+"
+    r"|(?:last|current|next)_\w+|pid|tmp\w*"
 )
 _SETTING = regex(
     r"(?:\w+_)?(?:base_url|api_url|endpoint|dsn|port|proxy|timeout|retries|delay|version|model)"
-    r"|max_\w+|\w+_size|\w*(?:dir|directory)|te?mp(?:_\w+)?"
+    r"|max_\w+|\w+_size|\w*(?:dir|directory)"
 )
 _ADDRESS = regex(r"(?:\w+_)?(?:url|uri|host|hostname|server|region)")
 _SIGNS_IN = regex("pass|pw|secret|key")
@@ -125,7 +125,8 @@ def _of(value: Any, depth: int) -> Traits:
     for name in _IDS:
         if isinstance(key := held.get(name), (*_TEXT, int)) and key != "":
             return {"id": str(key)}
-    return _told(_chosen(held, shape), depth)
+    is_part = depth > 0 and not shape.given  # It fills itself, as with a service's settings.
+    return _told(_chosen(held, shape._replace(acts=shape.acts or is_part)), depth)
 
 
 def _of_partial(function: "partial[Any]", depth: int) -> Traits:
