@@ -6,8 +6,10 @@ import pytest
 
 import lameduck
 from lameduck.effects.blocking import drive
+from lameduck.proxy.credentials import launch_of
 from lameduck.proxy.http.identity import identify
 from lameduck.runs.proxied.caller_names import CallerNames, digest, stored
+from lameduck.wire.upstream import Command
 from tests.privacy import ways
 from tests.privacy.test_arguments import FIRST, SECOND, jwt
 from tests.privacy.test_digests import LONG, basic
@@ -129,15 +131,19 @@ def test_a_name_that_covers_a_password_is_keyed_unless_the_store_knows_it_alread
     def names(password):
         server = ["db-server", f"postgresql://ada:{password}@db/shop"]
         who = identify({"Authorization": basic(f"ada:{password}")}, {})
-        made = CallerNames(guard._access.store, "shop", server)
-        listening = made.of(stored(who.credential, who.keyless), who.credential)
+        made = CallerNames(
+            guard._access.store, "shop", launch_of("shop", server, Command(server), {})
+        )
+        drive(made.listen())
+        listening = made.of(stored(who.credential, who.keyless), who.credential, who.former, "")
         old = [digest(ascii(server), "/")[:12], digest(ascii(server), who.credential)[:24]]
-        return old, [drive(made.in_folder("/")), drive(listening)]
+        return old, [drive(made.in_folder("/"))[0], drive(listening)]
 
     with lameduck.Guard(tmp_path / "store.db") as guard:
         old, new = names("hunter2")
         assert not {*old} & {*new} and not {*names("hunter3")[1]} & {*new}
-        with lameduck.Operator(tmp_path / "store.db") as operator:
+    with lameduck.Guard(tmp_path / "old.db") as guard:
+        with lameduck.Operator(tmp_path / "old.db") as operator:
             for name in old:
                 operator.revoke("shop/send", caller=f"shop@{name}", new=True)
         assert names("hunter2") == (old, old)

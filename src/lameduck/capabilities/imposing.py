@@ -9,6 +9,7 @@ from lameduck.core.codes import Code
 from lameduck.core.drafts.brownouts import Brownouts, schedule
 from lameduck.core.evidence import Evidence
 from lameduck.core.receipts import capability_chain
+from lameduck.core.relatives import is_about
 from lameduck.core.responses.requests import is_endpoint
 from lameduck.core.standing import EVERY, LISTING, Brownout, Source, Standing
 from lameduck.core.times import micros, show_time
@@ -157,4 +158,4 @@ def _held(tx: Tx, capability: str, caller: str | None) -> list[Evidence]:
     for name in (capability, *(one for one in endpoints if is_endpoint(one, capability))):
         tx.lock(capability_chain(name))
         found += standings.of_capability(tx, name)
-    return [one for one in found if caller in (None, one.caller)]
+    return [one for one in found if caller is None or is_about(one, caller)]

@@ -15,6 +15,7 @@ from lameduck.core.evidence import Evidence, scopes
 from lameduck.core.leases import LONGEST, NOT_OFFERED, Lease, length
 from lameduck.core.policy import Policy
 from lameduck.core.receipts import capability_chain
+from lameduck.core.relatives import family_of
 from lameduck.core.standing import EVERY, Source
 from lameduck.core.times import SECOND, micros, moment, show_span
 from lameduck.core.verdict import Need, Verdict
@@ -167,7 +168,8 @@ def open_under(tx: Tx, name: str, caller: str | None, now: int) -> list[Promise]
     return [
         one
         for one in leases.open_at(tx, now)
-        if name in scopes(one.capability) and caller in (None, EVERY, one.caller) and one.calls
+        if name in scopes(one.capability) and one.calls
+        if caller in (None, EVERY, family_of(one.caller))
     ]
 
 

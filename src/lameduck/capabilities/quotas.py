@@ -6,6 +6,7 @@ from lameduck.capabilities import learning
 from lameduck.core import checks, quota
 from lameduck.core.evidence import Evidence, scopes
 from lameduck.core.receipts import capability_chain
+from lameduck.core.relatives import family_of
 from lameduck.core.standing import EVERY, Source, Standing
 from lameduck.core.times import SECOND, Span, moment, span
 from lameduck.store import leases, standings
@@ -59,9 +60,10 @@ def lift(tx: Tx, capability: str, caller: str | None, shared: bool, now: int) ->
 def current(tx: Tx, name: str, caller: str) -> list[Evidence]:
     """All that applies to a caller under exactly this name, locked if it can be changed."""
     by_source = standings.locked(tx, name, caller)
-    each, used = by_source.pop((EVERY, EACH), None), by_source.pop((caller, _USED), None)
-    if each and (caller, SET) not in by_source:
-        by_source[caller, EACH] = replace(each, caller=caller, usage=used.usage if used else ())
+    family = family_of(caller)
+    each, used = by_source.pop((EVERY, EACH), None), by_source.pop((family, _USED), None)
+    if each and (family, SET) not in by_source:
+        by_source[family, EACH] = replace(each, caller=family, usage=used.usage if used else ())
     return list(by_source.values())
 
 
@@ -82,7 +84,7 @@ def promised(tx: Tx, evidence: Evidence, now: int, besides: str | None = None) -
         one.calls
         for one in leases.open_at(tx, now)
         if one.id != besides
-        and evidence.caller in (EVERY, one.caller)
+        and evidence.caller in (EVERY, family_of(one.caller))
         and evidence.capability in scopes(one.capability)
     )
 

@@ -215,7 +215,7 @@ class GuardedClient:
                 raise held
             return held.result
         await self._confirm(name, step)
-        meta = {extension.IDEMPOTENCY_KEY: step.idempotency_key} if step else {}
+        meta = extension.of_step(step.idempotency_key) if step else {}
         if lease := self._lease():
             meta[extension.LEASE] = lease
         if contract := member(tool, "_meta").get(extension.CONTRACT):

@@ -10,6 +10,7 @@ from lameduck.core import checks
 from lameduck.core.drafts.brownouts import Brownouts
 from lameduck.core.drafts.terms import Remedy
 from lameduck.core.evidence import Evidence, scopes
+from lameduck.core.relatives import family_of
 from lameduck.core.standing import EVERY, Source, Standing
 from lameduck.core.times import DAY, MINUTE, SECOND, Span, micros, moment, show_time, span
 from lameduck.drafts import retiring
@@ -198,18 +199,19 @@ class Operator(HistoryOperator):
             _check_caller(tx, name, caller, new)
             fingerprints.check(tx, name, seen)
             now = self._clock.now()
-            imposing.revoke(tx, name, caller, reason, now)
+            imposing.revoke(tx, name, family, reason, now)
             if unsafe:
-                providing.cancel(tx, name, caller, now)
+                providing.cancel(tx, name, family, now)
             return Revocation(
                 store=self.store,
                 name=name,
-                caller=caller,
+                caller=family,
                 affected=_affected(tx, name, caller),
-                leased=providing.awaited(tx, name, caller, now),
+                leased=providing.awaited(tx, name, family, now),
             )
 
         caller = _caller(caller)
+        family = caller and family_of(caller)
         return self._store.transact(Mode.SYNCED, change)
 
     def restore(
@@ -254,7 +256,7 @@ class Operator(HistoryOperator):
                 view
                 for view in overview.limits(tx, now)
                 if (view.capability in scopes(name) or name in scopes(view.capability))
-                and (caller is None or view.caller in (caller, EVERY))
+                and (caller is None or view.caller in (caller, family_of(caller), EVERY))
                 and view.condition != "rationed"
             ]
             return Restoration(
@@ -284,19 +286,20 @@ class Operator(HistoryOperator):
             _check_name(tx, name, new)
             _check_caller(tx, name, caller, new)
             now = self._clock.now()
-            changed = quotas.change(tx, name, calls, per, caller=caller, shared=shared, now=now)
+            changed = quotas.change(tx, name, calls, per, caller=family, shared=shared, now=now)
             return Quota(
                 store=self.store,
                 name=name,
                 calls=calls,
                 per=None if per is None else span(per) / SECOND,
-                caller=caller,
+                caller=family,
                 shared=shared,
                 changed=changed,
-                leased=providing.awaited(tx, name, caller, now),
+                leased=providing.awaited(tx, name, family, now),
             )
 
         caller = _caller(caller)
+        family = caller and family_of(caller)
         return self._store.transact(Mode.SYNCED, change)
 
     def _imposed_on_all(self) -> dict[str, Standing]:

@@ -20,7 +20,7 @@ from lameduck.errors import Refused
 from lameduck.proxy import tasks
 from lameduck.proxy.notes import Notes, Results
 from lameduck.proxy.reads import Reads
-from lameduck.runs.proxied import holds, lifetime, listings, proxied_calls
+from lameduck.runs.proxied import counts, holds, lifetime, listings, proxied_calls
 from lameduck.runs.proxied.lifetime import ProxiedRun
 from lameduck.wire import eras
 from lameduck.wire.background import Background, logged
@@ -89,14 +89,14 @@ class ProxiedClient:
     def server_ended(self, *, list_now: bool) -> None:
         self.catalogue.doubt()
         self.notes.restarted()
-        self.background.spawn(logged(self.write_idle(proxied_calls.restarted)))
+        self.background.spawn(logged(self.write_idle(counts.restarted)))
         self.background.spawn(self.tasks.lose())
         if list_now:
             self._wake()
 
     def cancelled_late(self, request_id: object) -> None:
         """A cancellation may have crossed the answer, which the client has then dropped."""
-        if step := self.results.just_answered(request_id):
+        for step in self.results.just_answered(request_id):
             self.background.start(logged(self.write(holds.unseen, step)))
 
     def add_note(self, tool: str, result: Json, note: str) -> None:
@@ -145,7 +145,7 @@ class ProxiedClient:
         return await self._drive(self.run.read(body, *args))
 
     async def record_refusal(self, tool: str, code: str, *, counted: bool = False) -> None:
-        await logged(self.write(proxied_calls.refused, self.capability(tool), code, counted))
+        await logged(self.write(counts.refused, self.capability(tool), code, counted))
 
     async def _finish_reads(self, reads: list[proxied_calls.ProxiedCall]) -> None:
         await self.drive(lambda: proxied_calls.finish_reads(self.run, reads))

@@ -31,6 +31,8 @@ class Exchange:
     """The code of the refusal that the client is given, if it is given one."""
     stood_in = False
     """It has a good answer for the client, although the server failed."""
+    may_be_cancelled = False
+    """A cancellation came that may be for this request or another. It goes on all the same."""
     tell: Callable[[Frame], None] | None = None
     """Set by a transport, to send the client a notification before the answer."""
     _told = -_PROGRESS_EVERY

@@ -17,6 +17,7 @@ from lameduck.runs.proxied.holds import Hold
 from lameduck.runs.proxied.lifetime import ProxiedRun
 from lameduck.runs.proxied.proxied_calls import ProxiedCall
 from lameduck.wire import eras, frames, refusals
+from lameduck.wire.eras import Habit
 
 FIELD = "lameduck_note"
 _MAY_FORBID_A_FIELD = {
@@ -33,7 +34,7 @@ _LEAST_DEFAULT_TIMEOUT = 4.5
 """The Agents SDK's is five seconds."""
 _USUAL_TIMEOUT = 29.0
 """For a client of which nothing is known. Editors wait for half a minute or longer."""
-_TOGETHER = 0.2
+TOGETHER = 0.2
 """Seconds within which calls were sent side by side, not one in place of the other."""
 
 
@@ -128,8 +129,7 @@ class Results:
     def __init__(self) -> None:
         self.hung_up = False
         """The client has closed its end, so it may not read what is still to come."""
-        self._silent = False
-        self._cancels: bool | None = None
+        self.habit = Habit.UNTOLD
         self.latest_call = 0.0
         """When it came."""
         self._kept: dict[str, _Kept] = {}
@@ -138,12 +138,11 @@ class Results:
 
     def greeted(self, initialize: Json, user_agent: str = "") -> None:
         """A caller over HTTP may have several clients. The least sure of them counts."""
-        self._silent |= eras.gives_up_in_silence(initialize, user_agent)
-        cancels = eras.always_cancels(eras.client_of(initialize))
-        self._cancels = cancels and self._cancels is not False
+        self.habit = max(self.habit, eras.habit_of(initialize, user_agent))
 
     def answered_ping(self, pong: Json) -> None:
-        self._silent |= eras.is_from_old_sdk(pong)
+        if eras.is_from_old_sdk(pong):
+            self.habit = Habit.SILENT
 
     def may_be_missed(self, request: Json, came: float, twin_age: float | None = None) -> bool:
         """Whether the client may have stopped waiting by now, and not said so.
@@ -151,15 +150,14 @@ class Results:
         ``twin_age`` is how long the same write had been under way when this request came.
         """
         waited = time.monotonic() - came
-        if waited < _TOGETHER:
+        if waited < TOGETHER:
             return False
-        client = eras.client_of(request)
-        if not (eras.gives_up_in_silence(request) if client else self._silent):
-            cancels = eras.always_cancels(client) if client else self._cancels
-            return waited > _USUAL_TIMEOUT and not cancels
+        habit = eras.habit_of(request) if eras.client_of(request) else self.habit
+        if habit is not Habit.SILENT:
+            return waited > _USUAL_TIMEOUT and habit is not Habit.CANCELS
         if twin_age is not None and twin_age < _LEAST_TIMEOUT:  # It was sent twice at once.
             return waited > _LEAST_DEFAULT_TIMEOUT
-        return waited > _LEAST_TIMEOUT or self.latest_call > came + _TOGETHER
+        return waited > _LEAST_TIMEOUT or self.latest_call > came + TOGETHER
 
     def keep(self, call: ProxiedCall, request_id: object, answer: bytes) -> None:
         step, answer = call.admitted.step, answer if len(answer) < _MOST_BYTES // 2 else b""
@@ -193,12 +191,11 @@ class Results:
                 return Hold(step.chain, step.key, 0, step.state, step.owner, step.started)
         return None
 
-    def just_answered(self, request_id: object) -> Step | None:
+    def just_answered(self, request_id: object) -> list[Step]:
+        """Several of a caller's clients may have used one id."""
         since = time.monotonic() - _CROSSING
-        for kept in reversed(self._kept.values()):
-            if kept.request_id == request_id and kept.at > since:
-                return kept.step
-        return None
+        kept = self._kept.values()
+        return [one.step for one in kept if one.request_id == request_id and one.at > since]
 
 
 def _size(kept: _Kept) -> int:

@@ -44,6 +44,8 @@ class Proxy:
     """Seconds between listings, if the user has set them."""
     keeps_arguments: bool = False
     caller_headers: Collection[str] = ()
+    account: str | None = None
+    """Whose account the server is reached with, if the user has said so."""
     lock: str | None = None
     """The lock file, if the user has named one."""
 
@@ -59,8 +61,9 @@ async def on_stdio(proxy: Proxy) -> None:
 
         clients, names = _clients(proxy, shared=False)
         run = f"{proxy.name}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(3).hex()}"
-        relay.client = clients(await drive(names.in_folder(os.getcwd())), run)
-        relay.client.run.terms.keyless = names.keyless(os.getcwd()) if names.is_keyed else None
+        caller, former = await drive(names.in_folder(os.getcwd()))
+        relay.client = clients(caller, run)
+        relay.client.run.terms.former = former
         from lameduck.proxy.routing import exchange_for
 
         relay.route = partial(exchange_for, relay.client)
@@ -81,10 +84,12 @@ async def on_stdio(proxy: Proxy) -> None:
 async def on_port(
     proxy: Proxy, host: str, port: int, hosts: Collection[str], origins: Collection[str]
 ) -> None:
+    from lameduck.effects.awaiting import drive
     from lameduck.proxy.http.listen import listening
     from lameduck.proxy.http.origins import OriginCheck
     from lameduck.proxy.http.recognition import Recognition
     from lameduck.runs.proxied.caller_names import digest
+    from lameduck.runs.proxied.client_signs import ClientSigns
     from lameduck.runs.proxied.renewals import Renewals
     from lameduck.wire.http.bridge import Bridge
     from lameduck.wire.http.endpoint import Endpoint
@@ -94,13 +99,15 @@ async def on_port(
 
     stop = _stop_signal()
     clients, names = _clients(proxy, shared=True)
+    await drive(names.listen())
     backend = Bridge(proxy.target) if isinstance(proxy.target, Command) else Endpoint(proxy.target)
     if isinstance(backend, Bridge):
         await backend.open()
     store = clients("settings", "settings").run.store
     recognition = Recognition(
-        Renewals(store, digest(proxy.name, names.keyless_server)[:24]),
+        Renewals(store, digest(proxy.name, names.server)[:24]),
         names,
+        ClientSigns(store),
         proxy.caller_headers,
         # A command, or a server that gets the proxy's own credential, cannot vouch for a caller's.
         checked=isinstance(proxy.target, Address) and not any(map(secrecy, proxy.target.headers)),
@@ -121,6 +128,7 @@ def _clients(
     from lameduck.capabilities.probes import Watch
     from lameduck.effects.flow import Clock
     from lameduck.proxy.client import ProxiedClient
+    from lameduck.proxy.credentials import launch_of
     from lameduck.runs.proxied.caller_names import CallerNames, digest
     from lameduck.runs.proxied.lifetime import ProxiedRun
     from lameduck.wire.catalogue import Catalogue, Polling
@@ -144,7 +152,8 @@ def _clients(
         probes.append((f"{proxy.name}/*", fixed_token_probe(headers.values()), "1h", "1h", "10s"))
     effects = {name: entry.effect for name, entry in mine(settings.tools if settings else ())}
     usual_poll = 5.0 if isinstance(proxy.target, Command) else 60.0
-    names = CallerNames(store, proxy.name, proxy.identity)
+    launch = launch_of(proxy.name, proxy.identity, proxy.target, os.environ, proxy.account)
+    names = CallerNames(store, proxy.name, launch)
     guard = "lameduck_" + re.sub(r"\W", "_", proxy.name, flags=re.ASCII)[:24]
     if not proxy.named or len(proxy.name) > 24:
         guard += f"_{digest(ascii(list(proxy.identity)), proxy.name)[:4]}"

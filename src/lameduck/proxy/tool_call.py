@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shlex
 import time
 
 from msgspec.structs import replace
@@ -20,22 +19,21 @@ from lameduck.core.mcp.answers import (
     suspect_text,
     task_begun,
 )
-from lameduck.core.mcp.proxied import Pinned
 from lameduck.core.mcp.reader import RATE_LIMITED, WORKED, ToolAnswer, read_call
 from lameduck.core.outcomes import Outcome, state_after
 from lameduck.core.responses import Kind, Reading, Scope
 from lameduck.core.standing import Standing
 from lameduck.core.steps import State
-from lameduck.core.streaks import Streak
 from lameduck.core.times import SECOND, moment, show_time
-from lameduck.core.verdict import Verdict
 from lameduck.errors import Refused, StoreError
 from lameduck.proxy.client import FRESH
 from lameduck.proxy.exchange import Exchange, Turn
+from lameduck.proxy.objections import refusal
 from lameduck.runs.admission import Admitted, NotYet, Objected, Stopped
 from lameduck.runs.proxied import holds, listings, proxied_calls
-from lameduck.runs.proxied.holds import Hold, UnderWay, WorkedUnseen
-from lameduck.runs.proxied.proxied_calls import Asked, Blind, Objection, ProxiedCall
+from lameduck.runs.proxied.doubts import ClientKey
+from lameduck.runs.proxied.holds import Hold, MayRepeat, UnderWay
+from lameduck.runs.proxied.proxied_calls import Asked, Blind, ProxiedCall
 from lameduck.wire import frames, refusals
 from lameduck.wire.frames import Frame
 from lameduck.wire.upstream import ServerError, log
@@ -99,28 +97,33 @@ class ToolCall(Exchange):
             log.error("%s", error)
         return None
 
-    async def _await_twin(self, twin: Hold) -> None:
+    async def _await_twin(self, twin: Hold, *, is_same: bool) -> None:
         """It may be in another process, so only the store can say when it ends."""
-        self._twin, began = twin, time.monotonic()
+        began = time.monotonic()
         while not self.cancelled.is_set() and await self.client.read(holds.still_under_way, twin):
             waited = time.monotonic() - began
             if twin.task or waited > _WAIT_FOR_TWIN:
-                raise refusals.under_way(twin.started, twin.task)
+                raise refusals.under_way(
+                    twin.started, twin.task if is_same else None, is_same=is_same
+                )
             pause = min(max(waited / 8, _SHORTEST_WAIT), 0.5)
             await self._wait(pause, "Lameduck is waiting for the same call, which is under way.")
 
-    async def _wait_for(self, wait: NotYet | UnderWay) -> float:
+    async def _wait_for(self, wait: NotYet | UnderWay | MayRepeat) -> float:
         """Returns the seconds that it took."""
         began = time.monotonic()
         if isinstance(wait, UnderWay):
-            await self._await_twin(wait.hold)
+            self._twin = wait.hold
+            await self._await_twin(wait.hold, is_same=True)
+        elif isinstance(wait, MayRepeat):
+            await self._await_twin(wait.hold, is_same=False)
         else:
             seconds = (wait.until - self.client.run.access.clock.now()) / SECOND
             why = f"Lameduck is waiting until {show_time(wait.until)}. {wait.verdict.directive}"
             await self._wait(max(seconds, _SHORTEST_WAIT), why)
         return time.monotonic() - began
 
-    async def _judge(self) -> NotYet | UnderWay | None:
+    async def _judge(self) -> NotYet | UnderWay | MayRepeat | None:
         """Raises a refusal, or returns what to wait for before asking again, if anything."""
         client, catalogue = self.client, self.client.catalogue
         max_age = self._good_for()
@@ -150,11 +153,17 @@ class ToolCall(Exchange):
                     return None
                 case (NotYet() as wait) | Objected(UnderWay() as wait):
                     return wait
+                case Objected(MayRepeat(is_likely_another=True) as other):
+                    return other
+                case Objected(MayRepeat() as told):  # Judged again, it would count as told.
+                    raise refusal(client, self.tool, call, told)
                 case Stopped(no) | Objected(no) if max_age == FRESH or catalogue.age <= FRESH:
-                    raise self._refusal(call, no)
+                    raise refusal(client, self.tool, call, no)
             max_age = FRESH
 
     def _may_be_missed(self, twin: Hold | None = None) -> bool:
+        if self.may_be_cancelled:
+            return True
         client, twin_age = self.client, None
         if twin:
             waited = time.monotonic() - self._came
@@ -193,50 +202,20 @@ class ToolCall(Exchange):
             contracts=client.contracts if catalogue.known else None,
             blind=Blind(str(failure)) if failure else None,
             twin=self._twin if isinstance(self._twin, Hold) else None,
+            waited=int((time.monotonic() - self._came) * SECOND),
         )
         asked.pinned = catalogue.pin(self.tool, dict(asked.arguments))
         meta = member(self.params, "_meta")
+        given = meta.get(extension.IDEMPOTENCY_KEY)
         if asked.effect != "read" and extension.CONTRACT in member(asked.definition, "_meta"):
-            given = meta.get(extension.IDEMPOTENCY_KEY)
             asked.own_key = given is not None
             asked.key = ascii(given)[:200] if asked.own_key else os.urandom(16).hex()
+        elif asked.effect == "write" and given is not None:
+            asked.client_key = ClientKey(ascii(given), meta.get(extension.DURABLE_KEY) is True)
         if lease := meta.get(extension.LEASE):
             asked.leased_upstream = bool(client.lessors)
             asked.lease = lease if client.offers_leases else None
         return ProxiedCall(client.run, asked)
-
-    def _refusal(self, call: ProxiedCall, why: Verdict | Objection) -> Refused:
-        guard, name = self.client.guard, call.asked.capability
-        if isinstance(why, Verdict):
-            text = f"This call was not made. {why.directive}"
-            if call.planned:
-                text += f' The plan is handed off. {guard} with action="plan" takes a smaller one.'
-            return refusals.stopped(why, text)
-        if isinstance(why, WorkedUnseen):
-            self.client.results.tell(why.hold.key)
-            return refusals.already_completed(
-                why.hold.started, self.client.results.of(why.hold.key, call)
-            )
-        if isinstance(why, UnderWay):
-            return refusals.under_way(why.hold.started, why.hold.task)
-        if isinstance(why, Hold):
-            text = (
-                f"This call was not made: the same call was sent at {show_time(why.started)} and "
-                f"its answer was lost. {refusals.how_to_resolve(guard, why.key)} A person can use: "
-                + shlex.join(["lameduck", "resolve", why.chain.partition(":")[2], why.key])
-                + " --happened (or --did-not-happen)"
-            )
-            return Refused(Code.OUTCOME_UNKNOWN, text, retry_at=moment(why.until))
-        if isinstance(why, Streak):
-            return refusals.refused_before(name, why)
-        if isinstance(why, Blind):
-            text = f"This call was not made, as {name} cannot be checked: {why.why}. Try again."
-            return Refused(Code.NO_MONITORING, text)
-        if isinstance(why, Pinned):
-            return refusals.pinned(name, why)
-        accept = f'{guard} with action="accept" and tool="{self.tool}"'
-        text = f"{refusals.contract_changed(name, why)} If the new meaning is what you want, call"
-        return Refused(Code.CONTRACT_CHANGED, f"{text} {accept}, then repeat this call.")
 
     def _stamp(self, call: ProxiedCall) -> None:
         """Tell a server that runs Lameduck which contract the call was judged by, and its key."""
@@ -325,7 +304,8 @@ class ToolCall(Exchange):
         results = self.client.results
         results.keep(call, self.request.message["id"], answer.data)
         call.asked.may_be_missed = not call.asked.own_key and self._may_be_missed()
-        return Outcome.UNSEEN if self.cancelled.is_set() or results.hung_up else Outcome.WORKED
+        is_unseen = self.cancelled.is_set() or self.may_be_cancelled or results.hung_up
+        return Outcome.UNSEEN if is_unseen else Outcome.WORKED
 
     async def _vanished(self, error: str, result: Json) -> bool:
         """A read may be judged by a listing that is some seconds old."""

@@ -67,9 +67,10 @@ def about_call(tx: Tx, caller: str, run: str, capability: str, call: str) -> tup
     """All that a call needs to know, in one query. The last is whether it may be held."""
     ((*baseline, held),) = tx.all(
         "SELECT b.served, b.began, b.called, b.told,"
-        " (SELECT 1 FROM relay_holds WHERE caller = ? AND call = ? LIMIT 1) FROM (SELECT 1) AS one"
+        " coalesce((SELECT 1 FROM relay_holds WHERE caller = ? AND call = ? LIMIT 1),"
+        " (SELECT 1 FROM similar_writes WHERE likeness = ? LIMIT 1)) FROM (SELECT 1) AS one"
         " LEFT JOIN relay_baselines b ON b.run = ? AND b.capability = ?",
-        *(caller, call, run, capability),
+        *(caller, call, call, run, capability),
     )
     return Baseline(*baseline), bool(held)
 

@@ -7,6 +7,7 @@ from msgspec import json
 
 from lameduck.core.evidence import Evidence
 from lameduck.core.receipts import capability_chain
+from lameduck.core.relatives import family_of, is_about
 from lameduck.core.standing import EVERY
 from lameduck.store import demand
 from lameduck.store.database import Tx
@@ -46,8 +47,13 @@ def revise(tx: Tx) -> None:
 
 
 def of_caller(tx: Tx, caller: str) -> list[Evidence]:
-    rows = tx.all("SELECT evidence FROM standings WHERE caller IN (?, ?)", caller, EVERY)
-    return [_decode(body) for (body,) in rows]
+    sql = "SELECT evidence FROM standings WHERE caller IN (?, ?, ?)"
+    return _applying(tx.all(sql, caller, family_of(caller), EVERY), caller)
+
+
+def _applying(rows: list[tuple[bytes]], caller: str) -> list[Evidence]:
+    found = (_decode(body) for (body,) in rows)
+    return [one for one in found if one.caller == EVERY or is_about(one, caller)]
 
 
 def of_callers_like(tx: Tx, prefix: str, source: str) -> list[Evidence]:
@@ -64,10 +70,9 @@ def of_capability(tx: Tx, capability: str, caller: str | None = None) -> list[Ev
     """What applies to one caller under exactly this name; with None, to any caller."""
     sql = "SELECT evidence FROM standings WHERE capability = ?"
     if caller is None:
-        rows = tx.all(sql, capability)
-    else:
-        rows = tx.all(f"{sql} AND caller IN (?, ?)", capability, caller, EVERY)
-    return [_decode(body) for (body,) in rows]
+        return [_decode(body) for (body,) in tx.all(sql, capability)]
+    rows = tx.all(f"{sql} AND caller IN (?, ?, ?)", capability, caller, family_of(caller), EVERY)
+    return _applying(rows, caller)
 
 
 def locked(tx: Tx, capability: str, caller: str) -> dict[tuple[str, str], Evidence]:
@@ -81,11 +86,11 @@ def locked(tx: Tx, capability: str, caller: str) -> dict[tuple[str, str], Eviden
 
 
 def names_among(tx: Tx, names: Sequence[str], caller: str) -> list[str]:
-    """Those of ``names`` under which something applies to a caller."""
+    """Those of ``names`` under which something may apply to a caller."""
     rows = tx.all(
         "SELECT DISTINCT capability FROM standings"
-        f" WHERE caller IN (?, ?) AND capability IN ({', '.join('?' * len(names))})",
-        *(caller, EVERY, *names),
+        f" WHERE caller IN (?, ?, ?) AND capability IN ({', '.join('?' * len(names))})",
+        *(caller, family_of(caller), EVERY, *names),
     )
     return sorted(name for (name,) in rows)
 
@@ -107,7 +112,7 @@ def put(tx: Tx, evidence: Evidence) -> None:
     source = str(evidence.standing.source)
     tx.do(_PUT_STANDING, evidence.caller, evidence.capability, source, _encode(evidence))
     for caller, known in tx.locked_standings.get(evidence.capability, {}).items():
-        if evidence.caller in (caller, EVERY):
+        if evidence.caller in (caller, EVERY) or is_about(evidence, caller):
             known[evidence.caller, source] = evidence
     if evidence.standing.rationed and evidence.caller != EVERY:
         demand.note(tx, evidence.capability, evidence.caller)

@@ -1,6 +1,7 @@
 """What differs between MCP up to 2025-11-25 (legacy) and from 2026-07-28 (modern)."""
 
 import re
+from enum import IntEnum
 
 from lameduck.core.mcp.answers import Json, member
 from lameduck.wire import frames
@@ -25,6 +26,16 @@ WHICH_SDK = {"jsonrpc": "2.0", "id": "lameduck-which-sdk", "method": "ping"}
 _GAVE_UP = re.compile(r"time[ds]?[ _-]?out|deadline|cancelled by caller", re.IGNORECASE)
 _FIRST_ID_IN_JAVA = re.compile(r"[0-9a-f]{8}-0")
 _CANCEL_SINCE = {"claude-code": (2, 1), "codex-mcp-client": (0, 177), "opencode": (1, 19)}
+
+
+class Habit(IntEnum):
+    """How a client gives up on a call. The higher, the less its silence shows."""
+
+    UNTOLD = 0
+    """It has not said who it is."""
+    CANCELS = 1
+    UNKNOWN = 2
+    SILENT = 3
 
 
 def envelope(message: Json) -> Json:
@@ -68,6 +79,12 @@ def gives_up_in_silence(request: Json, user_agent: str = "") -> bool:
     is_old_sdk = (name == "mcp" or user_agent.startswith("python-httpx/")) and first_id == 0
     is_java_sdk = bool(_FIRST_ID_IN_JAVA.fullmatch(str(first_id)))
     return is_old_sdk or is_java_sdk or name == "gemini-cli-mcp-client"
+
+
+def habit_of(request: Json, user_agent: str = "") -> Habit:
+    if gives_up_in_silence(request, user_agent):
+        return Habit.SILENT
+    return Habit.CANCELS if always_cancels(client_of(request)) else Habit.UNKNOWN
 
 
 def may_be_old_sdk(initialize: Json) -> bool:

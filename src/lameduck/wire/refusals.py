@@ -50,9 +50,10 @@ def already_completed(sent: int, result: Json | None) -> Refused:
     return Refused(ALREADY_COMPLETED, text, result=result)
 
 
-def under_way(sent: int, task: str | None) -> Refused:
+def under_way(sent: int, task: str | None, *, is_same: bool = True) -> Refused:
+    which = "the same call" if is_same else "one that may be the same"
     text = (
-        f"This call was not made: the same call was sent at {show_time(sent)}, and is still under "
+        f"This call was not made: {which} was sent at {show_time(sent)}, and is still under "
         f"way{f' as the task {task!r}' if task else ''}. Do not work round it. Repeat exactly "
         "this call later to learn how it ended."
     )

@@ -41,6 +41,7 @@ _LAUNCHER = re.compile(
     metavar="NAME",
     help="Tell callers apart by this header alone.",
 )
+@click.option("--account", metavar="NAME", help="Whose sign-in this is, however often it changes.")
 @click.option(
     "--keep-arguments", is_flag=True, help="Keep a write's arguments after its outcome is known."
 )
@@ -64,6 +65,7 @@ def command(
     allow_origin: Sequence[str],
     poll: str | None,
     caller_header: Sequence[str],
+    account: str | None,
     keep_arguments: bool,
     lock: str | None,
     url_from: str | None,
@@ -119,6 +121,7 @@ def command(
         observe=observe,
         keeps_arguments=keep_arguments,
         caller_headers=caller_header,
+        account=account or None,
         lock=lock,
         poll=span(poll, "--poll", zero=False) / SECOND if poll else None,
     )

@@ -13,6 +13,7 @@ from lameduck.core.standing import Source, Standing
 CONTRACT = "lameduck/contract"
 STANDING = "lameduck/standing"
 IDEMPOTENCY_KEY = "lameduck/idempotency-key"
+DURABLE_KEY = "lameduck/durable-key"
 LEASE = "lameduck/lease"
 OFFERS_LEASES = "lameduck/leases"
 UNLISTED = "lameduck/unlisted"
@@ -21,6 +22,11 @@ DESCRIBED = "its description says so"
 
 _TOOL_NAME = re.compile(r"[\w.-]{1,128}", re.ASCII)
 _DEPRECATION = re.compile("deprecated|obsolete|superseded", re.IGNORECASE)
+
+
+def of_step(key: str) -> Json:
+    """For a call's `_meta`. A step keeps its key, so a call with another key is never its retry."""
+    return {IDEMPOTENCY_KEY: key, DURABLE_KEY: True}
 
 
 def stated(holder: Json) -> Standing | None:

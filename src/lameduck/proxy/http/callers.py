@@ -23,11 +23,26 @@ class Caller:
         self.challenges: dict[str | None, Answer] = {}
         # A legacy call is cancelled by, and may be answered on, another request of its session.
         self.calls: dict[tuple[str, RequestId], Exchange] = {}
+        # With no session, several clients may be using one id.
+        self.sessionless: dict[Exchange, RequestId] = {}
 
     def expect(self, session: str, request_id: RequestId, exchange: Exchange) -> None:
-        self.calls[session, request_id] = exchange
+        if session:
+            self.calls[session, request_id] = exchange
+        else:
+            self.sessionless[exchange] = request_id
         if len(self.calls) > _MAX_CALLS:
             del self.calls[next(iter(self.calls))]
+
+    def cancel(self, session: str, request_id: RequestId, *, meant: bool) -> bool:
+        """False if the call that is meant may be elsewhere, or may have just been answered."""
+        if exchange := self.calls.get((session, request_id)):
+            exchange.cancel(meant=meant)
+            return True
+        for exchange, its_id in self.sessionless.items():
+            exchange.may_be_cancelled |= not session and its_id == request_id
+        self.client.cancelled_late(request_id)
+        return False
 
 
 class Callers:

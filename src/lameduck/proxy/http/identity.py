@@ -1,36 +1,19 @@
-"""What a request says of who calls. No I/O: `callers` decides whom to believe."""
+"""What a request says of who calls. No I/O: `recognition` decides whom to believe."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from hashlib import sha256
 from typing import NamedTuple
 
 from lameduck.core.secrets.names import secrecy, secrecy_in_format_1
 from lameduck.core.secrets.shapes import basic_pair, is_guessable
-from lameduck.core.secrets.texts import claims
+from lameduck.proxy import caller_signs as signs
 from lameduck.wire.http.headers import SESSION
 
 Pairs = list[tuple[str, str]]
 
-_OF_ONE_REQUEST = re.compile(
-    r"^(?:accept|content|sec|if|cache|mcp-param|access-control|x-stainless|x-envoy|x-b3|x-datadog"
-    r"|x-forwarded-(?:for|host|port|proto|scheme|server|prefix|ssl|uri|method)|cloudfront"
-    r"|cf-(?!access|client-cert)|x-azure|x-amz-cf|x-vercel|x-arr|fly)(?:-|$)"
-    r"|^mcp-(?:session-id|protocol-version|method|name)$"
-    r"|^(?:host|connection|keep-alive|te|trailer|transfer-encoding|upgrade|expect|pragma|priority"
-    r"|origin|referer|via|forwarded|date|dnt|baggage|b3|newrelic|last-event-id|cdn-loop|dpop)$"
-    r"|trace|span|correlation|request-?(?:id|start|context)|invocation|idempoten|nonce|timestamp"
-    r"|-date$|retry|attempt|timeout|deadline|[cx]srf|signature|digest|-ip$|user-agent|version$"
-    r"|^proxy-"
-)
-_NAMES_SOMEONE = re.compile(
-    r"user|e?mail|login|subject|principal|identity|tenant|(?<![a-z])org|account|customer|consumer"
-    r"|workspace|project|team|client-?(?:id|cert|dn)|behalf|imperson|assertion|oidc|ssl-client"
-)
-_NOT_A_SIGN_IN = re.compile(
-    r"(?i)AWS(?:ALB|ELB)|GCLB|ARRAffinity|ApplicationGateway|INGRESSCOOKIE|SERVERID|BIGip|route="
-    r"|__cf|_cfuvid|_g(?:a|id|at)[_=]"
-)
+_SIGNS_IN = re.compile(r"(?i)sess|sid|auth|token|jwt|login|user")
+_DIGIT = re.compile(r"\d")
 
 
 class Identity(NamedTuple):
@@ -48,6 +31,8 @@ class Identity(NamedTuple):
     """What a format 1 store called this caller."""
     keyless: str | None = None
     """Of all but its credentials, if those could be guessed. The others must then be keyed."""
+    beside: Sequence[tuple[str, str]] = ()
+    """The cookies and unknown headers that came with a token. They tell it from its relatives."""
 
 
 def identify(
@@ -55,14 +40,15 @@ def identify(
 ) -> Identity:
     """``named`` holds the headers that an operator says identify callers, in lower case."""
     sent = [(name.lower(), value) for name, value in headers.items()]
-    unclear: Pairs
+    unclear: Pairs = []
+    beside: Pairs = []
     if chosen := [pair for pair in sent if pair[0] in named]:
-        tokens = [pair for pair in chosen if _subject(pair[1])]
-        names, unclear = [pair for pair in chosen if pair not in tokens], []
+        tokens = [pair for pair in chosen if signs.subject(pair[1])]
+        names = [pair for pair in chosen if pair not in tokens]
     else:
-        tokens, names, unclear = _sorted_out(sent, query)
-    subjects = [(name, _subject(value)) for name, value in tokens if _subject(value)]
-    renewed = [(name, _subject(value) or value) for name, value in tokens]
+        tokens, names, unclear, beside = _sorted_out(sent, query)
+    subjects = [(name, signs.subject(value)) for name, value in tokens if signs.subject(value)]
+    renewed = [(name, signs.subject(value) or value) for name, value in tokens]
     session = headers.get(SESSION) if tokens else None
     return Identity(
         credential=_digest([*tokens, *names, *unclear]),
@@ -71,7 +57,23 @@ def identify(
         kin=_digest([("", "kin"), *renewed, *names]) if subjects or unclear else None,
         former=_in_format_1(sent, query),
         keyless=_keyless(tokens, names),
+        beside=beside,
     )
+
+
+def account_of(beside: Sequence[tuple[str, str]]) -> tuple[str, str | None]:
+    """Their digest, and if a sign-in among them could be guessed, one of their names alone."""
+    is_weak = any(_is_sign_in(name) and is_guessable(value) for name, value in beside)
+    return _digest(beside), _digest((name, "") for name, _ in beside) if is_weak else None
+
+
+def may_be_of_one_request(name: str, value: str) -> bool:
+    """Ids, counts and times have digits, whatever they are called."""
+    return bool(_DIGIT.search(value)) and not _is_sign_in(name)
+
+
+def _is_sign_in(name: str) -> bool:
+    return name.startswith("cookie ") and bool(_SIGNS_IN.search(name))
 
 
 def _keyless(tokens: Pairs, names: Pairs) -> str | None:
@@ -86,8 +88,8 @@ def _user(value: str) -> str:
     return user if password else ""
 
 
-def _sorted_out(sent: Pairs, query: Mapping[str, str]) -> tuple[Pairs, Pairs, Pairs]:
-    """Credentials, names of a user or tenant, and what may or may not say who calls."""
+def _sorted_out(sent: Pairs, query: Mapping[str, str]) -> tuple[Pairs, Pairs, Pairs, Pairs]:
+    """Credentials, names of a user or tenant, what may say who calls, and `Identity.beside`."""
     tokens: Pairs = []
     names: Pairs = []
     unknown: Pairs = []
@@ -95,28 +97,31 @@ def _sorted_out(sent: Pairs, query: Mapping[str, str]) -> tuple[Pairs, Pairs, Pa
     cookies: Pairs = []
     for name, value in sent:
         if name == "cookie":
-            kept = [one for one in value.split(";") if not _NOT_A_SIGN_IN.match(one.strip())]
+            kept = [one for one in value.split(";") if not signs.NOT_A_SIGN_IN.match(one.strip())]
             cookies += [(name, ";".join(kept).strip())] if kept else []
-        elif _OF_ONE_REQUEST.search(name):
+        elif signs.OF_ONE_REQUEST.search(name):
             continue
-        elif secrecy(name) or _subject(value):
+        elif secrecy(name) or signs.subject(value):
             tokens.append((name, value))
         else:
-            (names if _NAMES_SOMEONE.search(name) else unknown).append((name, value))
+            (names if signs.NAMES_SOMEONE.search(name) else unknown).append((name, value))
     for name, value in query.items():
         if secrecy(name) or name == "key":
             tokens.append((name, value))
-        elif not _OF_ONE_REQUEST.search(name.lower().replace("_", "-")):
-            (names if _NAMES_SOMEONE.search(name.lower()) else unclear).append((name, value))
-    # A credential shows that two requests are one caller's, whatever else a gateway adds to them.
+        elif not signs.OF_ONE_REQUEST.search(name.lower().replace("_", "-")):
+            (names if signs.NAMES_SOMEONE.search(name.lower()) else unclear).append((name, value))
     if tokens:
-        return tokens, names, unclear
-    return cookies, names, unclear + unknown
+        return tokens, names, unclear, [*unknown, *_one_by_one(cookies)]
+    return cookies, names, unclear + unknown, []
 
 
-def _subject(value: str) -> str:
-    said = claims(value.rpartition(" ")[2])
-    return ascii((said["iss"], said["sub"])) if said.get("iss") and said.get("sub") else ""
+def _one_by_one(cookies: Pairs) -> Pairs:
+    each = (one.strip().partition("=") for _, header in cookies for one in header.split(";"))
+    return [
+        (f"cookie {name}", signs.subject(value) or value)
+        for name, _, value in each
+        if name and not (signs.OF_THE_WAY.search(name) or signs.OF_ONE_REQUEST.search(name.lower()))
+    ]
 
 
 def _in_format_1(sent: Pairs, query: Mapping[str, str]) -> str:

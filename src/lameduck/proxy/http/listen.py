@@ -77,26 +77,25 @@ class _Handler:
             refusal = Answer.error(400, f"The frame {read.problem}.", frames.PARSE_ERROR)
             return await _respond(request, refusal)
         query = URL().with_query(request.query) if request.query_string else None
-        who, sent = (
-            self._recognition.identify(request.headers, request.query),
-            passed_on(request.headers),
-        )
         first = next(iter(read), Frame({}, b"")) if isinstance(read, list) else read
+        method, sent = first.message.get("method"), passed_on(request.headers)
+        who = self._recognition.identify(request.headers, request.query, method)
         ask = partial(acceptance.objection, self._backend, sent, query, first)
         credential: str | Answer | None = None
         # Before its handshake a legacy server answers nothing else.
-        if isinstance(read, list) or first.message.get("method") not in _HANDSHAKE:
+        if isinstance(read, list) or method not in _HANDSHAKE:
             credential = await self._recognition.caller(who, ask)
         if isinstance(credential, Answer):
             # A call would escape its caller's holds and revocations. The server judges the rest.
-            if isinstance(read, list) or first.message.get("method") == "tools/call":
+            if isinstance(read, list) or method == "tools/call":
                 return await _respond(request, credential)
             credential = None
         if isinstance(name := await self._recognition.name(who, credential), Answer):
             return await _respond(request, name)
         with self._callers.visiting(name) as caller:
             self._recognition.note_relatives(who, caller.client.run.terms)
-            shared = (self._backend, caller, self._callers.background, sent)
+            signs = self._recognition.signs(who)
+            shared = (self._backend, caller, signs, self._callers.background, sent)
             visit = partial(Visit, *shared, query)
             if isinstance(read, list):
                 return await _batch(request, read, visit)

@@ -4,8 +4,10 @@ from collections.abc import Awaitable, Callable, Collection, Mapping
 
 from lameduck.effects.awaiting import drive
 from lameduck.errors import Refused, StoreError
-from lameduck.proxy.http.identity import Identity, identify
+from lameduck.proxy.http.identity import Identity, account_of, identify, may_be_of_one_request
+from lameduck.proxy.http.request_ids import RequestIds
 from lameduck.runs.proxied.caller_names import CallerNames, stored
+from lameduck.runs.proxied.client_signs import ClientSigns
 from lameduck.runs.proxied.lifetime import CallerTerms
 from lameduck.runs.proxied.renewals import Renewals
 from lameduck.wire.http.endpoint import Answer
@@ -18,30 +20,41 @@ class Recognition:
         self,
         renewals: Renewals,
         names: CallerNames,
+        signs: ClientSigns,
         named: Collection[str],
         *,
         checked: bool,
     ) -> None:
         """``checked`` says that the server sees callers' tokens, and can reject a false one."""
-        self._renewals, self._names = renewals, names
+        self._renewals, self._names, self._signs = renewals, names, signs
+        self._request_ids = RequestIds()
         self._named = {name.lower() for name in named}
         self._believes_subjects = checked or bool(named)
         self._callers: dict[tuple[str, str | None], str] = {}
 
-    def identify(self, headers: Mapping[str, str], query: Mapping[str, str]) -> Identity:
-        return identify(headers, query, self._named)
+    def identify(
+        self, headers: Mapping[str, str], query: Mapping[str, str], method: object
+    ) -> Identity:
+        return self._request_ids.drop_from(identify(headers, query, self._named), method)
 
     def note_relatives(self, who: Identity, terms: CallerTerms) -> None:
         terms.kin = who.kin and self._names.in_full(stored(who.kin, who.keyless))
-        if who.keyless or self._names.is_keyed:
-            terms.keyless = self._names.keyless(who.keyless or who.kin or who.credential)
+        terms.keyless = who.keyless and self._names.in_full(who.keyless)
         terms.former = self._names.in_format_1(who.former)
+        terms.is_steady = not any(may_be_of_one_request(*pair) for pair in who.beside)
+
+    def signs(self, who: Identity) -> ClientSigns:
+        """Of all who may be this caller, since a handshake comes before any token is checked."""
+        return self._signs._replace(
+            kin=self._names.in_full(who.keyless or who.kin or who.credential)
+        )
 
     async def name(self, who: Identity, first: str | None) -> str | Answer:
         """The store's name for the caller whose ``first`` credential that was, if known."""
         first = first or stored(who.credential, who.keyless)
+        account = stored(*account_of(who.beside))
         try:
-            return await drive(self._names.of(first, who.credential))
+            return await drive(self._names.of(first, who.credential, who.former, account))
         except Refused as refusal:
             return Answer.error(403, refusal.message)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Protocol
@@ -11,12 +12,16 @@ from yarl import URL
 
 from lameduck.core.codes import Code
 from lameduck.core.mcp.answers import Json, member
+from lameduck.effects.awaiting import drive
 from lameduck.proxy.exchange import Exchange
 from lameduck.proxy.http.callers import Caller
 from lameduck.proxy.http.replies import PendingReply
+from lameduck.proxy.notes import TOGETHER
 from lameduck.proxy.routing import exchange_for
+from lameduck.runs.proxied.client_signs import ClientSigns
 from lameduck.wire import eras, frames
-from lameduck.wire.background import Background
+from lameduck.wire.background import Background, logged
+from lameduck.wire.eras import Habit
 from lameduck.wire.frames import Frame, is_id
 from lameduck.wire.http import events, headers
 from lameduck.wire.http.endpoint import Answer, answers, frames_in
@@ -50,6 +55,7 @@ class Visit:
         self,
         backend: Backend,
         caller: Caller,
+        signs: ClientSigns,
         background: Background,
         sent: CIMultiDict[str],
         query: URL | None,
@@ -57,7 +63,7 @@ class Visit:
     ) -> None:
         self._backend, self._caller, self._background = backend, caller, background
         self._headers, self._query, self._frame = sent, query, frame
-        self._message = frame.message
+        self._message, self._signs, self._came = frame.message, signs, time.monotonic()
         self._id = self._message.get("id") if "method" in self._message else None
         self._session = sent.get(headers.SESSION, "")
         self._exchange: Exchange | None = None
@@ -68,7 +74,7 @@ class Visit:
     @asynccontextmanager
     async def answer(self, method: str) -> AsyncIterator[Answer]:
         """The response for the client. Leaving before its end is hanging up."""
-        if refusal := self._route():
+        if refusal := await self._route():
             yield refusal
         elif not (exchange := self._exchange):
             async with self._passed_on(method) as answer:
@@ -84,15 +90,18 @@ class Visit:
                 self._leave(exchange, reply)
 
     def _leave(self, exchange: Exchange, reply: PendingReply) -> None:
-        """Hanging up cancels a modern call. A legacy write goes on, and its answer settles it."""
+        """Hanging up cancels a modern call. A legacy write goes on, and its answer settles it.
+
+        A timeout and a broken connection hang up too, so this never shows that the user meant it.
+        """
+        self._caller.sessionless.pop(exchange, None)
         modern, is_open = bool(eras.envelope(self._message)), self._exchange is not None
-        writes = exchange.tool and self._caller.client.catalogue.effect(exchange.tool) == "write"
-        goes_on = bool(writes) and not (modern or self._resumable)
+        goes_on = self._writes(exchange) and not (modern or self._resumable)
         read_on = is_open and (goes_on or exchange.stood_in)
         if reply.close(read_on=read_on) and not is_open:
             self._caller.client.cancelled_late(self._id)
         if is_open:
-            exchange.cancel(meant=modern)
+            exchange.cancel(meant=False)
 
     async def _stand_in(self) -> Frame | None:
         slow = ServerError("the server is slow to answer")
@@ -118,15 +127,12 @@ class Visit:
             why = frames.error(self._id, frames.INTERNAL_ERROR, str(error))
             yield await self._failed(error, Answer.of(why, 502))
 
-    def _route(self) -> Answer | None:
+    async def _route(self) -> Answer | None:
         method, params = self._message.get("method"), member(self._message, "params")
         if method == eras.CANCELLED and is_id(params.get("requestId")):
-            if cancelled := self._caller.calls.get((self._session, params["requestId"])):
-                cancelled.cancel(meant=eras.is_meant(params))
-            else:
-                self._caller.client.cancelled_late(params["requestId"])
-        elif method == "initialize" and is_id(self._id):
-            self._caller.client.results.greeted(self._message, self._headers.get("user-agent", ""))
+            cancelled = params["requestId"]
+            if not self._caller.cancel(self._session, cancelled, meant=eras.is_meant(params)):
+                await logged(drive(self._signs.cancel(self._session, cancelled)))
         elif method == "tools/call" and not is_id(self._id):
             return Answer.error(400, frames.NEEDS_ID)
         if is_id(self._id):
@@ -134,7 +140,7 @@ class Visit:
         return None
 
     async def _admit(self, exchange: Exchange) -> Answer | None:
-        if self._session:
+        if self._session or not eras.envelope(self._message):
             self._caller.expect(self._session, self._message["id"], exchange)
         try:
             reply = await self._background.surely(exchange.admit())
@@ -201,6 +207,7 @@ class Visit:
         if answers(frame, self._id):
             if self._message["method"] == "initialize":
                 self._caller.client.catalogue.polling.announced |= eras.announces_changes(message)
+                await self._greeted()
                 return eras.promising_changes(frame)
             exchange = self._settled()
         elif is_id(message.get("id")):
@@ -210,11 +217,35 @@ class Visit:
         self._caller.challenges.pop(exchange.tool, None)
         heard = frame._replace(reading=answer.reading)
         try:
-            reply = await self._background.surely(exchange.answered(heard))
+            reply = await self._background.surely(self._answered(exchange, heard))
         except asyncio.CancelledError:  # The client hung up just now.
+            exchange.may_be_cancelled = True
             self._caller.client.cancelled_late(message["id"])
             raise
         return frame if reply is heard else reply
+
+    async def _greeted(self) -> None:
+        agent = self._headers.get("user-agent", "")
+        self._caller.client.results.greeted(self._message, agent)
+        await logged(drive(self._signs.greet(eras.habit_of(self._message, agent))))
+
+    async def _answered(self, exchange: Exchange, answer: Frame) -> Frame:
+        is_slow = time.monotonic() - self._came > TOGETHER
+        if is_slow and self._writes(exchange) and not eras.envelope(exchange.request.message):
+            await logged(self._recall(exchange))
+        return await exchange.answered(answer)
+
+    async def _recall(self, exchange: Exchange) -> None:
+        """Its client may have greeted or cancelled in another replica, or with another token."""
+        asked = exchange.request.message["id"]
+        habit, is_cancelled = await drive(self._signs.recall(self._session, asked, self._came))
+        results = self._caller.client.results
+        results.habit = max(results.habit, Habit(habit))
+        exchange.may_be_cancelled |= is_cancelled
+
+    def _writes(self, exchange: Exchange) -> bool:
+        tool = exchange.tool
+        return tool is not None and self._caller.client.catalogue.effect(tool) == "write"
 
     async def _failed(self, error: ServerError, answer: Answer) -> Answer:
         """The server's own response, unless the model has to hear that a write may have landed."""

@@ -1,19 +1,21 @@
 """What the store calls a proxy's callers. No name lets anyone test a guess of a password.
 
-A name is keyed if a guessable secret signs its caller in, or stands in the server's command. A
-caller that the store knew by an unkeyed name keeps that name, and with it all that binds it.
+A family is named without the secrets that the proxy is started with, so it outlasts their renewal.
+A name is keyed if it covers a guessable secret. A caller that the store knew by another name keeps
+that name, and with it all that binds it.
 """
 
 from collections.abc import Sequence
 from contextlib import suppress
 from hashlib import sha256
+from typing import NamedTuple
 
 from lameduck.core.codes import Code
-from lameduck.core.secrets.values import Found, hide
+from lameduck.core.relatives import relative
 from lameduck.core.standing import Source
 from lameduck.effects.flow import Flow, transact
 from lameduck.errors import Refused, StoreError
-from lameduck.store import standings
+from lameduck.store import relay, standings
 from lameduck.store.database import Mode, Tx
 from lameduck.store.proxied import aliases
 from lameduck.store.store import Job, Store
@@ -31,64 +33,127 @@ def digest(*parts: str) -> str:
     return sha256(ascii(parts).encode()).hexdigest()
 
 
+def _restricted(tx: Tx, prefix: str) -> set[str]:
+    imposed = standings.of_callers_like(tx, prefix, Source.OPERATOR)
+    return {evidence.caller for evidence in imposed if evidence.standing.limits}
+
+
+class Launch(NamedTuple):
+    """The server that a proxy is started for, and whose account it is reached with."""
+
+    words: Sequence[str]
+    """Its command, or its URL and headers, as typed. A format 1 store named callers by them."""
+    masked: Sequence[str]
+    subjects: Sequence[str]
+    """What shows whose account it is, and outlasts a renewal."""
+    account: str
+    """A digest of all that may show it."""
+    is_guessable: bool = False
+
+
 class CallerNames:
-    def __init__(self, store: Store, proxy: str, server: Sequence[str]) -> None:
-        """``server`` holds the words that tell this server from others."""
+    def __init__(self, store: Store, proxy: str, launch: Launch) -> None:
         self._store, self._proxy = store, proxy
-        found: list[Found] = []
-        hidden = hide(list(server), found)
-        self._whole = ascii(list(server))
-        self.is_keyed = any(one.is_guessable for one in found)
-        self.keyless_server = ascii(hidden) if self.is_keyed else self._whole
-        self._server = marks.keyed(digest(self._whole)) if self.is_keyed else self._whole
-        self._chosen: dict[str, str] = {}
+        self._typed, self._masked = ascii(list(launch.words)), ascii(list(launch.masked))
+        self.server = self._masked + "".join(map(ascii, launch.subjects))
+        self._account = marks.keyed(launch.account) if launch.is_guessable else launch.account
+        self._is_first = False
+        self._chosen: dict[tuple[str, str], str] = {}
 
     def in_full(self, credential: str) -> str:
-        return f"{self._proxy}@{digest(self._server, credential)[:24]}"
-
-    def keyless(self, credential: str) -> str:
-        return f"{self._proxy}@{digest(self.keyless_server, credential)[:24]}"
+        return f"{self._proxy}@{digest(self.server, credential)[:24]}"
 
     def in_format_1(self, credential: str) -> str:
-        return f"{self._proxy}@{digest(self._whole, credential)[:24]}"
+        return f"{self._proxy}@{digest(self._typed, credential)[:24]}"
 
-    def in_folder(self, folder: str) -> Flow[str]:
-        """Of the one caller of a proxy on stdio."""
-        unkeyed = digest(self._whole, folder)[:12]
-        if not self.is_keyed:
-            return unkeyed
-        return (yield from self._keyed(folder, folder, self._server, unkeyed))
+    def in_folder(self, folder: str) -> Flow[tuple[str, str | None]]:
+        """Of the one caller of a proxy on stdio, and its name in format 1 if that has holds.
 
-    def of(self, first: str, present: str) -> Flow[str]:
-        """Of a caller, by the digests of its ``first`` credential and of its ``present`` one."""
-        keyless, _, mark = first.partition("/")
-        unkeyed = digest(self._whole, present if mark else first)[:24]
-        if not (mark or self.is_keyed):
-            return unkeyed
-        key = self._server if self.is_keyed else mark
-        return (yield from self._keyed(first, keyless, key, unkeyed))
+        The first account to come has its family's own name.
+        """
+        old, new = digest(self._typed, folder)[:12], digest(self.server, folder)[:12]
 
-    def _keyed(self, who: str, keyless: str, key: str, unkeyed: str) -> Flow[str]:
-        """It starts with what its relatives under other keys have too, and then names its key."""
-        relatives, key = digest(self.keyless_server, keyless)[:8], key[:4]
-        name = relatives + key + digest(self._server, who)[:12]
+        def choose(tx: Tx) -> tuple[str, str | None]:
+            self._note_restricted(tx)
+            is_free = aliases.get(tx, self._first(old)) in (None, self._account)
+            former = f"{self._proxy}@{old}"
+            keeps = self._is_restricted(tx, old) or (is_free and aliases.knows(tx, former))
+            latest = aliases.claim(tx, f"{self._proxy}@{new}", old if keeps else new)
+            family = old if keeps else latest
+            is_first = aliases.claim(tx, self._first(family), self._account) == self._account
+            name = relative(family, "" if is_first else digest(self._account))
+            return name, former if relay.holds(tx, former) else None
+
         with suppress(StoreError):  # Reads go on, and a write is refused with its intent.
-            yield Job(self._store, Mode.READ, self._check, (relatives, key), brief=True)
-            if name not in self._chosen:
-                self._chosen[name] = yield from self._look_up(unkeyed, name)
+            return (yield from transact(self._store, Mode.WRITE, choose))
+        return relative(new, digest(self._account)), f"{self._proxy}@{old}"
+
+    def listen(self) -> Flow[None]:
+        """Before `of`. The callers of any account but the first to listen here are relatives."""
+
+        def claim(tx: Tx) -> bool:
+            self._note_restricted(tx)
+            first = self._first(digest(self._masked)[:24])
+            return aliases.claim(tx, first, self._account) == self._account
+
+        self._is_first = yield from transact(self._store, Mode.SYNCED, claim)
+
+    def of(self, first: str, present: str, former: str, account: str) -> Flow[str]:
+        """Of a caller on HTTP, by the digests of its ``first`` and its ``present`` credential.
+
+        ``former`` is what format 1 made of the present one. ``account`` tells it from relatives.
+        """
+        new, old = digest(self.server, first)[:24], digest(self._typed, former)[:24]
+        keyless, _, mark = first.partition("/")
+        if mark:  # It starts with what it has under other keys too, and then names its key.
+            start, key = digest(self.server, keyless)[:8], mark[:4]
+            new = start + key + new[:12]
+            with suppress(StoreError):
+                yield Job(self._store, Mode.READ, self._check, (start, key), brief=True)
+        name = new if old == new else (yield from self._kept(old, new, is_split=present != former))
+        family, _, apart = name.partition(".")
+        parts = (apart, account, "" if self._is_first else self._account)
+        return relative(family, digest(*parts) if any(parts) else "")
+
+    def _kept(self, old: str, new: str, *, is_split: bool) -> Flow[str]:
+        """An old name that ``is_split`` may have been several callers', who are now relatives."""
+
+        def choose(tx: Tx) -> tuple[str, bool]:
+            """The name, and whether to store it: a renewed credential will not lead to it."""
+            kept, by_old = aliases.get(tx, alias), relative(old, new if is_split else "")
+            is_new = not (kept or aliases.knows(tx, alias))
+            if self._is_restricted(tx, old):
+                return by_old, is_new
+            if is_new and not is_split and aliases.knows(tx, f"{self._proxy}@{old}"):
+                return old, True
+            return kept or new, False
+
+        alias = f"{self._proxy}@{new}"
+        if (old, new) not in self._chosen:
+            with suppress(StoreError):  # Reads go on, and a write is refused with its intent.
+                name, to_store = yield from transact(self._store, Mode.READ, choose)
+                if to_store:
+                    yield from transact(self._store, Mode.SYNCED, aliases.claim, alias, name)
+                self._chosen[old, new] = name
         if len(self._chosen) > _REMEMBERED:
             del self._chosen[next(iter(self._chosen))]
-        return self._chosen.get(name, name)
+        return self._chosen.get((old, new), new)
 
-    def _look_up(self, old: str, new: str) -> Flow[str]:
-        """The choice of an old name is stored, since a renewed credential no longer leads to it."""
-        alias = f"{self._proxy}@{new}"
-        if kept := (yield from transact(self._store, Mode.READ, aliases.get, alias)):
-            return kept
-        if not (yield from transact(self._store, Mode.READ, aliases.knows, f"{self._proxy}@{old}")):
-            return new
-        yield from transact(self._store, Mode.WRITE, aliases.put, alias, old, None)
-        return old
+    def _is_restricted(self, tx: Tx, old: str) -> bool:
+        """By an operator, under its name of format 1, and that still stands."""
+        caller = f"{self._proxy}@{old}"
+        return bool(aliases.get(tx, f"restricted {caller}") and _restricted(tx, caller))
+
+    def _note_restricted(self, tx: Tx) -> None:
+        """Once: whom an operator had restricted by the names of format 1."""
+        tx.lock(noted := f"restricted {self._proxy}")
+        if not aliases.get(tx, noted):
+            aliases.claim(tx, noted, "noted")
+            for caller in _restricted(tx, f"{self._proxy}@"):
+                aliases.claim(tx, f"restricted {caller}", "noted")
+
+    def _first(self, family: str) -> str:
+        return f"first {self._proxy}@{family}"
 
     def _check(self, tx: Tx, relatives: str, key: str) -> None:
         """Raises `Refused` if a caller may be one that was revoked under another key."""

@@ -29,6 +29,15 @@ class UnderWay(Struct):
     hold: Hold
 
 
+class MayRepeat(Struct):
+    """A write that may be the same has no outcome that its client knows."""
+
+    hold: Hold
+    is_under_way: bool = False
+    is_likely_another: bool = False
+    """Then this one waits for it, and is sent if that one's client gets an answer."""
+
+
 class WorkedUnseen(Struct):
     """The same write worked, and the client has to be told once."""
 

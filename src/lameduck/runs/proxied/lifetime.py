@@ -15,6 +15,7 @@ from lameduck.core.codes import Code
 from lameduck.core.mcp.proxied import KEPT_RECEIPTS
 from lameduck.core.policy import Policy
 from lameduck.core.receipts import run_chain
+from lameduck.core.relatives import family_of
 from lameduck.core.responses import Rule
 from lameduck.core.run_states import CLOSED, RunState
 from lameduck.core.times import DAY
@@ -34,6 +35,7 @@ T = TypeVar("T")
 KEPT_FOR = 30 * DAY
 KEPT_RUNS = 200
 """Of all proxies' finished runs, the latest."""
+TRIM_EVERY = 250
 _PRUNED_AT_ONCE = 10
 _TIDIED_AT_ONCE = 200
 
@@ -42,6 +44,8 @@ class CallerTerms(Struct):
     """What a proxy keeps of one caller, and who else that caller may be."""
 
     key: Signer
+    family: str
+    """The name that it has in common with its relatives."""
     keeps_arguments: bool = False
     """Also after a write's outcome is known."""
     kin: str | None = None
@@ -50,6 +54,8 @@ class CallerTerms(Struct):
     """Its name in a format 1 store."""
     keyless: str | None = None
     """If its name is keyed, one for all who differ from it only in a guessable secret."""
+    is_steady: bool = True
+    """What tells it from its relatives is not likely to change from one try to the next."""
 
 
 class ProxiedRun:
@@ -67,7 +73,8 @@ class ProxiedRun:
         self.holder = name if shared else relay.OF_PROCESS + self.store.new_owner()
         """Whose baselines count. A window keeps its own when it takes over another run."""
         self.monitor = Monitor(access)
-        self.terms = CallerTerms(signer())  # A key that cannot be made has to show at the start.
+        # A key that cannot be made has to show at the start.
+        self.terms = CallerTerms(signer(), family_of(self.caller))
         self.entered = False
         self.calls = 0
         self.rules: tuple[Rule, ...] = ()

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from lameduck.capabilities import baselines, reviews, widening
-from lameduck.core.codes import LOSSES, Code
+from lameduck.core.codes import Code
 from lameduck.core.contracts import Change
 from lameduck.core.drafts.states import ALREADY_COMPLETED
 from lameduck.core.mcp.proxied import Baseline, Pinned
@@ -23,8 +23,8 @@ from lameduck.effects.flow import Flow, include, transact
 from lameduck.errors import Refused
 from lameduck.runs import calls, handoffs
 from lameduck.runs.admission import Admitted, NotYet, Objected, Request, Stopped
-from lameduck.runs.proxied import doubts, holds, lifetime, listings
-from lameduck.runs.proxied.holds import UnderWay, WorkedUnseen
+from lameduck.runs.proxied import counts, doubts, holds, lifetime, listings
+from lameduck.runs.proxied.holds import MayRepeat, UnderWay, WorkedUnseen
 from lameduck.runs.proxied.lifetime import ProxiedRun
 from lameduck.store import receipts, relay
 from lameduck.store.database import Mode, Tx
@@ -33,7 +33,6 @@ from lameduck.store.values import arguments, codec, marks
 
 LARGEST_KEPT = 64_000
 """Bytes of a write's arguments that the journal keeps."""
-_TRIM_EVERY = 250
 _WORKED = (Outcome.WORKED, Outcome.UNSEEN)
 _ASKED = "It only asked, by its key, what became of an earlier call."
 
@@ -46,7 +45,7 @@ class Blind(Struct):
     why: str
 
 
-Objection = list[Change] | Hold | UnderWay | WorkedUnseen | Streak | Blind | Pinned
+Objection = list[Change] | Hold | MayRepeat | UnderWay | WorkedUnseen | Streak | Blind | Pinned
 
 
 class Asked(Struct, kw_only=True):
@@ -64,6 +63,9 @@ class Asked(Struct, kw_only=True):
     """Its idempotency key, if the server honours one."""
     own_key: bool = False
     """The client chose the key, and so knows a new call from a repeated one."""
+    client_key: doubts.ClientKey | None = None
+    waited: int = 0
+    """Since the client sent it."""
     lease: object = None
     leased_upstream: bool = False
     twin: Hold | None = None
@@ -97,15 +99,15 @@ class ProxiedCall:
 
     def _identify(self, run: ProxiedRun, body: bytes) -> None:
         name, given, terms = self.asked.capability, self.asked.arguments, run.terms
-        writes, kept = self.asked.effect != "read", body
+        writes, kept, key = self.asked.effect != "read", body, self.asked.client_key
         has_relatives = terms.kin or terms.keyless or terms.former not in (None, run.caller)
         is_clear = codec.is_plain(given) and not codec.may_hold_secret(body)
-        if not is_clear or (writes and has_relatives):
+        if not is_clear or (writes and (has_relatives or key or terms.family != run.caller)):
             written = arguments.Written(body, body) if is_clear else arguments.search(given)
             self.exact = self.digest = marks.covering(self.exact, written.secrets())
             if writes:
-                self.digest = doubts.digest_of(run, name, written)
-                self.doubt, kept = doubts.about(run, name, given, body, written), written.body
+                self.digest = doubts.digest_of(run, run.caller, name, written, key)
+                self.doubt, kept = doubts.about(run, name, given, body, written, key), written.body
         if writes and len(body) <= LARGEST_KEPT:
             self.kept = kept if terms.keeps_arguments else codec.until_known(kept, terms.key)
 
@@ -211,8 +213,9 @@ def _check(tx: Tx, run: ProxiedRun, call: ProxiedCall, key: str) -> Objection | 
     doubtful = call.asked.effect == "write" and not (
         call.noted or call.asked.own_key or call.asks_about
     )
-    if doubtful and call.doubt and (hold := call.doubt.hold(tx, own, now)):
-        return hold
+    doubt = call.doubt or (doubts.Doubt(bare=own, common=call.digest) if repeated else None)
+    if doubtful and doubt and (held := doubt.hold(tx, run, call.digest, now - call.asked.waited)):
+        return held
     if call.asked.effect != "read":
         until = call.held_until = now + TABLE[Outcome.LOST].held_for
         relay.hold(tx, run.caller, call.digest, run.session.chain, key, until, call.key)
@@ -263,6 +266,10 @@ def _record_objection(
         facts = {"code": objection.loss, "tries": objection.count, "until": objection.until}
     elif isinstance(objection, Hold):
         facts = {"code": Code.OUTCOME_UNKNOWN, "repeats": objection.key}
+    elif isinstance(objection, MayRepeat):
+        if objection.is_likely_another:
+            return objection  # It waits, and is not refused yet.
+        facts = {"code": Code.OUTCOME_UNKNOWN, "repeats": objection.hold.key}
     elif isinstance(objection, UnderWay):
         holds.meet_twin(tx, run, call.digest)
         facts = {"code": Code.OUTCOME_UNKNOWN, "repeats": objection.hold.key}
@@ -309,7 +316,7 @@ def finish(
     if call.asks_about and asked.effect == "write":
         outcome, step.error = Outcome.REFUSED, _ASKED
     run.calls += 1
-    trimming = run.calls % _TRIM_EVERY == 0
+    trimming = run.calls % lifetime.TRIM_EVERY == 0
 
     def after(tx: Tx) -> None:
         now, held_for = step.ended or 0, TABLE[outcome].held_for
@@ -341,36 +348,9 @@ def _count(tx: Tx, run: ProxiedRun, call: ProxiedCall, outcome: Outcome, now: in
     if outcome is Outcome.LOST:
         relay.count(tx, run.server, run.caller, now, "lost_answers")
     if any(standing.lost for _, standing in call.admitted.reports):
-        _count_loss(tx, run, call.asked.capability, now)
+        counts.loss(tx, run, call.asked.capability, now)
     elif outcome in _WORKED:
         run.session.entry.noted.discard(("lost", call.asked.capability))
-
-
-def _count_loss(tx: Tx, run: ProxiedRun, capability: str, now: int) -> None:
-    """Once, until a call to it works again."""
-    if (once := ("lost", capability)) not in run.session.entry.noted:
-        include(tx, run.session.entry.noted, once)
-        relay.count(tx, run.server, run.caller, now, "losses")
-
-
-def refused(tx: Tx, run: ProxiedRun, capability: str, code: str, counted: bool = False) -> None:
-    """Record a refusal. A ``counted`` call was sent, and has been finished."""
-    session, now = run.session, run.access.clock.now()
-    session.fence(tx)
-    facts = {"action": "refused", "capability": capability, "code": code}
-    if receipts.append(tx, session.chain, Kind.HANDLING, now, facts) % _TRIM_EVERY == 0:
-        lifetime.trim(tx, session, now)
-    relay.count(tx, run.server, run.caller, now, "refused")
-    if not counted:
-        relay.count(tx, run.server, run.caller, now, "calls")
-    if code in (ALREADY_COMPLETED, Code.OUTCOME_UNKNOWN):
-        relay.count(tx, run.server, run.caller, now, "repeats_prevented")
-    elif code in LOSSES and code != Code.CONTRACT_CHANGED:
-        _count_loss(tx, run, capability, now)
-
-
-def restarted(tx: Tx, run: ProxiedRun) -> None:
-    relay.count(tx, run.server, run.caller, run.access.clock.now(), "restarts")
 
 
 def finish_reads(run: ProxiedRun, reads: Sequence[ProxiedCall]) -> Flow[None]:
@@ -382,7 +362,7 @@ def finish_reads(run: ProxiedRun, reads: Sequence[ProxiedCall]) -> Flow[None]:
         run.session.entry.noted.difference_update(("lost", it.asked.capability) for it in reads)
 
     yield from calls.finish_reads([call.admitted for call in reads], count)
-    if before // _TRIM_EVERY != run.calls // _TRIM_EVERY:
+    if before // lifetime.TRIM_EVERY != run.calls // lifetime.TRIM_EVERY:
         now = run.access.clock.now()
         with suppress(Refused):
             yield from transact(run.store, Mode.WRITE, lifetime.trim, run.session, now)

@@ -17,6 +17,13 @@ def put(tx: Tx, alias: str, credential: str, until: int | None) -> None:
     tx.do(_PUT, alias, credential, until)
 
 
+def claim(tx: Tx, alias: str, credential: str) -> str:
+    """The first to claim an alias keeps it. Returns that one."""
+    sql = "INSERT INTO caller_aliases (alias, credential) VALUES (?, ?) ON CONFLICT DO NOTHING"
+    tx.do(sql, alias, credential)
+    return get(tx, alias) or credential
+
+
 def knows(tx: Tx, caller: str) -> bool:
     """Whether anything is stored of a caller that would be lost if its name changed."""
     tables = ("standings", "relay_holds", "capabilities", "runs")
@@ -40,8 +47,3 @@ def similar_writes(tx: Tx, likeness: str) -> list[tuple[str, str]]:
 def put_write(tx: Tx, likeness: str, caller: str, call: str, until: int, now: int) -> None:
     tx.do("DELETE FROM similar_writes WHERE until < ?", now)
     tx.do(_PUT_WRITE, likeness, caller, call, until)
-
-
-def forget_write(tx: Tx, likeness: str, caller: str, call: str) -> None:
-    sql = "DELETE FROM similar_writes WHERE likeness = ? AND caller = ? AND call = ?"
-    tx.do(sql, likeness, caller, call)
