@@ -18,6 +18,8 @@ _NO_CAUSE = regex(
     r"(?:MCP error -32603: ?)?(?:Error (?:executing|calling) tool [^\s:]{1,200}(?:: )?){0,3}"
     r"|Server returned an error response|Tool \S{1,200} returned an error"
 )
+_EMPTY = regex(r"|Tool \S{1,200} returned an error")
+"""Pydantic AI has words for an empty error. It is timeouts and resets that have no message."""
 _SHORTEST_TIMEOUT = 1.0
 _OF_THE_REQUEST = (-32700, -32600, -32601, -32602)
 _BAD_RESULT = regex(
@@ -48,8 +50,8 @@ def hides_the_result(
     answer: Json, text: str, tool: Mapping[str, Any], values: list[str], seconds: float
 ) -> bool:
     """A tool that rejects its arguments does so at once, though an SDK may hide that too."""
-    may_have_waited = not text or seconds >= _SHORTEST_TIMEOUT
-    is_hidden = may_have_waited and _gives_no_cause(answer, text)
+    may_have_waited = _EMPTY.fullmatch(text) or seconds >= _SHORTEST_TIMEOUT
+    is_hidden = bool(may_have_waited) and _gives_no_cause(answer, text)
     return is_hidden or _rejects_the_result(text, tool, values)
 
 
