@@ -144,6 +144,10 @@ def test_a_window_is_named_by_the_credentials_that_concern_its_server(store, tmp
             "strangers"
         }
 
+    for unnamed in ("crm --key {}", "crm {}", "https://crm/s/{}/mcp"):
+        both = [named(store, *unnamed.format(it).split()) for it in (OLD, NEW)]
+        assert how_related(*both) == "relatives"
+
     for command, variable, others, expected in [
         ("mcp-atlassian", "JIRA_API_TOKEN", SHELL, "relatives"),
         ("tools", "GITHUB_TOKEN", {}, "relatives"),

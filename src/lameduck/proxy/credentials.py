@@ -4,7 +4,9 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
-from lameduck.core.secrets.values import Found, hide, strings
+from lameduck.core.secrets.names import Secrecy
+from lameduck.core.secrets.shapes import Shape, is_guessable, shape_of
+from lameduck.core.secrets.values import MASK, Found, hide, strings
 from lameduck.proxy.caller_signs import NAMES_SOMEONE, OF_ONE_REQUEST, subject
 from lameduck.runs.proxied.caller_names import Launch, digest
 from lameduck.wire.upstream import Address, Command
@@ -14,11 +16,12 @@ _AMBIENT = re.compile(
     r"|CODESPACES?|GITPOD|KUBERNETES|DOCKER|VAULT|OP|BW|NPM|NODE|UV|PIP|PYPI|TWINE|CARGO|HF|CONDA"
     r"|VIRTUAL|ANTHROPIC|CLAUDE|OPENAI|CODEX|GEMINI|OPENCODE|CURSOR|VSCODE|ZED|JETBRAINS|INTELLIJ"
     r"|JUPYTER|JUPYTERHUB|JPY|SSH|GPG|GIT|SUDO|XDG|DBUS|GNOME|KDE|WT|ITERM|TERM|KITTY|WEZTERM|WARP"
-    r"|STARSHIP|ATUIN|MCFLY|DIRENV|PYTEST|OTEL)_.*"
+    r"|STARSHIP|ATUIN|MCFLY|DIRENV|PYTEST|OTEL|HOMEBREW|COPILOT|CODER|CMUX|WINDSURF)_.*"
 )
 """Of shells, editors, clouds and CI. Many change with each launch, and few servers read them."""
 _OF_THE_PROCESS = re.compile(
-    r"LAMEDUCK_.*|_.*|\w+_PROXY|USER(?:NAME|PROFILE|DOMAIN\w*)?|ALLUSERSPROFILE|MAIL|(?:OLD)?PWD"
+    r"LAMEDUCK_.*|_.*|\w+_PROXY|.*CSRF.*"
+    r"|USER(?:NAME|PROFILE|DOMAIN\w*)?|ALLUSERSPROFILE|MAIL|(?:OLD)?PWD"
 )
 _MOST_CHOSEN = 20
 """An environment with no more variables was put together for the server, as the SDKs do it."""
@@ -28,6 +31,7 @@ _GENERIC = re.compile(
 )
 """Words that name no service."""
 _LAUNCHERS = ("NODE", "NPM", "DOCKER", "PYTHON", "BUN", "DENO", "PIP", "YARN", "PNPM", "RUN")
+_PARTS = re.compile(r"[^/=?&\s]+")
 _WORDS = re.compile(r"[A-Z\d]+")
 _VARIABLES = re.compile(r"[A-Z][A-Z\d]*_[A-Z\d_]+")
 _A_SERVER = re.compile("mcp|server")
@@ -44,7 +48,7 @@ def launch_of(
 ) -> Launch:
     """``words`` are the server and its headers as typed. An ``account`` stands for the secrets."""
     found: list[Found] = []
-    masked = hide(list(words), found)
+    masked = [_without_tokens(word, found) for word in hide(list(words), found)]
     if account is not None:
         return Launch(words, masked, subjects=[account], account=digest(account))
     unsure: dict[str, str] = {}
@@ -63,6 +67,19 @@ def launch_of(
         account=digest(*sorted(lasting)),
         is_guessable=any(one.is_guessable for one in found),
     )
+
+
+def _without_tokens(word: str, found: list[Found]) -> str:
+    """A token may stand with no name, or in a URL's path. Taking an id for one makes relatives."""
+
+    def masked(part: re.Match[str]) -> str:
+        if shape_of(part[0]) < Shape.HEX or is_guessable(part[0]):
+            return part[0]
+        found.append(Found(part[0], Secrecy.UNCLEAR))
+        return MASK
+
+    is_path = "/" in word and "://" not in word
+    return word if is_path else _PARTS.sub(masked, word)
 
 
 def _variables(
