@@ -91,7 +91,8 @@ def test_a_full_disk_is_named_and_loses_nothing(local):
         resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
 
     local.finish("r")
-    done = spawn("revoke", "crm.write", "--store", local.store, preexec_fn=fill)
+    uncached = {"PYTHONDONTWRITEBYTECODE": "1"}  # Bytecode that is cut short would break imports.
+    done = spawn("revoke", "crm.write", "--store", local.store, env=uncached, preexec_fn=fill)
     (line,) = done.stderr.splitlines()
     assert (done.returncode, "full" in line) == (2, True)
     assert local.json("status")["capabilities"] == []

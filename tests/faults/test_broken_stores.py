@@ -2,6 +2,7 @@
 
 import shutil
 import sqlite3
+import sys
 from contextlib import closing, suppress
 from itertools import count
 
@@ -44,6 +45,7 @@ def test_a_disk_that_fills_at_any_moment_loses_nothing_and_repeats_nothing(tmp_p
         service, ended = Service(tmp_path / f"{number}.log"), tmp_path / f"{number}.ended"
 
         def work(store=store, service=service, ended=ended, room=number * 12_000 + 1000):
+            sys.dont_write_bytecode = True  # Bytecode that is cut short would break imports.
             resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
             try:
                 program(store, service)
