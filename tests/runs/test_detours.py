@@ -3,8 +3,10 @@
 import asyncio
 import random
 from contextlib import suppress
+from functools import partial
 from itertools import count
 
+import anyio
 import httpx
 import pytest
 import slack_sdk.errors
@@ -38,7 +40,7 @@ async def pay(world, look, *args, keys=("wallet", "card"), **options):
         await run.step(key, world.tool("pay"), key)
 
 
-@pytest.mark.parametrize("keys", [("wallet", "card"), ("pay/wallet", "pay/card"), ("a-7", "b-7")])
+@pytest.mark.parametrize("keys", [("wallet", "card"), ("by_wallet", "by_card"), ("a-7", "b-7")])
 async def test_a_read_that_is_made_again_does_not_lead_to_the_other_branch(one_world, keys):
     look = reading(lambda: not one_world.effects)
     await pay(one_world, look, keys=keys)
@@ -96,7 +98,9 @@ async def test_a_key_that_reads_for_several_credentials_gives_each_its_own(one_w
     ("first", "then"),
     [
         (["mail-ada", "mail-bob"], ["mail-cy"]),
-        (["pay/7"], ["pay/8"]),
+        (["ada", "bob"], ["cy"]),
+        (["pay/ada"], ["pay/bob"]),
+        (["a.pdf"], ["b.pdf"]),
         (["ada@example.com"], ["bob@example.com", "ada@example.com"]),
         (["in_1A", "in_2B"], []),
     ],
@@ -111,19 +115,45 @@ async def test_a_list_that_is_read_again_may_have_other_items(one_world, first, 
     assert sorted(one_world.effects) == sorted({*first, *then, "sum", "close"})
 
 
-async def test_a_program_that_finds_its_write_done_goes_on_where_it_parked(one_world):
-    async def onboard():
+@pytest.mark.parametrize("stop", ["park", "error"])
+async def test_a_program_that_finds_its_write_done_goes_on(one_world, stop):
+    async def onboard(fails):
         async with one_world.run() as run:
             if not (await run.step("exists", reading(lambda: one_world.effects))).value:
                 await run.step("create", one_world.tool(), "create")
-            await run.step("welcome", one_world.tool("mail"), "welcome")
+            if fails:
+                raise KeyError
+            await run.step("welcome", welcome)
 
+    welcome = lameduck.tool("mail")(lambda: one_world.effects.append("welcome"))
     one_world.revoke("mail")
-    with pytest.raises(Parked):
-        await onboard()
+    with pytest.raises((Parked, KeyError)):
+        await onboard(stop == "error")
     one_world.restore("mail")
-    await onboard()
+    await onboard(False)
     assert one_world.effects == ["create", "welcome"]
+
+
+@pytest.mark.parametrize("parks", [True, False])
+async def test_a_write_that_the_run_was_not_about_to_make_is_an_alternative(one_world, parks):
+    by_card = lameduck.tool("card")(lambda: one_world.effects.append("card"))
+
+    async def order():
+        async with one_world.run() as run:
+            if (await run.step("balance", reading(lambda: not one_world.effects))).value:
+                await run.step("wallet", one_world.tool("wallet"), "wallet")
+            else:
+                await run.step("card", by_card)
+            await run.step("receipt", one_world.tool("mail"), "receipt")
+
+    if parks:
+        one_world.revoke("mail")
+    with suppress(Parked):
+        await order()
+    for _ in range(2):
+        with pytest.raises(Parked, match="not come back to 'wallet'"):
+            await order()
+    assert "card" not in one_world.effects
 
 
 async def test_a_gathered_write_need_not_wait_its_turn(one_world):
@@ -168,6 +198,13 @@ def test_a_stored_error_answers_what_handlers_ask_of_an_sdks():
 
     request, headers = httpx.Request("POST", "http://127.0.0.1"), {"Set-Cookie": "id=hunter2"}
     response = httpx.Response(422, json={"error": "taken"}, headers=headers, request=request)
+    form = (
+        '<input type="password" name="p" value="hunter2"> {"name": "DB_PASS", "value": "hunter2"}'
+    )
+    headers = {"X-Session-Id": "hunter2Lm7vTk4NbW9pYc3HdF"}
+    echo = httpx.Response(400, text=form, headers=headers, request=request)
+    again(httpx.HTTPStatusError("No", request=request, response=echo))
+
     wrapper = RuntimeError("No")
     wrapper.__cause__ = httpx.HTTPStatusError("No", request=request, response=response)
     assert again(wrapper).__cause__.response.json() == {"error": "taken"}
@@ -221,6 +258,32 @@ async def test_a_rollback_whose_error_ended_the_entry_leaves_all_to_be_tried_aga
     assert one_world.effects == ["sorry", "flight", "hotel"]
 
 
+@pytest.mark.parametrize("cause", ["a step's error", "its own"])
+async def test_nor_does_it_matter_how_that_error_is_raised(one_world, cause):
+    async def order(fails):
+        book = one_world.tool(undo=True)
+        async with one_world.run() as run:
+            await run.step("flight", book, "flight")
+            [error] = await asyncio.gather(run.step("hotel", book, "hotel"), return_exceptions=True)
+            if isinstance(error, Exception):
+                await run.rollback()
+                await run.step("sorry", book, "sorry")
+                raise error
+            try:
+                assert not fails
+            except AssertionError:
+                await run.rollback()
+                await run.step("sorry", book, "sorry")
+                raise KeyError from None
+
+    one_world.faults["hotel"] = None if cause == "its own" else NothingHappened()
+    with pytest.raises((NothingHappened, KeyError)):
+        await order(True)
+    one_world.faults.clear()
+    await order(False)
+    assert one_world.effects == ["sorry", "flight", "hotel"]
+
+
 @pytest.mark.parametrize("then", [("train",), ("bus",)])
 async def test_a_program_that_leaves_its_rollback_out_does_not_finish(one_world, then):
     one_world.faults["hotel"] = NothingHappened()
@@ -265,7 +328,7 @@ async def test_a_read_is_a_way_round_a_stopped_read(one_world):
         assert await run.step("cache", one_world.tool(effect="read"), "cache") == "id-cache"
 
 
-@pytest.mark.parametrize("asking", ["step", "need", "map"])
+@pytest.mark.parametrize("asking", ["step", "need", "map", "step under anyio"])
 async def test_a_park_in_a_task_group_lets_the_writes_under_way_end(one_world, asking):
     began, mail = asyncio.Event(), one_world.tool("mail")
 
@@ -284,11 +347,37 @@ async def test_a_park_in_a_task_group_lets_the_writes_under_way_end(one_world, a
 
     one_world.revoke("mail")
     with pytest.raises(ExceptionGroup):
-        async with one_world.run() as run, asyncio.TaskGroup() as tasks:
-            tasks.create_task(run.step("slow", slow))
-            tasks.create_task(stopped(run))
+        async with (
+            one_world.run() as run,
+            anyio.create_task_group() as theirs,
+            asyncio.TaskGroup() as ours,
+        ):
+            for work in (partial(run.step, "slow", slow), partial(stopped, run)):
+                theirs.start_soon(work) if "anyio" in asking else ours.create_task(work())
     handoff = one_world.guard.handoff("run")
     assert ([one.key for one in handoff.done], handoff.unknown) == (["slow"], [])
+
+
+async def test_a_task_that_is_stopped_does_not_wait_for_a_write_that_waits_for_it(one_world):
+    began, caught = asyncio.Event(), asyncio.Event()
+
+    @lameduck.tool("crm")
+    async def upload():
+        began.set()
+        await caught.wait()
+
+    async def turn_to_fallback(run):
+        await began.wait()
+        with suppress(Parked):
+            await run.step("sms", one_world.tool("sms"), "sms")
+        await run.step("mail", one_world.tool("mail"), "mail")
+        caught.set()
+
+    one_world.revoke("sms")
+    async with asyncio.timeout(30), one_world.run() as run, asyncio.TaskGroup() as tasks:
+        tasks.create_task(run.step("upload", upload))
+        tasks.create_task(turn_to_fallback(run))
+    assert one_world.effects == ["mail"]
 
 
 async def test_any_program_with_rollbacks_and_reads_ends_with_one_way_standing(one_world):

@@ -17,6 +17,7 @@ from lameduck.api.batches import Mapped
 from lameduck.capabilities.tools import Tool
 from lameduck.core import checks
 from lameduck.core.codes import Code
+from lameduck.core.times import SECOND
 from lameduck.core.verdict import Verdict
 from lameduck.effects import blocks
 from lameduck.effects.blocking import drive
@@ -25,7 +26,6 @@ from lameduck.effects.lazy import async_driver
 from lameduck.errors import Parked, Refused, StoreError
 from lameduck.jobs.batches import BatchReport
 from lameduck.runs import admission, around, entries, groups, leaving, recovery, stepping
-from lameduck.runs.carrying_on import waits
 from lameduck.runs.monitor import Monitor
 from lameduck.runs.session import Group, Session
 from lameduck.store.database import Mode
@@ -264,7 +264,13 @@ class AsyncRun(_Run):
         try:
             return await work
         except Parked:
-            await _await(waits.for_siblings(self._session))
+            from lameduck.effects import task_groups  # It loads asyncio.
+
+            active, spans = self._session.active, self._session.plan.policy.spans
+            if admission.current() is None:  # Else it would wait for the step that it is in.
+                task_groups.hold_back_a_park(
+                    lambda: active.writes.isdisjoint(active.keys.copy()), spans.max_wait / SECOND
+                )
             raise
 
 

@@ -89,7 +89,7 @@ def _claim(tx: Tx, session: Session, owner: str, judge_now: bool) -> Verdict | N
             demand.unreserve(tx, run)
         needs = runs.needs(tx, run)
         if exclusive:
-            paths.load(tx, session, spent)
+            paths.load(tx, session, spent, row.state)
         assign(tx, session.active, leases=leases.held(tx, run), moved=history.successions(tx, run))
         saved = {name: value for name, _, value in runs.saved(tx, run)}
     row.owner, row.caller = owner, caller

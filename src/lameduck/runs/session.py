@@ -109,6 +109,17 @@ class EarlierRollback(Struct):
     """Up to the next rollback."""
 
 
+class ExpectedWrite(Struct):
+    """One that followed a step which may now end otherwise. See `failures.detours`."""
+
+    key: str
+    tool: tuple[str, str]
+    after: str
+    """The key of that step."""
+    ahead: list[str] | None
+    """The capabilities that the run had stopped for: none if it finished. None if unknown."""
+
+
 class Path(Struct):
     """The errors that decide which way the program goes. See `failures.paths`."""
 
@@ -129,8 +140,10 @@ class Path(Struct):
     """The receipt of the latest write that stood when the run was entered."""
     reached: set[str] = set()
     """The keys that a resumed program has come to."""
-    expected: dict[str, str] = {}
-    """By write that it has to come back to, the step that may have sent it another way."""
+    ended_as: str = ""
+    """The run's state when it was entered."""
+    expected: dict[str, dict[str, ExpectedWrite]] = {}
+    """By the item that their keys name, then by key."""
     earlier: list[StepOutline] | None = None
     """The steps of earlier entries, once something has asked."""
     rollbacks: list[EarlierRollback] = []

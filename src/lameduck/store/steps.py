@@ -32,7 +32,8 @@ Tally = tuple[Counter[str], Counter[str]]
 class StepOutline(NamedTuple):
     seq: int
     key: str
-    tool: str
+    tool: tuple[str, str]
+    """Its capability and name."""
     writes: bool
 
 
@@ -136,11 +137,14 @@ def in_state(tx: Tx, chain: str, state: str, limit: int = 2**62) -> list[Step]:
 def outline(tx: Tx, chain: str, *, up_to: int) -> list[StepOutline]:
     """The program's own steps that stand, or may, in their order."""
     sql = (
-        f"SELECT seq, key, tool, effect FROM steps WHERE chain = ? AND seq <= ? AND {_NOT_UNDO}"
-        " AND state NOT IN ('not_done', 'undone') ORDER BY seq"
+        "SELECT seq, key, capability, tool, effect FROM steps WHERE chain = ? AND seq <= ?"
+        f" AND {_NOT_UNDO} AND state NOT IN ('not_done', 'undone') ORDER BY seq"
     )
     rows = tx.all(sql, chain, up_to)
-    return [StepOutline(seq, key, tool, effect != "read") for seq, key, tool, effect in rows]
+    return [
+        StepOutline(seq, key, (capability, tool), effect != "read")
+        for seq, key, capability, tool, effect in rows
+    ]
 
 
 def any_unknown(tx: Tx, chain: str) -> bool:

@@ -90,6 +90,11 @@ _PATTERNS = [
             Secrecy.UNCLEAR,
             ["echo "],
         ),
+        (
+            r"""(?i)password["'] [^<>]{0,200}?\bvalue=["']([^"'<>]++)""",  # an HTML field
+            Secrecy.SECRET,
+            ['password"', "password'"],
+        ),
         (r"configure set \w{0,20}(?:secret|token)\w{0,20} (\S++)", Secrecy.UNCLEAR, ["configure "]),
         (r":([^\s:]{1,200})@tcp\(", Secrecy.UNCLEAR, [":"]),
         (r"jdbc:oracle:\w{1,9}:[^\s/@]{1,200}/([^\s@]{1,200})@", Secrecy.UNCLEAR, ["jdbc:"]),
@@ -116,6 +121,8 @@ _NAME_BACKWARDS = regex(r"""[=:>,](?:(?<!,)|(?=["']))(?: {2,40}+|\s?)["']?\\?([\
 """In reversed text, a search can skip from one separator to the next."""
 _NO_VALUE = regex(r""" {0,40}+(?:\[masked\]|[\[{]\s?[\\"'\[\]{}])""")
 _VALUE_AFTER = regex(rf" {{0,40}}+(?:(?i:bearer|basic|token|bot|apikey) (?=\S))?({_VALUE})")
+_VALUE_LABEL = regex(r"""["'](?:Parameter)?[Vv]alue["']:""")
+"""As in ``{"name": "DB_PASSWORD", "value": ...}``."""
 _REST_OF_LINE = regex(r"""([^\r\n"']*+)""")
 _WORD = regex(r"[A-Za-z][a-z]{0,14}\.?")
 _WORDING = regex(
@@ -222,7 +229,8 @@ def _after_names(text: str, places: list[int]) -> Iterator[Span]:
             continue
         is_header = between.startswith(":")
         pattern = _REST_OF_LINE if is_header and name.lower().endswith("cookie") else _VALUE_AFTER
-        value = pattern.match(text, named.end())
+        label = _VALUE_LABEL.match(text, named.end()) if "," in between else None
+        value = pattern.match(text, (label or named).end())
         assert value is not None
         start, end = value.span(1)
         start += len(value[1]) - len(value[1].lstrip("\\\"'"))

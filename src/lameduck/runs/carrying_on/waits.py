@@ -9,7 +9,7 @@ from lameduck.core.times import SECOND
 from lameduck.core.verdict import Verdict
 from lameduck.effects.flow import Flow, Result, poll, sleep_until, transact
 from lameduck.errors import Parked
-from lameduck.runs import admission, calls, findings, handoffs
+from lameduck.runs import calls, findings, handoffs
 from lameduck.runs.admission import Admitted, NotYet, Request, SetAside
 from lameduck.runs.carrying_on.retries import Retries
 from lameduck.runs.session import Session
@@ -39,13 +39,6 @@ def refuse(session: Session, request: Request, verdict: Verdict) -> Flow[Parked]
     if not request.undoes:
         session.stop.verdict = verdict
     return (yield from handoffs.park(session, verdict))
-
-
-def for_siblings(session: Session) -> Flow[None]:
-    """Before `Parked` reaches a task group, which would cancel the writes that are under way."""
-    active, patience = session.active, session.plan.policy.spans.max_wait / SECOND
-    if session.entry.loop and admission.current() is None:
-        yield from poll(lambda: active.writes.isdisjoint(active.keys.copy()), patience)
 
 
 def wait_for_quota(

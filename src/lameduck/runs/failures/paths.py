@@ -49,10 +49,10 @@ class _Origin(NamedTuple):
     """Else the program may have let it pass only because the copy lacks something."""
 
 
-def load(tx: Tx, session: Session, spent: Counter[str]) -> None:
+def load(tx: Tx, session: Session, spent: Counter[str], state: str) -> None:
     """Take up the errors that this entry has to be given, and drop the others."""
     stored, entry = step_errors.of_run(tx, session.chain), session.entry
-    path = Path(last_write=step_errors.last_write(tx, session.chain))
+    path = Path(last_write=step_errors.last_write(tx, session.chain), ended_as=state)
     assign(tx, session, path=path)
     if not stored:
         return
@@ -338,26 +338,24 @@ def was_replayed(error: BaseException | None) -> bool:
 
 def drop_ending(tx: Tx, session: Session, error: BaseException) -> None:
     """Those that ended the entry are tried again, unless what followed them is still unknown."""
-    origins = set()
-    for one in _with_causes(error):
-        origin = vars(one).get(_MARK)
-        if origin is None or origin.alike:
-            rollbacks.drop_for(tx, session, one)
-        if origin and origin.owner == session.owner and origin.alike:
-            origins.add(origin)
+    origins = {one for one in _origins(error) if one.owner == session.owner and one.alike}
+    dropped = []
     for origin in origins:
         for kept in step_errors.of_step(tx, session.chain, origin.key):
             if kept.digest == origin.digest and kept.kind != ErrorKind.READ:
                 unknown = steps.in_state(tx, session.chain, State.UNKNOWN, 1)
                 if not unknown or unknown[0].seq < kept.since or unknown[0].key == kept.key:
                     step_errors.delete(tx, kept)
+                    dropped.append(kept)
+    rollbacks.drop_after(tx, session, dropped)
 
 
-def _with_causes(error: BaseException | None, depth: int = 0) -> Iterator[BaseException]:
+def _origins(error: BaseException | None, depth: int = 0) -> Iterator[_Origin]:
     """An error that was merely being handled when another came is not among them."""
     if error is None or depth > _DEEPEST_CAUSE:
         return
-    yield error
+    if origin := vars(error).get(_MARK):
+        yield origin
     members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
     for one in (*members, error.__cause__):
-        yield from _with_causes(one, depth + 1)
+        yield from _origins(one, depth + 1)

@@ -21,8 +21,6 @@ from lameduck.store.failures import step_errors
 from lameduck.store.failures.step_errors import ErrorKind, KeptError
 
 _KEY = "rollback/"
-_MARK = "__lameduck_rollback__"
-"""On the error that the program was handling."""
 NOT_COME_BACK = (
     "The program has not come back to a rollback that it made before. "
     "To make the undone steps again, enter the run with retry_failed=True."
@@ -49,7 +47,9 @@ def drop_those_ahead(tx: Tx, session: Session) -> None:
 def note(session: Session, undone: list[Step]) -> None:
     path = session.path
     path.rollbacks = []
-    if not (path.pending or any(one.effect != "read" for one in undone)):
+    # An error of the program's own is not replayed, so it may not come to this rollback again.
+    is_for_a_result = sys.exception() is None and any(one.effect != "read" for one in undone)
+    if not (path.pending or is_for_a_result):
         return
     kept = KeptError(
         chain=session.chain,
@@ -62,19 +62,13 @@ def note(session: Session, undone: list[Step]) -> None:
     )
     # By number, as an error before it stands even if its call is tried again.
     path.pending = {(one.key, str(one.number)): one for one in (*path.pending.values(), kept)}
-    _mark(kept)
 
 
-def _mark(kept: KeptError) -> None:
-    if handled := sys.exception():
-        vars(handled)[_MARK] = kept
-
-
-def drop_for(tx: Tx, session: Session, ending: BaseException) -> None:
-    """The error that led to it has ended the entry, so all is tried again."""
-    kept = vars(ending).get(_MARK)
-    if kept and kept.chain == session.chain:
-        step_errors.delete(tx, kept)
+def drop_after(tx: Tx, session: Session, errors: list[KeptError]) -> None:
+    """These errors are tried again, and a rollback that followed one was made for it."""
+    for kept in step_errors.of_step(tx, session.chain, _KEY) if errors else ():
+        if kept.kind == ErrorKind.ROLLBACK and any(one.number < kept.number for one in errors):
+            step_errors.delete(tx, kept)
 
 
 def take_up(kept: KeptError) -> EarlierRollback:
@@ -108,5 +102,4 @@ def was_made_before(session: Session) -> bool:
         path.ahead.pop(kept.key, None)
     for kept in earlier.errors_after:
         path.ahead.setdefault(kept.key, []).append(kept)
-    _mark(earlier.kept)
     return True

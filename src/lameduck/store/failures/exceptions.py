@@ -10,6 +10,7 @@ from datetime import date, timedelta
 from decimal import Decimal
 from enum import Enum
 from itertools import islice
+from json import dumps
 from typing import Any
 from uuid import UUID
 
@@ -17,7 +18,7 @@ from msgspec import json
 from msgspec.structs import replace
 
 from lameduck.core.handoff import Handoff
-from lameduck.core.masks import MASK, printable, scrubbed, secrecy, without
+from lameduck.core.masks import MASK, masked, printable, scrubbed, without
 from lameduck.errors import Parked
 from lameduck.store.failures import stand_ins
 from lameduck.store.values import codec
@@ -31,7 +32,8 @@ _RESPONSES = ("response", "resp")
 
 class _Cleaner:
     def __init__(self, secrets: Collection[str]) -> None:
-        self.secrets = secrets
+        self.secrets = {*secrets, *(dumps(one)[1:-1] for one in secrets)}
+        """Also as a JSON body quotes them."""
         self.whole = True
         """Nothing has been left out that a handler might look at."""
 
@@ -43,7 +45,7 @@ class _Cleaner:
 
     def value(self, value: Any, depth: int = 0) -> Any:
         if isinstance(value, _SCALARS):
-            return value
+            return MASK if type(value) is int and str(value) in self.secrets else value
         if isinstance(value, str):
             return self.text(str(value))
         if depth < _DEEPEST and isinstance(value, Mapping):
@@ -58,10 +60,8 @@ class _Cleaner:
         return None
 
     def fields(self, fields: Mapping[Any, Any], depth: int = 0) -> dict[str, Any]:
-        return {
-            self.text(str(name)): MASK if secrecy(str(name)) else self.value(item, depth)
-            for name, item in fields.items()
-        }
+        copy = {self.text(str(name)): self.value(item, depth) for name, item in fields.items()}
+        return dict(masked(copy)) if depth == 0 else copy
 
 
 def _fields_of(value: object) -> dict[str, Any] | None:
@@ -98,7 +98,7 @@ def _describe(error: BaseException, cleaner: _Cleaner, depth: int = 0) -> dict[s
         described["members"] = [_describe(one, cleaner) for one in error.exceptions]
         described["args"] = [cleaner.text(error.message)]
     else:
-        described["args"] = cleaner.value(error.args)
+        described["args"] = masked(cleaner.value(error.args))
     for name in _RESPONSES:
         if response := dict(_shown_by(fields.get(name))):
             described[name] = cleaner.fields(response)

@@ -147,7 +147,7 @@ def secrets_in(named: Mapping[str, Any], declared: Declared = UNDECLARED) -> lis
         if _AUTH_CLASS.search(type(value).__name__):
             held = getattr(value, "__dict__", {}).values()
             found += [Found(one, Secrecy.CREDENTIAL) for one in held if isinstance(one, str)]
-    return strings(found)
+    return strings(found) + [str(one.value) for one in found if type(one.value) is int]
 
 
 def protected(digest: str, value: Any) -> str:
