@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import Context
 from datetime import timedelta
 
 import pytest
@@ -197,8 +198,9 @@ def test_a_request_does_not_wait_for_ever_behind_a_slow_handler(stored, monkeypa
             assert operator.verify().problems == []
             with refusal("RUN_BUSY"):
                 operator.resolve(draft, "complete", happened=False)
-        with refusal("OUTCOME_UNKNOWN"):
-            stored.v1.update("ada", draft, {"note": "too late"})
+        with refusal("OUTCOME_UNKNOWN") as caught:  # As another request, and not the handler.
+            Context().run(stored.v1.update, "ada", draft, {"note": "too late"})
+        assert "still being completed" in caught.value.message
 
     stored.script = [meanwhile]
     stored.v1.complete("ada", draft)

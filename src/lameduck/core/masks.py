@@ -1,5 +1,6 @@
 """Values and text that are safe to store and to print."""
 
+import json
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -11,6 +12,7 @@ __all__ = ["MASK", "masked", "masked_texts", "printable", "scrubbed", "secrecy",
 
 _SHORTEST_SECRET = 6
 _MOST_SECRETS = 200
+_PIN = re.compile(r"\b\d{4,5}\b")
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -28,12 +30,14 @@ def masked_texts(schema: Any) -> Any:
 
 def without(text: str, secrets: Iterable[str]) -> str:
     """Text that may quote secrets which are known. A very short one would mask ordinary words."""
-    known = {secret for secret in secrets if len(secret) >= _SHORTEST_SECRET}
+    every = set(secrets)
+    known = {secret for secret in every if len(secret) >= _SHORTEST_SECRET}
     if len(known) > _MOST_SECRETS:  # Each costs a pass, and only a message's start is kept.
         text = text[:4000]
-    for secret in sorted(known, key=len, reverse=True):
+    escaped = {quote(secret)[1:-1] for secret in known for quote in (repr, json.dumps)}
+    for secret in sorted(known | escaped, key=len, reverse=True):
         text = text.replace(secret, MASK)
-    return text
+    return _PIN.sub(lambda pin: MASK if pin[0] in every else pin[0], text)
 
 
 def printable(text: str) -> str:

@@ -18,7 +18,7 @@ from lameduck.core.drafts.payload import Invalid, Payload, encode
 from lameduck.core.drafts.states import Act
 from lameduck.core.drafts.terms import Phase, Terms
 from lameduck.core.standing import EVERY
-from lameduck.drafts import records
+from lameduck.drafts import handlers, records
 from lameduck.drafts.provider import Served, locked_terms, refused
 from lameduck.effects.flow import Flow, Wait
 from lameduck.errors import Refused, StoreError
@@ -88,13 +88,17 @@ def request(
     if payload is not None or act in (Act.OPEN, Act.UPDATE):
         try:
             asked.payload = encode(payload)
-            contract._shape.read(asked.payload)
+            instance = contract._shape.read(asked.payload)
+            secrets = contract._shape.secrets(asked.payload.value, instance)
+            asked.payload = asked.payload._replace(secrets=secrets)
         except Invalid as fault:
             asked.fault = str(fault)
     if key is not None:
         scope = [owner, contract.name, act, checks.name(key, "an idempotency key")]
         value = asked.payload.value if asked.payload else None
-        asked.key = (_digest(scope), arguments.protected(_digest([asked.draft, value]), value))
+        what = arguments.protected(_digest([asked.draft, value]), value)
+        has_secrets = asked.payload and asked.payload.secrets
+        asked.key = (_digest(scope), marks.keyed(what) if has_secrets else what)
     return asked
 
 
@@ -195,6 +199,12 @@ def serve(
         answer: T | _Busy = yield from asked.contract._provider._transact(mode, body)
         if not isinstance(answer, _Busy):
             return answer
+        if handlers.is_inside(asked.draft):
+            raise Refused(
+                Code.OUTCOME_UNKNOWN,
+                f"Draft {asked.draft} cannot be changed or completed by its own handler. "
+                "Return what you want to keep as the handler's result.",
+            )
         if time.monotonic() > give_up:
             message = f"Draft {asked.draft} is still being completed. Ask again for the result."
             raise Refused(Code.OUTCOME_UNKNOWN, message)

@@ -108,7 +108,7 @@ def _open(tx: Tx, now: int, asked: DraftRequest, admitted: AdmittedRequest) -> D
         assert asked.payload is not None
         promised = terms.promise(asked.contract._lifetime, now)
         stored = (terms.name, Status.OPEN.value, asked.owner, now, now, promised, None, 0)
-        held = Held(_new_id(), *stored, payloads.write(asked.payload.body))
+        held = Held(_new_id(), *stored, payloads.write(asked.payload.body, asked.payload.secrets))
         drafts.insert(tx, held)
         remember(tx, asked, held)
         tx.links[draft_chain(held.id)] = START
@@ -130,7 +130,7 @@ def _carry_on(tx: Tx, now: int, asked: DraftRequest, admitted: AdmittedRequest) 
     if asked.act is not Act.RESUME:
         held.updated = now
         if asked.payload and not records.has_payload(held, asked.payload):  # It keeps its revision.
-            held.payload = payloads.write(asked.payload.body)
+            held.payload = payloads.write(asked.payload.body, asked.payload.secrets)
         if asked.act is Act.CONFIRM and held.status == Status.REVIEW_REQUIRED:
             try:
                 asked.contract._shape.check(decode(records.payload_of(held)).value)

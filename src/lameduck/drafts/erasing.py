@@ -3,6 +3,7 @@
 import logging
 import time
 from collections import Counter
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -12,7 +13,7 @@ from lameduck.core.codes import Code
 from lameduck.core.drafts.draft import Draft, Held, Status
 from lameduck.core.drafts.reports import Erasure
 from lameduck.core.standing import EVERY
-from lameduck.drafts import records
+from lameduck.drafts import handlers, records
 from lameduck.drafts.admitting import LONGEST_WAIT
 from lameduck.drafts.provider import Provider, Served, terms_of
 from lameduck.effects.flow import CallFunction, Flow, Wait
@@ -30,16 +31,14 @@ _log = logging.getLogger("lameduck")
 
 def drafts_of(provider: Provider, owner: str) -> Flow[list[Draft]]:
     """All of an owner's drafts, of every contract and in any state, the oldest first."""
-    return owned_by(provider, owner, or_masked=False)
+    return owned_by(provider, owner, masked=False)
 
 
-def owned_by(provider: Provider, owner: str, *, or_masked: bool) -> Flow[list[Draft]]:
+def owned_by(provider: Provider, owner: str, *, masked: bool) -> Flow[list[Draft]]:
     def page(tx: Tx, now: int, after: str) -> list[Draft]:
         rows = drafts.several(tx, owners.drafts_of(tx, owner, after, PAGE))
         terms = {name: terms_of(tx, name) for name in {held.contract for held in rows}}
-        return [
-            records.view(tx, held, terms[held.contract], now, or_masked=or_masked) for held in rows
-        ]
+        return [records.view(tx, held, terms[held.contract], now, masked=masked) for held in rows]
 
     checks.name(owner, "owner")
     found: list[Draft] = []
@@ -53,11 +52,13 @@ def owned_by(provider: Provider, owner: str, *, or_masked: bool) -> Flow[list[Dr
 def erase(provider: Provider, owner: str) -> Flow[Erasure]:
     """Erase an owner's drafts, and their name from all that a provider keeps of its callers.
 
-    A completion that is under way is waited for. If this is cut short, call it again.
+    A completion that is under way is waited for, unless its handler is what calls this. If this
+    is cut short, call it again.
     """
     checks.name(owner, "owner")
     done, give_up = Erasure(), time.monotonic() + LONGEST_WAIT
-    while (erased := (yield from provider._transact(Mode.SYNCED, _erase_page, owner))) is not None:
+    page = partial(_erase_page, owner=owner, own=handlers.worked_for())
+    while (erased := (yield from provider._transact(Mode.SYNCED, page))) is not None:
         unknown = [draft for draft, status in erased.items() if status is Status.UNKNOWN]
         done = replace(done, drafts=done.drafts + len(erased), unknown=(*done.unknown, *unknown))
         if erased:
@@ -75,13 +76,13 @@ def erase(provider: Provider, owner: str) -> Flow[Erasure]:
     return done
 
 
-def _erase_page(tx: Tx, now: int, owner: str) -> dict[str, Status] | None:
+def _erase_page(tx: Tx, now: int, owner: str, own: set[str]) -> dict[str, Status] | None:
     """The drafts that it erased, or None if the owner has none left."""
     if not (ids := owners.drafts_of(tx, owner, "", PAGE)):
         return None
     rows = _locked(tx, ids)
     statuses = {held.id: records.status(tx, held) for held in rows}
-    idle = [held for held in rows if statuses[held.id] is not Status.COMPLETING]
+    idle = [held for held in rows if statuses[held.id] is not Status.COMPLETING or held.id in own]
     _delete(tx, now, idle, "erased")
     return {held.id: statuses[held.id] for held in idle}
 

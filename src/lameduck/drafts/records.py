@@ -43,14 +43,16 @@ def status(tx: Tx, held: Held) -> Status:
     return drafts.completion(tx, held.id) if begun else Status(held.status)
 
 
-def result(tx: Tx, held: Held, *, or_masked: bool = False) -> Any:
+def result(tx: Tx, held: Held, *, masked: bool = False) -> Any:
     """What the handler returned: with its types, or as JSON where this process lacks them."""
     step = steps.get(tx, draft_chain(held.id), COMPLETE)
     body = steps.payload(tx, step, "result") if step else None
+    if masked and body and body.startswith(codec.ENCRYPTED):
+        return codec.shown(body)
     try:
         return codec.load(body) if body else None
     except codec.Unstorable as why:
-        if isinstance(why, codec.OtherKey) and not or_masked:
+        if isinstance(why, codec.OtherKey):
             raise StoreError(f"The result of draft {held.id} cannot be read: {why}.") from None
         return codec.shown(body or b"null")
 
@@ -74,11 +76,11 @@ def view(
     now: int,
     known: Payload | None = None,
     *,
-    or_masked: bool = False,
+    masked: bool = False,
 ) -> Draft:
-    """A payload that is ``known`` is not read again. ``or_masked`` will do without the key."""
-    read = partial(payload_of, held, or_masked=or_masked)
-    body = read()
+    """A payload that is ``known`` is not read again. ``masked`` takes the stored copies."""
+    read = payloads.shown if masked else partial(payload_of, held)
+    body = read(held.payload)
     payload = known if known and known.body == body else decode(body)
     kept = drafts.originals(tx, held.id) if held.migrations else []
     return Draft(
@@ -95,5 +97,5 @@ def view(
         originals=tuple(
             Original(name, json.decode(read(old)), moment(at)) for name, at, old in kept
         ),
-        result=result(tx, held, or_masked=or_masked) if held.status == Status.COMPLETED else None,
+        result=result(tx, held, masked=masked) if held.status == Status.COMPLETED else None,
     )

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lameduck.core import checks
 from lameduck.core.codes import Code
@@ -10,6 +10,7 @@ from lameduck.core.drafts import states
 from lameduck.core.drafts.draft import UNFINISHED, Draft, Held, Status
 from lameduck.core.drafts.mapping import FieldMap
 from lameduck.core.drafts.reports import Migration
+from lameduck.core.drafts.secret_fields import Secrets, leaves
 from lameduck.core.drafts.states import Act
 from lameduck.core.drafts.terms import Terms
 from lameduck.drafts import editing, records
@@ -25,6 +26,14 @@ if TYPE_CHECKING:
 
 PAGE = 100
 
+
+class _Moved(NamedTuple):
+    payload: dict[str, Any]
+    review: bool
+    secrets: Secrets
+    """What was secret stays so under any new name."""
+
+
 _STORED = (*UNFINISHED, Status.COMPLETING, Status.COMPLETED)
 
 
@@ -35,7 +44,7 @@ def page(
     after: str,
     limit: int,
     *,
-    or_masked: bool = False,
+    masked: bool = False,
 ) -> Flow[tuple[list[Draft], str | None]]:
     """Drafts in any ``wanted`` status, oldest first, and the ``after`` of the next page, if any."""
 
@@ -45,7 +54,7 @@ def page(
         stored |= {Status.COMPLETING} if Status.UNKNOWN in wanted else set()
         ids = _next(tx, name, stored if wanted else _STORED, after, limit + 1)
         rows = drafts.several(tx, ids[:limit])
-        found = (records.view(tx, held, terms, now, or_masked=or_masked) for held in rows)
+        found = (records.view(tx, held, terms, now, masked=masked) for held in rows)
         more = ids[limit - 1] if len(ids) > limit else None
         return [draft for draft in found if not wanted or draft.status in wanted], more
 
@@ -104,8 +113,8 @@ def migrate(
         target = locked_terms(tx, to, shared=True)
         if refusal := states.at_gate(Act.OPEN, target, now):
             return refused(refusal)
-        moved = [_mapped(mapping, held) for held in rows]
-        reviews = [review for _, review in moved]
+        moved = [_mapped(mapping, old, held) for held in rows]
+        reviews = [one.review for one in moved]
         if moved and not dry_run:
             _move(tx, now, name, target, list(zip(rows, moved, strict=True)))
             facts = {"to": to, "drafts": len(moved), "review_required": sum(reviews)}
@@ -139,23 +148,24 @@ def _shapes(tx: Tx, now: int, *names: str) -> "list[Shape]":
     return [Shape(json.loads(schema)) for _, _, schema in latest]
 
 
-def _mapped(mapping: FieldMap, held: Held) -> tuple[dict[str, Any], bool]:
-    payload, review = mapping.apply(json.loads(records.payload_of(held)))
-    return payload, review or held.status == Status.REVIEW_REQUIRED
+def _mapped(mapping: FieldMap, old: "Shape", held: Held) -> _Moved:
+    before = json.loads(records.payload_of(held))
+    payload, review = mapping.apply(before)
+    had = old.secrets(before) | payloads.masked_in(held.payload, before)
+    secrets = mapping.new.secrets(payload) | (had and had & leaves(payload))
+    return _Moved(payload, review or held.status == Status.REVIEW_REQUIRED, secrets)
 
 
-def _move(
-    tx: Tx, now: int, name: str, to: Terms, moves: list[tuple[Held, tuple[dict[str, Any], bool]]]
-) -> None:
+def _move(tx: Tx, now: int, name: str, to: Terms, moves: list[tuple[Held, _Moved]]) -> None:
     tallies.add(tx, name, "migrated", now, len(moves))
     tallies.add(tx, name, "review", now, -sum(held.status != Status.OPEN for held, _ in moves))
     tallies.add(tx, to.name, "opened", now, len(moves))
-    tallies.add(tx, to.name, "review", now, sum(review for _, (_, review) in moves))
-    for held, (payload, review) in moves:
+    tallies.add(tx, to.name, "review", now, sum(moved.review for _, moved in moves))
+    for held, (payload, review, secrets) in moves:
         drafts.keep_original(tx, held, now)
         held.contract = to.name
         held.payload = payloads.write(
-            json.dumps(payload, ensure_ascii=False, separators=(",", ":")).encode()
+            json.dumps(payload, ensure_ascii=False, separators=(",", ":")).encode(), secrets
         )
         held.status = (Status.REVIEW_REQUIRED if review else Status.OPEN).value
         held.updated, held.exported, held.migrations = now, None, held.migrations + 1

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import datetime
 from typing import Any
+from uuid import UUID
 
 from msgspec import Struct, to_builtins
 from msgspec.structs import asdict
@@ -30,10 +31,14 @@ from lameduck.effects.awaiting import drive
 from lameduck.effects.flow import Flow, Result
 from lameduck.errors import NothingHappened, Refused, StoreError
 
-Owner = Callable[[Any], str | Awaitable[str | None] | None]
+Owner = Callable[[Any], str | int | UUID | Awaitable[str | int | UUID | None] | None]
 """Says whose request this is, or None for nobody's."""
 
 _log = logging.getLogger("lameduck")
+
+
+class NoUsableOwner(ValueError):
+    """The application's ``owner=`` is at fault, and nothing was done."""
 
 
 class OfferedTool(Struct, frozen=True):
@@ -65,9 +70,20 @@ class Reply(Struct, frozen=True):
 
 
 async def owner_of(owner: Owner, request: Any) -> str | None:
-    """Ask the application's function, which may block or be async."""
+    """Ask the application's function, which may block or be async. Raises `NoUsableOwner`."""
     found = (await drive(_ask(owner, request))).unwrap()
-    return None if found in (None, "") else checks.name(found, "what owner= returns")
+    if found in (None, ""):
+        return None
+    if isinstance(found, str | int | UUID) and not isinstance(found, bool):
+        try:
+            return checks.name(found if isinstance(found, str) else str(found), "it")
+        except ValueError as error:
+            why = str(error).partition(":")[0]  # The rest quotes it.
+    else:
+        why = f"it is of type {type(found).__name__}"
+    message = f"owner= must return a user's id as text, an integer or a UUID, or None, but {why}."
+    _log.error(message)
+    raise NoUsableOwner(message)
 
 
 def _ask(owner: Owner, request: Any) -> Flow[Result]:

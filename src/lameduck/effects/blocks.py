@@ -6,7 +6,7 @@ that entered it, and tasks that were started in it may outlive it.
 
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from importlib import import_module
@@ -112,10 +112,10 @@ _WAITING = {
 _installing = threading.Lock()
 
 
-def follow() -> None:
+def follow(only: Collection[str] = _WAITING) -> None:
     if not sys.modules.keys().isdisjoint(_WAITING):
         with _installing:
-            for module in [one for one in _WAITING if one in sys.modules]:
+            for module in [one for one in _WAITING if one in sys.modules and one in only]:
                 import_module(module)  # Another thread may be halfway through that.
                 with suppress(AttributeError, TypeError):  # gevent or a mock has replaced it.
                     _WAITING.pop(module)(here)

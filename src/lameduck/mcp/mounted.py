@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import to_builtins
 from msgspec.structs import replace
 
+from lameduck.core.drafts.states import NOT_SERVED
 from lameduck.core.mcp.answers import REFUSAL
 from lameduck.core.mcp.extension import (
     CONTRACT,
@@ -20,7 +21,15 @@ from lameduck.core.standing import Standing
 from lameduck.drafts import lease_tool
 from lameduck.drafts.plain.covering import if_answered
 from lameduck.drafts.provider import Provider
-from lameduck.drafts.toolset import OfferedTool, Owner, Reply, ToolRequest, Toolset, owner_of
+from lameduck.drafts.toolset import (
+    NoUsableOwner,
+    OfferedTool,
+    Owner,
+    Reply,
+    ToolRequest,
+    Toolset,
+    owner_of,
+)
 
 Overview = tuple[list[OfferedTool], dict[str, Standing]]
 
@@ -75,7 +84,10 @@ class Mounted:
         if not self.may_have(name):
             return None
         leasing = name == lease_tool.NAME
-        owner = await self.caller(request, token)
+        try:
+            owner = await self.caller(request, token)
+        except NoUsableOwner as fault:
+            return tool_result(Reply({"code": NOT_SERVED, "message": str(fault)}, refused=True))
         meta = meta or {}
         carried = (meta.get(key) for key in (CONTRACT, IDEMPOTENCY_KEY, LEASE))
         reply = await self._toolset.call(ToolRequest(name, owner, arguments, *carried))

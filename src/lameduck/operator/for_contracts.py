@@ -2,15 +2,16 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from msgspec.structs import replace
 
 from lameduck.core import checks
 from lameduck.core.codes import Code
+from lameduck.core.drafts import secret_fields
 from lameduck.core.drafts.callers import CallersReport
-from lameduck.core.drafts.draft import COMPLETE, Draft, Status, draft_chain
+from lameduck.core.drafts.draft import COMPLETE, Draft, Original, Status, draft_chain
 from lameduck.core.drafts.payload import as_json
 from lameduck.core.drafts.reports import (
     ContractStatus,
@@ -92,10 +93,10 @@ class ContractOperator(RunOperator):
         def read(tx: Tx, now: int) -> Draft | Refused:
             if (held := drafts.get(tx, draft)) is None:
                 return Refused(Code.NOT_FOUND, f"There is no draft {draft!r} in {self.store}.")
-            return records.view(tx, held, terms_of(tx, held.contract), now, or_masked=True)
+            return records.view(tx, held, terms_of(tx, held.contract), now, masked=True)
 
         checks.name(draft, "a draft's id")
-        return _masked(drive(self._provider._transact(Mode.READ, read)))
+        return self._masked([drive(self._provider._transact(Mode.READ, read))])[0]
 
     def drafts(
         self,
@@ -107,22 +108,22 @@ class ContractOperator(RunOperator):
     ) -> Page[Draft]:
         """A contract's drafts in any of ``status``, the oldest first."""
         flow = sweeping.page(
-            self._provider, name, _statuses(status), after or "", page_size(limit), or_masked=True
+            self._provider, name, _statuses(status), after or "", page_size(limit), masked=True
         )
         found, more = drive(flow)
-        return Page([_masked(draft) for draft in found], more)
+        return Page(self._masked(found), more)
 
     def drafts_of(self, owner: str, *, unmasked: bool = False) -> list[Draft]:
         """One owner's drafts, of every contract, the oldest first."""
         checks.flags(unmasked=unmasked)
-        found = drive(erasing.owned_by(self._provider, owner, or_masked=not unmasked))
-        return [_whole(draft) if unmasked else _masked(draft) for draft in found]
+        found = drive(erasing.owned_by(self._provider, owner, masked=not unmasked))
+        return list(map(_whole, found)) if unmasked else self._masked(found)
 
     def erase(self, owner: str, *, dry_run: bool = False) -> Erasure:
         """As `Lifecycle.erase`. A dry run only counts the drafts."""
         if not checks.flag(dry_run, "dry_run"):
             return drive(erasing.erase(self._provider, owner))
-        found = drive(erasing.owned_by(self._provider, owner, or_masked=True))
+        found = drive(erasing.owned_by(self._provider, owner, masked=True))
         unknown = tuple(draft.id for draft in found if draft.status is Status.UNKNOWN)
         return Erasure(drafts=len(found), unknown=unknown)
 
@@ -134,9 +135,12 @@ class ContractOperator(RunOperator):
         wanted = _statuses(status) or [one for one in Status if one is not Status.COMPLETED]
         after: str | None = ""
         while after is not None:
-            found, after = drive(sweeping.page(self._provider, name, wanted, after, sweeping.PAGE))
-            for draft in found:
-                yield _whole(draft) if unmasked else _masked(draft)
+            found, after = drive(
+                sweeping.page(
+                    self._provider, name, wanted, after, sweeping.PAGE, masked=not unmasked
+                )
+            )
+            yield from map(_whole, found) if unmasked else self._masked(found)
             drive(sweeping.exported(self._provider, name, [draft.id for draft in found]))
 
     def migrate(
@@ -188,6 +192,24 @@ class ContractOperator(RunOperator):
         checks.flag(happened, "happened")
         return drive(self._provider._transact(Mode.SYNCED, settle))
 
+    def _masked(self, found: list[Draft]) -> list[Draft]:
+        """A draft that was stored before its secrets were known has no masked copy."""
+        schemas = cache(lambda contract: self.revisions(contract)[-1].schema)
+
+        def shown(one: Draft | Original) -> Any:
+            secrets = secret_fields.by_schema(schemas(one.contract), one.payload)
+            return masked(secret_fields.masking(one.payload, secrets))
+
+        return [
+            replace(
+                draft,
+                payload=shown(draft),
+                result=masked(as_json(draft.result)),
+                originals=tuple(replace(one, payload=shown(one)) for one in draft.originals),
+            )
+            for draft in found
+        ]
+
 
 def _statuses(status: Collection[str]) -> list[Status]:
     if isinstance(status, str) or not set(status) <= set(Status):
@@ -197,12 +219,3 @@ def _statuses(status: Collection[str]) -> list[Status]:
 
 def _whole(draft: Draft) -> Draft:
     return replace(draft, result=as_json(draft.result))
-
-
-def _masked(draft: Draft) -> Draft:
-    return replace(
-        draft,
-        payload=masked(draft.payload),
-        result=masked(as_json(draft.result)),
-        originals=tuple(replace(one, payload=masked(one.payload)) for one in draft.originals),
-    )

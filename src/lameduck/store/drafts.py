@@ -10,6 +10,7 @@ from lameduck.store.database import Tx
 _INLINE = 8000
 """Bytes of a payload that stand in the draft's row, which each change of status rewrites whole."""
 _APART = "FROM payloads WHERE part = 'draft' AND key = '' AND chain ="
+_DEFAULTS = "FROM payloads WHERE part = 'defaults' AND chain = ?"
 _PAYLOAD = f"coalesce((SELECT body {_APART} '{draft_chain('')}' || id), payload)"
 _SELECT = sql.select("drafts", [*Held.__struct_fields__[:-1], _PAYLOAD])
 _PUT_APART = sql.insert("payloads", ["chain", "key", "part", "body"])
@@ -50,6 +51,20 @@ def rewrite(tx: Tx, held: Held) -> None:
         *(held.contract, held.status, held.updated, held.promised, held.exported),
         *(held.migrations, _inline(tx, held), held.id),
     )
+
+
+def with_defaults(tx: Tx, draft: str, digest: str) -> bytes | None:
+    """The payload of this ``digest``, with the defaults that its first completion was given."""
+    body: bytes | None = tx.value(
+        f"SELECT body {_DEFAULTS} AND key = ?", draft_chain(draft), digest
+    )
+    return body
+
+
+def keep_defaults(tx: Tx, draft: str, digest: str, body: bytes) -> None:
+    if locked(tx, draft):
+        tx.do(f"DELETE {_DEFAULTS}", draft_chain(draft))
+        tx.do(_PUT_APART, draft_chain(draft), digest, "defaults", body)
 
 
 def set_status(tx: Tx, held: Held, status: str, now: int) -> None:

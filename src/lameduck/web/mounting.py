@@ -12,9 +12,9 @@ from starlette.responses import Response
 
 from lameduck.core.codes import Code
 from lameduck.core.drafts import payload, tools
-from lameduck.core.drafts.states import INVALID_REQUEST
+from lameduck.core.drafts.states import INVALID_REQUEST, NOT_SERVED
 from lameduck.drafts.provider import Provider
-from lameduck.drafts.toolset import Owner, Reply, ToolRequest, Toolset, owner_of
+from lameduck.drafts.toolset import NoUsableOwner, Owner, Reply, ToolRequest, Toolset, owner_of
 from lameduck.web.answers import (
     HEADERS,
     JSON,
@@ -98,7 +98,10 @@ class _Routes:
     async def _caller(self, request: Request) -> str | Response:
         if self._foreign(request):
             return problem(403, Code.DENIED, "A request from another origin is refused.")
-        owner = await owner_of(self._owner, request)
+        try:
+            owner = await owner_of(self._owner, request)
+        except NoUsableOwner as fault:
+            return problem(status_of(NOT_SERVED), NOT_SERVED, str(fault))
         return owner or problem(401, Code.DENIED, "Drafts belong to their owners. Sign in first.")
 
     def _foreign(self, request: Request) -> bool:

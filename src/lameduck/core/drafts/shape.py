@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -9,7 +10,8 @@ import msgspec
 
 from lameduck.core.contracts import compare
 from lameduck.core.contracts.canonical import Role, fingerprint, role_below
-from lameduck.core.drafts.payload import Invalid, Payload
+from lameduck.core.drafts import secret_fields
+from lameduck.core.drafts.payload import Invalid, Payload, encode
 from lameduck.core.masks import scrubbed
 
 Schema = dict[str, Any]
@@ -20,11 +22,12 @@ class Shape:
         import jsonschema_rs
 
         self._make: Callable[[bytes], Any] | None = None
+        self._is_pydantic = hasattr(shape, "__pydantic_validator__")
         if isinstance(shape, Mapping):
             self.schema: Schema = {"type": "object", **json.loads(json.dumps(dict(shape)))}
         elif not isinstance(shape, type):
             raise TypeError(f"A shape is a dataclass, a model or a JSON Schema, not {shape!r:.80}")
-        elif hasattr(shape, "__pydantic_validator__"):
+        elif self._is_pydantic:
             from pydantic import TypeAdapter
 
             adapter: TypeAdapter[Any] = TypeAdapter(shape)
@@ -58,6 +61,14 @@ class Shape:
         except ValueError as error:
             listed = error.errors() if hasattr(error, "errors") else [{"loc": (), "msg": error}]
             raise Invalid("; ".join(_at(one["loc"], one["msg"]) for one in listed[:5])) from None
+
+    def secrets(self, value: Any, instance: Any = None) -> secret_fields.Secrets:
+        """Of a payload's ``value``. Only its ``instance`` shows a ``Secret[int]`` to be one."""
+        found = secret_fields.by_schema(self.schema, value)
+        if self._is_pydantic and (typed := secret_fields.by_type(instance)):
+            with suppress(Invalid):
+                found |= secret_fields.leaves(encode(typed).value)
+        return found
 
 
 def _at(path: Any, message: object) -> str:
