@@ -10,7 +10,6 @@ from datetime import date, timedelta
 from decimal import Decimal
 from enum import Enum
 from itertools import islice
-from json import dumps
 from typing import Any
 from uuid import UUID
 
@@ -32,8 +31,7 @@ _RESPONSES = ("response", "resp")
 
 class _Cleaner:
     def __init__(self, secrets: Collection[str]) -> None:
-        self.secrets = {*secrets, *(dumps(one)[1:-1] for one in secrets)}
-        """Also as a JSON body quotes them."""
+        self.secrets = secrets
         self.whole = True
         """Nothing has been left out that a handler might look at."""
 
