@@ -42,6 +42,12 @@ def read(name, text, arguments=None, **hints):
         ("refused", "add_comment", f"{TOO_MANY} {API}/issue/AB-1/comment"),
         ("refused", "send_message", f"{TOO_MANY} https://hooks.test/services/1234"),
         ("refused", "push_files", f"failed to get the branch: GET {API}/refs: 401 Bad credentials"),
+        ("refused", "send_message", "Too many requests. No new message was sent."),
+        ("refused", "create_ticket", "Rate limit: a ticket was created less than a minute ago"),
+        ("refused", "send_message", "Rate limit exceeded: message 21 of 20"),
+        ("refused", "create_instance", "Rate limit exceeded for instance t3.micro"),
+        ("refused", "send_sms", f"{TOO_MANY} {API}/sms/2010-04-01/send"),
+        ("refused", "update_issue", "403 Forbidden: no permission to view or edit this issue"),
         ("refused", "get_post", "Error fetching post 12: rate limit exceeded"),
     ],
 )

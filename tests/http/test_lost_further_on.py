@@ -42,6 +42,9 @@ LOST = [
     says("Invalid state: the payment may have been processed."),
     says("timeout of 5000ms exceeded"),
     says("Error: socket hang up", 404),
+    says("The request has timed out."),
+    says("Cannot complete: the upstream request took too long and timed out."),
+    says("It may have been processed already, so a retry could make a duplicate."),
 ]
 REFUSED = [
     says("timeout must be a positive integer"),
@@ -54,6 +57,13 @@ REFUSED = [
     says("Your session timed out"),
     says("Timeout while downloading https://example.com/a.png."),
     says("The request timed out, and the card was not charged."),
+    says("Draft not found. It may have been sent or deleted.", 404),
+    says("Duplicate: this invoice may have been submitted already", 422),
+    says("A ticket with this subject already exists: Bad gateway", 422),
+    says("Cannot cancel a job that has timed out"),
+    says("The quote has timed out. Request a new one.", 422),
+    says("Value exceeds the maximum execution timeout."),
+    says("An unexpected error occurred: name cannot be empty"),
     says("The page may have been deleted.", 404),
     (400, {"timeout": ["Ensure this value is less than 60."]}),
     (422, {"errors": [{"field": "timeout", "code": "invalid"}]}),

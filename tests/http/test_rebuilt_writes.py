@@ -70,6 +70,7 @@ BUILT = {
     "a mail as text": lambda text, n: {"json": {"raw_message": mail(text, n).decode()}},
     "a workbook": lambda text, n: {"files": {"f": (f"tmpabcdefg{n}.xlsx", workbook(text, n))}},
     "a form's field": lambda text, n: {"files": {"f": text}, "data": {"nonce": n}},
+    "a named time": lambda text, n: {"files": {"f": (f"report_20300603_09000{n}.csv", text)}},
     "an invitation": lambda text, n: {"data": f"BEGIN:VEVENT\nUID:{n}\nSUMMARY:{text}\n"},
     "JSON in JSON": lambda text, n: {"json": {"MessageBody": event(text, n)}},
     "JSON in a form": lambda text, n: {"data": {"payload": event(text, n)}},
@@ -89,6 +90,20 @@ def alike(options):
 def test_only_what_was_generated_is_left_out(what):
     first, again, other = (alike(BUILT[what](*it)) for it in [("A-1", 1), ("A-1", 2), ("A-2", 1)])
     assert first == again != other
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda n: {"files": {"f": (f"report-2030-06-0{n}.csv", "empty")}},
+        lambda n: {"files": {"f": (f"1000000000{n}.png", "logo")}},
+        lambda n: {"files": {"signature": ("a.png", f"PNG {n}")}},
+        lambda n: {"json": {"text": f"Please unlock this account today.\nUID: {n}"}},
+        lambda n: {"json": ["a"] * 20_000 + [n]},
+    ],
+)
+def test_what_only_looks_generated_makes_another_write(build):
+    assert alike(build(1)) != alike(build(2))
 
 
 def test_a_damaged_body_is_still_compared():

@@ -1,5 +1,6 @@
 """aiohttp, through a client middleware."""
 
+import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -29,6 +30,7 @@ from lameduck.runs.http.request import GuardedRequest
 from lameduck.runs.http.step_requests import RefusedRequest
 
 _LARGEST_HIDDEN_REFUSAL = 2048
+_FIELD_NAME = re.compile(r'; name\*?=("[^"]*"|[^;]*)')
 _READS = frozenset({"read", "readany", "readchunk", "readexactly", "readline", "readuntil"})
 
 
@@ -169,8 +171,8 @@ def _describe(request: Any) -> HttpRequest:
 
 
 def _part(payload: Any) -> Part:
-    _, said = aiohttp.parse_content_disposition(payload.headers.get("content-disposition"))
-    return part_of(said.get("name", ""), payload.filename, payload._value)
+    name = _FIELD_NAME.search(payload.headers.get("content-disposition", ""))
+    return part_of(name[1].strip('"') if name else "", payload.filename, payload._value)
 
 
 def _disguise(request: Any, refused: Refused, reply: Reply) -> Refused:

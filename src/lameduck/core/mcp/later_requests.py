@@ -13,18 +13,23 @@ from lameduck.core.responses.text import parts, signs
 
 _READ = r"(?:(?:re-?)?(?:get|fetch|retriev|read|load)|see|view|brows)(?:e|t?ing)?"
 _FAILED_TO = r"\b(?:(?:failed|unable|permissions?|allowed|authori[sz]ed) to|not|error|while)"
-# The number of a record is no status, and no version.
-_ID = r"(?![45]\d\d\b|v\d)((?=[a-z-]{0,40}\d)[\w-]{1,64})"
+# The number of a record is no status, version, date, count or size of a machine.
+_ID = (
+    r"(?![45]\d\d\b|v\d|\d{4}-\d\d-\d\d\b(?!-)|\d{1,9} (?:of|per|seconds?)\b|[a-z]\d[a-z]?[.-]\w)"
+    r"((?=[a-z-]{0,40}\d)[\w-]{1,64})"
+)
+_EARLIER = regex(r"\bago\b|\brecently\b|\b(?:last|previous|no (?:new|further|more)) ")
+_CLAUSE = regex(r"[.,:;] |\n| but ")
 _NOT_RECORDS = frozenset({"user", "account", "project", "organization", "request", "key", "token"})
 
 _ANOTHER_OPERATION = regex(
-    rf"{_FAILED_TO} {_READ} (?!data\b|from\b|(?:[\w-]{{1,20}} ){{0,2}}"
+    rf"{_FAILED_TO} {_READ} (?!data\b|from\b|or\b|(?:[\w-]{{1,20}} ){{0,2}}"
     r"(?:token|credential|auth|client|connection|session|response|result))\w"
     r"|\bget:? \"?(?:https?:/)?/|method\W{1,4}get\b|calling the (?:get|describe|head)\w+ operation"
 )
 _FOLLOW_UP = regex(rf"{_FAILED_TO} (?:add(?:ing)? )?(assign|attach|label|link|shar|notif|transit)")
 _RECORD_IN_URL = regex(
-    r"https?://(?![^\s]{0,200}(?:hook|docs?\b))[^\s?\"']{1,300}/"
+    r"https?://(?![^\s]{0,200}(?:hook|docs?\b|/errors/))[^\s?\"']{1,300}/"
     r"(?![45]\d\d\b)(\d{1,20}|[a-z]{2,10}-\d{1,9}|[\da-f-]{32,36})/?(?=[\s?\"':]|$)"
 )
 
@@ -35,9 +40,14 @@ def follows_the_write(name: str, text: str, arguments: Mapping[str, Any]) -> boo
     if thing is None:
         return False
     made = (
-        rf"\b(?:the|newly|read|fetch|get) created {thing}\b|\bafter (?:its )?creati(?:ng|on)\b"
-        rf"|(?<!no )\b{thing} (?:\S{{1,40}} )?(?:was|has been) (?:created|added|sent|posted)\b"
+        rf"\b(?:the|newly|read|fetch|get) created {thing}\b"
+        rf"|\bafter (?:its )?creati(?:ng|on)\b(?! (?:an?|of the) (?!{thing}))"
     )
+    was_made = (
+        rf"(?<!no )\b{thing} (?:\S{{1,40}} )?(?:was|has been) (?:created|added|sent|posted)\b"
+    )
+    if any(re.search(was_made, one) and not _EARLIER.search(one) for one in _CLAUSE.split(said)):
+        return True
     read_back = (
         rf"{_FAILED_TO} {_READ} (?:(?:back|the|this|specified|requested|new) ){{0,3}}{thing}\b"
         r"(?! (?!details|after)[a-z]+\b(?!-\d))"

@@ -26,7 +26,7 @@ _BAD_RESULT = regex(
     r"output validation error|validation errors? for \w{1,200}output\b|invalid structured content"
     r"|has an output schema but|structured content does not match|response ?validation ?error"
     r"|(?:failed to|unable to|could not|error) (?:pars|decod|unmarshal|deseriali[sz])\w{0,4} "
-    r"(?:the )?(?:\w{1,20} )?response\b(?![ _]format)"
+    r"(?:the )?(?:\w{1,20} )?response\b(?![ _](?:format|template|schema))"
     r"|parse error: (?:expected http|invalid (?:character in chunk|eof))",
     re.IGNORECASE,
 )

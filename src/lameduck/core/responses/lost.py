@@ -35,13 +35,19 @@ _BROKE_OFF = _any(
 _NEVER_BEGAN = _any(
     r"invalid (?!response)|validation|must|should be|required|missing|not (?:a )?(?:valid|allowed)",
     r"(?:unknown|unexpected|unrecognized|unsupported) (?:field|argument|param|option|key|prop)",
-    r"(?:session|token|login|link|code|verification|lock|lock wait|hold|reservation|checkout)"
-    r" (?:has |was )?time",
+    r"(?:session|token|login|link|code|verification|lock|lock wait|hold|reservation|checkout"
+    r"|cart|quote|offer|invit\w{1,5}|authentication|intent) (?:has |was )?time",
+    r"(?:that (?:has|had|have|is)|already|be) timed out|can no longer be|does not exist",
+    r"already (?:exists|been taken|taken|in use)|syntax error|cannot query field",
+    r"can(?:not|'t) (?:exceed|be (?:empty|blank|null|negative))|not included in|exceeds the max",
+    r"(?:is|are) too (?:long|short|small|large|big)|(?:greater|less|shorter|longer) than the",
+    r"(?:unsupported|unknown) (?:\w{1,20} )?time-?out|(?:verification|verify) (?:failed|the url)",
     r"(?:download|fetch)(?:ing)? (?:the |an? )?(?:image|file|url|media|https?:)",
     r"(?:was|were|has|have) not (?:been )?(?:processed|charged|created|sent|applied|executed)",
 )
-_QUOTED = regex(r"""(?<=\w )(["'`])[^"'`\n]{1,200}\1""")
-"""A name or a value of the request's."""
+_OF_AN_EARLIER_REQUEST = _any(r"(?<!\w )duplicate\b|not found|does not exist")
+_QUOTED = regex(r"""(?<=\w )(["'`])[^"'`\n]{1,200}\1|(?s:<script\b.*?(?:</script>|$))""")
+"""A name or a value of the request's, or a page's script."""
 
 
 def is_lost(status: int) -> bool:
@@ -51,7 +57,8 @@ def is_lost(status: int) -> bool:
 
 def says_lost(error: Error) -> bool:
     message = _QUOTED.sub("_", error.message)
-    if _MAY_HAVE_HAPPENED.search(message):
+    unsure = _MAY_HAVE_HAPPENED.search(message)
+    if unsure and not _OF_AN_EARLIER_REQUEST.search(message, 0, unsure.start()):
         return True
     broke_off = any(map(_CODE.fullmatch, error.codes)) or _BROKE_OFF.search(message)
     return bool(broke_off) and not _NEVER_BEGAN.search(message)

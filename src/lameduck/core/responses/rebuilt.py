@@ -17,6 +17,8 @@ _LARGEST = 64 * 2**20
 """Bytes that are unpacked in all. Mail services take half of that."""
 _LARGEST_SEARCHED, _MOST_SEARCHED = 2**20, 4 * 2**20
 """Bytes in which generated values are sought: of one text, and of those inside the body."""
+_MOST_VALUES, _MOST_LINES = 10_000, 500_000
+"""Strings and fields that are looked into, and lines of MIME. The rest is compared as it is."""
 _DEEPEST = 6
 
 _NEW_WITH_EACH_TRY = re.compile(
@@ -24,12 +26,12 @@ _NEW_WITH_EACH_TRY = re.compile(
     rb"|(?:request|trace|correlation)_?id|idempotency_?(?:key|token)|client_?(?:request_?)?token)"
     rb'(?:"\s{0,9}:\s{0,9}"?|=)[^"&,}]{0,4096}+'
     rb"|(?<=\d\d)\d\d-\d\d-\d\d[T ]\d\d:\d\d:\d\d\.\d{3,9}|\b1\d{9}\.\d{3,9}"
-    rb"|\n(?:DTSTAMP|UID):[^\n]{0,300}+"  # An invitation's
     rb"|<(?:wsa:MessageID|wsse:(?:Nonce|Password)|wsu:(?:Created|Expires))\b[^<]{0,4096}+"  # SOAP
 )
 _RPC_ID = re.compile(
     rb'^(\{(?:\s*"jsonrpc":\s*"2.0",)?)\s*"id":[^,}]{1,99}|"id":[^,}]{1,99}(?=\}\s*$)'
 )
+_NEW_IN_AN_INVITATION = re.compile(rb"\n(?:DTSTAMP|UID):[^\n]{0,300}+")
 _NEW_IN_A_PDF = re.compile(rb"/(?:CreationDate|ModDate) ?\([^)]{0,40}\)|/ID\s{0,9}\[[^\]]{0,200}\]")
 _NEW_IN_AN_ARCHIVE = "docProps/core.xml"
 """Where an office document says when it was made."""
@@ -39,7 +41,11 @@ _LEFT_OUT = (*_NEW_HEADERS, "content-length", "content-disposition")
 _HEADERS = re.compile(rb"(?:[\w-]{1,76}:[^\n]*+\n(?:[ \t][^\n]*+\n)*+)++\r?\n")
 _OF_A_MAIL = re.compile(rb"(?im)^(?:mime-version|message-id|subject|to|content-type):")
 _BOUNDARY = regex(r'(?i)boundary="?[^";\s]+"?')
-_NEW_IN_A_FILENAME = regex(r"\btmp[a-z0-9_]{8}\b|[0-9a-f-]{32,36}|\d[\d_:T-]{9,30}")
+_NEW_IN_A_FILENAME = regex(
+    r"\btmp[a-z0-9_]{8}\b|[0-9a-f-]{32,36}"
+    r"|(?<!\d)(?:20\d\d(?:[_:T -]?\d\d){4,5}|(?:1[7-9]|2[01])\d{8})(?:[._]?\d{3,9})?(?!\d)"
+)
+"""A temporary name, a UUID or a time of day. A date or a number tells files apart."""
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _FORM = re.compile(rb"[\w.%\[\]-]{1,200}=[^\s&=]*+(?:&|$)")
 _BASE64 = re.compile(rb"[\w+/\r\n-]{32,}+={0,2}\s{0,2}")
@@ -64,6 +70,7 @@ def likeness(request: HttpRequest, selectors: Selectors) -> str:
 class _Unpacking:
     def __init__(self) -> None:
         self._room, self._unsearched = _LARGEST, _MOST_SEARCHED
+        self._values, self._lines = _MOST_VALUES, _MOST_LINES
 
     def of(self, data: bytes, depth: int) -> bytes:
         if depth > _DEEPEST or len(data) > _LARGEST:
@@ -76,7 +83,8 @@ class _Unpacking:
     def part(self, part: Part, depth: int) -> bytes:
         filename = _NEW_IN_A_FILENAME.sub("", part.filename or "")
         name = f"{filename}&{part.name}=".encode(errors="replace")
-        return _NEW_WITH_EACH_TRY.sub(b"", name + self._digest(part.content or b"", depth))
+        named = name + self._digest(part.content or b"", depth)
+        return named if part.filename else _NEW_WITH_EACH_TRY.sub(b"", named)
 
     def _unpack(self, data: bytes, depth: int) -> bytes:
         if data.startswith(b"\x1f\x8b"):
@@ -86,13 +94,16 @@ class _Unpacking:
         if data.startswith(b"%PDF"):
             return _NEW_IN_A_PDF.sub(b"", data)
         if (headers := _HEADERS.match(data)) and _OF_A_MAIL.search(headers[0]):
-            return self._mime(data, depth)
+            self._lines -= data.count(b"\n")
+            return self._mime(data, depth) if self._lines > 0 else data
         if _BASE64.fullmatch(data):
             return self._base64(data, depth)
-        if data[:99].lstrip().startswith((b"{", b"[")):
-            data = _STRING.sub(lambda found: self._string(found[0], depth), data)
-        elif _FORM.match(data):
+        if self._values > 0 and data[:99].lstrip().startswith((b"{", b"[")):
+            data = _STRING.sub(lambda found: self._string(found[0], depth), data, self._values)
+        elif _FORM.match(data) and data.count(b"&") < self._values:
             data = b"&".join(self._field(field, depth) for field in data.split(b"&"))
+        elif b"BEGIN:VEVENT" in data:
+            data = _NEW_IN_AN_INVITATION.sub(b"", data)
         if len(data) > _LARGEST_SEARCHED or (depth > 1 and len(data) > self._unsearched):
             return data
         self._unsearched -= len(data)
@@ -114,6 +125,7 @@ class _Unpacking:
         return data if lasting == inner else lasting  # An id only looks like base64.
 
     def _string(self, quoted: bytes, depth: int) -> bytes:
+        self._values -= 1
         if len(quoted) < _SHORTEST_PACKED:
             return quoted
         try:
@@ -123,6 +135,7 @@ class _Unpacking:
         return b'"%s"' % self._digest(value, depth)
 
     def _field(self, field: bytes, depth: int) -> bytes:
+        self._values -= 1
         name, _, value = field.partition(b"=")
         return name + b"=" + self._digest(unquote_to_bytes(value.replace(b"+", b" ")), depth)
 

@@ -10,6 +10,7 @@ from lameduck.runs.http.target import Target
 
 _KEPT = 4
 """Of the writes that worked, so many of the first and of the latest. Each holds its body."""
+_LARGEST_UNPACKED = 2**20
 _DOES_NO_HARM = regex(r"(?i)/_?(?:auth|authenticate|log.?in|sign.?in|search)/?$")
 
 
@@ -27,7 +28,7 @@ class SentWrites:
 
     def met_a_fault(self, target: Target, reply: Reply) -> None:
         if self._first:
-            self._faults[target.alike] = reply
+            self._faults[_name(target)] = reply
 
     def worked(self, target: Target) -> None:
         if target.writes:
@@ -35,7 +36,7 @@ class SentWrites:
                 self._faults = {}
             (self._first if len(self._first) < _KEPT else self._latest).append(target)
         if self._faults:
-            self._faults.pop(target.alike, None)
+            self._faults.pop(_name(target), None)
             self._faults.pop(_page(target.request.url), None)
 
     def redirected(self, target: Target, status: int, location: str) -> None:
@@ -50,17 +51,23 @@ class SentWrites:
         if not (self._lost or self._faults):
             return None
         key = target.identity.idempotency_key
-        if target.alike in self._lost:
+        if self._lost and target.alike in self._lost:
             earlier, reply = self._lost[target.alike]
             return None if key and key == earlier else reply
         faults = dict(self._faults)
-        if not faults or target.alike in faults or not _is_worth_holding(target):
+        if not faults or _name(target) in faults or not _is_worth_holding(target):
             return None
         # A retry that starts over: from before a redirect, or from the first line of the tool.
         for made in (*self._first, *tuple(self._latest)):
             if made.alike == target.alike and not (key and key == made.identity.idempotency_key):
                 return faults.popitem()[1]
         return None
+
+
+def _name(target: Target) -> str:
+    """A fault is common, and an SDK resends the same bytes, so a large body is not unpacked."""
+    is_large = len(target.request.body or b"") > _LARGEST_UNPACKED
+    return target.identity.exact if is_large else target.alike
 
 
 def _page(url: str) -> str:
