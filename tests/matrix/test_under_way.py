@@ -8,10 +8,12 @@ from types import SimpleNamespace
 import httpx
 import pytest
 from mcp import Client
+from mcp.server import MCPServer
 
 import lameduck
 from lameduck.http import guarded
 from lameduck.mcp import GuardedClient
+from lameduck.store.transactions.batches import Attempts
 from tests.contracts import server
 from tests.contracts.definitions import tool
 
@@ -85,10 +87,10 @@ def connect(guard, tmp_path):
     return lambda name: WAYS[name](guard, tmp_path)
 
 
-async def ends(guard, way, *actions, run="r", needs=None, verify=None):
+async def ends(guard, way, *actions, run="r", needs=None, **declared):
     """Of a step that makes a call for each None."""
 
-    @lameduck.tool(way.step, verify=verify)
+    @lameduck.tool(way.step, **declared)
     async def work():
         for action in actions:
             await way.call() if action is None else action()
@@ -172,12 +174,94 @@ async def test_a_steps_further_requests_take_nothing_that_is_reserved(connect, g
     assert way.sent() == 4
 
 
-async def test_a_limit_paces_the_requests_of_one_step(connect, guard, clock):
-    guard.limit(NAME, 2, per="10s")
+@pytest.mark.parametrize(
+    ("effect", "per", "deadline", "waited"),
+    [
+        ("read", "10s", "1h", 20),
+        ("write", "1s", "1h", 2),
+        ("write", "10s", "1h", 0),
+        ("read", "80s", "150s", 80),
+    ],
+)
+async def test_a_limit_paces_a_step_where_that_is_safe(
+    connect, guard, operator, clock, effect, per, deadline, waited
+):
+    guard.limit(NAME, 2, per=per)
+    operator.retire(NAME, deadline=clock.after(deadline), new=True)
     began = clock()
     async with connect("HTTP") as way:
-        assert await ends(guard, way, *[None] * 5) == "done"
-    assert clock() - began == timedelta(seconds=20)
+        assert await ends(guard, way, *[None] * 5, effect=effect) == "done"
+    assert clock() - began == waited * SECOND
+
+
+async def test_a_groups_further_requests_are_not_paced(connect, guard, clock):
+    guard.limit(NAME, 2, per="1s")
+    began = clock()
+    async with connect("HTTP") as way, guard.run("r") as run, run.together():
+
+        @lameduck.tool(NAME, undo=lambda result: None)
+        async def book():
+            for _ in range(5):
+                await way.call()
+
+        await run.step("a", book)
+    assert (way.sent(), clock()) == (5, began)
+
+
+@pytest.mark.parametrize(("path", "status"), [("token", 200), ("a", 307), ("a", 401)])
+def test_a_token_a_redirect_or_a_refused_try_is_no_further_call(guard, operator, path, status):
+    operator.quota(NAME, 2, per="1h", new=True)
+    transport = httpx.MockTransport(lambda it: httpx.Response(status if it.content else 200))
+    client = guarded(httpx.Client(transport=transport), guard, NAME)
+
+    @lameduck.tool(NAME)
+    def create():
+        client.post(f"https://shop.test/{path}", data={"grant_type": "client_credentials"})
+        return client.post("https://shop.test/orders").status_code
+
+    with guard.run("r") as run:
+        assert [run.step(key, create) for key in "ab"] == [200, 200]
+
+
+@pytest.mark.parametrize("name", ["HTTP", "a host", "MCP in another step"])
+async def test_a_step_waits_once_for_a_store_that_is_down(
+    connect, name, guard, operator, clock, monkeypatch
+):
+    def time_out(*_):
+        clock.advance("3s")
+        raise lameduck.StoreError("It is down.")
+
+    def go_down():
+        monkeypatch.setattr(Attempts, "_attempt", time_out)
+
+    def revoke():
+        operator.revoke(way.ruled, new=True)
+
+    async with connect(name) as way:
+        operator.quota(way.ruled, 100, per="1h", new=True)
+        began = clock()
+        assert await ends(guard, way, None, go_down, None, None, monkeypatch.undo) == "done"
+        assert (way.sent(), clock() - began) == (3, 3 * SECOND)
+        clock.advance("1ms")
+        assert await ends(guard, way, None, revoke, None, run="next") == "DENIED"
+
+
+@pytest.mark.parametrize(("took", "state"), [("1ms", "failed"), ("5s", "unknown")])
+async def test_an_mcp_error_with_no_cause_is_lost_if_it_was_slow(
+    guard, operator, clock, took, state
+):
+    bank = MCPServer("bank", log_level="CRITICAL")
+
+    @bank.tool()
+    def pay() -> str:
+        clock.advance(took)
+        raise ValueError("The SDK hides this.")
+
+    async with Client(bank) as sdk, GuardedClient(guard, sdk, name="b", raise_on_error=False) as it:
+        with suppress(lameduck.Refused):
+            async with guard.run("r") as run:
+                await run.step("a", it.tool("pay"))
+    assert operator.steps("r").items[0].state == state
 
 
 async def test_a_task_that_outlives_its_step_is_held_to_the_quota(connect, guard, operator):

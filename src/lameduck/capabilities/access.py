@@ -44,6 +44,8 @@ class View:
         self.by_name: dict[str, list[Evidence]] = {}
         for one in evidence:
             self.by_name.setdefault(one.capability, []).append(one)
+        self.outage = (0, 0)
+        """When the store last failed to give a newer view, and when it is worth asking again."""
         self._wide = any(name.endswith(EVERY) for name in self.by_name)
         self._cache: dict[str, Known] = {}
 

@@ -5,7 +5,7 @@ Whoever asks has read the standings first, so that the usual call needs no trans
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lameduck.capabilities.access import Access
 from lameduck.capabilities.gate import Gate, ended
@@ -14,13 +14,16 @@ from lameduck.core.estimate import Estimate
 from lameduck.core.evidence import Evidence, scopes
 from lameduck.core.policy import Policy
 from lameduck.core.steps import UNDO, Step
-from lameduck.core.times import micros
+from lameduck.core.times import SECOND, micros
 from lameduck.core.verdict import Action, Need, Verdict
 from lameduck.effects.flow import Flow, sleep_until, transact
 from lameduck.errors import Refused, StoreError
 from lameduck.store import runs
 from lameduck.store.database import Mode, Tx
 from lameduck.store.transactions.batches import Job
+
+_LONGEST_PAUSE = SECOND
+"""For quota, inside a write. A timeout or a crash in a longer one would leave it half done."""
 
 
 class InnerCall(NamedTuple):
@@ -34,30 +37,41 @@ class InnerCall(NamedTuple):
     def admit(self) -> Flow[Verdict | None]:
         """Wait out a passing limit. Returns why it may not go."""
         while self._not_yet_judged(self.access.last_view.of(self.capability).evidence):
-            verdict = yield from transact(self.access.store, Mode.WRITE, self._judge)
+            verdict = yield from self._verdict()
+            if verdict is None:
+                break
             if verdict.action is not Action.WAIT or not verdict.retry_at:
                 return verdict if verdict.stops else self._ended()
             yield from sleep_until(self.access.clock, micros(verdict.retry_at))
         return self._ended()
 
-    def admit_another(self) -> Flow[Verdict | None]:
+    def admit_another(self, step: Step) -> Flow[Verdict | None]:
         """A further call to its step's own capability. No quota cuts the step in half.
 
-        It uses up quota that no run has reserved, or waits for some, or else goes all the same.
+        It uses up quota, or waits for some where that is safe, or else goes all the same. A group
+        has been judged as a whole, and its later steps and undos must find their quota.
         """
         access = self.access
         while not (stop := self._ended()):
-            if not _quotas(access.last_view.of(self.capability).evidence):
+            evidence = access.last_view.of(self.capability).evidence
+            if step.group or not _quotas(evidence):
                 break
-            try:
-                verdict = yield from transact(access.store, Mode.WRITE, self._charge)
-            except StoreError:
+            job = Job(access.store, Mode.WRITE, self._charge, (step,))
+            verdict: Verdict | None = yield from _unless_down(access, step.started, job)
+            if not (verdict and verdict.action is Action.WAIT and verdict.retry_at):
                 break
-            if verdict.action is not Action.WAIT or not verdict.retry_at:
+            if _ends_by(evidence, micros(verdict.retry_at) + self.policy.spans.margin):
                 break
             yield from sleep_until(access.clock, micros(verdict.retry_at))
-            yield from look_again(access)
+            yield from look_again(access, step.started)
         return stop
+
+    def _verdict(self) -> Flow[Verdict | None]:
+        if self.step is None:
+            return (yield from transact(self.access.store, Mode.WRITE, self._judge))
+        job = Job(self.access.store, Mode.WRITE, self._judge, ())
+        verdict: Verdict | None = yield from _unless_down(self.access, self.step.started, job)
+        return verdict
 
     def _ended(self) -> Verdict | None:
         return ended(self.access.last_view, [self.capability], self.access.clock.now())
@@ -70,10 +84,13 @@ class InnerCall(NamedTuple):
         need = gate.load(self.capability, depends=depends, evidence=found)
         return self._ask(gate, need, run=self.run, reservations=not undoing)
 
-    def _charge(self, tx: Tx) -> Verdict:
-        gate = self._gate(tx)
+    def _charge(self, tx: Tx, step: Step) -> Verdict:
+        gate, longest = self._gate(tx), self.policy.spans.max_wait
         need = gate.load(self.capability, evidence=_quotas(gate.standings(self.capability)))
-        return self._ask(gate, need, run="", reservations=True)
+        if step.effect != "read":
+            longest = min(longest, _LONGEST_PAUSE)
+        patient = self._replace(policy=replace(self.policy, max_wait=longest / SECOND))
+        return patient._ask(gate, need, run="", reservations=True)
 
     def _gate(self, tx: Tx) -> Gate:
         access = self.access
@@ -109,10 +126,32 @@ def look(access: Access) -> Flow[None]:
     yield Job(access.store, Mode.READ, access.view, (), brief=True)
 
 
-def look_again(access: Access) -> Flow[None]:
-    """For work that has been admitted, which goes by what is known while the store is down."""
-    with suppress(StoreError):
-        yield from look(access)
+def look_again(access: Access, admitted: int) -> Flow[None]:
+    """For work that was ``admitted`` at that time."""
+    if access.unstored_limits:
+        with suppress(StoreError):
+            yield from access.store_limits()
+    job = Job(access.store, Mode.READ, access.view, (), brief=True)
+    yield from _unless_down(access, admitted, job)
+
+
+def _unless_down(access: Access, admitted: int, job: Job) -> Flow[Any]:
+    """Work that is under way goes by what is known while the store is down, and waits little."""
+    (failed, again), began = access.last_view.outage, access.clock.now()
+    if admitted <= failed and began < again:
+        return None
+    job.cancel()
+    try:
+        return (yield job)
+    except StoreError:
+        now = access.clock.now()
+        access.last_view.outage = (now, now + 10 * (now - began))
+        return None
+
+
+def _ends_by(evidence: list[Evidence], when: int) -> bool:
+    ends = ((one.standing.deadline, one.standing.credential_expires) for one in evidence)
+    return any(at and micros(at) <= when for pair in ends for at in pair)
 
 
 def _quotas(evidence: list[Evidence]) -> list[Evidence]:

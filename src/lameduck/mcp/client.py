@@ -32,7 +32,7 @@ from lameduck.core.outcomes import Outcome
 from lameduck.core.responses import Kind, Rule
 from lameduck.core.standing import EVERY
 from lameduck.core.steps import Effect
-from lameduck.core.times import Span, moment
+from lameduck.core.times import SECOND, Span, moment
 from lameduck.core.verdict import Action, Finding, Topic, Verdict
 from lameduck.effects.awaiting import drive
 from lameduck.errors import NothingHappened, Refused, StoreError
@@ -221,6 +221,7 @@ class GuardedClient:
         if contract := member(tool, "_meta").get(extension.CONTRACT):
             meta[extension.CONTRACT] = contract
         result = error = None
+        sent = self._access.clock.now()
         try:
             result = await self._sdk.call(name, arguments, meta)
         except Exception as raised:
@@ -229,7 +230,7 @@ class GuardedClient:
         stated = answers.standing_in(answer, tool)
         if stated and (around := admission.current()):
             around.reports.append((self._capability(name), stated))
-        said = await self._read(name, tool, arguments, answer)
+        said = await self._read(name, tool, arguments, answer, sent)
         # A file or a row that was read may well look like an error.
         content = (
             said.plain and said.reading.kind is Kind.CALLER_ERROR and effect_of(tool) == "read"
@@ -268,7 +269,8 @@ class GuardedClient:
         is_fresh = step and access.clock.now() - step.step.started <= FRESH_FOR
         if is_fresh or isinstance(around, Verifying):
             return
-        await drive(inner_calls.look_again(access) if around else inner_calls.look(access))
+        look = inner_calls.look_again(access, around.step.started) if around else None
+        await drive(look or inner_calls.look(access))
         call = inner_calls.InnerCall(access, self._guard.policy, capability)
         if around and around.session.access is access:
             session = around.session
@@ -285,12 +287,21 @@ class GuardedClient:
             return None
         return answers.HeldCall(refusals.refused_before(subjects.operation, streak))
 
-    async def _read(self, name: str, tool: Json, arguments: Json, answer: Json) -> ToolAnswer:
+    async def _read(
+        self, name: str, tool: Json, arguments: Json, answer: Json, sent: int
+    ) -> ToolAnswer:
         """What the answer says. A loss that it shows is reported with the step around the call."""
         access, said = self._access, WORKED
         if not plainly_worked(answer):
-            now = moment(access.clock.now())
-            said = read_call(answer, now=now, rules=self._rules, tool=tool, arguments=arguments)
+            now = access.clock.now()
+            said = read_call(
+                answer,
+                now=moment(now),
+                rules=self._rules,
+                tool=tool,
+                arguments=arguments,
+                seconds=(now - sent) / SECOND,
+            )
         if said is not WORKED or access.last_view.streaks:
             subjects = answers.subjects_of(self._name, name, tool, arguments)
             with suppress(StoreError):  # The call has been made, and its caller needs the answer.

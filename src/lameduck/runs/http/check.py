@@ -1,6 +1,5 @@
 """Whether one request may go, by the store's standings and by what its process remembers."""
 
-from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,7 +16,6 @@ from lameduck.core.steps import UNDO
 from lameduck.core.times import SECOND, micros
 from lameduck.core.verdict import Action, Verdict
 from lameduck.effects.flow import Flow, poll, sleep_until, transact
-from lameduck.errors import StoreError
 from lameduck.runs.admission import Admitted, Verifying
 from lameduck.runs.failures.late_starts import FRESH_FOR
 from lameduck.runs.http.client import Client, gates
@@ -60,7 +58,7 @@ class RequestCheck:
         (client, access, policy, _, step), target = self._setting, self._target
         judged = step is not None and step.capability == target.service  # as the step began
         if not judged:
-            yield from self._look()
+            yield from self._look(inner_calls.look(access))
         elif stop := (yield from self._go_on_with_the_step()):
             return Objection(stop, [])
         names, patient = self._gated(judged), True
@@ -81,7 +79,7 @@ class RequestCheck:
                 patient = yield from poll(lambda: not self._under_test(names), longest)
             else:
                 return Objection(verdict, held)
-            yield from inner_calls.look_again(access)
+            yield from self._look_again()
             if stop := self.stop():
                 return Objection(stop, [])
         if not judged:
@@ -113,19 +111,19 @@ class RequestCheck:
             if testing.get(key := (self._target.caller, loss.capability)) is self:
                 testing.pop(key, None)
 
-    def _look(self) -> Flow[None]:
+    def _look(self, looking: Flow[None]) -> Flow[None]:
         """A write goes by the standings as they are, and a read as they were a second ago."""
         client, access = self._setting.client, self._setting.access
         now, (whose, at) = access.clock.now(), client.looked
         is_recent = whose is access and 0 <= now - at < SECOND and not access.unstored_limits
         if not (self._target.safe and is_recent):
-            yield from inner_calls.look(access)
+            yield from looking
             client.looked, self._looked = (access, now), now
 
     def _look_again(self) -> Flow[None]:
-        """Work that has been admitted goes by what is known while the store is down."""
-        with suppress(StoreError):
-            yield from self._look()
+        access, call = self._setting.access, self._setting.call
+        admitted = call.step.started if call else self._looked
+        return self._look(inner_calls.look_again(access, admitted))
 
     def _go_on_with_the_step(self) -> Flow[Verdict | None]:
         """Only its capability's end stops a step under way. No cutoff, quota or estimate does."""
@@ -133,13 +131,14 @@ class RequestCheck:
         if call is None or step is None or isinstance(call, Verifying):
             return None
         is_first, self._looked = step.is_first_call(), call.step.started
+        is_paid = self._target.asks_for_a_token or step.take_paid_call()
         fresh_for = SECOND if self._target.safe else FRESH_FOR if is_first else 0
         if not 0 <= access.clock.now() - call.step.started < fresh_for:
             yield from self._look_again()
         if not access.last_view.by_name:
             return None
-        if client.capability and not is_first:
-            return (yield from InnerCall(access, policy, step.capability).admit_another())
+        if client.capability and not is_paid:
+            return (yield from InnerCall(access, policy, step.capability).admit_another(call.step))
         stop = ended(access.last_view, [step.capability], access.clock.now())
         if stop or self._host is None:
             return stop

@@ -35,6 +35,7 @@ from lameduck.runs.http.unseen.noting import GuardedSend
 
 NO_EFFECT = frozenset({401, 403, 407, 429, 529})
 """Statuses after which a write may be sent again by something that has not read the body."""
+_NOT_SERVED = NO_EFFECT | {301, 302, 303, 307, 308}
 _PLAIN = Reading(Kind.OK)
 
 
@@ -201,6 +202,8 @@ class GuardedRequest:
         ``proof`` is what an error that is raised for this response carries: its headers.
         """
         self.left()
+        if self._requests and status in _NOT_SERVED:
+            self._requests.not_served()
         document = self.target.selectors.graphql
         error = error_in(status, body, graphql.first_field(document) if document else None)
         if self._requests and error is None:

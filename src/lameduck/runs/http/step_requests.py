@@ -74,6 +74,7 @@ class StepRequests:
         self._refusals: deque[RefusedRequest] = deque(maxlen=_MOST_REFUSALS)
         self._last: RefusedRequest | None = None
         self._has_called = False
+        self._paid_calls = 1
 
     @staticmethod
     def of(call: Admitted) -> "StepRequests":
@@ -88,6 +89,18 @@ class StepRequests:
         with self._lock:
             first, self._has_called = not self._has_called, True
         return first
+
+    def take_paid_call(self) -> bool:
+        """Whether a request is the one that its step was charged for, or another try of one."""
+        with self._lock:
+            is_paid = self._paid_calls > 0
+            self._paid_calls -= is_paid
+        return is_paid
+
+    def not_served(self) -> None:
+        """A request was redirected or turned away, so the next one takes its place."""
+        with self._lock:
+            self._paid_calls += 1
 
     def sending(self, target: Target) -> None:
         with self._lock:

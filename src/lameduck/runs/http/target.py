@@ -29,10 +29,9 @@ class Target:
         self.selectors = _NOTHING_SELECTED if self.safe else requests.select(self.request)
         model, document = self.selectors.model, self.selectors.graphql
         self.model = requests.model_capability(model) if model else None
+        self.asks_for_a_token = not self.safe and requests.asks_for_a_token(self.request)
         self.writes = not (
-            self.safe
-            or (document and graphql.only_reads(document))
-            or requests.asks_for_a_token(self.request)
+            self.safe or (document and graphql.only_reads(document)) or self.asks_for_a_token
         )
 
     @cached_property
