@@ -161,6 +161,21 @@ async def test_no_quota_cuts_its_step_in_half(connect, name, next_step, guard, o
         assert await ends(guard, way, None, run="next") == next_step
 
 
+@pytest.mark.parametrize("name", OTHER)
+async def test_calls_inside_other_steps_meet_the_runs_needs(connect, name, guard, operator):
+    async with connect(name) as way:
+        operator.quota(way.ruled, 2, per="1h", new=True)
+
+        @lameduck.tool(way.step)
+        async def work():
+            await way.call()
+
+        async with guard.run("r", {way.ruled: 2}) as run:
+            await run.step("a", work)
+            await run.step("b", work)
+    assert way.sent() == 2
+
+
 async def test_a_steps_further_requests_take_nothing_that_is_reserved(connect, guard, operator):
     operator.quota(NAME, 2, per="1h", new=True)
     async with connect("HTTP") as way, guard.run("r", {NAME: 2}) as run:

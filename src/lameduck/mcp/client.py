@@ -279,6 +279,8 @@ class GuardedClient:
             if step:
                 step.outcome, step.stop = Outcome.REFUSED, stop
             raise inner_calls.refusal(stop)
+        if around and call.step and call.step.capability != capability:
+            around.session.plan.made_inside_a_step(capability)
 
     async def _held(self, name: str, tool: Json, arguments: Json) -> answers.HeldCall | None:
         subjects = answers.subjects_of(self._name, name, tool, arguments)

@@ -89,6 +89,11 @@ class Plan:
         left = self.totals.get(capability, 0) - self.spent.get(capability, 0)
         return left if left > 0 else 0
 
+    def made_inside_a_step(self, capability: str) -> None:
+        """A client's call that is no step itself is one of the run's needs all the same."""
+        if self.left(capability):
+            self.totals = self.totals | {capability: self.totals[capability] - 1}
+
     def gate(self, tx: Tx, now: int, revision: str | None = None) -> Gate:
         access = self.access
         return Gate(tx, access.caller, now, access.applies, access.view(tx, revision), access)

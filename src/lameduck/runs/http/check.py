@@ -55,7 +55,7 @@ class RequestCheck:
 
     def ask(self) -> Flow[Objection | None]:
         """Wait out a passing limit. Returns why the request is in vain, if it is."""
-        (client, access, policy, _, step), target = self._setting, self._target
+        (client, access, policy, call, step), target = self._setting, self._target
         judged = step is not None and step.capability == target.service  # as the step began
         if not judged:
             yield from self._look(inner_calls.look(access))
@@ -84,6 +84,8 @@ class RequestCheck:
                 return Objection(stop, [])
         if not judged:
             yield from self._note_use(target.service)
+        if call and (other := self._host if judged else target.service):
+            call.session.plan.made_inside_a_step(other)
         if target.model:
             yield from self._note_use(target.model)
         return None
