@@ -4,8 +4,10 @@ import asyncio
 import io
 import sys
 import threading
+import time
 from collections import Counter
 from contextlib import suppress
+from email.message import EmailMessage
 
 import pytest
 from hypothesis import given, settings
@@ -296,19 +298,52 @@ class Task:
     def start(self): ...
 
 
-@pytest.mark.parametrize(
-    "items",
-    [
-        [Row(1), object()],
-        iter([{"file": io.BytesIO()}]),
-        [lambda: 1],
-        [Task("mail", ["ada"]), Task("mail", ["bob"])],
-    ],
-)
+@pytest.mark.parametrize("items", [[Row(1), object()], iter([{"file": io.BytesIO()}])])
 def test_items_that_nothing_tells_apart_need_keys(drill, items):
     with pytest.raises(TypeError, match="Pass key="):
         batch(drill.guard, lameduck.tool("billing")(lambda item: None), items)
     assert drill.calls == []
+
+
+def mail_to(number):
+    mail = EmailMessage()
+    mail["To"], mail["Message-ID"] = f"{number}@example.com", f"<{time.monotonic_ns()}@example>"
+    return mail
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda number: Task("mail", [number]),
+        lambda number: io.BytesIO(bytes([number])),
+        lambda number: lambda: number,
+        mail_to,
+        ValueError,
+    ],
+)
+def test_an_item_of_any_class_is_told_by_what_it_holds(drill, make):
+    bill = lameduck.tool("billing")(lambda item: None)
+    for _ in range(2):
+        assert batch(drill.guard, bill, [make(1), make(2)]).done == 2
+    with pytest.raises(lameduck.Refused, match="Item 1"):
+        batch(drill.guard, bill, [make(1), make(3), make(2)])
+    assert len(drill.calls) == 2
+
+
+@pytest.mark.parametrize(
+    ("given", "goes_on"), [("ops", True), ("cy", False), (["bob", "cy"], False)]
+)
+def test_a_notice_of_a_batchs_stop_is_not_its_fallback(drill, given, goes_on):
+    sms, mail = channels(sent := [])
+    drill.guard.limit("sms", 1, per="1d")
+    for _ in range(3):
+        with suppress(lameduck.Parked), drill.guard.run("june") as run:
+            try:
+                run.map("sms", sms, ["ada", "bob", "cy"])
+            except lameduck.Parked:
+                run.step("tell", mail, given)
+        drill.clock.advance("25h")
+    assert sent == ["sms ada", f"mail {given}", *["sms bob", "sms cy"] * goes_on]
 
 
 @both_drivers

@@ -5,12 +5,14 @@ import logging
 import sqlite3
 import uuid
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, make_dataclass
 from functools import partial
 
 import pytest
 
 import lameduck
+from lameduck.core.secrets.declared import UNDECLARED
+from lameduck.core.secrets.known import KnownSecrets
 from lameduck.store.values import objects
 from lameduck.testing import Drill
 
@@ -130,7 +132,8 @@ def test_an_argument_is_told_by_which_it_is_and_not_by_how_it_is(guard, one, sam
         (Account("ada").charge, Account("ada", "new", 3, {1: 2}).charge, Account("bob").charge),
         (Account(Bare(id=1)).charge, Account(Bare(id=1)).charge, Account(Bare(id=2)).charge),
         [Account(Bare(name=name, seed=uuid.uuid4().int)).charge for name in ("ada", "ada", "bob")],
-        (Account("ada").charge, Account("ada").charge, Savings("ada").charge),
+        (Account("ada").charge, Savings("ada").charge, Savings("bob").charge),
+        [Account(CrmClient(name, tenant)).charge for name, tenant in ("at", "bt", "au")],
         (Mailer("a", "t1", [], "m1").send, Mailer("b", "t2", [1], "m2").send, Account("").charge),
         [declared(Account(name).refund) for name in ("ada", "ada", "bob")],
         [declared(partial(pay, name, token=uuid.uuid4().hex)) for name in ("ada", "ada", "bob")],
@@ -140,6 +143,67 @@ def test_an_argument_is_told_by_which_it_is_and_not_by_how_it_is(guard, one, sam
 def test_a_tool_is_told_by_what_it_is_bound_to(guard, one, same, other):
     assert replays(guard, (one,), (same,))
     assert not replays(guard, (one,), (other,))
+
+
+def service(class_name, **attributes):
+    """Its constructor requires each of them."""
+    methods = {"send": lameduck.tool("mail")(lambda self: None), "__module__": __name__}
+    return make_dataclass(class_name, attributes, namespace=methods, eq=False)(**attributes)
+
+
+@pytest.mark.parametrize(
+    ("class_name", "name", "values"),
+    [
+        ("Exporter", "path", ("a.csv", "b.csv")),
+        ("Exporter", "name", ("export-3fa1c09e", "export-41d7b2aa")),
+        ("Worker", "name", ("host-a", "host-b")),
+        ("BillingService", "id", (1, 2)),
+        ("Billing", "run_id", ("a", "b")),
+        ("Billing", "attempt", (1, 2)),
+        ("Billing", "since", (1.5, 2.5)),
+        ("Gateway", "fail_on", ("b", "never")),
+        ("Gateway", "backend", (Bare(left=1), Bare(left=9))),
+        ("Vault", "master", ("hunter2", "hunter3")),
+    ],
+)
+def test_a_service_is_not_told_by_how_it_is_set_up(guard, class_name, name, values):
+    one, same = (service(class_name, tenant="ada", **{name: value}) for value in values)
+    other = service(class_name, tenant="bob", **{name: values[0]})
+    assert replays(guard, (one.send,), (same.send,))
+    assert not replays(guard, (one.send,), (other.send,))
+
+
+class Report:
+    __slots__ = ("id", "pages", "path")
+
+    def __init__(self, path, pages=0, id=0):
+        self.path, self.pages, self.id = path, pages, id
+
+
+def test_a_record_is_not_told_by_its_temporary_folder_or_by_what_steps_filled_in(guard):
+    @lameduck.tool("docs")
+    def add_page(report):
+        report.pages, report.id = report.pages + 1, 7
+
+    for report in (Report("/tmp/tmpa1b2c3d4/a.pdf"), Report("/tmp/tmpz9y8x7w6/a.pdf")):
+        with guard.run("paging") as run:
+            run.step("once", add_page, report)
+            run.step("twice", add_page, report)
+    assert report.pages == 0
+    a, b, other = (Report(f"/tmp/{path}", id=None) for path in ("x/a", "y/a", "x/b"))
+    assert replays(guard, (use, a), (use, b))
+    assert not replays(guard, (use, a), (use, other))
+
+
+def test_no_guess_at_a_secret_in_an_object_can_be_tested_without_the_key():
+    def ending(**bound):
+        return objects.ending(None, bound, "salt", UNDECLARED, KnownSecrets())
+
+    assert ending(self=service("Vault", master="hunter2", pin="1234").send) == ""
+    assert ending(auth=Bare(value="hunter2")) == ""
+    assert "~" in ending(login=Bare(pin="1234"))
+    assert "~" in ending(password=Bare(value="hunter2"))
+    assert "~" in ending(login=Bare(password=Bare(value="hunter2")))
 
 
 def test_a_refusal_names_what_differs_and_a_declaration_lifts_it(guard):

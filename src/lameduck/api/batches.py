@@ -19,7 +19,6 @@ from lameduck.jobs.items import BatchItems
 from lameduck.runs.session import Group, Session
 
 MOST_CONCURRENCY = 1000
-_FIRST_FEW = 4
 _drawing = threading.Lock()
 """A terminal has room for one bar."""
 
@@ -89,9 +88,7 @@ class Mapped:
     def _flow(self, spawn: Spawn) -> Flow[BatchReport]:
         at_hand = self._items if isinstance(self._items, list | tuple) else ()
         samples = {type(item): item for item in at_hand}
-        return self._batch.run(
-            _source(self._items), [*at_hand[1:_FIRST_FEW], *samples.values()], spawn
-        )
+        return self._batch.run(_source(self._items), [*samples.values()], spawn)
 
     @contextmanager
     def _bar(self) -> Iterator[None]:

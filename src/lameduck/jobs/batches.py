@@ -13,13 +13,15 @@ from msgspec import Struct
 from lameduck.core.codes import Code
 from lameduck.core.evidence import FIRST_BACK_OFF
 from lameduck.core.steps import State, Step
-from lameduck.effects.flow import Flow, Wait
+from lameduck.effects.flow import Flow, Wait, transact
 from lameduck.errors import Parked, Refused
+from lameduck.jobs import fallbacks
 from lameduck.jobs.items import BatchItem, BatchItems, asked
 from lameduck.runs import handoffs, stepping
 from lameduck.runs.admission import Batched, SetAside
 from lameduck.runs.failures import paths
 from lameduck.runs.session import Invocation, Session
+from lameduck.store.database import Mode
 from lameduck.store.failures.step_errors import ErrorKind
 
 END = object()
@@ -83,9 +85,9 @@ class Batch:
         self._fault: BaseException | None = None
 
     def run(self, source: Source, samples: Sequence[Any], spawn: Spawn) -> Flow[BatchReport]:
-        """An error that the program went on from is raised again, as a step's is.
+        """An error that the program turned to a fallback from is raised again, as a step's is.
 
-        ``samples`` are the next few items and one of each type, where the source is a list.
+        ``samples`` are an item of each type, where the source is a list.
         """
         session, began = self._session, time.monotonic()
         session.path.needs[asked(self._name)] += 1
@@ -93,7 +95,9 @@ class Batch:
         key = f"{asked(self._name)}/{number}"
         session.stop.of_writes.pop(f"{asked(self._name)}/{number - 1}", None)
         session.path.reached.add(key)
-        if kept := session.path.ahead.pop(key, None):
+        kept, store = session.path.ahead.pop(key, None), session.access.store
+        drop = fallbacks.drop_unless_followed
+        if kept and not (yield from transact(store, Mode.WRITE, drop, session, kept, samples)):
             yield from self._pass_over(source, int(kept[0].digest))
             (yield from paths.replay(session, kept[0])).unwrap()
         try:

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from itertools import chain, pairwise
 from types import SimpleNamespace
 from typing import Any
 from uuid import UUID
@@ -59,10 +58,20 @@ class BatchItems:
         if self._key is not None:
             item.is_twin = label in self._labels
             self._labels.add(label)
-        elif item.position == 0:
-            item.tool = copy.copy(self.tool)
-            item.tool.bound = {**self.tool.bound, _BY_PLACE: SimpleNamespace(id=0)}
+        item.tool = self._for(item, self.tool)
         return item
+
+    def _for(self, item: BatchItem, tool: Tool[..., Any]) -> Tool[..., Any]:
+        """Without a key, all that an item holds has to show that it is in its place."""
+        if self._key is not None:
+            return tool
+        bound: dict[str, object] = {} if item.position else {_BY_PLACE: SimpleNamespace(id=0)}
+        if placed := objects.placed(item.value):
+            bound |= dict.fromkeys(tool.named((item.value,), {}), placed)
+        if bound:
+            tool = copy.copy(tool)
+            tool.bound = {**tool.bound, **bound}
+        return tool
 
     def check(self, samples: Sequence[Any]) -> Flow[None]:
         """Before anything is sent: could a later entry tell which items are done?"""
@@ -77,10 +86,7 @@ class BatchItems:
                 "order, and use key= in a new run.",
             )
         if self._key is None and first is None:
-            alike = (
-                one for one, then in pairwise(samples) if objects.pass_for_each_other(one, then)
-            )
-            for value in chain(filter(objects.is_anonymous, samples), alike):
+            for value in filter(objects.is_anonymous, samples):
                 raise TypeError(
                     f"Nothing tells one {type(value).__name__} of the batch {self.name!r} from "
                     "another, so a resume could repeat or skip it. Pass key= with a function that "
@@ -116,6 +122,7 @@ class BatchItems:
         item.tried_before = True
         if (maker := successors.maker_of(old, self.tool)) is None:
             return False
+        maker = item.tool if maker is self.tool else self._for(item, maker)
         request = stepping.request_for(session, item.key, (maker, (item.value,), {}))
         request.recognise(old)
         same = request.digest == old.digest

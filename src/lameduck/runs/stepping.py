@@ -30,7 +30,7 @@ from lameduck.runs.failures import detours, late_starts, mismatches, paths, rais
 from lameduck.runs.failures.late_starts import FRESH_FOR, Withdrawn
 from lameduck.runs.session import Group, Invocation, Session
 from lameduck.store.failures.step_errors import ErrorKind
-from lameduck.store.values import codec
+from lameduck.store.values import codec, objects
 
 MOST_RATE_LIMITS = 6
 """A step that is rate limited this often in a row parks the run."""
@@ -128,12 +128,12 @@ def request_for(session: Session, key: str, invocation: Invocation) -> Request:
     tool, args, kwargs = invocation
     plain = codec.plain_arguments(tool.named(args, kwargs)) if tool.declared is UNDECLARED else None
     known = session.active.secrets
-    if plain is None or tool.bound or (known.written and known.quoted_in(plain)):
+    if plain is None or (known.written and known.quoted_in(plain)):
         return mismatches.with_secrets(key, session, invocation)
-    digest, stored = (
-        codec.digest(session.nonce, plain),
-        plain if len(plain) <= codec.MAX_BYTES else None,
-    )
+    digest = codec.digest(session.nonce, plain)
+    if tool.bound:
+        digest += objects.ending(None, tool.bound, session.nonce, UNDECLARED, known)
+    stored = plain if len(plain) <= codec.MAX_BYTES else None
     return Request(key, tool.capability, tool.name, tool.effect, digest, stored)
 
 

@@ -6,74 +6,91 @@ is still the same call.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from types import FunctionType
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
 
 from lameduck.core.secrets.declared import Declared
 from lameduck.core.secrets.known import KnownSecrets
-from lameduck.core.secrets.names import Secrecy
+from lameduck.core.secrets.names import Secrecy, secrecy
 from lameduck.store.values import arguments, marks, records, traits
 from lameduck.store.values.arguments import OBJECTS, Written
 
 
 def ending(
-    written: Written,
+    written: Written | None,
     bound: Mapping[str, object],
     salt: str,
     declared: Declared,
     known: KnownSecrets,
 ) -> str:
-    """What follows the digest of the arguments."""
+    """What follows the digest of the arguments, which need not be ``written`` if they are plain."""
+    found = {name: traits.of(one) for name, one in bound.items()}
+    if written:
+        for name in written.objects.keys() - found.keys():
+            found[name] = _together(written.objects[name], name in written.unordered)
+        found = dict(sorted(found.items()))
     parts = []
-    for name, some in (written.objects | {name: [one] for name, one in bound.items()}).items():
-        if name in declared.credentials:
-            continue
-        for trait, values in _by_trait(some).items():
-            value = values[0] if len(values) == 1 else values
-            if name in written.unordered:
-                value = sorted(values, key=repr)
-            one = arguments.write({trait.rpartition(".")[2]: value}, declared)
-            told = one.secrets(Secrecy.UNCLEAR)
-            mark = marks.covering(one.digest_with(salt, told), told)
-            if name in declared.secrets or known.guessable_in(one.compared):
-                mark = marks.keyed(mark)
-            number = f"*{len(values)}" if len(values) > 1 else ""
-            if trait not in declared.credentials:
-                parts.append(f"{quote(f'{name}.{trait}', errors='replace')}{number}={mark}")
+    for name, told in found.items():
+        for trait, value in told.items():
+            is_short = type(value) is int or (type(value) is str and len(value) < 100)
+            marked = (_remembered if is_short else _marked)(name, trait, value, salt, declared)
+            if marked:
+                label, mark, body, is_secret = marked
+                if is_secret or (known.written and known.guessable_in(body)):
+                    mark = marks.keyed(mark)
+                parts.append(f"{label}={mark}")
     return OBJECTS + "&".join(parts) if parts else ""
 
 
-def _by_trait(some: Iterable[object]) -> Mapping[str, list[Any]]:
+def _together(some: Sequence[object], is_unordered: bool) -> traits.Traits:
+    """A trait that several have is named with their number, as ``id*3``."""
     values = defaultdict(list)
     for one in some:
-        for trait, value in traits.lasting(one).items():
+        for trait, value in traits.of(one).items():
             values[trait].append(value)
-    return values
+    told = {}
+    for trait, each in values.items():
+        if len(each) == 1:
+            told[trait] = each[0]
+        else:
+            told[f"{trait}*{len(each)}"] = sorted(each, key=repr) if is_unordered else each
+    return told
 
 
-def is_anonymous(value: Any, depth: int = 0) -> bool:
+def _marked(
+    name: str, trait: str, value: Any, salt: str, declared: Declared
+) -> tuple[str, str, bytes, bool] | None:
+    """Its name in a digest, its mark, what that was made of, and whether it needs the key."""
+    *holders, last = name, *trait.partition("*")[0].split(".")
+    level = max(map(secrecy, holders))
+    if level is Secrecy.CREDENTIAL or name in declared.credentials or last in declared.credentials:
+        return None
+    written = arguments.write({last: value}, declared)
+    secrets = written.secrets(Secrecy.UNCLEAR)
+    is_secret = level or name in declared.secrets or any(one.is_guessable for one in secrets)
+    label = quote(f"{name}.{trait}", safe="*", errors="replace")
+    return label, written.digest_with(salt, secrets), written.compared, bool(is_secret)
+
+
+_remembered = lru_cache(256)(_marked)
+
+
+def placed(item: Any) -> traits.Placed | None:
+    """An item of a batch without keys, unless it is compared by its value anyway."""
+    is_by_value = isinstance(item, (*traits.PLAIN, Mapping)) or records.fields(item) is not None
+    return None if is_by_value else traits.Placed(item)
+
+
+def is_anonymous(item: Any, depth: int = 0) -> bool:
     """Whether nothing but its type would be compared."""
-    written = arguments.search({"item": value})
+    written = arguments.search({"item": item})
     if depth > 3 or not written.objects or any(map(traits.of, written.objects["item"])):
         return False
-    if written.objects["item"][0] is value:
-        is_unnamed = isinstance(value, FunctionType) and "<" in value.__qualname__
-        return is_unnamed or b'"like"' not in written.compared
-    parts = records.fields(value) or value
+    if written.objects["item"][0] is item:
+        is_told = depth == 0 and traits.of(traits.Placed(item))
+        return not is_told and b'"like"' not in written.compared
+    parts = records.fields(item) or item
     inside = parts.values() if isinstance(parts, Mapping) else parts
     return isinstance(inside, Iterable) and all(is_anonymous(one, depth + 1) for one in inside)
-
-
-def pass_for_each_other(one: Any, other: Any) -> bool:
-    """Whether two objects differ, and only in what is not compared."""
-    if type(one) is not type(other) or "id" in (told := traits.of(one)) or not told:
-        return False
-    is_alike = told == traits.of(other)
-    is_alike &= arguments.search({"": one}).compared == arguments.search({"": other}).compared
-    return is_alike and _data_of(one) != _data_of(other)
-
-
-def _data_of(value: Any) -> bytes:
-    return arguments.search({"held": getattr(value, "__dict__", None)}).compared

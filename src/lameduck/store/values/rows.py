@@ -1,5 +1,7 @@
 """The rows of object-relational mappers, read without asking their database."""
 
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 _KEYS = ("pk", "_pk", "_pkval_")
@@ -7,7 +9,11 @@ _KEYS = ("pk", "_pk", "_pkval_")
 
 
 def is_row(value: Any) -> bool:
-    kind = value.__class__  # Django's request.user is a proxy.
+    return is_mapped(value.__class__)  # Django's request.user is a proxy.
+
+
+@lru_cache(1024)
+def is_mapped(kind: type) -> bool:
     is_model = hasattr(kind, "_meta") or hasattr(kind, "_database_")
     return hasattr(kind, "_sa_class_manager") or (is_model and bool(_key_name(kind)))
 
@@ -31,3 +37,12 @@ def _is_new(row: Any) -> bool:
     if "_dirty" in held:  # peewee
         return any(field.name in held["_dirty"] for field in row._meta.get_primary_keys())
     return getattr(held.get("_state"), "adding", False) or held.get("_saved_in_db") is False
+
+
+def columns(value: Any) -> dict[str, Any] | None:
+    """Of a row as a database's driver gives it."""
+    kind: Any = type(value)
+    if not isinstance(value, Sequence) or not (hasattr(kind, "keys") or hasattr(kind, "_asdict")):
+        return None
+    names = kind.keys(value) if hasattr(kind, "keys") else kind._asdict(value)
+    return dict(zip(map(str, names), value, strict=False))

@@ -1,13 +1,15 @@
 """What tells an object from another of its class, where it cannot be compared by its value.
 
-That is its id, or else the attributes that say which one it is, and never those that say how it is
-doing or how it connects. No property is read, since one may ask a database or a service.
+That is its id, or else the `attributes` that say which one it is. No property is read, since one
+may ask a database or a service.
 """
 
 import inspect
-import sys
+import io
+import os
 import weakref
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal
@@ -15,195 +17,207 @@ from enum import Enum
 from functools import lru_cache, partial
 from hashlib import sha256
 from pathlib import PurePath
-from types import MemberDescriptorType, MethodType, SimpleNamespace
+from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 from uuid import UUID
 
 from lameduck.core.patterns import regex
-from lameduck.core.secrets.names import Secrecy, secrecy
-from lameduck.core.secrets.values import Found, hide
-from lameduck.store.values import codec, rows
+from lameduck.store.values import attributes, rows
+from lameduck.store.values.attributes import IDS, By, Shape
 
 Traits = dict[str, Any]
 
-_IDS = ("id", "pk", "uuid", "guid", "sid")
-_OWNER = regex(r"(?:tenant|account|customer)(?:_name|_id)?")
-_NAMING = regex(
-    r"tenant|account|customer|owner|user|workspace|org|project|(?:\w+_|user)?name|\w+_id"
-    r"|email|phone|title|number|sku|slug|to|recipients?"
-)
-_STATE = regex(
-    r"(?:\w+_)?(?:status|state|count|counter|calls|attempts|balance|cache|cursor|error|at|time"
-    r"|timestamp|now|created|updated|modified|(?:request|trace|session|client|worker)_id)"
-    r"|(?:last|current|next)_\w+|pid|tmp\w*"
-)
-_SETTING = regex(
-    r"(?:\w+_)?(?:base_url|api_url|endpoint|dsn|port|proxy|timeout|retries|delay|version|model)"
-    r"|max_\w+|\w+_size|\w*(?:dir|directory)"
-)
-_ADDRESS = regex(r"(?:\w+_)?(?:url|uri|host|hostname|server|region)")
-_SIGNS_IN = regex("pass|pw|secret|key")
-_CONNECTION = regex(
-    r"(?:Client|Session|Connection|Conn|Logger|Pool|Engine|Transport|Cursor|Api|API|Auth"
-    r"|Credentials?)$"
-)
-_SETS_UP = regex(r"(?:Config|Configuration|Settings|Options|Context|Deps)$")
-_CONTENT = regex(r"(?i)_*(?:raw_?)?(?:raw|data|attrs|attributes|fields|properties|row|record)_*")
-"""Where a wrapper keeps what it stands for."""
-_RANDOM = regex(r"[\da-f]{8}-?[\da-f]{4}-?[147][\da-f]{3}-?[89ab][\da-f]{3}-?[\da-f]{12}$")
-_TEXT = (str, bytes, UUID, PurePath)
-_SCALARS = (*_TEXT, int, float, Decimal, date, time, Enum)
+_SCALARS = (str, int, bytes, UUID, PurePath, float, Decimal, date, time, Enum)
 _CONTAINERS = (list, tuple, set, frozenset, dict)
+PLAIN = (*_SCALARS, *_CONTAINERS, type(None))
+_RANDOM = regex(r"(?<![\da-z])(?:[\da-f]{8}-[\da-f-]{27}|(?=\d*[a-f])[\da-f]{8,})$")
+_TEMPORARY = regex(
+    r"\btmp[\da-z_]{8}|(?:(?<=/tmp/)|(?<=/T/))[^/]+(?=/)|pytest-\d+|(?:localhost|127\.0\.0\.1):\d+"
+)
 _DEEPEST = 3
 
-_first_seen: "dict[int, tuple[weakref.ref[Any], Traits, set[str]]]" = {}
+_first_seen: dict[tuple[int, By], tuple[object, Traits, set[str]]] = {}
 """By `id`, for as long as an object lives: its traits, and the names of those that changed."""
+_held: deque[tuple[int, By]] = deque()
+"""The latest of those to which there can be no weak reference."""
+_MOST_HELD = 256
 
 
-class _Class(NamedTuple):
-    given: frozenset[str]
-    """Its constructor's parameters."""
-    required: frozenset[str]
-    takes_any: bool
-    acts: bool
-    """It has methods, so that it may be a service, with settings and counters."""
-    connects: bool
+class Placed(NamedTuple):
+    """An item of a batch without keys."""
+
+    item: object
 
 
-def lasting(value: Any, depth: int = 0) -> Traits:
-    """Without those that have changed in this process. A replay would not change them again."""
-    now, place = of(value, depth), id(value)
-    if not now or "id" in now or isinstance(value, MethodType):
-        return now
-    if place not in _first_seen:
-        with suppress(TypeError):
-            alive = weakref.ref(value, lambda _: _first_seen.pop(place, None))
-            _first_seen[place] = (alive, now, set())
-        return now
-    _, first, changed = _first_seen[place]
-    changed.update(name for name, item in now.items() if _differs(first.get(name), item))
-    return {name: item for name, item in now.items() if name not in changed}
+def of(value: Any, by: By = By.VALUE, depth: int = 0) -> Traits:
+    """Compared ``by`` that at most, and empty for what is known by its type alone.
 
-
-def of(value: Any, depth: int = 0) -> Traits:
-    """Empty for what is known by its type alone."""
+    What has changed in this process is left out, as a replay would not change it again.
+    """
+    if type(value) is MethodType:
+        value = value.__self__
+    elif type(value) is Placed:
+        value, by = value.item, By.PLACE
     try:
-        return _of(value, depth)
+        now = _of(value, by, depth) if depth <= _DEEPEST else {}
+        return now and _lasting(value, by, now)
     except Exception:  # A proxy may raise at any look, as Flask's do outside a request.
         return {}
 
 
-def _differs(before: Any, now: Any) -> bool:
-    return before is not now and bool(before != now)
+def _lasting(value: Any, by: By, now: Traits) -> Traits:
+    place = (id(value), by)
+    if (seen := _first_seen.get(place)) is None:
+        try:
+            alive = weakref.ref(value, lambda _: _first_seen.pop(place, None))
+        except TypeError:
+            alive = value
+            _held.append(place)
+            if len(_held) > _MOST_HELD:
+                _first_seen.pop(_held.popleft(), None)
+        _first_seen[place] = (alive, now, set())
+        return now
+    _, first, changed = seen
+    if now != first:
+        changed.update(name for name in now.keys() & first.keys() if now[name] != first[name])
+        changed.update(now.keys() - first.keys() - {"id"})
+    return {name: item for name, item in now.items() if name not in changed} if changed else now
 
 
-def _of(value: Any, depth: int) -> Traits:
-    if depth > _DEEPEST or isinstance(value, type):
+def _of(value: Any, by: By, depth: int) -> Traits:
+    shape = attributes.shape_of(value.__class__)
+    if shape.is_special and (told := _of_special(value, by, depth)) is not None:
+        return told
+    if shape.is_builtin:
+        return _of_builtin(value, by, depth)
+    if by is not By.PLACE:
+        by = min(by, shape.by)
+    elif isinstance(value, BaseException):
+        return {"args": _content(value.args, depth)}
+    held = _stored(value, shape)
+    if type(key := held.get("id")) is int and key == id(value):
+        held = held | {"id": None}
+    return _told(held, shape, by, depth)
+
+
+def _of_special(value: Any, by: By, depth: int) -> Traits | None:
+    if isinstance(value, type):
         return {}
-    if isinstance(value, MethodType):
-        owner = value.__self__
-        kind = owner if isinstance(owner, type) else type(owner)
-        return {"class": kind.__qualname__} | lasting(owner, depth)
-    if isinstance(value, partial):
-        return _of_partial(value, depth)
     if isinstance(value, Enum):
         return {"id": value.name}
     if rows.is_row(value):
         key = rows.primary_key(value)
         return _of_new_row(value, depth) if key is None else {"id": key}
-    if (content := _table(value)) is not None:
+    if by >= By.VALUE and (content := _table(value)) is not None:
         return {"content": sha256(content).hexdigest()}
-    if (held := _columns(value)) is not None:
-        shape = _Class(frozenset(held), frozenset(held), False, acts=False, connects=False)
+    if (columns := rows.columns(value)) is not None:
+        return _told(columns, attributes.of_values(columns, By.VALUE), by, depth)
+    return None
+
+
+def _of_builtin(value: Any, by: By, depth: int) -> Traits:
+    """A file, a lambda or a mail is looked into only where nothing else says which item it is."""
+    if isinstance(value, partial):
+        held = {str(place): item for place, item in enumerate(value.args)}
+        held = dict(zip(_parameters(value.func), value.args, strict=False)) or held
+        held |= value.keywords
+        shape = attributes.of_values(held, By.NAME)
+        return of(value.func, depth=depth) | _told(held, shape, by, depth)
+    if by is not By.PLACE:
+        return {}
+    if isinstance(value, FunctionType):
+        cells = (cell.cell_contents for cell in value.__closure__ or ())
+        held = dict(zip(value.__code__.co_freevars, cells, strict=True))
+        held = {name: item for name, item in held.items() if not isinstance(item, _CONTAINERS)}
+        held |= {"function": value.__name__, "defaults": value.__defaults__}
+    elif isinstance(value, BaseException):
+        held = {"args": value.args}
+    elif isinstance(value, io.BytesIO | io.StringIO):
+        held = {"content": value.getvalue()}
+    elif isinstance(value, io.IOBase):
+        held = {"path": name} if isinstance(name := getattr(value, "name", 0), str) else {}
+    elif type(value).__module__.startswith("email."):
+        held = {name: str(value.get(name, "")) for name in ("to", "subject")}
     else:
-        shape, held = _class_of(value.__class__), _attributes(value)
-    if shape.connects:
-        return {n: one for n, one in held.items() if _OWNER.fullmatch(n) and type(one) is str}
-    # An object that keeps all that it is given may have drawn the rest, anew in each process.
-    if not shape.takes_any and shape.required <= held.keys():
-        held = {n: one for n, one in held.items() if n in shape.required or not _is_random(one)}
-    for name in _IDS:
-        if isinstance(key := held.get(name), (*_TEXT, int)) and key != "":
-            return {"id": str(key)}
-    is_part = depth > 0 and not shape.given  # It fills itself, as with a service's settings.
-    return _told(_chosen(held, shape._replace(acts=shape.acts or is_part)), depth)
+        held = {name: item for name, item in vars(value).items() if isinstance(item, _SCALARS)}
+    return _told(held, attributes.of_values(held, By.NAME), by, depth)
 
 
-def _of_partial(function: "partial[Any]", depth: int) -> Traits:
-    held = {str(place): item for place, item in enumerate(function.args)}
+@lru_cache(256)
+def _parameters(function: Any) -> list[str]:
+    """Empty unless each positional argument has a name."""
     with suppress(TypeError, ValueError):
-        held = inspect.signature(function.func).bind_partial(*function.args).arguments
-    held |= function.keywords
-    shape = _Class(frozenset(held), frozenset(held), takes_any=False, acts=True, connects=False)
-    return of(function.func, depth) | _told(_chosen(held, shape), depth)
+        given = inspect.signature(function).parameters.values()
+        return [] if any(p.kind == p.VAR_POSITIONAL for p in given) else [p.name for p in given]
+    return []
 
 
 def _of_new_row(row: Any, depth: int) -> Traits:
     """Its columns, apart from those that a default may fill in otherwise each time."""
-    columns = {
-        name: str(item) if name == "id" else item
-        for name, item in _attributes(row).items()
-        if isinstance(item, (*_SCALARS, *_CONTAINERS)) and not isinstance(item, datetime)
-        if not (_STATE.fullmatch(name) or (_is_random(item) and not name.endswith("_id")))
-    }
-    return _told(columns, depth)
-
-
-def _chosen(held: dict[str, Any], shape: _Class) -> dict[str, Any]:
-    """Of an object that has no id, the attributes that say which one it is."""
-    held = {n: one for n, one in held.items() if not (_STATE.fullmatch(n) or type(one) is bool)}
-    if shape.acts:
-        held = _without_settings(held)
-    chosen = {n: one for n, one in held.items() if n in shape.required or _NAMING.fullmatch(n)}
-    given = {n: one for n, one in held.items() if n in shape.given}
-    if shape.acts:
-        return chosen or {n: one for n, one in given.items() if isinstance(one, _TEXT)}
-    rest = held if shape.takes_any or not given else given
-    return chosen | {n: one for n, one in rest.items() if not isinstance(one, datetime | float)}
-
-
-def _without_settings(held: dict[str, Any]) -> dict[str, Any]:
-    """What a service is set up with may be mended between entries, and its lists may fill."""
-    access = {name for name, item in held.items() if _gives_access(name, item)}
+    held = _stored(row, attributes.shape_of(row.__class__))
     return {
-        name: item
+        name: str(item) if name == "id" else _content(item, depth)
         for name, item in held.items()
-        if not (name in access or _SETTING.fullmatch(name) or (access and _ADDRESS.fullmatch(name)))
-        if not isinstance(item, _CONTAINERS) or _NAMING.fullmatch(name)
+        if item and isinstance(item, PLAIN) and not isinstance(item, datetime)
+        if not (name.startswith("_") or attributes.is_passing(name))
+        if name.endswith("_id") or not _is_random(item)
     }
 
 
-def _gives_access(name: str, item: Any) -> bool:
-    if level := secrecy(name):
-        return level > Secrecy.SECRET or bool(_SIGNS_IN.search(name))
-    if not isinstance(item, str):
-        return bool(_CONNECTION.search(type(item).__name__)) and _class_of(item.__class__).connects
-    found: list[Found] = []
-    if codec.plain_arguments({name: item}) is None:
-        hide(item, found, name)
-    return any(one.secrecy > Secrecy.SECRET for one in found)
-
-
-def _told(chosen: dict[str, Any], depth: int) -> Traits:
-    """What is not set yet is left out, and an object gives its own traits."""
+def _told(held: Mapping[str, Any], shape: Shape, by: By, depth: int) -> Traits:
+    """What is not set yet is left out, and an object among the attributes gives its own traits."""
     told: Traits = {}
-    for name, item in chosen.items():
-        if isinstance(item, _SCALARS):
-            told |= {} if item == "" else {name: item}
+    for stored, name, counts in attributes.chosen(shape, tuple(held), by, depth > 0):
+        item = held[stored]
+        if not isinstance(item, PLAIN):
+            inner_by = By.OWNER if counts is None else By.VALUE if by >= By.VALUE else By.NAME
+            for inner, one in of(item, inner_by, depth + 1).items():
+                told[f"{name}.{inner}"] = one
+        elif counts is None or item is None or type(item) is bool or item == "":
+            continue
         elif isinstance(item, _CONTAINERS):
-            told |= {name: _content(item, depth)} if item and depth == 0 else {}
-        elif item is not None:
-            told |= {f"{name}.{inner}": one for inner, one in lasting(item, depth + 1).items()}
+            if item and by >= By.VALUE and (shape.by is By.VALUE or by is By.PLACE):
+                told[name] = _content(item, depth)
+        elif counts is By.OWNER:
+            told[name] = item
+        elif not _may_be_drawn(name, item, shape, by):
+            if name in IDS:
+                return {"id": str(item)}
+            told[name] = _content(item, depth)
+    if by is By.PLACE and not told and isinstance(held.get("id"), str | UUID):
+        return {"id": str(held["id"])}
     return told
 
 
+def _may_be_drawn(name: str, item: Any, shape: Shape, by: By) -> bool:
+    """Whether it looks as if it were made anew in each process."""
+    if name == "name" and by is By.NAME:
+        return _is_made_up(item, os.getpid())
+    if name in shape.required:
+        return False
+    if name in IDS and name not in shape.given and (shape.required or shape.takes_any):
+        return False
+    return isinstance(item, datetime | float) or (not shape.takes_any and _is_random(item))
+
+
+@lru_cache(1024)
+def _is_made_up(name: Any, process: int) -> bool:
+    return _is_random(name) or (process > 99 and str(process) in str(name))
+
+
+def _is_random(item: Any) -> bool:
+    return isinstance(item, str | UUID) and bool(_RANDOM.search(str(item)[-200:]))
+
+
 def _content(item: Any, depth: int) -> Any:
+    if isinstance(item, (str, PurePath)) and len(text := os.fspath(item)) < 1000:
+        return _TEMPORARY.sub("~", text) if "/" in text or ":" in text else text
     if item is None or isinstance(item, _SCALARS):
         return item
     if not isinstance(item, _CONTAINERS) or depth > _DEEPEST:
-        return of(item, depth)
+        return of(item, depth=depth + 1)
     if isinstance(item, dict):
-        names = ["id"] if "id" in item else [n for n in item if not _STATE.fullmatch(str(n))]
+        names = ["id"] if "id" in item else [n for n in item if not attributes.is_passing(str(n))]
         return {str(name): _content(item[name], depth + 1) for name in names}
     if isinstance(item, set | frozenset):
         return frozenset(one for one in item if isinstance(one, _SCALARS))
@@ -215,78 +229,18 @@ def _table(value: Any) -> bytes | None:
     package = str(type(value).__module__).partition(".")[0]
     if package == "numpy" and hasattr(value, "tobytes") and not value.dtype.hasobject:
         return bytes(value.tobytes())
-    if (
-        package == "pandas"
-        and hasattr(value, "to_csv")
-        and " at 0x" not in (text := value.to_csv())
-    ):
-        return bytes(text.encode(errors="replace"))
+    if package == "pandas" and hasattr(value, "to_csv"):
+        text = value.to_csv()
+        return b"" if " at 0x" in text else bytes(text.encode(errors="replace"))
     return None
 
 
-def _columns(value: Any) -> dict[str, Any] | None:
-    """Of a row as a database's driver gives it."""
-    kind: Any = type(value)
-    if not isinstance(value, Sequence) or not (hasattr(kind, "keys") or hasattr(kind, "_asdict")):
-        return None
-    names = kind.keys(value) if hasattr(kind, "keys") else kind._asdict(value)
-    return dict(zip(map(str, names), value, strict=False))
-
-
-def _attributes(value: Any) -> dict[str, Any]:
-    """A private one counts under the name by which it is given or read."""
-    kind = value.__class__
-    package = str(type(value).__module__).partition(".")[0]
-    if package == "lameduck" or (
-        package in sys.stdlib_module_names and kind is not SimpleNamespace
-    ):
-        return {}
-    stored = {str(name): item for name, item in getattr(value, "__dict__", {}).items()}
-    for slot in _slots(kind):
+def _stored(value: Any, shape: Shape) -> dict[str, Any]:
+    held: dict[str, Any] = getattr(value, "__dict__", {})
+    for slot in shape.slots:
         with suppress(AttributeError, TypeError):
-            stored[slot.__name__] = slot.__get__(value)
-    held, given = {}, _class_of(kind).given
-    for name, item in stored.items():
-        public = name.lstrip("_")
-        if public == name or public in (*given, *_IDS) or hasattr(kind, public):
-            held[public] = item
-    for name, item in stored.items():
-        if _CONTENT.fullmatch(name) and isinstance(item, Mapping):
-            held |= {n: one for n, one in item.items() if n in _IDS or rows.is_row(value)}
+            held = held | {slot.__name__: slot.__get__(value)}
+    for name in sorted(attributes.WRAPPED.intersection(held)):
+        if isinstance(content := held[name], Mapping):
+            held = held | {n: one for n, one in content.items() if n in IDS or rows.is_row(value)}
     return held
-
-
-@lru_cache(1024)
-def _slots(kind: type) -> list[MemberDescriptorType]:
-    members = (member for base in kind.__mro__ for member in vars(base).values())
-    return [one for one in members if isinstance(one, MemberDescriptorType)]
-
-
-def _is_random(item: Any) -> bool:
-    return isinstance(item, str | UUID) and bool(_RANDOM.search(str(item)))
-
-
-@lru_cache(1024)
-def _class_of(kind: type) -> _Class:
-    parameters = []
-    with suppress(TypeError, ValueError):
-        parameters = list(inspect.signature(kind).parameters.values())
-    named = [one for one in parameters if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
-    own = [base for base in kind.__mro__ if not str(base.__module__).startswith("pydantic.")]
-    acts = bool(_SETS_UP.search(kind.__name__)) or any(
-        not name.startswith("_") and (inspect.isfunction(member) or hasattr(member, "__wrapped__"))
-        for base in own
-        for name, member in vars(base).items()
-    )
-    has_init = any("__init__" in vars(base) for base in kind.__mro__[:-1])
-    is_opened = hasattr(kind, "__exit__") or hasattr(kind, "__aexit__")
-    given = frozenset(one.name for one in named)
-    is_data = not (acts or given.isdisjoint(("id", "name", "email", "title")))  # A shop's client.
-    is_named_so = any(_CONNECTION.search(base.__name__) for base in own)
-    return _Class(
-        given=given,
-        required=frozenset(one.name for one in named if one.default is one.empty),
-        takes_any=len(named) < len(parameters) or not (named or has_init),
-        acts=acts,
-        connects=is_opened or (is_named_so and not is_data),
-    )
