@@ -4,9 +4,11 @@ import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
+from uuid import uuid4
 
 import pytest
 
+from lameduck.core.mcp import lost_results
 from lameduck.proxy import notes, start
 from lameduck.proxy.http import visit
 from lameduck.wire.upstream import Address
@@ -78,5 +80,36 @@ def test_a_silent_client_is_known_in_another_replica_with_a_renewed_token(
         client = {"name": "gemini-cli-mcp-client"}
         ada(one, 2).ask("initialize", protocolVersion="2025-11-25", clientInfo=client)
         assert [code(ada(two, 2).call("send")) for _ in "12"] == [None, "ALREADY_COMPLETED"]
+
+    with_replicas(scenario)
+
+
+def test_a_tenant_keeps_its_notes_beside_an_unknown_request_id(with_replicas):
+    class Traced(Visitor):
+        def stream(self, message):
+            self.headers["X-Hop"] = str(uuid4())
+            return super().stream(message)
+
+    def client(url, tenant):
+        visitor = Traced(url, token="Bearer 8f3a9c0d1e2b4a5f6c7d8e9f0a1b2c3d")
+        visitor.headers["X-Shop"] = tenant
+        visitor.greet()
+        return visitor
+
+    def scenario(one, two):
+        client(one, "1").guard("hand_off", notes="Ours")
+        resumed = [words(client(two, tenant).guard("resume")) for tenant in "21"]
+        assert ["Ours" in text for text in resumed] == [False, True]
+
+    with_replicas(scenario)
+
+
+def test_a_late_error_that_gives_no_cause_holds_the_write(shop, with_replicas, monkeypatch):
+    monkeypatch.setattr(lost_results, "_SHORTEST_TIMEOUT", 1e-6)  # Any call takes that long.
+    hidden = {"content": [{"type": "text", "text": "Error executing tool send"}], "isError": True}
+
+    def scenario(one, two):
+        codes = [code(Visitor(url).call("send", do={"result": hidden})) for url in (one, two)]
+        assert codes == ["OUTCOME_UNKNOWN"] * 2 and len(shop.calls("send")) == 1
 
     with_replicas(scenario)

@@ -1,21 +1,26 @@
 """Writes and callers that may be the same: other keys, other tokens, other tenants."""
 
+from itertools import cycle
+
 import pytest
 
 import lameduck
+from lameduck.capabilities import learning
 from lameduck.capabilities.access import Access
+from lameduck.core.codes import Code
 from lameduck.core.outcomes import Outcome
 from lameduck.core.relatives import family_of
+from lameduck.core.standing import Standing
 from lameduck.effects.blocking import drive
 from lameduck.effects.flow import Clock
-from lameduck.proxy.credentials import launch_of
-from lameduck.proxy.http.identity import identify
-from lameduck.proxy.http.request_ids import RequestIds
+from lameduck.proxy.credentials import is_editor, launch_of
+from lameduck.proxy.http.identity import identify, may_be_of_one_request
 from lameduck.runs.admission import Admitted, Objected
-from lameduck.runs.proxied import lifetime, proxied_calls
+from lameduck.runs.proxied import lifetime, proxied_calls, request_ids
 from lameduck.runs.proxied.caller_names import CallerNames, digest
 from lameduck.runs.proxied.doubts import ClientKey
 from lameduck.runs.proxied.holds import Hold, MayRepeat, UnderWay, WorkedUnseen
+from lameduck.store.database import Mode
 from lameduck.store.store import Store
 from lameduck.wire.upstream import Address, Command
 from tests.privacy.test_arguments import jwt
@@ -100,6 +105,7 @@ def test_relatives_share_holds_and_what_an_operator_sets(windows, store_url, clo
         assert operator.revoke("shop/send", caller=RELATIVE).caller == FAMILY
         assert {send(one, n=30) for one in (FAMILY, RELATIVE, ANOTHER)} == {"DENIED"}
         assert send("shop@ba9876543210") is None
+        assert [len(operator.runs(caller=it).items) for it in (FAMILY, ANOTHER)] == [3, 1]
         operator.restore("shop/send", caller=ANOTHER)
         for n, (name, caller) in enumerate([("shop/send", RELATIVE), ("shop/*", None)], start=31):
             operator.quota(name, 2, per="1d", caller=caller)
@@ -134,7 +140,6 @@ def test_a_window_is_named_by_the_credentials_that_concern_its_server(store, tmp
         lambda it: named(store, "npx", "@x/server-gitlab", GITLAB_TOKEN=it, **SHELL),
         lambda it: named(store, "docker", "run", "-e", "GH_TOKEN", "image", GH_TOKEN=it, **SHELL),
         lambda it: named(store, "python", str(script), OPENAI_API_KEY=it, **SHELL),
-        lambda it: named(store, "server", API_KEY=it, **SHELL),
     ]
     for way in ways:
         ada = way(token())
@@ -151,6 +156,8 @@ def test_a_window_is_named_by_the_credentials_that_concern_its_server(store, tmp
     for command, variable, others, expected in [
         ("mcp-atlassian", "JIRA_API_TOKEN", SHELL, "relatives"),
         ("tools", "GITHUB_TOKEN", {}, "relatives"),
+        ("server-slack", "API_KEY", {"SLACK_BOT_TOKEN": OLD, **SHELL}, "relatives"),
+        ("tools", "VSCODE_GIT_IPC_AUTH_TOKEN", {}, "the same"),
         ("tools", "GITHUB_TOKEN", SHELL, "the same"),
         ("tools", "AWS_SESSION_TOKEN", SHELL, "the same"),
         ("tools", "INVOCATION_ID", {}, "the same"),
@@ -187,6 +194,9 @@ def test_what_was_set_for_a_name_of_format_1_binds_all_whom_that_name_covered(st
         ("X-Shop", "acme", True),
         ("Cookie", "AWSALB=1; session=acme", True),
         ("Cookie", "AWSALB=1; _ga=2; XSRF-TOKEN=3; lb_route=4", False),
+        ("Cookie", "aws-waf-token=1; TiPMix=2; ai_session=3; __vdpl=4", False),
+        ("X-OpenAI-Session", "v1/9", False),
+        ("Max-Forwards", "10", False),
         ("X-Varnish", "32770", False),
         ("X-Tool-Call-Id", "call_9", False),
     ],
@@ -196,13 +206,81 @@ def test_what_comes_beside_a_token_may_make_a_relative_but_never_a_stranger(name
     assert who.credential == alone.credential and bool(who.beside) is counts
 
 
-def test_a_header_that_changes_with_each_request_of_a_session_names_nobody():
-    def counted(*values):
-        ids, methods = RequestIds(), ["notifications/initialized", *["tools/call"] * 9]
-        sent = ({"X-Api-Key": OLD, "Mcp-Session-Id": "s", "X-Odd": it} for it in values)
-        found = map(ids.drop_from, (identify(it, {}) for it in sent), methods)
-        return [bool(who.beside) for who in found][1:]
+def test_a_value_that_never_comes_again_names_nobody(store_url, monkeypatch):
+    monkeypatch.setattr(request_ids, "_SLOT_DIGITS", 2)
+    monkeypatch.setattr(request_ids, "_SIDE_BY_SIDE", 10**9)
+    store = Store(store_url)
+    replicas = cycle([request_ids.RequestIds(store), request_ids.RequestIds(store)])
 
-    assert counted("1", "2", "3") == [False, False]
-    assert counted("1", "1", "2", "3") == [True, True, True]
-    assert counted("acme", "globex") == [True]
+    def counts(kin, value, kind="call"):
+        return not drive(next(replicas).among(kin, [("x-odd", str(value))], kind))
+
+    assert counts("ids", 0, "greeting") and not counts("ids", 1, "other")
+    assert not any(counts("ids", 2, kind) for kind in ("stream", "call", "call"))
+    assert [counts("script", f"{OLD}{n}") for n in range(10)] == [True] * 8 + [False] * 2
+    assert not any(counts("ids", n) for n in range(3, 300))
+    rows = store.transact(Mode.READ, lambda tx: tx.value("SELECT count(*) FROM caller_aliases"))
+    assert rows <= 16**2 + 2
+
+    tenants = [f"{OLD}{n}" for n in range(5)]
+    for tenant in tenants:  # All start at once, so that their values look like ids.
+        counts("tenants", tenant, "greeting")
+    assert all(counts("tenants", tenant) for tenant in tenants * 2)
+    assert counts("tenants", NEW) and all(counts("numbers", n) for n in range(20))
+    store.close()
+
+
+def test_what_may_sign_a_user_in_is_never_taken_for_an_id():
+    def may_be_id(name, value):
+        (pair,) = identify({"X-Api-Key": OLD, name: value}, {}).beside
+        return may_be_of_one_request(*pair)
+
+    assert may_be_id("X-Hop", NEW) and may_be_id("Cookie", f"edge={NEW}")
+    assert not (may_be_id("X-Shop", "acme") or may_be_id("X-Pin", "4711"))
+    for cookie in ("_gitlab_session", "tenant", "password", ".AspNetCore.Cookies"):
+        assert not may_be_id("Cookie", f"{cookie}={NEW}")
+
+
+def test_a_short_secret_in_a_variable_is_keyed_whatever_its_header_is_called():
+    def is_keyed(header):
+        target = Address("https://crm/mcp", {"X-Code": "4711"})
+        return launch_of("shop", [target.url, header], target, {}).is_guessable
+
+    assert is_keyed("X-Code: ${CODE}") and not is_keyed("X-Code: 4711")
+
+
+def test_an_editor_keeps_its_name_whatever_its_environment(store):
+    def in_editor(*words, **variables):
+        names = CallerNames(store, "shop", launch_of("shop", words, Command(words), variables))
+        return "shop@" + drive(names.in_editor(drive(names.in_folder("/work"))[0]))
+
+    first = named(store, "crm", CRM_TOKEN=OLD)
+    assert in_editor("crm", CRM_TOKEN=OLD) == in_editor("crm", CRM_TOKEN=NEW) == first
+    assert how_related(in_editor("crm", OLD), in_editor("crm", NEW)) == "relatives"
+    assert in_editor("crm", CRM_TOKEN=token()) != in_editor("crm", CRM_TOKEN=token(sub="bob"))
+
+    def greeting(name):
+        return {"params": {"clientInfo": {"name": name}}}
+
+    assert all(is_editor(greeting(it), {}) for it in ("claude-code", "Visual Studio Code", "Zed"))
+    assert not (is_editor(greeting("mcp"), {}) or is_editor({}, {}))
+    assert not is_editor(greeting("claude-code"), {"CLAUDE_CODE_ENTRYPOINT": "sdk-py"})
+
+
+@pytest.mark.parametrize("has_others", [False, True])
+def test_a_token_takes_over_from_an_expired_one_if_there_was_no_other(store, has_others):
+    first = named(store, "crm", CRM_TOKEN=OLD)
+    if has_others:
+        named(store, "crm", CRM_TOKEN=OLD[::-1])
+    expired = Standing(granted=False, loss=Code.CREDENTIAL_EXPIRED, source="answer")
+    store.transact(Mode.WRITE, lambda tx: learning.record(tx, first, "shop/*", expired, tx.now()))
+    assert (named(store, "crm", CRM_TOKEN=NEW) == first) is not has_others
+
+
+def test_a_new_key_of_a_listening_proxy_renames_only_callers_with_no_credential(store):
+    def names_with(key):
+        launch = launch_of("shop", ["crm"], Command(["crm"]), {"CRM_KEY": key})
+        drive((names := CallerNames(store, "shop", launch)).listen())
+        return [drive(names.of(it, it, it, "")) for it in ("ada", "")]
+
+    assert list(map(str.__eq__, names_with(OLD), names_with(NEW))) == [True, False]

@@ -9,7 +9,8 @@ import re
 from lameduck.core.evidence import Evidence
 from lameduck.core.standing import Source
 
-_RELATIVE = re.compile(r"(.+@[0-9a-f]{12,24})\.[0-9a-f]{12}")
+FAMILY = re.compile(r".+@[0-9a-f]{12,24}")
+_RELATIVE = re.compile(rf"({FAMILY.pattern})\.[0-9a-f]{{12}}")
 
 
 def relative(family: str, account: str) -> str:

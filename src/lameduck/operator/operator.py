@@ -206,7 +206,7 @@ class Operator(HistoryOperator):
                 store=self.store,
                 name=name,
                 caller=family,
-                affected=_affected(tx, name, caller),
+                affected=_affected(tx, name, family),
                 leased=providing.awaited(tx, name, family, now),
             )
 

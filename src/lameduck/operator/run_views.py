@@ -13,6 +13,7 @@ from lameduck.core.codes import Code
 from lameduck.core.handoff import BY_THE_MODEL, ENTER_AGAIN, Handoff
 from lameduck.core.masks import MASK, secrecy
 from lameduck.core.receipts import run_chain
+from lameduck.core.relatives import family_of
 from lameduck.core.run_states import RunState
 from lameduck.core.steps import UNDO, State, Step
 from lameduck.core.times import moment
@@ -174,7 +175,8 @@ def page_among(
 ) -> Page[RunView]:
     """Of runs that are given in the order of their last update, the oldest first."""
     place, rows = _place(after) or (-1, ""), (find(tx, run) for run in ids)
-    later = (row for row in rows if (row.updated, row.id) > place and caller in (None, row.caller))
+    theirs = (row for row in rows if caller in (None, row.caller, family_of(row.caller)))
+    later = (row for row in theirs if (row.updated, row.id) > place)
     return _page(tx, list(islice(later, limit + 1)), limit)
 
 

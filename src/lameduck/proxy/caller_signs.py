@@ -12,7 +12,10 @@ OF_ONE_REQUEST = re.compile(
     r"|^mcp-(?:session-id|protocol-version|method|name)$"
     r"|^(?:host|connection|keep-alive|te|trailer|transfer-encoding|upgrade|expect|pragma|priority"
     r"|origin|referer|via|forwarded|date|dnt|baggage|b3|newrelic|last-event-id|cdn-loop|dpop"
-    r"|x-varnish|x-timer|x-served-by|x-original-forwarded-for|rndr-id)$"
+    r"|x-varnish|x-timer|x-served-by|x-original-forwarded-for|rndr-id|max-forwards|x-scheme"
+    r"|x-original-ur[il]|disguised-host|was-default-hostname|x-site-deployment-id|x-matched-path"
+    r"|x-forwarded-tlsversion|x-openai-session|x-claude-code-(?:session|agent)-id|originator)$"
+    r"|^x-(?:amzn-(?:apigateway|tls|cipher|waf)|waws|appservice|fd|codex|sentry|middleware)-"
     r"|(?:^|-)(?:req|call|message|msg|event|operation|transaction|txn|flow|activity|execution|run"
     r"|job|task|turn|thread|chat|conversation|connection|log|debug|ray|unique)-?(?:uu)?id$"
     r"|-(?:time|start|ray|sequence|seq|counter|latency|port)$"
@@ -32,7 +35,9 @@ NOT_A_SIGN_IN = re.compile(
 """Cookies that do not count even where nothing else says who calls."""
 OF_THE_WAY = re.compile(
     r"(?i)[cx]srf|affinity|sticky|balanc|(?:^|[_.-])lb|lb$|^srv|^NSC_|^ASLBSA|^TS01|^GAESA|^bm_"
-    r"|^ak_bmsc|^_abck|^cf_|^incap_|^visid_|^nlbi_|^datadome|^_dd_|^_px|^_g|^_fb|^_hj|^ajs_|^dt[A-Z]"
+    r"|^ak_bmsc|^_abck|^cf_|^incap_|^visid_|^nlbi_|^datadome|^_dd_|^_px|^_gcl|^_fb|^_hj|^ajs_"
+    r"|^dt(?-i:[A-Z])|^rxV|^aws-waf|^reese84|^TiPMix|^x-ms-routing|^ai_(?:session|user)$|^GCILB"
+    r"|^GOOGAPPUID|^__vdpl|^_vcrcs|^sentry-sc$|^__stripe|^_cl[cs]k|^_uet|^_pk_|posthog$|mixpanel$"
 )
 """More cookies of load balancers, firewalls and analytics, which do not count beside a token."""
 _NAMES_A_TENANT = re.compile(

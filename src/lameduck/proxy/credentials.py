@@ -4,24 +4,34 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
+from lameduck.core.mcp.answers import Json
 from lameduck.core.secrets.names import Secrecy
 from lameduck.core.secrets.shapes import Shape, is_guessable, shape_of
 from lameduck.core.secrets.values import MASK, Found, hide, strings
 from lameduck.proxy.caller_signs import NAMES_SOMEONE, OF_ONE_REQUEST, subject
 from lameduck.runs.proxied.caller_names import Launch, digest
+from lameduck.wire.eras import client_of
 from lameduck.wire.upstream import Address, Command
 
 _AMBIENT = re.compile(
     r"(?:AWS|AZURE|ARM|GOOGLE|GCP|CLOUDSDK|GITHUB|GH|GITLAB|CI|ACTIONS|RUNNER|BUILDKITE|CIRCLE"
     r"|CODESPACES?|GITPOD|KUBERNETES|DOCKER|VAULT|OP|BW|NPM|NODE|UV|PIP|PYPI|TWINE|CARGO|HF|CONDA"
-    r"|VIRTUAL|ANTHROPIC|CLAUDE|OPENAI|CODEX|GEMINI|OPENCODE|CURSOR|VSCODE|ZED|JETBRAINS|INTELLIJ"
-    r"|JUPYTER|JUPYTERHUB|JPY|SSH|GPG|GIT|SUDO|XDG|DBUS|GNOME|KDE|WT|ITERM|TERM|KITTY|WEZTERM|WARP"
-    r"|STARSHIP|ATUIN|MCFLY|DIRENV|PYTEST|OTEL|HOMEBREW|COPILOT|CODER|CMUX|WINDSURF)_.*"
+    r"|VIRTUAL|ANTHROPIC|CLAUDE|OPENAI|CODEX|GEMINI|JUPYTER|JUPYTERHUB|SSH|GPG|GIT|COPILOT|CODER"
+    r"|JENKINS|HUDSON|TEAMCITY|BUILD|SYSTEM|VERCEL|IDENTITY|MSI)_.*"
 )
-"""Of shells, editors, clouds and CI. Many change with each launch, and few servers read them."""
+"""Of clouds, CI and other tools. Many change with each launch, and few servers read them."""
+_OF_A_TERMINAL = re.compile(
+    r"(?:CLAUDE_CODE|OPENCODE|CURSOR|VSCODE|ZED|JETBRAINS|INTELLIJ|WINDSURF|JPY|SUDO|XDG|DBUS|GNOME"
+    r"|KDE|WT|ITERM2?|TERM|KITTY|WEZTERM|WARP|CMUX|STARSHIP|ATUIN|MCFLY|DIRENV|PYTEST|OTEL"
+    r"|HOMEBREW)_.*"
+)
 _OF_THE_PROCESS = re.compile(
     r"LAMEDUCK_.*|_.*|\w+_PROXY|.*CSRF.*"
     r"|USER(?:NAME|PROFILE|DOMAIN\w*)?|ALLUSERSPROFILE|MAIL|(?:OLD)?PWD"
+)
+_EDITORS = re.compile(
+    r"(?i)(?:claude-(?:code|ai|desktop)|local-agent-mode|cursor|visual.studio|codex-mcp-client"
+    r"|gemini-cli|opencode|zed|windsurf|cline|roo.code|continue|github.copilot|kiro|goose)\b"
 )
 _MOST_CHOSEN = 20
 """An environment with no more variables was put together for the server, as the SDKs do it."""
@@ -52,9 +62,13 @@ def launch_of(
     if account is not None:
         return Launch(words, masked, subjects=[account], account=digest(account))
     unsure: dict[str, str] = {}
+    untyped: list[str] = []
     if isinstance(target, Address):
         sent = target.headers.items()
         sure = {key: value for key, value in sent if not OF_ONE_REQUEST.search(key.lower())}
+        # What is kept out of the command line may be a secret, whatever its name.
+        typed = "\n".join(words)
+        untyped = [value for value in sure.values() if value not in typed]
     else:
         sure, unsure = _variables(name, masked, environment)
     given = [*strings(found), *sure.values()]
@@ -65,8 +79,14 @@ def launch_of(
         masked,
         subjects=sorted({subject(one) for one in given} - {""}),
         account=digest(*sorted(lasting)),
-        is_guessable=any(one.is_guessable for one in found),
+        is_guessable=any(one.is_guessable for one in found) or any(map(is_guessable, untyped)),
     )
+
+
+def is_editor(greeting: Json, environment: Mapping[str, str]) -> bool:
+    """A program may start a proxy for each of its users, also through the Claude Agent SDK."""
+    is_driven = environment.get("CLAUDE_CODE_ENTRYPOINT", "").startswith("sdk")
+    return bool(_EDITORS.match(str(client_of(greeting).get("name")))) and not is_driven
 
 
 def _without_tokens(word: str, found: list[Found]) -> str:
@@ -96,11 +116,14 @@ def _variables(
 
     named = _named_after(keys, name, command).union(_VARIABLES.findall(" ".join(command)))
     generic = {key for key in keys if _GENERIC.fullmatch(key)}
-    own = (secrets | people | places) & (named | generic | _read_by_scripts(command))
-    others = set() if secrets & named else (secrets | people) - own
+    own = (secrets | people | places) & (named | _read_by_scripts(command))
+    others = (secrets | people | places) & generic
+    if not secrets & named:
+        others |= secrets | {key for key in people if not os.path.isabs(values[key])}
+    others = {key for key in others if not _OF_A_TERMINAL.fullmatch(key)}
     if len(values) > _MOST_CHOSEN:
         others = {key for key in others if not _AMBIENT.fullmatch(key)}
-    return {key: values[key] for key in own}, {key: values[key] for key in others}
+    return {key: values[key] for key in own}, {key: values[key] for key in others - own}
 
 
 def _named_after(keys: set[str], name: str, command: Sequence[str]) -> set[str]:

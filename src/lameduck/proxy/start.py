@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lameduck.core.masks import secrecy
+from lameduck.proxy.greeting import Greeting
 from lameduck.proxy.stdio import StdioProxy
 from lameduck.wire.streams import Streams
 from lameduck.wire.upstream import Address, Command, ServerError, log
@@ -54,6 +55,7 @@ async def on_stdio(proxy: Proxy) -> None:
     stop = _stop_signal()
     streams = Streams(lambda paused: relay.server.throttle(paused))
     relay = StdioProxy(proxy.target, streams.write)
+    greeting, ends = Greeting(), (streams.closed, stop, relay.failed)
     # First, so that the server starts up while the store is opened.
     await relay.server.open()
     try:
@@ -63,12 +65,18 @@ async def on_stdio(proxy: Proxy) -> None:
         run = f"{proxy.name}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(3).hex()}"
         caller, former = await drive(names.in_folder(os.getcwd()))
         relay.client = clients(caller, run)
-        relay.client.run.terms.former = former
+        from lameduck.proxy.credentials import is_editor
         from lameduck.proxy.routing import exchange_for
 
+        await streams.open(greeting.feed)
+        await _first(greeting.came.wait(), *(end.wait() for end in ends))
+        is_personal = is_editor(greeting.message(), os.environ)
+        if is_personal and (kept := await drive(names.in_editor(caller))) != caller:
+            relay.client = clients(kept, run)
+        relay.client.run.terms.former = former
         relay.route = partial(exchange_for, relay.client)
-        await streams.open(relay.feed)
-        await _first(streams.closed.wait(), stop.wait(), relay.failed.wait(), relay.tell_changes())
+        greeting.pass_on(relay.feed)
+        await _first(relay.tell_changes(), *(end.wait() for end in ends))
         await _first(relay.drained(), stop.wait(), asyncio.sleep(_LAST_ANSWERS))
     except BaseException:
         _exit_soon()

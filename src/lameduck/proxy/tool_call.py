@@ -281,6 +281,7 @@ class ToolCall(Exchange):
             rules=run.rules,
             tool=asked.definition,
             arguments=asked.arguments,
+            seconds=(run.access.clock.now() - call.admitted.step.started) / SECOND,
         )
         # The status of the HTTP response around an error is surer than its words.
         telling = around and around.kind not in (Kind.OK, Kind.CALLER_ERROR) and not said.stated

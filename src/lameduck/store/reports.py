@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec import json
 
 from lameduck.core.evidence import Evidence
+from lameduck.core.relatives import FAMILY
 from lameduck.core.standing import EVERY
 from lameduck.core.steps import Step
 from lameduck.store import steps
@@ -56,6 +57,14 @@ def _matches(column: str, name: str) -> tuple[str, tuple[object, ...]]:
     return f"{column} = ?", (name,)
 
 
+def _caller_or_family(name: str) -> str:
+    """The SQL to compare a caller's name with. A family's name covers its relatives."""
+    if not FAMILY.fullmatch(name):
+        return "caller"
+    is_relative = f"substr(caller, {len(name) + 1}, 1) = '.'"
+    return f"CASE WHEN {is_relative} THEN substr(caller, 1, {len(name)}) ELSE caller END"
+
+
 def runs_in(
     tx: Tx,
     state: str,
@@ -72,7 +81,7 @@ def runs_in(
         sql += " AND updated <= ? AND (updated < ? OR id < ?)"
         values += [before[0], *before]
     if caller:
-        sql += " AND caller = ?"
+        sql += f" AND {_caller_or_family(caller)} = ?"
         values.append(caller)
     if only.code:
         sql += " AND code = ?"
@@ -148,7 +157,8 @@ def is_seen(tx: Tx, name: str) -> bool:
 
 
 def is_caller(tx: Tx, caller: str) -> bool:
-    return bool(tx.one("SELECT 1 FROM capabilities WHERE caller = ? LIMIT 1", caller))
+    sql = f"SELECT 1 FROM capabilities WHERE {_caller_or_family(caller)} = ? LIMIT 1"
+    return bool(tx.one(sql, caller))
 
 
 def names(tx: Tx, after: str, limit: int) -> list[str]:

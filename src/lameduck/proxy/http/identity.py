@@ -12,8 +12,8 @@ from lameduck.wire.http.headers import SESSION
 
 Pairs = list[tuple[str, str]]
 
-_SIGNS_IN = re.compile(r"(?i)sess|sid|auth|token|jwt|login|user")
-_DIGIT = re.compile(r"\d")
+_SIGNS_IN = re.compile(r"(?i)sess|sid|auth|token|jwt|login|logged|user|cookies")
+_OF_A_MACHINE = re.compile(r"\d|\S{16}")
 
 
 class Identity(NamedTuple):
@@ -68,12 +68,14 @@ def account_of(beside: Sequence[tuple[str, str]]) -> tuple[str, str | None]:
 
 
 def may_be_of_one_request(name: str, value: str) -> bool:
-    """Ids, counts and times have digits, whatever they are called."""
-    return bool(_DIGIT.search(value)) and not _is_sign_in(name)
+    """Ids, counts and times have digits or are long, whatever they are called."""
+    names_someone = _is_sign_in(name) or signs.NAMES_SOMEONE.search(name.lower())
+    return bool(_OF_A_MACHINE.search(value)) and not names_someone
 
 
 def _is_sign_in(name: str) -> bool:
-    return name.startswith("cookie ") and bool(_SIGNS_IN.search(name))
+    kind, _, cookie = name.partition(" ")
+    return bool(_SIGNS_IN.search(cookie) or secrecy(cookie or kind.removeprefix("x-")))
 
 
 def _keyless(tokens: Pairs, names: Pairs) -> str | None:

@@ -14,6 +14,7 @@ from lameduck.proxy.http.callers import Caller, Callers
 from lameduck.proxy.http.origins import OriginCheck, passed_on
 from lameduck.proxy.http.recognition import Recognition
 from lameduck.proxy.http.visit import Backend, Visit
+from lameduck.runs.proxied.request_ids import RequestKind
 from lameduck.wire import eras, frames
 from lameduck.wire.frames import Frame, RequestId, Unreadable, is_id
 from lameduck.wire.http import events
@@ -79,7 +80,8 @@ class _Handler:
         query = URL().with_query(request.query) if request.query_string else None
         first = next(iter(read), Frame({}, b"")) if isinstance(read, list) else read
         method, sent = first.message.get("method"), passed_on(request.headers)
-        who = self._recognition.identify(request.headers, request.query, method)
+        who = self._recognition.identify(request.headers, request.query)
+        kind = _kind_of(request, read)
         ask = partial(acceptance.objection, self._backend, sent, query, first)
         credential: str | Answer | None = None
         # Before its handshake a legacy server answers nothing else.
@@ -87,14 +89,15 @@ class _Handler:
             credential = await self._recognition.caller(who, ask)
         if isinstance(credential, Answer):
             # A call would escape its caller's holds and revocations. The server judges the rest.
-            if isinstance(read, list) or method == "tools/call":
+            if kind == "call":
                 return await _respond(request, credential)
             credential = None
+        who = await self._recognition.without_ids(who, credential, kind)
         if isinstance(name := await self._recognition.name(who, credential), Answer):
             return await _respond(request, name)
         with self._callers.visiting(name) as caller:
             self._recognition.note_relatives(who, caller.client.run.terms)
-            signs = self._recognition.signs(who)
+            signs = self._recognition.signs(who, request.headers.get("User-Agent", ""))
             shared = (self._backend, caller, signs, self._callers.background, sent)
             visit = partial(Visit, *shared, query)
             if isinstance(read, list):
@@ -112,6 +115,14 @@ class _Handler:
                     async with self._backend.request(request.method, sending, at=at) as answer:
                         return await _respond(request, answer)
         return await _respond(request, Answer.error(404, "The MCP endpoint is /mcp."))
+
+
+def _kind_of(request: web.BaseRequest, read: Frame | list[Frame]) -> RequestKind:
+    if isinstance(read, list) or read.message.get("method") == "tools/call":
+        return "call"
+    if request.method != "POST" or read.message.get("method") == eras.LISTEN:
+        return "stream"
+    return "greeting" if read.message.get("method") in eras.GREETINGS else "other"
 
 
 async def _single(

@@ -5,11 +5,11 @@ from collections.abc import Awaitable, Callable, Collection, Mapping
 from lameduck.effects.awaiting import drive
 from lameduck.errors import Refused, StoreError
 from lameduck.proxy.http.identity import Identity, account_of, identify, may_be_of_one_request
-from lameduck.proxy.http.request_ids import RequestIds
 from lameduck.runs.proxied.caller_names import CallerNames, stored
 from lameduck.runs.proxied.client_signs import ClientSigns
 from lameduck.runs.proxied.lifetime import CallerTerms
 from lameduck.runs.proxied.renewals import Renewals
+from lameduck.runs.proxied.request_ids import RequestIds, RequestKind
 from lameduck.wire.http.endpoint import Answer
 
 _REMEMBERED = 10_000
@@ -27,15 +27,21 @@ class Recognition:
     ) -> None:
         """``checked`` says that the server sees callers' tokens, and can reject a false one."""
         self._renewals, self._names, self._signs = renewals, names, signs
-        self._request_ids = RequestIds()
+        self._request_ids = RequestIds(signs.store)
         self._named = {name.lower() for name in named}
         self._believes_subjects = checked or bool(named)
         self._callers: dict[tuple[str, str | None], str] = {}
 
-    def identify(
-        self, headers: Mapping[str, str], query: Mapping[str, str], method: object
-    ) -> Identity:
-        return self._request_ids.drop_from(identify(headers, query, self._named), method)
+    def identify(self, headers: Mapping[str, str], query: Mapping[str, str]) -> Identity:
+        return identify(headers, query, self._named)
+
+    async def without_ids(self, who: Identity, first: str | None, kind: RequestKind) -> Identity:
+        """Less the unknown headers and cookies that have turned out to change with each request."""
+        if not (unsure := [pair for pair in who.beside if may_be_of_one_request(*pair)]):
+            return who
+        kin = self._names.in_full(who.keyless or who.kin or first or who.credential)
+        ids = await drive(self._request_ids.among(kin, unsure, kind))
+        return who._replace(beside=[pair for pair in who.beside if pair not in ids])
 
     def note_relatives(self, who: Identity, terms: CallerTerms) -> None:
         terms.kin = who.kin and self._names.in_full(stored(who.kin, who.keyless))
@@ -43,11 +49,10 @@ class Recognition:
         terms.former = self._names.in_format_1(who.former)
         terms.is_steady = not any(may_be_of_one_request(*pair) for pair in who.beside)
 
-    def signs(self, who: Identity) -> ClientSigns:
+    def signs(self, who: Identity, agent: str) -> ClientSigns:
         """Of all who may be this caller, since a handshake comes before any token is checked."""
-        return self._signs._replace(
-            kin=self._names.in_full(who.keyless or who.kin or who.credential)
-        )
+        kin = self._names.in_full(who.keyless or who.kin or who.credential)
+        return self._signs._replace(kin=kin, agent=agent)
 
     async def name(self, who: Identity, first: str | None) -> str | Answer:
         """The store's name for the caller whose ``first`` credential that was, if known."""

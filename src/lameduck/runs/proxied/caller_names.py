@@ -38,6 +38,11 @@ def _restricted(tx: Tx, prefix: str) -> set[str]:
     return {evidence.caller for evidence in imposed if evidence.standing.limits}
 
 
+def _has_expired(tx: Tx, caller: str) -> bool:
+    own = (one for one in standings.of_caller(tx, caller) if one.caller == caller)
+    return any(one.standing.lost == Code.CREDENTIAL_EXPIRED for one in own)
+
+
 class Launch(NamedTuple):
     """The server that a proxy is started for, and whose account it is reached with."""
 
@@ -69,7 +74,8 @@ class CallerNames:
     def in_folder(self, folder: str) -> Flow[tuple[str, str | None]]:
         """Of the one caller of a proxy on stdio, and its name in format 1 if that has holds.
 
-        The first account to come has its family's own name.
+        The first account to come has its family's own name. The second takes that over if the
+        server has said that the first one's credential expired.
         """
         old, new = digest(self._typed, folder)[:12], digest(self.server, folder)[:12]
 
@@ -80,23 +86,42 @@ class CallerNames:
             keeps = self._is_restricted(tx, old) or (is_free and aliases.knows(tx, former))
             latest = aliases.claim(tx, f"{self._proxy}@{new}", old if keeps else new)
             family = old if keeps else latest
-            is_first = aliases.claim(tx, self._first(family), self._account) == self._account
-            name = relative(family, "" if is_first else digest(self._account))
+            name = relative(family, "" if self._leads(tx, family) else digest(self._account))
             return name, former if relay.holds(tx, former) else None
 
         with suppress(StoreError):  # Reads go on, and a write is refused with its intent.
             return (yield from transact(self._store, Mode.WRITE, choose))
         return relative(new, digest(self._account)), f"{self._proxy}@{old}"
 
+    def _leads(self, tx: Tx, family: str) -> bool:
+        tx.lock(first := self._first(family))
+        if aliases.claim(tx, first, self._account) == self._account:
+            return True
+        caller = f"{self._proxy}@{family}"
+        if aliases.get(tx, f"several {caller}") or not _has_expired(tx, caller):
+            aliases.claim(tx, f"several {caller}", "noted")
+            return False
+        aliases.put(tx, first, self._account, None)
+        return True
+
+    def in_editor(self, name: str) -> Flow[str]:
+        """An editor is one person's, so it keeps its first ``name`` whatever its environment."""
+        typed = marks.keyed(digest(self._typed)) if self._typed != self._masked else ""
+        alias = f"editor {self._proxy}@{name.partition('.')[0]} {typed}"
+        with suppress(StoreError):
+            return (yield from transact(self._store, Mode.WRITE, aliases.claim, alias, name))
+        return name
+
     def listen(self) -> Flow[None]:
-        """Before `of`. The callers of any account but the first to listen here are relatives."""
+        """Before `of`. For any account but the first, a caller with no credential is a relative."""
 
         def claim(tx: Tx) -> bool:
             self._note_restricted(tx)
             first = self._first(digest(self._masked)[:24])
             return aliases.claim(tx, first, self._account) == self._account
 
-        self._is_first = yield from transact(self._store, Mode.SYNCED, claim)
+        with suppress(StoreError):
+            self._is_first = yield from transact(self._store, Mode.SYNCED, claim)
 
     def of(self, first: str, present: str, former: str, account: str) -> Flow[str]:
         """Of a caller on HTTP, by the digests of its ``first`` and its ``present`` credential.
@@ -112,7 +137,7 @@ class CallerNames:
                 yield Job(self._store, Mode.READ, self._check, (start, key), brief=True)
         name = new if old == new else (yield from self._kept(old, new, is_split=present != former))
         family, _, apart = name.partition(".")
-        parts = (apart, account, "" if self._is_first else self._account)
+        parts = (apart, account, "" if first or self._is_first else self._account)
         return relative(family, digest(*parts) if any(parts) else "")
 
     def _kept(self, old: str, new: str, *, is_split: bool) -> Flow[str]:

@@ -18,12 +18,14 @@ class ClientSigns(NamedTuple):
     store: Store
     kin: str = ""
     """A name for all the callers whose clients these may be."""
+    agent: str = ""
+    """The client's `User-Agent`. One program's habit says nothing of another's."""
 
     def greet(self, habit: int) -> Flow[None]:
         """The highest `Habit` counts, until no client has shown it for a week."""
 
         def write(tx: Tx) -> None:
-            tx.lock(alias := f"habit {self.kin}")
+            tx.lock(alias := self._of_habit())
             aliases.forget_lapsed(tx, now := tx.now())
             if habit >= int(aliases.get(tx, alias) or 0):
                 aliases.put(tx, alias, str(int(habit)), now + _HABIT_KEPT)
@@ -42,10 +44,13 @@ class ClientSigns(NamedTuple):
 
         def read(tx: Tx) -> tuple[int, bool]:
             cancelled = int(aliases.get(tx, self._of_call(session, request_id)) or 0)
-            habit = int(aliases.get(tx, f"habit {self.kin}") or 0)
+            habit = int(aliases.get(tx, self._of_habit()) or 0)
             return habit, cancelled >= tx.now() - (time.monotonic() - came) * SECOND
 
         return transact(self.store, Mode.READ, read)
+
+    def _of_habit(self) -> str:
+        return f"habit {digest(self.kin, self.agent)[:32]}"
 
     def _of_call(self, session: str, request_id: object) -> str:
         return f"cancelled {digest(self.kin, session, ascii(request_id))[:32]}"

@@ -23,6 +23,8 @@ from lameduck.store import audit, receipts, relay, runs
 from lameduck.store.database import Mode, Tx
 from lameduck.store.relay import Hold
 
+_UNDER_ANOTHER_SIGN_IN = " A person can look for one of another sign-in with: lameduck runs"
+
 
 class Outlook(NamedTuple):
     verdict: Verdict | None
@@ -107,7 +109,8 @@ def _take(tx: Tx, run: ProxiedRun, run_id: str | None) -> tuple[Handoff, dict[st
     handoff = runs.handoff(tx, run_id) if run_id else waiting(tx, run)
     found = recovery.find(tx, handoff.run) if handoff else None
     if not (handoff and found) or (found.caller, found.state) != (run.caller, RunState.PARKED):
-        raise Refused(Code.NOT_FOUND, "No such handoff is waiting.")
+        elsewhere = "" if run.caller == run.terms.family else _UNDER_ANOTHER_SIGN_IN
+        raise Refused(Code.NOT_FOUND, f"No such handoff is waiting.{elsewhere}")
     if found.id != run.session.id:
         if run.shared or any(run.session.plan.in_flight.values()):
             raise Refused(
