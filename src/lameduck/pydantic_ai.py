@@ -26,9 +26,9 @@ from lameduck.effects.awaiting import drive
 from lameduck.errors import Refused
 from lameduck.runs import around
 from lameduck.runs.admission import Admitted
-from lameduck.runs.agents import approvals, opening, tool_calls, turns
+from lameduck.runs.agents import approvals, opening, prompts, tool_calls, turns
 from lameduck.runs.agents.conversations import AskedCall, Conversation, session_for
-from lameduck.runs.agents.opening import Said
+from lameduck.runs.agents.prompts import Said
 from lameduck.runs.agents.replies import AgentTool, AgentTools, ToolReply, error_text
 
 __all__ = ["LameduckDurability"]
@@ -74,7 +74,7 @@ class LameduckDurability(durable.BaseDurabilityCapability[Any]):
         session = session_for("LameduckDurability")
         said = [one for message in ctx.messages for one in _said(message)]
         said += [] if ctx.prompt is None else [Said("user", _text(ctx.prompt))]
-        conversation, _ = await drive(opening.open_conversation(session, said))
+        conversation, _ = await drive(opening.open_conversation(session, said, _said_in))
         answers = (one for one in reversed(ctx.messages) if isinstance(one, ModelResponse))
         conversation.turn.calls = [*map(_asked, next(answers, ModelResponse([])).tool_calls)]
         if _is_waiting(ctx.messages, conversation.turn.calls):
@@ -82,13 +82,13 @@ class LameduckDurability(durable.BaseDurabilityCapability[Any]):
             await drive(approvals.carry_over(conversation, _asked_in, is_paused))
         token = _conversation.set(conversation)
         try:
-            return await super().wrap_run(ctx, handler=handler)
+            with turns.noting_errors(conversation):
+                return await super().wrap_run(ctx, handler=handler)
         finally:
             _conversation.reset(token)
 
     async def on_run_error(self, ctx: RunContext[Any], *, error: BaseException) -> Any:
         conversation = _conversation.get()
-        conversation.broke_off = True
         if isinstance(error, Exception) and (parked := await drive(turns.give_up(conversation))):
             raise parked from error
         raise error
@@ -129,17 +129,21 @@ def _text(content: object) -> str:
 
 def _said(message: ModelMessage) -> list[Said]:
     if isinstance(message, ModelResponse):
-        return [opening.by_model(message.text or "", map(_asked, message.tool_calls))]
-    prompts = (part for part in message.parts if isinstance(part, UserPromptPart))
-    return [Said("user", _text(part.content)) for part in prompts]
+        return [prompts.by_model(message.text or "", map(_asked, message.tool_calls))]
+    parts = (part for part in message.parts if isinstance(part, UserPromptPart))
+    return [Said("user", _text(part.content)) for part in parts]
 
 
 def _asked(call: ToolCallPart) -> AskedCall:
     return AskedCall.parsed(call.tool_call_id, call.tool_name, call.args)
 
 
+def _said_in(answer: str) -> list[Said]:
+    return _said(_RESPONSE.validate_json(answer))
+
+
 def _asked_in(answer: str) -> list[AskedCall]:
-    return [*map(_asked, _RESPONSE.validate_json(answer).tool_calls)]
+    return [*_said_in(answer)[0].asked]
 
 
 def _is_waiting(history: list[ModelMessage], calls: list[AskedCall]) -> bool:

@@ -19,7 +19,7 @@ from pydantic_core import to_jsonable_python
 
 from lameduck.effects import awaiting, blocking
 from lameduck.effects.flow import CallFunction, Flow, Result, context
-from lameduck.langchain.state import asked_in, by_name, conversation_at, place_of
+from lameduck.langchain.state import asked_in, by_name, conversation_at, place_of, put_back, shown
 from lameduck.runs.admission import Admitted
 from lameduck.runs.agents import turns
 from lameduck.runs.agents.conversations import AskedCall, Conversation
@@ -75,12 +75,16 @@ logging.getLogger("langchain_core.callbacks.manager").addFilter(
 def take_turn(request: ModelRequest[Any], handler: Any, watcher: type[ModelWatcher]) -> Flow[Any]:
     conversation = yield from conversation_at(request.state, request.tools)
     conversation.tools = by_name(request.tools)
-    if kept := (yield from turns.recall(conversation)):
-        response = ModelResponse(messages_from_dict(kept[0]), _structured(request, kept[1]))
-        turns.advance(conversation, asked_in(response.result[0]), last=_is_last(response))
-    else:
-        response = yield from _ask(request, handler, watcher(conversation))
-    return ExtendedModelResponse(response, Command(update=place_of(conversation)))
+    with turns.noting_errors(conversation):
+        if kept := (yield from turns.recall(conversation)):
+            response = ModelResponse(messages_from_dict(kept[0]), _structured(request, kept[1]))
+            turns.advance(conversation, asked_in(response.result[0]), last=_is_last(response))
+            update = put_back(conversation, request.state["messages"], response.result[0])
+        else:
+            if (messages := shown(conversation, request.messages)) is not request.messages:
+                request = request.override(messages=messages)
+            response, update = (yield from _ask(request, handler, watcher(conversation))), {}
+    return ExtendedModelResponse(response, Command(update=place_of(conversation) | update))
 
 
 def _structured(request: ModelRequest[Any], kept: Any) -> Any:

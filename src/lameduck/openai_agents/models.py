@@ -3,7 +3,7 @@
 import copy
 import inspect
 import json
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 from contextlib import aclosing
 from contextvars import ContextVar
 from functools import partial
@@ -20,7 +20,7 @@ from lameduck.errors import Refused
 from lameduck.openai_agents.tools import GuardedTools
 from lameduck.runs.admission import Admitted
 from lameduck.runs.agents import owed, turns
-from lameduck.runs.agents.conversations import AskedCall
+from lameduck.runs.agents.conversations import AskedCall, Conversation
 
 _PARAMETERS = (*inspect.signature(Model.get_response).parameters,)[1:]
 _COUNTS = (
@@ -74,7 +74,7 @@ class GuardedModel:
             model if isinstance(model, Model) else self.run.config.model_provider.get_model(model)
         )
 
-    async def _recall(self, request: dict[str, Any]) -> responses.Response | None:
+    async def _open(self, request: dict[str, Any]) -> Conversation:
         self.is_asked, given = True, request["input"]
         if self.takes_defaults:
             own = self.own.get_default_model_settings() if "/" in self.selected else None
@@ -87,6 +87,10 @@ class GuardedModel:
         if request.get("previous_response_id") or request.get("conversation_id"):
             # The vendor keeps the history, and has not seen the calls that were asked for again.
             request["input"] = [*_items(owed.asked_again(conversation)), *request["input"]]
+        return conversation
+
+    async def _recall(self, request: dict[str, Any]) -> responses.Response | None:
+        conversation = self.run.opened
         if not (kept := await drive(turns.recall(conversation))):
             return None
         response = responses.Response.model_construct(**kept)
@@ -138,6 +142,10 @@ class GuardedModel:
 
     async def respond(self, *args: Any, **request: Any) -> ModelResponse:
         request.update(zip(_PARAMETERS, args, strict=False))
+        with turns.noting_errors(await self._open(request)):
+            return await self._respond(request)
+
+    async def _respond(self, request: dict[str, Any]) -> ModelResponse:
         if recalled := await self._recall(request):
             counts = {name: getattr(recalled.usage, name, None) for name in _COUNTS}
             usage = Usage(requests=1, **{name: n for name, n in counts.items() if n is not None})
@@ -159,6 +167,12 @@ class GuardedModel:
 
     async def stream(self, *args: Any, **request: Any) -> AsyncIterator[Any]:
         request.update(zip(_PARAMETERS, args, strict=False))
+        with turns.noting_errors(await self._open(request)):
+            async with aclosing(self._stream(request)) as events:
+                async for event in events:
+                    yield event
+
+    async def _stream(self, request: dict[str, Any]) -> AsyncGenerator[Any, None]:
         if recalled := await self._recall(request):
             for event in _events(recalled):
                 yield event

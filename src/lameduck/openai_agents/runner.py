@@ -11,9 +11,10 @@ from agents.usage import Usage
 from pydantic_core import to_json
 
 from lameduck.effects.awaiting import drive
-from lameduck.runs.agents import approvals, opening
+from lameduck.openai_agents import memories
+from lameduck.runs.agents import approvals, opening, prompts
 from lameduck.runs.agents.conversations import AskedCall, Conversation
-from lameduck.runs.agents.opening import Said
+from lameduck.runs.agents.prompts import Said
 from lameduck.runs.session import Session
 
 tool_of: ContextVar["RunnerRun | None"] = ContextVar("lameduck.openai_agents.tool", default=None)
@@ -74,10 +75,12 @@ class RunnerRun:
     async def _open(self, items: list[Any]) -> Conversation:
         if self.conversation is None:
             said = [*map(_said, items)]
-            self.conversation, left_out = await drive(opening.open_conversation(self.session, said))
-            if left_out:
-                self.before_earlier_try = items[: left_out.start]
-                await _forget(self.memory, items[left_out.start - 1 :])
+            opened = opening.open_conversation(self.session, said, _said_in)
+            self.conversation, earlier = await drive(opened)
+            if earlier:
+                self.before_earlier_try = items[: earlier.answers.start]
+            if self.memory is not None:
+                await memories.prepare(self.session, self.memory, items, earlier)
         return self.conversation
 
     async def of_call(self, call_id: str) -> Conversation:
@@ -111,15 +114,6 @@ class RunnerRun:
         return rebuilt
 
 
-async def _forget(memory: Any, items: list[Any]) -> None:
-    """Take an earlier try off a session's end. ``items`` go from the prompt to the prompt again."""
-    latest = await memory.get_items(len(items) - 1) if memory else []
-    ends = [items[0], items[-2]], [items[1], items[-1]]  # The new prompt may not be saved yet.
-    if len(latest) == len(items) - 1 and [latest[0], latest[-1]] in ends:
-        for _ in latest:
-            await memory.pop_item()
-
-
 def _asked_in(answer: dict[str, Any]) -> list[AskedCall]:
     """The calls of functions come first, since only they have places in a turn."""
     calls = [one for one in answer["output"] if "call_id" in one]
@@ -127,15 +121,20 @@ def _asked_in(answer: dict[str, Any]) -> list[AskedCall]:
     return [AskedCall.parsed(c["call_id"], c.get("name", ""), c.get("arguments")) for c in calls]
 
 
+def _said_in(answer: dict[str, Any]) -> list[Said]:
+    return [*map(_said, answer["output"])]
+
+
 def _said(item: Any) -> Said:
     fields = item if isinstance(item, dict) else item.model_dump()
     if fields.get("type") == "function_call":
-        return opening.by_model("", [AskedCall.parsed(None, fields["name"], fields["arguments"])])
+        call = AskedCall.parsed(fields.get("call_id"), fields["name"], fields["arguments"])
+        return prompts.by_model("", [call])
     content = fields.get("content")
     if fields.get("role") == "assistant":
         parts = (
             [content] if isinstance(content, str) else [p.get("text", "") for p in content or ()]
         )
-        return opening.by_model("".join(parts), ())
+        return prompts.by_model("".join(parts), ())
     text = content if isinstance(content, str) else to_json(content).decode()
     return Said("user" if fields.get("role") == "user" else "other", text)

@@ -14,7 +14,7 @@ from lameduck.effects.awaiting import drive
 from lameduck.errors import LameduckError, Parked, Refused
 from lameduck.openai_agents.local_tools import guard_local
 from lameduck.openai_agents.runner import RunnerRun, tool_of
-from lameduck.runs.agents import tool_calls
+from lameduck.runs.agents import stops, tool_calls
 from lameduck.runs.agents.conversations import AskedCall
 from lameduck.runs.agents.replies import AgentTool, AgentTools, ToolReply, can_be_kept
 
@@ -121,9 +121,9 @@ class _Invoke(sdk_tools._FailureHandlingFunctionToolInvoker):
             # The tool's time ran out while its result was stored. The model must not try again.
             return live[0]
         except Parked as parked:
-            raise _ParkedTool(parked.handoff) from parked.__cause__
+            raise stops.stands_for(parked, _ParkedTool(parked.handoff)) from parked.__cause__
         except Refused as refusal:
-            raise _RefusedTool(refusal.code, refusal.message) from None
+            raise stops.stands_for(refusal, _RefusedTool(refusal.code, refusal.message)) from None
         if reply.is_live and live:
             return live[0]
         if tool.is_agent and context.tool_call:  # It no longer waits for the approval that it had.

@@ -127,6 +127,8 @@ class Path(Struct):
     """By key, those of earlier entries that this one is to be given."""
     pending: dict[tuple[str, str], KeptError] = {}
     """By key and digest, those of this entry that no write has followed yet."""
+    followed_by: dict[str, Callable[[str, object], bool]] = {}
+    """By key, where not every write follows the error: asked with its key and its outer step."""
     numbers: Iterator[int] = field(default_factory=lambda: count(1))
     writes: int = 0
     """How many have been made or replayed while errors were ahead."""

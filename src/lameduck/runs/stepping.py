@@ -73,7 +73,8 @@ def step(
     path = session.path
     if path.pending and tool.effect != "read":
         before = batched.follows if batched else next(path.numbers)
-        request.check = partial(paths.keep_noted, session, key, request.digest, before)
+        inside = admission.current()
+        request.check = partial(paths.keep_noted, session, key, request.digest, before, inside)
     session.active.tools[tool.capability, tool.name] = tool
     mine = object()
     if session.active.keys.setdefault(key, mine) is not mine:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from msgspec import DecodeError, Struct, json
+from msgspec import DecodeError, Struct, field, json
 
 from lameduck.core.steps import State, Step
 from lameduck.core.verdict import Verdict
@@ -13,6 +13,7 @@ from lameduck.runs import around
 from lameduck.runs.agents.replies import AgentTool, ToolRefusal, ToolReply
 from lameduck.runs.session import Session
 from lameduck.store.agents.conversations import call_key, turn_key
+from lameduck.store.failures.step_errors import KeptError
 
 
 class AskedCall(Struct, frozen=True):
@@ -33,6 +34,16 @@ class AskedCall(Struct, frozen=True):
         return cls(id, name, arguments)
 
 
+class TurnStop(Struct):
+    """What kept a conversation from getting past a turn. See `stops`."""
+
+    error: BaseException | None = None
+    in_call: bool = False
+    is_replayed: bool = False
+    due: dict[str, list[KeptError | None]] = {}
+    """What the calls that are under way have to raise. The first of them looks it up."""
+
+
 class AgentTurn(Struct, eq=False):
     """One answer of the model, and how far its calls have come. Turn 0 is in the history."""
 
@@ -50,6 +61,7 @@ class AgentTurn(Struct, eq=False):
     """Steps that the model did not ask for, by name."""
     worked: set[str] = set()
     """The tools of which a call has worked."""
+    stop: TurnStop = field(default_factory=TurnStop)
 
     def asked(self, id: str | None, name: str, arguments: Mapping[str, Any]) -> AskedCall:
         """A call in the model's own words, which a parameter's new default leaves as they are."""

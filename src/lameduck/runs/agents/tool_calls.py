@@ -22,7 +22,7 @@ from lameduck.effects.lazy import async_driver
 from lameduck.errors import LameduckError, Parked
 from lameduck.runs import admission, around, handoffs, stepping
 from lameduck.runs.admission import Admitted
-from lameduck.runs.agents import delegates, failures, needs, opening, owed, turns
+from lameduck.runs.agents import delegates, failures, known, needs, owed, stops, turns
 from lameduck.runs.agents.conversations import AgentTurn, AskedCall, Conversation
 from lameduck.runs.agents.replies import AgentTool, ToolReply, undeclared
 from lameduck.runs.carrying_on import successors
@@ -88,7 +88,7 @@ class _Invoker:
 
     def only_delegated(self, session: Session, key: str) -> Flow[bool]:
         """Whether all that the tool did is in the steps of another agent's conversation."""
-        if key not in (yield from opening.of_session(session)).first:
+        if key not in (yield from known.of_session(session)).first:
             return False
         return self.tool.is_agent or delegates.only_runs_an_agent(self.tool.function)
 
@@ -115,13 +115,19 @@ def make(
         reply = yield from _make(conversation, turn, key, _Invoker(invoke, asked, tool))
     except LameduckError as stop:
         conversation.stop, conversation.broke_off = conversation.stop or stop, True
+        stops.note(conversation, stop, call=(tool.as_tool(), (), dict(asked.arguments)))
         conversation.busy.discard(key)
         # The frameworks cancel a call's siblings when it raises, which would leave them unknown.
         patience = conversation.session.plan.policy.spans.max_wait / SECOND
         yield from poll(lambda: not conversation.busy, patience)
         raise
+    except BaseException as error:
+        stops.note(conversation, error, call=(tool.as_tool(), (), dict(asked.arguments)))
+        raise
     finally:
         conversation.busy.discard(key)
+        if not conversation.busy:
+            turn.stop.due.clear()
     reply.key = key
     if reply.pause:
         turn.taken.discard(place)
@@ -197,7 +203,8 @@ def _make(
             return ToolReply(error=owed.EXCUSED, is_excused=True)  # And not to call it again.
         return reply
     begun = before if before and before.state != State.NOT_DONE else None
-    if not begun and conversation.answered_before(turn.number + 1):
+    begins_undone_group = key in session.path.ahead
+    if not (begun or begins_undone_group) and conversation.answered_before(turn.number + 1):
         # The model went on without it: its arguments were invalid then, or it was not approved.
         return ToolReply(error=_NOT_MADE)
     name, again = invoker.asked.name, owed.way_of(conversation, key, invoker.asked)
@@ -216,6 +223,10 @@ def _make(
         tool.effect = cast(Effect, begun.effect)
     if begun and begun.state in UNSETTLED and (yield from invoker.only_delegated(session, key)):
         tool.verify, tool.lands_within = lambda **_: False, 0
+    has_ended = begins_undone_group or (begun and begun.state in (State.DONE, State.UNDONE))
+    if not has_ended and (session.path.ahead or turn.stop.due):
+        invocation = (tool, (), dict(invoker.asked.arguments))
+        yield from stops.repeat_at_call(conversation, key, invocation)
     try:
         if not begun and tool.effect != "read":
             yield from needs.of_turn(conversation, turn)

@@ -5,7 +5,8 @@ tries, and then `answered` or `failed`. No model's loss parks the run until `giv
 """
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,19 +14,20 @@ from msgspec.structs import replace
 
 from lameduck import journal
 from lameduck.core.codes import Code
-from lameduck.core.handoff import Handoff
+from lameduck.core.handoff import Handoff, next_command
 from lameduck.core.outcomes import Outcome
 from lameduck.core.responses.requests import model_capability
 from lameduck.core.secrets.declared import UNDECLARED, Declared
 from lameduck.core.secrets.known import replaced
 from lameduck.core.secrets.values import strings
+from lameduck.core.times import moment
 from lameduck.core.verdict import Verdict
 from lameduck.effects.blocking import drive
 from lameduck.effects.flow import Flow, context, sleep_until
 from lameduck.errors import Parked, Refused
 from lameduck.runs import calls, handoffs
 from lameduck.runs.admission import Admitted, NotYet, Request, Stopped, Used
-from lameduck.runs.agents import failures, owed, transcripts
+from lameduck.runs.agents import failures, owed, stops, transcripts
 from lameduck.runs.agents.conversations import AgentTurn, AskedCall, Conversation
 from lameduck.runs.stepping import MOST_RATE_LIMITS
 from lameduck.store import steps
@@ -47,6 +49,8 @@ def recall(conversation: Conversation) -> Flow[Any]:
         conversation.broke_off = True
         raise conversation.stop
     owed.note_carried(conversation)
+    if session.path.ahead or conversation.turn.stop.is_replayed:
+        yield from stops.repeat_at_turn(conversation)
     if not conversation.past:
         return None
     return (yield from answer_of(conversation, conversation.turn.number + 1))
@@ -158,6 +162,7 @@ def answered(
     masking = partial(_mask_opening, conversation) if learned else None
     yield from calls.finish(call, Outcome.WORKED, masking)
     conversation.session.plan.passed[call.step.capability] += 1
+    stops.note_answer(conversation)
     advance(conversation, asked, last=last)
 
 
@@ -217,7 +222,7 @@ def _stop(conversation: Conversation, verdict: Verdict) -> Flow[None]:
 def failed(conversation: Conversation, call: Admitted, error: BaseException) -> Flow[bool]:
     """Learn what the model's error shows. True if it is a short limit, which `begin` waits out."""
     session = conversation.session
-    journal.keep_error(call.step, error)
+    journal.keep_error(call.step, error, session.active.secrets)
     passing = failures.of_model(call, error)
     yield from calls.finish(call, Outcome.FAILED)
     session.plan.spent[call.step.capability] -= 1
@@ -249,6 +254,20 @@ def give_up(conversation: Conversation) -> Flow[Parked | None]:
     return (yield from handoffs.park(session, session.stop.verdict or conversation.refusals[-1]))
 
 
+@contextmanager
+def noting_errors(conversation: Conversation) -> Iterator[None]:
+    """Around a turn or a whole conversation, whose error the program may go on from."""
+    try:
+        yield
+    except ParkedUnlessCaught as parked:
+        stops.note(conversation, brief := parked.brief())
+        stops.stands_for(brief, parked)
+        raise
+    except BaseException as error:
+        stops.note(conversation, error)
+        raise
+
+
 class ParkedUnlessCaught(Parked):
     """For an adapter that cannot see whether a fallback is waiting to catch a model's error.
 
@@ -261,8 +280,33 @@ class ParkedUnlessCaught(Parked):
         Refused.__init__(
             self, code, verdict.directive, successor=verdict.successor, retry_at=retry_at
         )
-        self._parking = handoffs.park(conversation.session, verdict)
+        self._session, self._verdict = conversation.session, verdict
 
     @cached_property
     def handoff(self) -> Handoff:  # type: ignore[override]
-        return drive(self._parking).handoff
+        return drive(handoffs.park(self._session, self._verdict)).handoff
+
+    def brief(self) -> Parked:
+        """As much as is kept of any `Parked` that is replayed, without parking the run."""
+        access, run, verdict = self._session.access, self._session.id, self._verdict
+        handoff = Handoff(
+            run=run,
+            caller=access.caller,
+            code=str(verdict.code),
+            reason=verdict.directive,
+            created_at=moment(access.clock.now()),
+            findings=verdict.findings,
+            successor=verdict.successor,
+            retry_at=verdict.retry_at,
+            counts={},
+            done=[],
+            in_flight=[],
+            unknown=[],
+            undone=[],
+            half_done_groups=[],
+            left=None,
+            state={},
+            stale_state=[],
+            next_command=next_command(run, [], access.store.name),
+        )
+        return Parked(handoff)

@@ -177,11 +177,16 @@ def _kept(
     )
 
 
-def keep_noted(session: Session, key: str, digest: str, before: int, tx: Tx) -> None:
+def keep_noted(
+    session: Session, key: str, digest: str, before: int, inside: Admitted | None, tx: Tx
+) -> None:
     """With a write's intent: store the errors that were noted ``before`` it was asked for."""
     pending = session.path.pending
     since = receipts.last(tx, session.chain)[0] + 1
     for call, kept in list(pending.items()):
+        follows = session.path.followed_by.get(kept.key)
+        if follows and not follows(key, inside):
+            continue
         # A call that is merely tried again has not been gone on from.
         if kept.number < before and call != (key, digest):
             pending.pop(call, None)

@@ -43,6 +43,12 @@ def call_key(number: int, turn: int, place: int | str) -> str:
     return f"{_PREFIX}{number}/turn-{turn}/call-{place}"
 
 
+def number_in(key: str) -> int:
+    """The conversation that a step belongs to, or 0."""
+    match = _KEY.match(key)
+    return int(match[1]) if match else 0
+
+
 def excuse_key(call: Step) -> str | None:
     """Where a person's word is kept that an agent may end without a tool's refused calls."""
     match = _KEY.match(call.key)

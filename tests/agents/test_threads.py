@@ -1,0 +1,80 @@
+"""One run may serve many threads, and one thread may hold the messages of many runs."""
+
+import asyncio
+
+import agents
+import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+
+import lameduck
+from tests.agents.frameworks import LangChain, OpenAIAgents
+from tests.agents.test_conversations import REFUND, SEND
+
+
+class Checkpointer:
+    def __init__(self, url, tools):
+        self.graph = LangChain(url, tools, checkpointer=InMemorySaver()).agent
+
+    def ask(self, user, prompt):
+        state = self.graph.invoke({"messages": prompt}, {"configurable": {"thread_id": user}})
+        return state["messages"][-1].text
+
+    def prompts(self, user):
+        state = self.graph.get_state({"configurable": {"thread_id": user}})
+        return [one.text for one in state.values["messages"] if one.type == "human"]
+
+
+class Sessions:
+    def __init__(self, url, tools):
+        self.agent = OpenAIAgents(url, tools).agent
+        self.sessions = {user: agents.SQLiteSession(user) for user in ("ada", "bob")}
+
+    def ask(self, user, prompt):
+        running = agents.Runner.run(self.agent, prompt, session=self.sessions[user])
+        return asyncio.run(running).final_output
+
+    def prompts(self, user):
+        items = asyncio.run(self.sessions[user].get_items())
+        return [one["content"] for one in items if one.get("role") == "user"]
+
+
+@pytest.fixture(params=[Checkpointer, Sessions])
+def chat(request, model, desk):
+    model.scripts = {"Yes": [[SEND], "Sent {n}"]}
+    model.scripts["Refund"] = [[SEND], [REFUND], "Refunded {n}"]
+    return request.param(model.url, desk.tools)
+
+
+def test_each_thread_of_a_run_keeps_its_conversation(guard, chat, desk):
+    with guard.run("nightly"):
+        answers = {user: chat.ask(user, "Yes") for user in ("ada", "bob")}
+    with guard.run("nightly"):
+        assert {user: chat.ask(user, "Yes") for user in ("bob", "ada")} == answers
+    assert len(desk.sent) == 2 and chat.prompts("bob") == ["Yes"]
+
+
+def test_an_old_message_leaves_the_later_ones(guard, chat, model, desk):
+    def deliver(message):
+        with guard.run(message):
+            return chat.ask("ada", message)
+
+    granted = []
+    guard.watch("refund", lambda: bool(granted), max_age=0)
+    with pytest.raises(lameduck.Parked):
+        deliver("Refund")
+    later = deliver("Yes")
+    granted.append(True)
+    answer = deliver("Refund")
+    assert [text for role, text in model.requests[-1][3] if role == "user"] == ["Refund"]
+    prompts = chat.prompts("ada")
+    assert "Yes" in prompts and answer.startswith("Refunded")
+    assert (deliver("Yes"), deliver("Refund")) == (later, answer)
+    assert chat.prompts("ada") == prompts and (len(desk.sent), desk.refunds) == (2, ["7"])
+
+
+def test_a_chat_in_one_run_may_say_the_same_again(guard, model, desk):
+    chat, model.scripts = Sessions(model.url, desk.tools), {"Hi": ["Hi"], "Yes": [[SEND], "Sent"]}
+    for message in ("Hi", "Yes", "Yes"):
+        with guard.run("chat"):
+            chat.ask("ada", message)
+    assert len(desk.sent) == 2
