@@ -7,7 +7,7 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 
 import lameduck
-from tests.agents.frameworks import LangChain, OpenAIAgents
+from tests.agents.frameworks import LangChain, OpenAIAgents, PydanticAI
 from tests.agents.test_conversations import REFUND, SEND
 
 
@@ -78,3 +78,23 @@ def test_a_chat_in_one_run_may_say_the_same_again(guard, model, desk):
         with guard.run("chat"):
             chat.ask("ada", message)
     assert len(desk.sent) == 2
+
+
+def test_a_history_of_the_programs_own_may_have_grown(guard, model, desk):
+    async def deliver(message):
+        async with guard.run(message):
+            history[:] = (await agent.run(message, message_history=history)).all_messages()
+
+    async def work():
+        await deliver("Hi")
+        with pytest.raises(lameduck.Parked):
+            await deliver("Refund")
+        await deliver("Well?")
+        granted.append(True)
+        await deliver("Refund")
+
+    agent, history, granted = PydanticAI(model.url, desk.tools).agent, [], []
+    guard.watch("refund", lambda: bool(granted), max_age=0)
+    model.scripts = {"Hi": ["Hello"], "Well?": ["Soon"], "Refund": [[SEND], [REFUND], "Done"]}
+    asyncio.run(work())
+    assert (len(desk.sent), desk.refunds) == (1, ["7"])

@@ -1,6 +1,6 @@
 """Which of a run's conversations an agent is starting: a stored one, or a new one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from lameduck.core.codes import Code
@@ -63,25 +63,29 @@ def _unless_it_repeats(
 ) -> Flow[Opening]:
     """The opening to go by. Refuses one that might stand for a conversation which wrote."""
     replaced = partial(known.replaced_by, opening, prompts.endings(said))
-    row = replaced()
-    if row and row.number - 1 in known.held and (old := _before_replays(known, said, opening, row)):
-        return old
+    if row := replaced():
+        for history in _histories_before(known, said, row):
+            if row.number in known.by_opening.get(old := opening._replace(history=history), ()):
+                return old
     yield from poll(lambda: not replaced(), _SIBLINGS_START_WITHIN)
     if row := replaced():
         raise _mismatch(session, row)
     return opening
 
 
-def _before_replays(
-    known: Conversations, said: Sequence[Said], opening: Opening, row: ConversationRow
-) -> Opening | None:
-    """A history that the program keeps has grown by the conversations that were just replayed."""
+def _histories_before(
+    known: Conversations, said: Sequence[Said], row: ConversationRow
+) -> Iterator[str]:
+    """A history that the program keeps holds nothing of a try that stopped, and may have grown.
+
+    An empty one is not among them, since every user's begins so.
+    """
     answers = [one.text for one in said if one.by == "model"]
     for count in range(1, len(answers)):
-        shorter = opening._replace(history=marks.keyed(prompts.digest(str(count), answers[-1])))
-        if row.number in known.by_opening.get(shorter, ()):
-            return shorter
-    return None
+        if row.number == known.count:  # by later messages
+            yield marks.keyed(prompts.digest(str(count), answers[count - 1]))
+        if row.number - 1 in known.held:  # by the conversations that were just replayed
+            yield marks.keyed(prompts.digest(str(count), answers[-1]))
 
 
 def _take_up(tx: Tx, session: Session, known: Conversations, number: int) -> Conversation | None:
