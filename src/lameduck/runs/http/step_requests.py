@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from lameduck.core.codes import Code
 from lameduck.core.evidence import parts
-from lameduck.core.raised import is_pause
+from lameduck.core.raised import is_cancellation, is_pause
 from lameduck.core.responses.exceptions import response_in
 from lameduck.core.standing import WRITES_ONLY, Source, Standing
 from lameduck.core.verdict import Verdict
@@ -241,9 +241,13 @@ class StepRequests:
                     return refusal
                 if isinstance(proof, StreamProof) and proof.is_in(error, shown):
                     return refusal
-            if error.__cause__ is None:
+            cause, handled = error.__cause__, error.__context__
+            # In Python 3.11.2, `asyncio.timeout` does not name its cause.
+            if type(error) is TimeoutError and handled and is_cancellation(handled):
+                cause = handled
+            if cause is None:
                 break
-            error = error.__cause__
+            error = cause
         return None
 
 
