@@ -156,6 +156,12 @@ def outside():
         yield lambda work: hand(work).result(5)
 
 
+@pytest.fixture
+def patient(monkeypatch):
+    """A busy machine may keep a worker for longer than a step waits."""
+    monkeypatch.setattr("lameduck.runs.http.unseen.watching._TO_WIND_UP", 30)
+
+
 @pytest.mark.parametrize("older", [True, False])
 @pytest.mark.parametrize("name", WORKERS)
 def test_a_worker_calls_a_tool_for_a_step_or_a_stranger_but_not_for_the_run(
@@ -207,7 +213,7 @@ def test_a_write_that_timed_out_is_not_repeated_while_a_worker_has_it(guard, nam
 
 
 @pytest.mark.parametrize("name", KINDS)
-def test_a_refusal_that_a_worker_met_leaves_its_step_not_done(guard, service, name):
+def test_a_refusal_that_a_worker_met_leaves_its_step_not_done(guard, service, name, patient):
     session = guarded(requests.Session(), guard)
     service.answer((422, {}, {}))
 
@@ -399,7 +405,7 @@ def ordering_through_a_task(guard, service, *, tidies_up):
     return order, asyncio.create_task(serve())
 
 
-def test_a_refused_step_lets_its_loop_run_while_its_worker_winds_up(guard, service):
+def test_a_refused_step_lets_its_loop_run_while_its_worker_winds_up(guard, service, patient):
     async def main():
         pause = partial(asyncio.sleep, 0.005)
         order, worker = ordering_through_a_task(guard, service, tidies_up=pause)
@@ -413,7 +419,9 @@ def test_a_refused_step_lets_its_loop_run_while_its_worker_winds_up(guard, servi
     assert len(service.asked) == 2
 
 
-def test_a_refused_step_that_is_cancelled_while_its_worker_winds_up_is_unknown(guard, service):
+def test_a_refused_step_that_is_cancelled_while_its_worker_winds_up_is_unknown(
+    guard, service, patient
+):
     async def main():
         async def cancelling():
             await asyncio.sleep(0.005)

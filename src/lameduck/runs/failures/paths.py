@@ -143,7 +143,7 @@ def note_admitted(session: Session, request: Request) -> None:
     if request.effect != "read" and entry.retry_failed is not True:
         for key in [key for key in list(stopped) if not entry.retries(key)]:
             stopped.pop(key, None)
-    session.stop.verdict = next(reversed(stopped.values()), None)
+    session.stop.verdict = next(reversed(stopped.copy().values()), None)
 
 
 def note_result(session: Session, request: Request) -> None:
