@@ -226,3 +226,20 @@ def test_a_run_that_cannot_be_handed_off_does_not_cost_others_their_handoffs(
             operator.revoke("crm")
         eventually(lambda: all(run.state == "parked" for run in good))
         assert guard.handoff("run7").code == "DENIED"
+
+
+async def test_a_call_that_an_async_wrapper_hands_on_is_made_inside_the_step(guard):
+    keys = []
+
+    async def send():
+        keys.append(lameduck.current_step().key)
+        return "sent"
+
+    @lameduck.tool("mail")
+    async def wrapper():
+        return send()
+
+    for _ in range(2):
+        async with guard.run("wrapped") as run:
+            assert await run.step("mail", wrapper) == "sent"
+    assert keys == ["mail"]

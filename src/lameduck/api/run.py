@@ -26,6 +26,7 @@ from lameduck.effects.lazy import async_driver
 from lameduck.errors import Parked, Refused, StoreError
 from lameduck.jobs.batches import BatchReport
 from lameduck.runs import admission, around, entries, groups, leaving, recovery, stepping
+from lameduck.runs.failures import inner_runs
 from lameduck.runs.monitor import Monitor
 from lameduck.runs.session import Group, Session
 from lameduck.store.database import Mode
@@ -284,6 +285,7 @@ class Entry:
     def _enter(self, session: Session) -> Flow[None]:
         session.entry.span = telemetry.entering(session.id)
         yield from entries.enter(session)
+        yield from inner_runs.entered(session, around.others(session))
         self._entered.append(blocks.enter(session.id, session))
         self._monitor.add(session)
 
@@ -293,6 +295,8 @@ class Entry:
         self._entered = [block for block in self._entered if block not in own]
         try:
             handoff = yield from leaving.leave(session, error)
+            if own and isinstance(error, Exception | None):
+                yield from inner_runs.left(session, around.others(session))
             if handoff and error is None:  # Else the program would take its work for done.
                 error = Parked(handoff)
                 raise error

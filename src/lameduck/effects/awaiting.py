@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+from types import CoroutineType
 from typing import Any, TypeVar
 
 from lameduck.effects import loops
@@ -62,7 +63,9 @@ async def _call(effect: CallFunction) -> Result:
     token = context.set(effect.context)
     try:
         if inspect.iscoroutinefunction(effect.function):
-            return Result(await effect.function(*effect.args, **effect.kwargs))
+            value = await effect.function(*effect.args, **effect.kwargs)
+            # A wrapper may hand on a call that it never awaited, which has yet to act.
+            return Result(await value if type(value) is CoroutineType else value)
         outcome = await loops.call_in_thread(effect)
         return Result(await outcome.value) if inspect.isawaitable(outcome.value) else outcome
     except BaseException as error:

@@ -14,6 +14,11 @@ def session() -> Session | None:
     return block.session if block else None
 
 
+def others(inner: Session) -> list[Session]:
+    """The runs that ``inner`` was entered in."""
+    return [block.session for block in blocks.around() if block.session is not inner]
+
+
 def group_of(session: Session) -> Group | None:
     """That of this task or thread, or else an open one that set this thread to work."""
     origins = (blocks.here(), threads.origin.get())

@@ -150,6 +150,8 @@ class Path(Struct):
     """The steps of earlier entries, once something has asked."""
     rollbacks: list[EarlierRollback] = []
     """Those that lie ahead."""
+    has_inner_runs: bool = False
+    """Another run was entered after one of its errors. See `failures.inner_runs`."""
 
 
 class Stop(Struct):

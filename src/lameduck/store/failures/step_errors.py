@@ -5,7 +5,10 @@ from enum import StrEnum
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from lameduck.core.receipts import run_chain
+from lameduck.core.run_states import CLOSED
 from lameduck.core.steps import UNDO
+from lameduck.store import runs
 from lameduck.store.database import Tx
 from lameduck.store.sql import select, upsert
 
@@ -23,6 +26,8 @@ class ErrorKind(StrEnum):
     """No error: the read named in ``digest`` was made again. The body lists the next writes."""
     ROLLBACK = "rollback"
     """No error: the program undid the steps that the body lists."""
+    INNER_RUN = "inner run"
+    """No error: the program entered the run named in ``digest``, or one on another store."""
 
 
 class KeptError(Struct, kw_only=True):
@@ -41,6 +46,10 @@ class KeptError(Struct, kw_only=True):
 
 _SELECT = select("step_errors", KeptError.__struct_fields__)
 _PUT = upsert("step_errors", KeptError.__struct_fields__, key=["chain", "key", "number"])
+_STANDING_WRITES = (
+    "chain = ? AND effect <> 'read' AND state NOT IN ('not_done', 'undone')"
+    f" AND substr(key, 1, {len(UNDO)}) <> '{UNDO}'"
+)
 
 
 def of_run(tx: Tx, chain: str) -> list[KeptError]:
@@ -66,9 +75,18 @@ def delete(tx: Tx, kept: KeptError) -> None:
 
 
 def last_write(tx: Tx, chain: str) -> int:
-    """The receipt of the latest write that stands, or may. Undos are not the program's own."""
-    sql = (
-        "SELECT max(seq) FROM steps WHERE chain = ? AND effect <> 'read'"
-        f" AND state NOT IN ('not_done', 'undone') AND substr(key, 1, {len(UNDO)}) <> '{UNDO}'"
-    )
-    return int(tx.value(sql, chain) or 0)
+    """The receipt of the latest write that stands, or may. Undos are not the program's own.
+
+    A write of an inner run counts as made when that run was entered.
+    """
+    own = int(tx.value(f"SELECT max(seq) FROM steps WHERE {_STANDING_WRITES}", chain) or 0)
+    later = _rows(tx, "chain = ? AND kind = ? AND since > ?", chain, ErrorKind.INNER_RUN.value, own)
+    return next((one.since for one in reversed(later) if _may_have_written(tx, one.digest)), own)
+
+
+def _may_have_written(tx: Tx, run: str) -> bool:
+    row = runs.get(tx, run)
+    if row is None or row.state in CLOSED:
+        return True
+    sql = f"SELECT 1 FROM steps WHERE {_STANDING_WRITES} LIMIT 1"
+    return bool(tx.one(sql, run_chain(run)))
