@@ -110,11 +110,12 @@ def conclude_again(tx: Tx, step: Step, shared: bool, after: Callable[[Tx], objec
     tx.lock(step.chain)
     held, now = steps.get(tx, step.chain, step.key), step.ended or 0
     run = step.chain.removeprefix(run_chain(""))
+    is_same_try = held is not None and (held.seq, held.owner) == (step.seq, step.owner)
     if step.effect == "read":
         owner = None if shared else runs.owner(tx, run)
         if owner == step.owner and (held is None or held.seq < step.seq):
             conclude_read(tx, step, now, used=held is not None)
-    elif held and held.seq == step.seq and held.state in UNSETTLED and held.state != step.state:
+    elif held and is_same_try and held.state in UNSETTLED and held.state != step.state:
         conclude(tx, step, now)
         if not still_open(runs.owner(tx, run), step, shared):
             receipts.seal(tx, step.chain)

@@ -22,9 +22,9 @@ from lameduck.core.times import SECOND, micros
 from lameduck.core.verdict import Action, Need, Verdict
 from lameduck.effects.flow import Flow, count, transact
 from lameduck.errors import StoreError
-from lameduck.runs import due_probes, findings, group_leases
+from lameduck.runs import due_probes, findings, group_leases, joining
 from lameduck.runs.admission import Admitted, NotYet, Objected, Request, Stopped, Used
-from lameduck.runs.failures import detours, unstored
+from lameduck.runs.failures import detours, interrupts, unstored
 from lameduck.runs.plan import Portion
 from lameduck.runs.session import Ownership, Session
 from lameduck.store import receipts, runs, steps
@@ -68,7 +68,14 @@ def begin(session: Session, request: Request) -> Flow[Begun]:
             yield from due_probes.look(session, due)
         args = (session, request, slow_commits < 2, seek_lease)
         answer: Begun | group_leases.Wanted | _Again
-        answer = yield Job(access.store, mode, _admit, args, brief=_is_small(request.arguments))
+        job = Job(access.store, mode, _admit, args, brief=_is_small(request.arguments))
+        try:
+            answer = yield job
+        except BaseException as error:
+            if isinstance(job.result, Admitted):
+                step = _ended(job.result, Outcome.REFUSED)
+                yield from interrupts.record(session, step, error)
+            raise
         if isinstance(answer, Admitted):
             answer.span = telemetry.admitted(session.id, answer.step)
             return answer
@@ -154,7 +161,7 @@ def _admit(
     _count(tx, session, request, old)
     _book(passed, request, call)
     if writes:
-        if step.group and (request.undoes or not _tried_before(tx, step.group, old)):
+        if step.group and (request.undoes or not joining.tried_before(tx, step.group, old)):
             runs.open_group(tx, session.id, step.group)
         verdicts = (passed.verdict.deprecation[name], passed.verdict.downgrade[name])
         journal.intend(tx, step, used=used, left=passed.left, verdicts=verdicts)
@@ -227,14 +234,6 @@ def _owed(request: Request) -> Mapping[str, int]:
     return {name: group.undo.get(name, 0) + left.get(name, 0) for name in {*group.undo, *left}}
 
 
-def _tried_before(tx: Tx, group: str, old: Step | None) -> bool:
-    """Its group is then open already, or ended whole without it and must not be undone now."""
-    if old is None or old.state != State.NOT_DONE:
-        return False
-    others = steps.in_groups(tx, old.chain, [group])
-    return any(one.state == State.DONE and one.effect != "read" for one in others)
-
-
 def _step(session: Session, request: Request, old: Step | None, now: int) -> Step:
     attempt = 1 if old is None else old.attempt + (old.state in (State.UNDONE, State.DONE))
     group = request.group.id if request.group else None
@@ -301,8 +300,9 @@ def finish(call: Admitted, outcome: Outcome, after: After | None = None) -> Flow
                     raise
                 if failures:
                     step.result, step.error = None, str(error)
-    except BaseException:
+    except BaseException as error:
         call.span.end(failed=True)
+        yield from interrupts.record(call.session, step, error, after)
         raise
     finally:
         if whole:

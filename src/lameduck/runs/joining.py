@@ -7,7 +7,7 @@ from typing import Any
 
 from lameduck.capabilities import tools
 from lameduck.capabilities.tools import Tool
-from lameduck.core.steps import Step
+from lameduck.core.steps import State, Step
 from lameduck.effects.flow import Flow, transact
 from lameduck.runs.admission import Request
 from lameduck.runs.session import Group, Invocation, Session
@@ -88,3 +88,11 @@ def _asked_for(
         arguments = {name: codec.load(stored, tool.namespace, only=name) for name in present}
     known = {**defaults, **(arguments or {})}
     return {name: known[name] for name in wanted if name in known}
+
+
+def tried_before(tx: Tx, group: str, old: Step | None) -> bool:
+    """Its group is then open already, or ended whole without it and must not be undone now."""
+    if old is None or old.state != State.NOT_DONE:
+        return False
+    others = steps.in_groups(tx, old.chain, [group])
+    return any(one.state == State.DONE and one.effect != "read" for one in others)

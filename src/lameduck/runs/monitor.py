@@ -37,7 +37,7 @@ class Monitor:
 
     def start_afresh(self) -> None:
         self._sessions: set[Session] = set()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._thread: threading.Thread | None = None
 
     def add(self, session: Session) -> None:

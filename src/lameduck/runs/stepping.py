@@ -242,11 +242,11 @@ def _call(
     session, running = call.session, None
     if session.stop.verdict and not request.undoes:
         paths.note_admitted(session, request)
-    if request.effect != "read":
-        session.active.writes.add(request.key)
-        for watch in admission.write_watchers:
-            watch(call)
     try:
+        if request.effect != "read":
+            session.active.writes.add(request.key)
+            for watch in admission.write_watchers:
+                watch(call)
         result = yield from _start(call, request, effect)
         if result.error is not None and request.effect != "read":
             running = result.running or raising.outliving(call, invocation, result)

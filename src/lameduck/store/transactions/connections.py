@@ -7,13 +7,18 @@ import time
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import wraps
 from itertools import count
-from typing import Any
+from typing import Any, TypeVar
 
 from lameduck.errors import StoreError
 from lameduck.store.database import Database, Mode
 from lameduck.store.files import locks
 from lameduck.store.transactions.batches import Attempts, Batches, Job, explained
+
+T = TypeVar("T")
+R = TypeVar("R")
+_Method = Callable[["Connections", T], R]
 
 PATIENCE = 0.05
 """Seconds after which a slow batch is overtaken, where the database runs several at once."""
@@ -23,11 +28,39 @@ RETRY_EVERY = 1.0
 """Seconds between tries of what is to be committed once the store works again."""
 
 
+class _ThisThread(threading.local):
+    inside: "Connections | None" = None
+    """Those on which it is running a transaction, or waiting to."""
+
+
+_this_thread = _ThisThread()
+
+
+def _not_reentrant(method: _Method[T, R]) -> _Method[T, R]:
+    """A signal's handler or a finalizer would wait for the very transaction that it interrupted."""
+
+    @wraps(method)
+    def guarded(connections: "Connections", work: T) -> R:
+        before = _this_thread.inside
+        if before is connections:
+            raise RuntimeError(
+                f"The store {connections.name} cannot be used by a signal handler or a finalizer "
+                "that has interrupted one of its transactions. Set a flag or raise there instead."
+            )
+        try:
+            _this_thread.inside = connections
+            return method(connections, work)
+        finally:
+            _this_thread.inside = before
+
+    return guarded
+
+
 class Connections:
     def __init__(self, database: Database) -> None:
         self.database, self.name = database, database.name
         self.patience = None if database.serial else PATIENCE
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._users: weakref.WeakSet[object] = weakref.WeakSet()
         self._entries = count(1)
         self._start_batches()
@@ -45,21 +78,26 @@ class Connections:
                 self._users.add(user)
 
     def leave(self, user: object) -> None:
-        """The last to leave closes them."""
+        """The last to leave closes them, unless it has interrupted a transaction to do so."""
         with self._lock:
             self._users.discard(user)
-            if not self._users:
+            if not self._users and _this_thread.inside is not self:
                 _release(self.database)
 
     def run(self, job: Job) -> Any:
         handled = sys.exception()
         if handled is not None and not isinstance(handled, Exception):  # As after Ctrl-C.
             job.cancel()
+        self._run(job)
+        return job.outcome() if job.error or job.on_commit else job.result
+
+    @_not_reentrant
+    def _run(self, job: Job) -> None:
         (self._writes if job.mode else self._reads).run((job,), self._execute)
         if job.leaves_traces:
             self._erase_traces()
-        return job.outcome() if job.error or job.on_commit else job.result
 
+    @_not_reentrant
     def run_all(self, jobs: Sequence[Job]) -> None:
         """Run those not done in as few commits as can be. Each keeps its own result or error."""
         if jobs and (attempts := jobs[0].launched):
@@ -81,6 +119,7 @@ class Connections:
         if jobs:
             self._writes.run(jobs, self._execute)
 
+    @_not_reentrant
     def run_at_once(self, jobs: Sequence[Job]) -> bool:
         """Run brief jobs in this thread, unless they would wait. False if `run_all` must follow."""
         database, mode = self.database, max(job.mode for job in jobs)
@@ -171,7 +210,7 @@ def _release(database: Database) -> None:
     database.let_go()
 
 
-def _release_if_idle(database: Database, lock: "threading.Lock") -> None:
+def _release_if_idle(database: Database, lock: "threading.RLock") -> None:
     """At exit a daemon thread may be in a statement. Then the system closes the files."""
     if lock.acquire(blocking=False):
         try:
