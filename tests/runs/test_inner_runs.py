@@ -17,10 +17,12 @@ async def charge(world, card):
 async def pay(world, *others, inner=None, **options):
     async with world.run(**options) as run:
         with suppress(NothingHappened, Parked):
-            return await run.step("visa", world.tool("visa"), "visa")
+            await run.step("visa", world.tool("visa"), "visa")
+            return
         for card in others:
             with suppress(NothingHappened):
-                return await charge(inner or world, card)
+                await charge(inner or world, card)
+                return
 
 
 @pytest.mark.parametrize("fault", [NothingHappened("declined"), Lost("DENIED")], ids=repr)

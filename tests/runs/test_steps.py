@@ -1,3 +1,4 @@
+import copy
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -255,3 +256,8 @@ async def test_a_finished_key_is_replayed_among_new_ones_even_once_its_tool_is_l
             assert await run.step("d", tool, "d") == "id-d"
             await run.step("e", tool, "e")
     assert world.calls == ["a", "b", "c", "d"]
+
+
+def test_a_tool_is_copied_as_a_function_is():
+    tool = lameduck.tool("crm")(lambda: None)
+    assert copy.deepcopy({"tools": [tool]}) == {"tools": [tool]}

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from functools import update_wrapper
 from operator import attrgetter
 from types import BuiltinFunctionType, FunctionType
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast, get_args
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, cast, get_args
 from weakref import WeakSet
 
 from lameduck.core import checks
@@ -136,6 +136,10 @@ class Tool(Generic[P, T_co]):
         __defaults__ = property(attrgetter("function.__defaults__"))
         __kwdefaults__ = property(attrgetter("function.__kwdefaults__"))
         __globals__ = property(attrgetter("namespace"))
+
+    def __deepcopy__(self, _: object) -> Self:
+        """As for a function, since frameworks copy the settings that hold their tools."""
+        return self
 
     def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., T_co]":
         """As a method. An undo or verify whose first parameter is ``self`` is bound too."""
