@@ -3,6 +3,7 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from datetime import date
 from secrets import token_hex
 from uuid import UUID, uuid4
 
@@ -11,7 +12,7 @@ import pytest
 from pydantic import BaseModel, Field, SecretStr
 
 import lameduck
-from lameduck import Operator
+from lameduck import Lifecycle, NothingHappened, Operator
 from lameduck.drafts import admitting, erasing
 from tests.lifecycle.enquiry import NOTE, lifecycle, refusal
 from tests.lifecycle.test_peoples_data import held_by
@@ -116,3 +117,25 @@ def test_a_factorys_default_is_the_same_on_each_try(shape, driver, store_url, cl
         assert b"maple" not in held_by(store_url) and operator.verify().problems == []
         life.erase("ada")
         assert str(got[2].lines[0].id).encode() not in held_by(store_url)
+
+
+class Upload(BaseModel):
+    id: UUID = Field(default_factory=uuid4)
+    salt: bytes = Field(default_factory=lambda: b"\xff\xfe")
+    facts: dict[str, object] = Field(default_factory=lambda: {"day": date(2030, 1, 1)})
+
+
+def test_a_default_that_json_would_change_is_made_anew(tmp_path):
+    got = []
+
+    def handler(draft):
+        got.append(draft.value)
+        raise NothingHappened
+
+    with Lifecycle(tmp_path / "store.db") as life:
+        v1 = life.contract("upload", 1, Upload, complete=handler)
+        draft = v1.open("ada", {})
+        for _ in range(2):
+            with pytest.raises(NothingHappened):
+                v1.complete("ada", draft.id)
+    assert got[0] == got[1]

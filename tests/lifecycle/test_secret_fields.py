@@ -8,7 +8,7 @@ import pydantic
 import pytest
 from pydantic import BaseModel, Field, Secret, SecretBytes, SecretStr
 
-from lameduck import Operator
+from lameduck import Lifecycle, Operator
 from lameduck.core.drafts import payload, secret_fields
 from lameduck.store.values import payloads
 from tests.lifecycle.enquiry import lifecycle
@@ -148,3 +148,19 @@ def test_a_schemas_secret_is_found_at_any_depth():
                 ]
             )
         assert secret_fields.by_schema(schema | {"$defs": defs}, value) == {WORDS}
+
+
+class Safes(pydantic.RootModel[list[Safe]]):
+    def __iter__(self):
+        return iter(self.root)
+
+
+class Bank(BaseModel):
+    safes: Safes
+
+
+def test_a_model_may_iterate_in_its_own_way(tmp_path):
+    given = {"safes": [{"words": WORDS}]}
+    with Lifecycle(tmp_path / "store.db") as life:
+        v1 = life.contract("bank", 1, Bank, complete=lambda draft: None)
+        assert v1.open("ada", given).payload == v1.open("ada", Bank(**given)).payload == given

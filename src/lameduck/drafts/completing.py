@@ -90,7 +90,7 @@ def _value(contract: Served, begun: _Begun, secrets: list[str]) -> Flow[Any]:
     value, filled = shape.read(payload), None
     if value is not payload.value:
         with suppress(Invalid):  # A default need not be JSON.
-            filled = defaults.with_those_of(value, payload)
+            filled = defaults.with_those_of(value, payload, shape.read)
     declared = shape.secrets((filled or payload).value, value)
     if filled or declared:
         secrets += _secrets(filled or payload, declared)

@@ -1,7 +1,7 @@
 """Defaults that a factory makes, such as a new UUID, and that must not differ between tries."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -19,13 +19,24 @@ class _Field(NamedTuple):
     factory: Any
 
 
-def with_those_of(instance: Any, payload: Payload) -> Payload | None:
-    """The payload with the defaults that were made for this instance of it, if any were."""
+def with_those_of(
+    instance: Any, payload: Payload, read: Callable[[Payload], Any]
+) -> Payload | None:
+    """The payload with the defaults that were made for this instance of it, if any were.
+
+    One that ``read`` would not give back as it was is left to its factory.
+    """
     if not any(_left_out(instance, payload.value)):
         return None
     filled = decode(payload.body).value
-    for record, given, field in list(_left_out(instance, filled)):
+    made = list(_left_out(instance, filled))
+    for record, given, field in made:
         given[field.key] = getattr(record, field.name)
+    again = _left_out(read(encode(filled)), payload.value)
+    for (_, given, field), (copy, _, _) in zip(made, again, strict=False):
+        before, after = given[field.key], getattr(copy, field.name, None)
+        if type(before) is not type(after) or before != after:
+            del given[field.key]
     return encode(filled)
 
 

@@ -54,7 +54,7 @@ def by_type(instance: Any) -> list[Any]:
         elif isinstance(one, list | tuple | set | frozenset | deque):
             waiting += one
         elif hasattr(type(one), "model_dump"):
-            waiting += (item for _, item in one)
+            waiting += (vars(one), getattr(one, "model_extra", None))  # It may iterate otherwise.
         else:
             names = getattr(type(one), "__dataclass_fields__", ())
             waiting += (getattr(one, name, None) for name in names)
