@@ -41,6 +41,7 @@ LOST = [
     says("The processor timed out.", 402),
     says("Invalid state: the payment may have been processed."),
     says("timeout of 5000ms exceeded"),
+    says("Something went wrong while executing your query. This may be the result of a timeout."),
     says("Error: socket hang up", 404),
     says("The request has timed out."),
     says("Cannot complete: the upstream request took too long and timed out."),

@@ -4,12 +4,15 @@ import asyncio
 import gzip
 import json
 import random
+import secrets
+import time
 import zipfile
 from base64 import b64encode, urlsafe_b64encode
 from contextlib import suppress
 from email.message import EmailMessage
 from email.utils import make_msgid
 from io import BytesIO
+from uuid import UUID, uuid4
 
 import aiohttp
 import httpx
@@ -104,6 +107,76 @@ def test_only_what_was_generated_is_left_out(what):
 )
 def test_what_only_looks_generated_makes_another_write(build):
     assert alike(build(1)) != alike(build(2))
+
+
+NOW = int(time.time())
+GENERATED = {
+    "a UUID": lambda _: str(uuid4()),
+    "a short id": lambda _: f"INV{uuid4().hex[:8].upper()}",
+    "a token": lambda _: secrets.token_urlsafe(),
+    "seconds": lambda n: NOW + n,
+    "an expiry in milliseconds": lambda n: (NOW + 3600) * 1000 + 700 * n,
+    "a date": lambda n: time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(NOW + n)),
+    "a sentence": lambda n: f"Order {uuid4()} was placed at 09:00:0{n}, thank you.",
+}
+PLACES = {
+    "json": lambda value: {"json": {"ours": value}},
+    "form": lambda value: {"data": {"ours": value}},
+    "query": lambda value: {"params": {"ours": value}},
+    "upload": lambda value: {"data": {"ours": value}, "files": {"f": b"a"}},
+    "base64": lambda value: {"json": [b64encode(event(value, 0).encode()).decode()]},
+}
+
+
+def sent_of(guard, service, build, run="run"):
+    """How many of three writes are sent, if the first one's answer is lost."""
+    session, before = guarded(requests.Session(), guard), len(service.asked)
+    service.answer((504, {}, {}), OK)
+
+    def write():
+        for n in range(3):
+            with suppress(requests.RequestException):
+                session.post(service.url, **build(n))
+
+    attempt(guard, write, run=run)
+    return len(service.asked) - before
+
+
+@pytest.mark.parametrize("what", GENERATED)
+def test_an_id_or_a_time_that_is_made_for_a_retry_makes_no_other_write(what, service, guard):
+    for name, place in PLACES.items():
+        assert sent_of(guard, service, lambda n: place(GENERATED[what](n)), name) == 1  # noqa: B023
+
+
+@pytest.mark.parametrize(
+    "items",
+    [
+        [str(uuid4()) for _ in range(3)],
+        [str(UUID(int=NOW * 1000 << 80 | 0x7 << 76 | 0x8 << 60 | n)) for n in range(3)],
+        [1234567890, 1234567891, 1234567892],
+        [NOW, NOW + 1800, NOW + 3600],
+        [f"2020-06-03T09:00:0{n}" for n in range(3)],
+    ],
+    ids=["UUIDs", "ordered UUIDs", "numbers", "appointments", "history"],
+)
+def test_the_next_item_goes_though_it_looks_generated(items, service, guard):
+    assert sent_of(guard, service, lambda n: {"json": [items[n], str(uuid4())]}) == 3
+
+
+@pytest.mark.parametrize(("fails", "posts"), [("/orders", 3), ("/receipts", 2)])
+def test_a_new_id_hides_no_retry_that_starts_over(fails, posts, service, guard):
+    """The second order is refused and may go again, or it worked and may not."""
+    client = guarded(httpx.Client(base_url=service.url, verify=False), guard)
+    service.answer(*[OK] * (2 if fails == "/orders" else 3), (429, {"Retry-After": "0"}, {}), OK)
+
+    def write():
+        for _ in range(3):
+            with suppress(httpx.HTTPError):
+                client.post("/orders", json={"id": str(uuid4())}).raise_for_status()
+                client.get("/receipts").raise_for_status()
+
+    attempt(guard, write)
+    assert [one.method for one in service.asked].count("POST") == posts
 
 
 def test_a_damaged_body_is_still_compared():

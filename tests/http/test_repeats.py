@@ -5,7 +5,7 @@ import gzip
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from threading import Thread
+from threading import Event, Thread
 
 import anthropic
 import httpx
@@ -322,6 +322,7 @@ def test_a_redirect_that_is_not_followed_is_no_reason_to_write_again(follows, se
 REBUILT = {
     "the time": lambda n: {"json": {"to": "ada", "at": f"2030-06-03T09:00:0{n}.12345{n}+00:00"}},
     "a signature": lambda n: {"data": {"to": "ada", "timestamp": 10**n, "signature": f"a{n}"}},
+    "a count": lambda n: {"json": {"to": "ada", "retryCount": n}},
     "a key": lambda n: {"json": {"idempotency_key": f"key-{n}", "to": "ada"}},
     "an RPC's id": lambda n: {"json": {"jsonrpc": "2.0", "method": "pay", "id": n}},
     "gzip": lambda n: {"content": gzip.compress(b"ada", mtime=n)},
@@ -356,6 +357,47 @@ def test_a_retry_of_the_whole_tool_does_not_make_its_earlier_write_again(service
 
     assert [attempt(guard, retried) for _ in range(2)] == ["raised", "OUTCOME_UNKNOWN"]
     assert [one.path for one in service.asked] == ["/login", "/orders", "/receipts", "/login"]
+
+
+@pytest.mark.parametrize("has_ended", [False, True])
+@pytest.mark.parametrize("how", ["a timeout", "a cancellation", "polling"])
+def test_a_write_that_a_step_stopped_waiting_for_is_not_sent_again(how, has_ended, service, guard):
+    client, arrived, go_on = guarded(httpx.Client(verify=False), guard), Event(), Event()
+    service.answer(lambda _: (arrived.set(), go_on.wait(60)) and OK, OK)
+
+    def write():
+        with ThreadPoolExecutor(1) as pool:
+            first = pool.submit(client.post, service.url)
+            arrived.wait(60)
+            with suppress(TimeoutError):
+                first.cancel() if how == "a cancellation" else first.result(0)
+            if has_ended:
+                go_on.set()
+                first.result(60) if how == "polling" else first.exception(60)
+            try:
+                client.post(service.url)
+            finally:
+                go_on.set()
+
+    is_meant = has_ended and how == "polling"
+    ended = attempt(guard, write)
+    assert (ended == "done", len(service.asked)) == (is_meant, 1 + is_meant)
+
+
+def test_a_worker_that_is_looked_in_on_may_mean_the_same_write_twice(service, guard):
+    client, arrived, go_on = guarded(httpx.Client(verify=False), guard), Event(), Event()
+    service.answer(lambda _: (arrived.set(), go_on.wait(60)) and OK)
+
+    def write():
+        with ThreadPoolExecutor(1) as pool:
+            ticks = pool.submit(lambda: [client.post(service.url) for _ in range(3)])
+            arrived.wait(60)
+            with suppress(TimeoutError):
+                ticks.result(0)
+            go_on.set()
+            ticks.result()
+
+    assert (attempt(guard, write), len(service.asked)) == ("done", 3)
 
 
 def test_the_same_write_may_be_meant_twice_whatever_ordinary_error_came_between(service, guard):

@@ -28,6 +28,7 @@ _BROKE_OFF = _any(
     r"timed out|timeout of \d{1,9} ?m?s exceeded|context deadline exceeded",
     rf"(?:{_WORK}) time-?out(?:\W{{0,2}}$|[.;,] | (?:occurred|exceeded|error|while|after|from)\b)",
     r"time-?out (?:occurred|(?:while )?(?:waiting|processing|calling|communicating))",
+    r"result of a time-?out|something went wrong (?:while executing|on our (?:end|side))",
     r"socket hang up|e(?:connreset|timedout)\b|connection (?:was )?reset|bad gateway",
     r"internal (?:server |service )?error|service (?:is )?temporarily unavailable",
     r"an (?:unknown|unexpected) error (?:has )?occurred",  # Meta's codes 1 and 2

@@ -20,9 +20,12 @@ _LARGEST_SEARCHED, _MOST_SEARCHED = 2**20, 4 * 2**20
 _MOST_VALUES, _MOST_LINES = 10_000, 500_000
 """Strings and fields that are looked into, and lines of MIME. The rest is compared as it is."""
 _DEEPEST = 6
+_LONGEST_READABLE = 2**16
+_WITHOUT_SEPARATORS = bytes.maketrans(b'"&,}', b"\1\2\3\4")
 
 _NEW_WITH_EACH_TRY = re.compile(
-    rb'(?i)(?:^|["&])(?:timestamp|nonce|signature|sig|sign|sent_?at|attempt|access_token|oauth_\w+'
+    rb'(?i)(?:^|["&])(?:timestamp|nonce|signature|sig|sign|sent_?at|access_token|oauth_\w+'
+    rb"|(?:attempts?|(?:re)?try|retries)(?:_?(?:count|number|num|no))?"
     rb"|(?:request|trace|correlation)_?id|idempotency_?(?:key|token)|client_?(?:request_?)?token)"
     rb'(?:"\s{0,9}:\s{0,9}"?|=)[^"&,}]{0,4096}+'
     rb"|(?<=\d\d)\d\d-\d\d-\d\d[T ]\d\d:\d\d:\d\d\.\d{3,9}|\b1\d{9}\.\d{3,9}"
@@ -49,13 +52,26 @@ _NEW_IN_A_FILENAME = regex(
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _FORM = re.compile(rb"[\w.%\[\]-]{1,200}=[^\s&=]*+(?:&|$)")
 _BASE64 = re.compile(rb"[\w+/\r\n-]{32,}+={0,2}\s{0,2}")
-_SHORTEST_PACKED = 32
+_SHORTEST_PACKED, _LONGEST_ID = 32, 128
 
 
 def likeness(request: HttpRequest, selectors: Selectors) -> str:
     """As `Identity.exact`, and also the same for a request that was built anew for a retry."""
+    return identify(request._replace(body=_body(request, _Unpacking())), selectors).exact
+
+
+def unpacked(request: HttpRequest) -> bytes:
+    """What `likeness` is a digest of, as text in which ids and times can still be found."""
+    url = unquote_to_bytes(request.url.replace("?", "&").replace("+", " "))
+    body = _body(request, _Unpacking(readable=True))
+    is_long = len(body) > _LARGEST_SEARCHED
+    return _NEW_WITH_EACH_TRY.sub(b"", url) + b" " + (sha256(body).digest() if is_long else body)
+
+
+def _body(request: HttpRequest, unpacking: "_Unpacking") -> bytes:
     headers = {name.lower(): value for name, value in request.headers}
-    body, kind, unpacking = request.body, headers.get("content-type", ""), _Unpacking()
+    body, kind = request.body, headers.get("content-type", "")
+    length = headers.get("content-length", "").encode(errors="replace")
     if body:
         is_multipart = kind.lower().startswith("multipart/")
         head = f"Content-Type: {kind}\r\n\r\n" if is_multipart else ""
@@ -63,12 +79,13 @@ def likeness(request: HttpRequest, selectors: Selectors) -> str:
     elif request.parts:
         body = b"\n".join(unpacking.part(part, depth=1) for part in request.parts)
         if any(part.content is None for part in request.parts):
-            body += headers.get("content-length", "").encode(errors="replace")
-    return identify(request._replace(body=body), selectors).exact
+            body += length
+    return body or length
 
 
 class _Unpacking:
-    def __init__(self) -> None:
+    def __init__(self, *, readable: bool = False) -> None:
+        self._readable = readable
         self._room, self._unsearched = _LARGEST, _MOST_SEARCHED
         self._values, self._lines = _MOST_VALUES, _MOST_LINES
 
@@ -117,12 +134,15 @@ class _Unpacking:
         return self.of(inner, depth) if is_whole else data[8:]  # Its start notes the time.
 
     def _base64(self, data: bytes, depth: int) -> bytes:
+        is_wanted = self._readable and data.startswith(b"eyJ")  # JSON
+        if self._readable and len(data) <= _LONGEST_ID and not is_wanted:
+            return data
         try:
             inner = b64decode(data + b"==", altchars=b"-_")
         except binascii.Error:
             return data
         lasting = self.of(inner, depth)
-        return data if lasting == inner else lasting  # An id only looks like base64.
+        return lasting if is_wanted or lasting != inner else data  # An id only looks like base64.
 
     def _string(self, quoted: bytes, depth: int) -> bytes:
         self._values -= 1
@@ -140,7 +160,10 @@ class _Unpacking:
         return name + b"=" + self._digest(unquote_to_bytes(value.replace(b"+", b" ")), depth)
 
     def _digest(self, value: bytes, depth: int) -> bytes:
-        return sha256(self.of(value, depth)).hexdigest().encode()
+        lasting = self.of(value, depth)
+        if self._readable and len(lasting) <= _LONGEST_READABLE:
+            return lasting.translate(_WITHOUT_SEPARATORS)
+        return sha256(lasting).hexdigest().encode()
 
     def _mime(self, data: bytes, depth: int) -> bytes:
         """A mail, or the parts of a form."""

@@ -107,6 +107,13 @@ class GuardedRequest:
             self._setting.client.note_stray(self._mark, self._setting.access.clock.now())
         if self._requests:
             self._under_way = GuardedSend()
+            if self.watched:
+                self._requests.impatience.sending(self.target)
+
+    def _end(self) -> None:
+        self._check.end()
+        if self._requests:
+            self._requests.impatience.ended(self.target)
 
     def confirm(self) -> Flow[None]:
         """As a write leaves, since it may have waited for a connection or for a retry."""
@@ -123,7 +130,7 @@ class GuardedRequest:
     def held_back(self, late: HeldBack, disguise: Disguise) -> Refused:
         """It did not leave after all. Returns the error for its caller."""
         self.left()
-        self._check.end()
+        self._end()
         self._setting.client.strays.pop(self._mark, None)
         return self._turn_away(Objection(late.verdict, []), disguise)
 
@@ -176,7 +183,7 @@ class GuardedRequest:
     def unsent(self, error: BaseException) -> None:
         """No connection was made, so the service has not seen it."""
         self.left()
-        self._check.end()
+        self._end()
         self._setting.client.strays.pop(self._mark, None)
         if self._requests:
             self._requests.sent.met_a_fault(self.target, Reply(None))
@@ -185,11 +192,11 @@ class GuardedRequest:
     def lost(self, reply: Reply = Reply(None)) -> None:  # noqa: B008
         """It may have been carried out, and no whole answer says so."""
         self.left()
-        self._check.end()
         if self._requests:
             self._requests.sent.met_a_fault(self.target, reply)
             if self.watched:
                 self._requests.sent.lost(self.target, reply)
+        self._end()
 
     def repeated(self) -> None:
         """It was sent more than once, and the response speaks for the last time only."""
@@ -263,7 +270,7 @@ class GuardedRequest:
                 self._note_refusal(refusal, reach, body if status < 400 else None)
             yield from lessons.keep(setting, reports, [], now)
         finally:
-            self._check.end()
+            self._end()
         wait = micros(reading.retry_at) - now if reading.retry_at else 0
         too_long = reading.kind is Kind.RATE_LIMITED and wait > setting.policy.spans.max_wait
         return reading.kind in LASTING or too_long or (unsure and not self.may_be_resent)

@@ -1,6 +1,7 @@
 """What one request is aimed at, from its service down to the request itself."""
 
 import re
+import time
 from collections.abc import Callable
 from functools import cached_property
 
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 
 from lameduck.core.codes import Code
 from lameduck.core.responses import graphql, rebuilt, requests
+from lameduck.core.responses.generated import Built
 from lameduck.core.responses.requests import HttpRequest, Identity, Selectors
 from lameduck.core.standing import Standing
 from lameduck.core.streaks import Subjects
@@ -25,6 +27,7 @@ class Target:
         self, caller: str, service: str, method: str, describe: Callable[[], HttpRequest]
     ) -> None:
         self.caller, self.service, self._describe = caller, service, describe
+        self._made = time.time()
         self.safe = method in requests.SAFE_METHODS
         self.selectors = _NOTHING_SELECTED if self.safe else requests.select(self.request)
         model, document = self.selectors.model, self.selectors.graphql
@@ -50,6 +53,10 @@ class Target:
     @cached_property
     def alike(self) -> str:
         return rebuilt.likeness(self.request, self.selectors)
+
+    @cached_property
+    def built(self) -> Built:
+        return Built(rebuilt.unpacked(self.request), self._made)
 
     @property
     def endpoint(self) -> str:

@@ -8,11 +8,13 @@ from contextlib import suppress
 from lameduck.effects import blocks
 from lameduck.effects.flow import Flow, poll
 from lameduck.runs.admission import Admitted, Unseen
+from lameduck.runs.http import impatience
 from lameduck.runs.http.unseen import caches, drivers, files, sends, statements
 
 
 def _watch_python() -> None:
     blocks.follow()
+    impatience.watch_futures()
     sends.watch_sockets()
     sys.addaudithook(files.on_event)
 

@@ -1,0 +1,94 @@
+"""Notices that a step has stopped waiting for a worker, whose write may then work unseen."""
+
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import wraps
+from threading import get_ident
+from typing import Any, NamedTuple
+
+from lameduck.effects import unfinished
+from lameduck.runs.http.target import Target
+
+_GIVEN_UP = "_lameduck_given_up"
+"""On a future: its step's `Impatience`."""
+_KEPT = 16
+
+
+class _Unseen(NamedTuple):
+    write: Target
+    thread: int
+    futures: list["Future[Any]"]
+    """Those that had been given up on when it worked. One of them may have made it."""
+
+
+class Impatience:
+    def __init__(self, step: object, expect_a_retry: Callable[[], None]) -> None:
+        self._step, self._expect_a_retry = step, expect_a_retry
+        self._futures: set[Future[Any]] = set()
+        """Those that it gave up on, and has not come back to."""
+        self._under_way: set[Target] = set()
+        self._unseen: deque[_Unseen] = deque(maxlen=_KEPT)
+
+    def give_up(self, future: "Future[Any]") -> None:
+        vars(future)[_GIVEN_UP] = self
+        self._futures.add(future)
+        self._expect_a_retry()
+
+    def come_back(self, future: "Future[Any]") -> None:
+        self._futures.discard(future)
+
+    def sending(self, write: Target) -> None:
+        self._under_way.add(write)
+
+    def worked(self, write: Target) -> None:
+        if running := self._running():
+            self._unseen.append(_Unseen(write, get_ident(), running))
+
+    def ended(self, write: Target) -> None:
+        self._under_way.discard(write)
+
+    def writes(self) -> list[Target]:
+        """Those that a retry would double. A worker that is still going has seen its own."""
+        found = [
+            write
+            for write, thread, futures in self._unseen.copy()
+            if not self._futures.isdisjoint(futures)
+            if thread != get_ident() or all(future.done() for future in futures)
+        ]
+        if self._under_way and (self._running() or unfinished.outlasts_a_wait(self._step)):
+            found += self._under_way.copy()
+        return found
+
+    def _running(self) -> list["Future[Any]"]:
+        return [future for future in self._futures.copy() if not future.done()]
+
+
+def watch_futures() -> None:
+    """A timeout around `asyncio.to_thread` comes to a `cancel` that fails."""
+    result, cancel = Future.result, Future.cancel
+
+    @wraps(result)
+    def waiting(future: "Future[Any]", timeout: float | None = None) -> Any:
+        try:
+            value = result(future, timeout)
+        except TimeoutError:
+            _note(future)
+            raise
+        if impatience := vars(future).get(_GIVEN_UP):
+            impatience.come_back(future)  # It only looked in now and then.
+        return value
+
+    @wraps(cancel)
+    def cancelling(future: "Future[Any]") -> bool:
+        if not (is_cancelled := cancel(future)):
+            _note(future)
+        return is_cancelled
+
+    Future.result, Future.cancel = waiting, cancelling  # type: ignore[method-assign,assignment]
+
+
+def _note(future: "Future[Any]") -> None:
+    call, _ = unfinished._tasks.get(future, (None, None))
+    if impatience := getattr(getattr(call, "had_no_effect", None), "impatience", None):
+        impatience.give_up(future)
