@@ -1,6 +1,9 @@
 """The proxy over Streamable HTTP: listening, and in front of a URL."""
 
 import asyncio
+import sqlite3
+from contextlib import closing
+from hashlib import sha256
 
 import pytest
 from mcp import Client
@@ -52,6 +55,34 @@ def test_callers_share_no_lists_losses_holds_or_handoffs(shop, site):
     assert "Ada's own notes" in handed and "Ada's" not in words(bob.guard("status"))
     assert code(bob.guard("resume", run=handed.split("`")[1])) == "NOT_FOUND"
     assert b"Bearer" not in shop.stored
+
+
+@pytest.mark.parametrize("token", [None, "Bearer shared"])
+def test_a_cookie_that_the_server_replaces_names_the_same_caller(shop, site, token):
+    def cookie(*of):
+        return f"session={sha256(repr(of).encode()).hexdigest()}"
+
+    def call(user, number, name="look", status=200):
+        shop.change(http=[200, {}], calls={name: {"http": [status, given(user, number + 1)]}})
+        visitor.headers["Cookie"] = f"theme=dark; {cookie(user, number)}"
+        return visitor.call(name)
+
+    def given(user, number):
+        return {"Set-Cookie": f"{cookie(user, number)}; HttpOnly"}
+
+    visitor = Visitor(shop.listen(site.url), token=token)
+    for user in ("ada", "bob"):
+        call(user, 0), call(user, 1)
+    assert code(call("ada", 2, "send", 502)) == "OUTCOME_UNKNOWN"
+    call("ada", 2), call("ada", 3)
+    assert code(call("ada", 4, "send")) == "OUTCOME_UNKNOWN"
+    assert "Ada's" in words(visitor.guard("hand_off", notes="Ada's own notes"))
+    call("bob", 2)
+    assert "Ada's" not in words(visitor.guard("status"))
+    assert token or words(call("bob", 3, "send")) == "done"
+    with closing(sqlite3.connect(shop.folder / "store.db")) as store:
+        assert store.execute("SELECT count(DISTINCT caller) FROM runs").fetchone() == (4,)
+    assert cookie("ada", 3).encode()[8:] not in shop.stored
 
 
 def test_a_challenge_gets_through_each_time_and_a_new_token_works(shop, site):

@@ -16,7 +16,7 @@ from lameduck.effects.flow import Clock
 from lameduck.proxy.credentials import is_editor, launch_of
 from lameduck.proxy.http.identity import identify, may_be_of_one_request
 from lameduck.runs.admission import Admitted, Objected
-from lameduck.runs.proxied import lifetime, proxied_calls, request_ids
+from lameduck.runs.proxied import lifetime, proxied_calls, renewals, request_ids
 from lameduck.runs.proxied.caller_names import CallerNames, digest
 from lameduck.runs.proxied.doubts import ClientKey
 from lameduck.runs.proxied.holds import Hold, MayRepeat, UnderWay, WorkedUnseen
@@ -227,6 +227,19 @@ def test_a_value_that_never_comes_again_names_nobody(store_url, monkeypatch):
         counts("tenants", tenant, "greeting")
     assert all(counts("tenants", tenant) for tenant in tenants * 2)
     assert counts("tenants", NEW) and all(counts("numbers", n) for n in range(20))
+    store.close()
+
+
+def test_only_a_sign_ins_latest_cookies_are_kept(store_url, monkeypatch):
+    monkeypatch.setattr(renewals, "_KEPT_COOKIES", 4)
+    known = renewals.Renewals(store := Store(store_url), "shop")
+    for n in range(20):
+        drive(known.replace_cookie(f"sid={n}", f"sid={n + 1}"))
+    firsts = [drive(known.first_cookie(f"sid={n}")) for n in (1, 18, 20)]
+    assert firsts[0] is None and firsts[1] == firsts[2] is not None
+    assert (
+        store.transact(Mode.READ, lambda tx: tx.value("SELECT count(*) FROM caller_aliases")) == 5
+    )
     store.close()
 
 

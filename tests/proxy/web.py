@@ -4,6 +4,7 @@ import json
 import queue
 import select
 import threading
+from http.cookiejar import DefaultCookiePolicy
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
@@ -97,6 +98,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 HTTP = httpx.Client(timeout=PATIENCE, trust_env=False)
+HTTP.cookies.jar.set_policy(DefaultCookiePolicy(allowed_domains=[]))  # All visitors share it.
 
 
 def messages(response):

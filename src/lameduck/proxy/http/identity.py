@@ -63,17 +63,17 @@ def identify(
 
 def account_of(beside: Sequence[tuple[str, str]]) -> tuple[str, str | None]:
     """Their digest, and if a sign-in among them could be guessed, one of their names alone."""
-    is_weak = any(_is_sign_in(name) and is_guessable(value) for name, value in beside)
+    is_weak = any(is_sign_in(name) and is_guessable(value) for name, value in beside)
     return _digest(beside), _digest((name, "") for name, _ in beside) if is_weak else None
 
 
 def may_be_of_one_request(name: str, value: str) -> bool:
     """Ids, counts and times have digits or are long, whatever they are called."""
-    names_someone = _is_sign_in(name) or signs.NAMES_SOMEONE.search(name.lower())
+    names_someone = is_sign_in(name) or signs.NAMES_SOMEONE.search(name.lower())
     return bool(_OF_A_MACHINE.search(value)) and not names_someone
 
 
-def _is_sign_in(name: str) -> bool:
+def is_sign_in(name: str) -> bool:
     kind, _, cookie = name.partition(" ")
     return bool(_SIGNS_IN.search(cookie) or secrecy(cookie or kind.removeprefix("x-")))
 

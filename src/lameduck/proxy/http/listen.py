@@ -11,6 +11,7 @@ from yarl import URL
 from lameduck.proxy.client import ProxiedClient
 from lameduck.proxy.http import acceptance
 from lameduck.proxy.http.callers import Caller, Callers
+from lameduck.proxy.http.cookies import SignInCookies
 from lameduck.proxy.http.origins import OriginCheck, passed_on
 from lameduck.proxy.http.recognition import Recognition
 from lameduck.proxy.http.visit import Backend, Visit
@@ -80,7 +81,8 @@ class _Handler:
         query = URL().with_query(request.query) if request.query_string else None
         first = next(iter(read), Frame({}, b"")) if isinstance(read, list) else read
         method, sent = first.message.get("method"), passed_on(request.headers)
-        who = self._recognition.identify(request.headers, request.query)
+        cookies = self._recognition.cookies(request.headers)
+        who = self._recognition.identify(await cookies.steady_headers(), request.query)
         kind = _kind_of(request, read)
         ask = partial(acceptance.objection, self._backend, sent, query, first)
         credential: str | Answer | None = None
@@ -102,7 +104,7 @@ class _Handler:
             visit = partial(Visit, *shared, query)
             if isinstance(read, list):
                 return await _batch(request, read, visit)
-            return await _single(request, read, caller, visit(read))
+            return await _single(request, read, caller, visit(read), cookies)
 
     async def _elsewhere(self, request: web.BaseRequest) -> web.StreamResponse:
         """Only OAuth's discovery documents: any other path might be a way round the gate."""
@@ -126,7 +128,7 @@ def _kind_of(request: web.BaseRequest, read: Frame | list[Frame]) -> RequestKind
 
 
 async def _single(
-    request: web.BaseRequest, frame: Frame, caller: Caller, visit: Visit
+    request: web.BaseRequest, frame: Frame, caller: Caller, visit: Visit, cookies: SignInCookies
 ) -> web.StreamResponse:
     async def tell(subscription: RequestId | None, response: web.StreamResponse) -> None:
         with suppress(ConnectionError):
@@ -134,6 +136,7 @@ async def _single(
                 await response.write(events.event(eras.tools_changed(subscription)).raw)
 
     async with visit.answer(request.method) as answer:
+        await cookies.answered(answer.headers)
         if frame.message.get("method") == eras.LISTEN and eras.wants_tool_changes(frame.message):
             return await _respond(request, answer, partial(tell, frame.message.get("id")))
         if request.method == "GET" and "Last-Event-ID" not in request.headers:

@@ -2,8 +2,11 @@
 
 from collections.abc import Awaitable, Callable, Collection, Mapping
 
+from multidict import MultiMapping
+
 from lameduck.effects.awaiting import drive
 from lameduck.errors import Refused, StoreError
+from lameduck.proxy.http.cookies import SignInCookies
 from lameduck.proxy.http.identity import Identity, account_of, identify, may_be_of_one_request
 from lameduck.runs.proxied.caller_names import CallerNames, stored
 from lameduck.runs.proxied.client_signs import ClientSigns
@@ -31,6 +34,9 @@ class Recognition:
         self._named = {name.lower() for name in named}
         self._believes_subjects = checked or bool(named)
         self._callers: dict[tuple[str, str | None], str] = {}
+
+    def cookies(self, headers: MultiMapping[str]) -> SignInCookies:
+        return SignInCookies(self._renewals, headers)
 
     def identify(self, headers: Mapping[str, str], query: Mapping[str, str]) -> Identity:
         return identify(headers, query, self._named)

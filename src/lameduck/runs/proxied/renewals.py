@@ -2,11 +2,14 @@
 
 from lameduck.core.times import HOUR
 from lameduck.effects.flow import Flow, transact
+from lameduck.runs.proxied.caller_names import digest
 from lameduck.store.database import Mode, Tx
 from lameduck.store.proxied import aliases
 from lameduck.store.store import Store
 
 _KEPT = 90 * 24 * HOUR
+_KEPT_COOKIES = 128
+"""Of one sign-in, the latest. Requests that are sent together are each given another."""
 
 
 class Renewals:
@@ -38,3 +41,26 @@ class Renewals:
             return caller
 
         return transact(self._store, Mode.SYNCED, write)
+
+    def first_cookie(self, cookie: str) -> Flow[str | None]:
+        """A digest of the one that it goes back to, if it has replaced any."""
+        return transact(self._store, Mode.READ, aliases.get, f"cookie {self._mark(cookie)}")
+
+    def replace_cookie(self, old: str, new: str) -> Flow[None]:
+        def write(tx: Tx) -> None:
+            tx.lock(f"aliases {self._server}")
+            aliases.forget_lapsed(tx, now := tx.now())
+            first = aliases.get(tx, f"cookie {self._mark(old)}") or self._mark(old)
+            if aliases.get(tx, f"cookie {self._mark(new)}") not in (None, first):
+                return  # Others have been given it too, and must keep their names.
+            earlier = (aliases.get(tx, f"cookies {first}") or "").split()
+            latest = list(dict.fromkeys([self._mark(new), self._mark(old), *earlier]))
+            for mark in latest[_KEPT_COOKIES:]:
+                aliases.delete(tx, f"cookie {mark}")
+            aliases.put(tx, f"cookie {latest[0]}", first, now + _KEPT)
+            aliases.put(tx, f"cookies {first}", " ".join(latest[:_KEPT_COOKIES]), now + _KEPT)
+
+        return transact(self._store, Mode.WRITE, write)
+
+    def _mark(self, cookie: str) -> str:
+        return digest(self._server, cookie)[:32]

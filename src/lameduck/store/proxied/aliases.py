@@ -17,6 +17,10 @@ def put(tx: Tx, alias: str, credential: str, until: int | None) -> None:
     tx.do(_PUT, alias, credential, until)
 
 
+def delete(tx: Tx, alias: str) -> None:
+    tx.do("DELETE FROM caller_aliases WHERE alias = ?", alias)
+
+
 def claim(tx: Tx, alias: str, credential: str) -> str:
     """The first to claim an alias keeps it. Returns that one."""
     sql = "INSERT INTO caller_aliases (alias, credential) VALUES (?, ?) ON CONFLICT DO NOTHING"
