@@ -333,6 +333,7 @@ def test_an_item_of_any_class_is_told_by_what_it_holds(drill, make):
 @pytest.mark.parametrize(
     ("given", "goes_on"), [("ops", True), ("cy", False), (["bob", "cy"], False)]
 )
+@pytest.mark.filterwarnings("ignore:Run .june. has finished without")
 def test_a_notice_of_a_batchs_stop_is_not_its_fallback(drill, given, goes_on):
     sms, mail = channels(sent := [])
     drill.guard.limit("sms", 1, per="1d")

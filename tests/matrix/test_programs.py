@@ -33,6 +33,7 @@ def catching():
         yield
 
 
+@pytest.mark.filterwarnings("ignore:Run .* has finished without")
 def test_a_refused_call_is_not_made_beside_its_fallback(entry, catching):
     before = entry.received()
     entry.command("revoke NAME --new")

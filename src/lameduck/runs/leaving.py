@@ -18,7 +18,7 @@ from lameduck.effects.blocking import drive
 from lameduck.effects.flow import Flow, poll, transact
 from lameduck.errors import StoreError
 from lameduck.runs import handoffs, recovery
-from lameduck.runs.failures import paths
+from lameduck.runs.failures import left_out, paths
 from lameduck.runs.session import Session
 from lameduck.store import demand, receipts, runs, steps
 from lameduck.store.database import Mode, Tx
@@ -57,6 +57,8 @@ def leave(session: Session, error: BaseException | None) -> Flow[Handoff | None]
         parked.revise(session.stop.handoff or parked.handoff)
     if (handoff or error) and session.entry.send_alerts and isinstance(error, Exception | None):
         yield from session.entry.send_alerts()
+    if session.stop.handoff and session.state == RunState.FINISHED and error is None:
+        yield from left_out.warn(session)
     return handoff
 
 

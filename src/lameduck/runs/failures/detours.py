@@ -34,7 +34,7 @@ _FOR_SIBLINGS = 0.25
 """Seconds that other tasks and threads get to come to the expected write."""
 
 
-def _item_of(key: str) -> str:
+def item_of(key: str) -> str:
     """``7`` for both ``wallet/7`` and ``card/7``, and nothing for a plain name."""
     name = _NAME.match(key)
     return key[name.end() :] if name else key
@@ -48,8 +48,8 @@ def before_reading_again(tx: Tx, session: Session, read: Step) -> None:
     after = takewhile(lambda one: one.writes or one.tool != tool, _after(tx, session, read.seq))
     writes = list(islice((one for one in after if one.writes), _MOST_EXPECTED))
     # One tool under several plain names is a loop over those names.
-    times = Counter((one.tool, _item_of(one.key)) for one in writes)
-    single = [one for one in writes if times[one.tool, _item_of(one.key)] == 1]
+    times = Counter((one.tool, item_of(one.key)) for one in writes)
+    single = [one for one in writes if times[one.tool, item_of(one.key)] == 1]
     if not single:
         return
     ahead = _what_was_next(tx, session)
@@ -89,7 +89,7 @@ def after_a_poor_copy(tx: Tx, session: Session, error: KeptError) -> None:
 
 
 def _expect(session: Session, write: ExpectedWrite) -> None:
-    session.path.expected.setdefault(_item_of(write.key), {})[write.key] = write
+    session.path.expected.setdefault(item_of(write.key), {})[write.key] = write
 
 
 def _after(tx: Tx, session: Session, seq: int) -> Iterator[StepOutline]:
@@ -130,7 +130,7 @@ def stored_step(tx: Tx, session: Session, key: str) -> Step | None:
 
 def _replaced_by(session: Session, request: Request) -> list[ExpectedWrite]:
     """The expected writes that the program has not come to, and that this one may stand for."""
-    expected, replaced = session.path.expected.get(_item_of(request.key), {}), []
+    expected, replaced = session.path.expected.get(item_of(request.key), {}), []
     tool = (request.capability, request.tool)
     for key, write in list(expected.items()):
         if key in session.path.reached or key in session.active.keys:
