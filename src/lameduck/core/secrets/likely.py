@@ -71,6 +71,8 @@ _BEFORE_A_TOKEN = (
 _BEFORE_A_PASSWORD = (
     r"zapier\.com/hooks/catch/[0-9]+/|openssl enc(?: -[a-z0-9-]+)* -k "
     r"|htpasswd -[a-z]*b[a-z]* [a-z0-9_./-]+ [a-z0-9_.-]+ |5432:[a-z0-9_*]+:[a-z0-9_]+:"
+    r"|(?:sqlcmd(?: [a-z0-9_.,:-]+){0,12} -p|convertto-securestring(?: -string)?"
+    r"""|gh secret set [a-z0-9_]+ (?:-b|--body)) ["']?"""
 )
 _IN_TEXT = regex(
     rf"(?ai)(?u:(?<![\w-]))(?:(?:{_BEFORE_A_TOKEN})([\w.-]{{{SHORTEST},}}+)"

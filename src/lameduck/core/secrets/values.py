@@ -153,6 +153,10 @@ def _in_mapping(value: dict[Any, Any], found: list[Found], place: _Place) -> Any
         return _whole(value, found, Secrecy.UNCLEAR)
     labelled = label_of(value)
     hidden = dict(value)
+    if place.with_likely and value.get("kind") == "Secret":  # of Kubernetes
+        held = [key for key in ("data", "stringData") if value.get(key)]
+        hidden |= {key: _whole(value[key], found, Secrecy.SECRET) for key in held}
+        value = dict(hidden)
     for some in map(dict, _batches(list(value.items()))):
         if labelled or len(value) <= _AT_ONCE or not signs.is_clear(some):
             for key, item in some.items():

@@ -116,15 +116,16 @@ def _of_special(value: Any, by: By, depth: int) -> Traits | None:
 
 
 def _of_builtin(value: Any, by: By, depth: int) -> Traits:
-    """A file, a lambda or a mail is looked into only where nothing else says which item it is."""
+    """A file or a lambda is looked into only where nothing else says which item it is."""
     if isinstance(value, partial):
         held = {str(place): item for place, item in enumerate(value.args)}
         held = dict(zip(_parameters(value.func), value.args, strict=False)) or held
         held |= value.keywords
         shape = attributes.of_values(held, By.NAME)
         return of(value.func, depth=depth) | _told(held, shape, by, depth)
+    is_mail = type(value).__module__.startswith("email.") and hasattr(value, "get_all")
     if by is not By.PLACE:
-        return {}
+        return _of_mail(value) if is_mail else {}
     if isinstance(value, FunctionType):
         cells = (cell.cell_contents for cell in value.__closure__ or ())
         held = dict(zip(value.__code__.co_freevars, cells, strict=True))
@@ -136,11 +137,19 @@ def _of_builtin(value: Any, by: By, depth: int) -> Traits:
         held = {"content": value.getvalue()}
     elif isinstance(value, io.IOBase):
         held = {"path": name} if isinstance(name := getattr(value, "name", 0), str) else {}
-    elif type(value).__module__.startswith("email."):
+    elif is_mail:
         held = {name: str(value.get(name, "")) for name in ("to", "subject")}
     else:
         held = {name: item for name, item in vars(value).items() if isinstance(item, _SCALARS)}
     return _told(held, attributes.of_values(held, By.NAME), by, depth)
+
+
+def _of_mail(mail: Any) -> Traits:
+    """Its recipients. Its subject and its text may hold the day's date."""
+    from email.utils import getaddresses
+
+    addresses = sorted(address for _, address in getaddresses(mail.get_all("to", [])))
+    return {"recipients": addresses} if addresses else {}
 
 
 @lru_cache(256)
