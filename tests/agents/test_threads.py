@@ -1,12 +1,15 @@
 """One run may serve many threads, and one thread may hold the messages of many runs."""
 
 import asyncio
+from contextlib import suppress
 
 import agents
+import openai
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 
 import lameduck
+from tests.agents.endpoint import TOO_LONG
 from tests.agents.frameworks import LangChain, OpenAIAgents, PydanticAI
 from tests.agents.test_conversations import REFUND, SEND
 
@@ -78,6 +81,55 @@ def test_a_chat_in_one_run_may_say_the_same_again(guard, model, desk):
         with guard.run("chat"):
             chat.ask("ada", message)
     assert len(desk.sent) == 2
+
+
+@pytest.mark.parametrize("is_caught", [False, True])
+def test_a_chat_in_one_run_goes_on_after_an_error(guard, chat, model, desk, is_caught):
+    def say(message):
+        with suppress(openai.BadRequestError), guard.run("chat") as run:
+            try:
+                chat.ask("ada", message)
+            except openai.BadRequestError:
+                model.errors.clear()
+                if not is_caught:
+                    raise
+                run.step("apology", lameduck.tool("mail")(lambda: None))
+
+    model.scripts["Hi"] = ["Hello"]
+    say("Hi")
+    say("Yes")
+    model.errors["old"] = TOO_LONG
+    say("Long")
+    say("Yes")
+    assert len(desk.sent) == 2
+
+
+@pytest.mark.parametrize("window", [4, 5])
+def test_a_chat_with_a_short_memory_may_say_the_same_again(guard, model, desk, window):
+    chat, model.scripts = Sessions(model.url, desk.tools), {"Hi": ["Hi"], "Yes": [[SEND], "{n}"]}
+    chat.sessions["ada"].session_settings = agents.SessionSettings(limit=window)
+    for message in ("Hi", "Yes", "Yes"):
+        with guard.run("chat"):
+            chat.ask("ada", message)
+    assert len(desk.sent) == 2
+
+
+def test_a_second_agents_replay_does_not_make_a_chat_one(guard, model, desk):
+    chat, sorter = Sessions(model.url, desk.tools), OpenAIAgents(model.url)
+    model.scripts = {"Hi": ["Hi"], "Yes": [[SEND], "Sent"], "Sort Hi": ["1"], "Sort Yes": ["2"]}
+    for message in ("Hi", "Yes", "Yes"):
+        with guard.run("chat"):
+            sorter.run(f"Sort {message}")
+            chat.ask("ada", message)
+    assert len(desk.sent) == 2
+
+
+def test_a_replay_keeps_no_later_message_out(guard, chat, desk):
+    for run, messages in [("1", ["Yes"]), ("2", ["Refund"]), ("1", ["Yes", "Yes"])]:
+        with guard.run(run):
+            for message in messages:
+                chat.ask("ada", message)
+    assert chat.prompts("ada") == ["Yes", "Refund", "Yes"] and len(desk.sent) == 3
 
 
 def test_a_history_of_the_programs_own_may_have_grown(guard, model, desk):

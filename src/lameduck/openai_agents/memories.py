@@ -4,6 +4,7 @@ A session can only be changed at its end. So an earlier try is taken off if noth
 Otherwise it stays, and the session is not given those items again.
 """
 
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
@@ -20,14 +21,19 @@ class _Kept:
     def __init__(self, memory: Any, items: list[Any], prompt: list[Any]) -> None:
         self.memory = memory
         """It is known by its id, which must not pass to another."""
-        self.marks = {_mark(item) for item in items}
-        self.prompt = [] if items[-1].get("role") == "assistant" else prompt
+        self.marks = Counter(map(_mark, items))
+        """Each keeps one item out, since a later message may have the same words."""
+        self.prompt = prompt
 
     def new_among(self, items: list[Any]) -> list[Any]:
         """The prompt is said again before the first of them, since others came between."""
-        new = [item for item in items if _mark(item) not in self.marks]
-        if new:
-            new, self.prompt = [*self.prompt, *new], []
+        new = []
+        for item in items:
+            if self.marks[mark := _mark(item)]:
+                self.marks[mark] -= 1
+            else:
+                again, self.prompt = self.prompt, []
+                new += [item] if item.get("role") == "user" else [*again, item]
         return new
 
 
@@ -50,13 +56,15 @@ async def prepare(
     if earlier.is_alone and await _forget(memory, items[earlier.answers.start - 1 :]):
         return
     prompt = items[earlier.again.start :]
-    if await memory.get_items(len(prompt)) == prompt:  # A stream has not saved it yet.
+    own = items[earlier.answers.start : earlier.answers.stop]
+    has_ended = bool(own) and own[-1].get("role") == "assistant"
+    if await memory.get_items(len(prompt)) == prompt:
         for _ in prompt:
             await memory.pop_item()
-    own = items[earlier.prompt.start : earlier.answers.stop]
-    later = items[earlier.answers.stop : earlier.again.start]
-    own += _carried_on(later, prompt)
-    session.active.agents[_Kept, id(memory)] = _Kept(memory, own, prompt)
+    else:  # A stream has not saved it yet.
+        own += prompt
+    own += _carried_on(items[earlier.answers.stop : earlier.again.start], prompt)
+    session.active.agents[_Kept, id(memory)] = _Kept(memory, own, [] if has_ended else prompt)
     if not hasattr(memory.add_items, "_lameduck"):
         with suppress(AttributeError):  # One with slots is given the items twice.
             memory.add_items = _only_new(memory.add_items, id(memory))

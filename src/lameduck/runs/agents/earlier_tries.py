@@ -68,6 +68,9 @@ def find(
     alike.sort(key=lambda one: (not one.by_answer, not one.by_opening))
     free = ((one, n) for one in alike for n in one.owners() if known.is_free(n, outer))
     for prompt, number in free:
+        is_trimmed = number not in prompt.by_opening or said[0].by != "user"
+        if is_trimmed and number in known.chatted and not known.is_replaying:
+            continue  # It only looks like the top of the chat.
         if _is_due(known, number, found):
             answers = yield from _answers_of(session, number, said_in)
             return _extent(said, found, prompt, number, answers)
@@ -80,7 +83,7 @@ def _is_due(known: Conversations, number: int, found: list[_Prompt]) -> bool:
     before = (some for some in owners if min(some) < number and number not in some)
     if all(any(other in known.held for other in some) for some in before):
         return True
-    return known.is_resuming and number in owners[-1]
+    return known.is_resumed(number) and number in owners[-1]
 
 
 def _mark(answer: Sequence[Said], scope: str = "", prompt: str = "") -> tuple[str, ...]:
