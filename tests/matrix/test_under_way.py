@@ -142,21 +142,12 @@ async def test_a_step_that_sent_nothing_parks_and_goes_on_later(
 async def test_a_cutoff_and_a_quota_of_another_capability_bind_each_call(
     connect, name, guard, operator, clock
 ):
-    sent = 12 if name == "a host" else 2
     async with connect(name) as way:
         operator.quota(way.ruled, 2, per="1h", new=True)
-        assert await ends(guard, way, *[None] * 15) == "QUOTA_EXHAUSTED"
+        assert await ends(guard, way, None, None, None) == "QUOTA_EXHAUSTED"
         operator.quota(way.ruled, None)
         rules(operator, way.ruled, clock())["a cutoff"]()
-        assert (await ends(guard, way, None, run="new"), way.sent()) == ("DEPRECATED", sent)
-
-
-async def test_a_hosts_quota_lets_a_step_end_that_has_written(connect, guard, operator):
-    async with connect("a host") as way:
-        operator.quota(way.ruled, 3, per="1h", new=True)
-        seen = [await ends(guard, way, None, None, run=run) for run in "abc"]
-    assert (seen, way.sent()) == (["done", "done", "QUOTA_EXHAUSTED"], 4)
-    assert operator.steps("c").items[0].state == "not_done"
+        assert (await ends(guard, way, None, run="new"), way.sent()) == ("DEPRECATED", 2)
 
 
 @pytest.mark.parametrize(

@@ -145,13 +145,7 @@ class RequestCheck:
         if stop or self._host is None:
             return stop
         host = InnerCall(access, policy, self._host, call.session.id, call.step)
-        stop = yield from host.admit()
-        is_out_of_quota = stop and all(one.code == Code.QUOTA_EXHAUSTED for one in stop.reasons)
-        if is_out_of_quota and step.overdraws(self._host):
-            return ended(access.last_view, [self._host], access.clock.now())
-        if stop is None:
-            step.overdrafts.setdefault(self._host, 0)
-        return stop
+        return (yield from host.admit())
 
     def _gated(self, judged: bool) -> list[str]:
         """Those of its names under which something stored may stop it."""

@@ -27,8 +27,6 @@ from lameduck.runs.http.target import Target
 from lameduck.runs.http.unseen import watching
 
 _MOST_REFUSALS = 64
-_MOST_OVERDRAWN = 10
-"""Requests to a host past its quota. That ends an ordinary step, and still stops a long loop."""
 _DEEPEST_CAUSE = 16
 _making = threading.Lock()
 
@@ -69,8 +67,6 @@ class StepRequests:
         self.narrow_losses: dict[str, Standing] = {}
         """Of models and endpoints. They are true whether or not the tool finds another way."""
         self.clients: set[Client] = set()
-        self.overdrafts: dict[str, int] = {}
-        """For each host whose rules have let it begin, its requests past that host's quota."""
         self._call = call
         self._said: dict[tuple[str, str], tuple[str, Standing]] = {}
         self._lock = threading.Lock()
@@ -104,14 +100,6 @@ class StepRequests:
             is_paid = self._paid_calls > 0
             self._paid_calls -= is_paid
         return is_paid
-
-    def overdraws(self, host: str) -> bool:
-        """Whether one more request goes past a quota, as a stop would leave the step unknown."""
-        with self._lock:
-            has_room = self.overdrafts.get(host, _MOST_OVERDRAWN) < _MOST_OVERDRAWN
-            if goes := has_room and self.effect == "write" and self._effects > 0:
-                self.overdrafts[host] += 1
-        return goes
 
     def not_served(self) -> None:
         """A request was redirected or turned away, so the next one takes its place."""
