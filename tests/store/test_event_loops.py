@@ -132,3 +132,26 @@ def test_traces_are_erased_before_the_answer_and_not_on_the_loop(
     [thread] = asyncio.run(awaiting.drive(flow()))
     assert thread != threading.get_ident()
     assert held(store) == {"a": 0}
+
+
+@pytest.mark.parametrize("callback", ["_flush", "finish"])
+def test_an_exit_that_costs_the_loop_a_callback_leaves_no_task_waiting(
+    tmp_path, open_store, monkeypatch, callback
+):
+    store, loop = open_store(str(tmp_path / "store.db")), asyncio.new_event_loop()
+
+    def exit_once(*_):
+        monkeypatch.undo()
+        raise SystemExit
+
+    async def commit():
+        return await loop_queue.queue_for(store).run(Job(store, Mode.SYNCED, put, ("a",)))
+
+    monkeypatch.setattr(loop_queue.LoopQueue, callback, exit_once)
+    task = loop.create_task(commit())
+    with pytest.raises(SystemExit):
+        loop.run_until_complete(task)
+    task.cancel()  # As `asyncio.run` does next.
+    ended, _ = loop.run_until_complete(asyncio.wait([task], timeout=10))
+    loop.close()
+    assert (ended, held(store)) == ({task}, {"a": 0})

@@ -122,13 +122,21 @@ class Connections:
     @_not_reentrant
     def run_at_once(self, jobs: Sequence[Job]) -> bool:
         """Run brief jobs in this thread, unless they would wait. False if `run_all` must follow."""
-        database, mode = self.database, max(job.mode for job in jobs)
-        if not database.serial or mode is Mode.SYNCED:
+        mode = max(job.mode for job in jobs)
+        if not self.database.serial or mode is Mode.SYNCED:
             return False
         if mode is Mode.INTENT and len(jobs) > FEW:
             return False
-        if not self._lock.acquire(blocking=False):
-            return False
+        is_taken = False
+        try:  # A signal's handler may raise as soon as the lock is ours.
+            is_taken = not self._lock.acquire(blocking=False)
+            return not is_taken and self._run_without_waiting(jobs, mode)
+        finally:
+            if not is_taken:
+                self._lock.release()
+
+    def _run_without_waiting(self, jobs: Sequence[Job], mode: Mode) -> bool:
+        database = self.database
         try:
             if not database.set_nonblocking(True):
                 return False
@@ -140,7 +148,6 @@ class Connections:
             attempts.finish()
         finally:
             database.set_nonblocking(False)
-            self._lock.release()
         for job in jobs:
             if job.error and database.was_locked(job.error.__cause__):
                 job.done, job.error = False, None

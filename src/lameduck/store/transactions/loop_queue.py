@@ -49,8 +49,8 @@ class LoopQueue:
             job.cancel()
         self._waiting.append(job)
         if not self._busy:
-            self._busy = True
             loop.call_soon(self._flush, loop)
+            self._busy = True
         elif self._current and not self._timer and job.store.patience:
             self._timer = loop.call_later(job.store.patience, self._flush, loop)
         while True:
@@ -64,8 +64,14 @@ class LoopQueue:
             except asyncio.CancelledError as error:
                 cancelled = error
                 job.cancel()
+                loop.call_soon(self._catch_up, loop)
             if job not in self._wake:
                 return cancelled
+
+    def _catch_up(self, loop: asyncio.AbstractEventLoop) -> None:
+        """A signal's handler that exits may cost the loop a callback. Cancellations follow it."""
+        if all(job.done for job in self._current):
+            self.finish(loop, self._current)
 
     def _flush(self, loop: asyncio.AbstractEventLoop) -> None:
         self._timer = None
@@ -73,9 +79,9 @@ class LoopQueue:
         self._busy, self._current = bool(jobs), jobs
         if not jobs:
             return
-        self._at_once = _IN_A_ROW if len(jobs) == 1 else 0
-        store, brief = jobs[0].store, all(job.brief and not job.done for job in jobs)
         try:
+            self._at_once = _IN_A_ROW if len(jobs) == 1 else 0
+            store, brief = jobs[0].store, all(job.brief and not job.done for job in jobs)
             if brief and store.run_at_once(jobs):
                 self.finish(loop, jobs)
             elif brief and _loop_can_commit(jobs):
@@ -103,8 +109,8 @@ class LoopQueue:
     def finish(self, loop: asyncio.AbstractEventLoop, jobs: list[Job]) -> None:
         for job in jobs:
             job.interrupt()
-            woken = self._wake.pop(job)
-            if not woken.done():
+            woken = self._wake.pop(job, None)
+            if woken and not woken.done():
                 woken.set_result(None)
         if jobs is self._current:  # Else it was overtaken.
             self._current = []
