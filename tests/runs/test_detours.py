@@ -182,6 +182,20 @@ async def test_an_error_that_lacks_what_its_handler_reads_leads_to_no_other_writ
     assert one_world.effects == ["amex"]
 
 
+async def test_a_caught_http_error_does_not_tie_the_run_to_the_write_after_it(one_world):
+    request = httpx.Request("GET", "http://127.0.0.1")
+    missing = httpx.HTTPStatusError("No", request=request, response=httpx.Response(404))
+    one_world.faults["avatar"] = missing
+    for due in (["ada"], ["bob"]):
+        async with one_world.run() as run:
+            with pytest.raises(httpx.HTTPStatusError) as caught:
+                await run.step("avatar", one_world.tool(effect="read"), "avatar")
+            assert caught.value.response.is_client_error
+            for name in due:
+                await run.step(name, one_world.tool(), name)
+    assert one_world.effects == ["avatar", "ada", "bob"]
+
+
 def test_a_stored_error_answers_what_handlers_ask_of_an_sdks():
     def again(error):
         body = exceptions.dump(error)

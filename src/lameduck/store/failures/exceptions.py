@@ -25,7 +25,10 @@ from lameduck.store.values import codec
 _LONGEST_TEXT, _MOST_ITEMS, _DEEPEST = 20_000, 100, 4
 _SCALARS = (int, float, Enum, Decimal, UUID, date, timedelta, type(None))
 _OF_OS_ERROR = ("errno", "strerror", "filename")
-_OF_RESPONSE = ("status_code", "status", "reason", "reason_phrase", "text", "ok")
+_OF_RESPONSE = (
+    *("status_code", "status", "reason", "reason_phrase", "text"),
+    *("ok", "is_success", "is_error", "is_client_error", "is_server_error"),
+)
 _RESPONSES = ("response", "resp")
 
 
@@ -100,6 +103,8 @@ def _describe(error: BaseException, cleaner: _Cleaner, depth: int = 0) -> dict[s
     for name in _RESPONSES:
         if response := dict(_shown_by(fields.get(name))):
             described[name] = cleaner.fields(response)
+            # A handler that asks for more of these fails, so it cannot turn another way.
+            fields |= dict.fromkeys(fields.keys() & {name, "request", "_request"})
     if isinstance(error.__cause__, Exception) and depth < _DEEPEST:
         described["cause"] = _describe(error.__cause__, _Cleaner(cleaner.secrets), depth + 1)
     described["fields"] = cleaner.fields(fields)
