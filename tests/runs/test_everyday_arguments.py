@@ -1,8 +1,15 @@
 """Everyday arguments that are neither plain data nor named for what they hold."""
 
+import gzip
+import io
+import urllib.request
+import uuid
+import zipfile
 from email.mime.text import MIMEText
 
+import httpx
 import pytest
+import requests
 
 import lameduck
 
@@ -30,6 +37,61 @@ def test_a_mail_to_someone_else_is_not_replayed(tmp_path):
     assert enter(store, mail("Bob <bob@example.com>, ada@example.com", 2)) == "done"
     with pytest.raises(lameduck.Refused, match="recipients"):
         enter(store, mail("eve@example.com", 1))
+
+
+def zipped(name, day):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr(zipfile.ZipInfo("bill.txt", (2027, 1, day, 0, 0, 0)), name)
+    return buffer
+
+
+URL = "http://127.0.0.1/bills"
+PARCELS = {
+    "bytes": lambda name, _: io.BytesIO(name.encode()),
+    "text": lambda name, _: io.StringIO(name),
+    "view": lambda name, _: memoryview(name.encode()),
+    "zip": zipped,
+    "gzip": lambda name, day: io.BytesIO(gzip.compress(name.encode(), mtime=day)),
+    "pdf": lambda name, day: io.BytesIO(f"%PDF-1.7 {name} /CreationDate (D:20270{day})".encode()),
+    "httpx": lambda name, day: httpx.Request(
+        "POST", URL, json={"payer": name}, headers={"Authorization": f"Bearer {SECRET}{day}"}
+    ),
+    "requests": lambda name, day: requests.Request(
+        "POST", URL, json={"payer": name, "api_key": f"{SECRET}{day}"}
+    ),
+    "form": lambda name, _: requests.Request("POST", f"{URL}/{name}", files={"a": "b"}).prepare(),
+    "urllib": lambda name, day: urllib.request.Request(
+        f"{URL}?api_key={SECRET}{day}", f"payer={name}".encode()
+    ),
+}
+
+
+@pytest.mark.parametrize("make", PARCELS.values(), ids=PARCELS)
+def test_a_buffer_or_a_request_is_told_by_what_it_holds(tmp_path, make):
+    store = tmp_path / "store.db"
+    assert enter(store, make("ada", 1)) == enter(store, make("ada", 2)) == "done"
+    with pytest.raises(lameduck.Refused, match="STEP_MISMATCH"):
+        enter(store, make("bob", 1))
+
+
+def test_a_buffer_that_a_step_filled_may_be_empty_on_resume(tmp_path):
+    fill = lameduck.tool("shop")(lambda buffer: buffer.write(b"ada"))
+    for _ in range(2):
+        with lameduck.Guard(tmp_path / "store.db") as guard, guard.run("run") as run:
+            run.step("download", fill, buffer := io.BytesIO())
+            assert run.step("upload", act, buffer) == "done"
+
+
+def test_a_file_that_is_read_is_told_by_its_path_unless_that_is_drawn(tmp_path):
+    def send(store, name):
+        (tmp_path / name).touch()
+        with (tmp_path / name).open("rb") as file:
+            return enter(tmp_path / store, file)
+
+    assert send("a.db", f"{uuid.uuid4()}.pdf") == send("a.db", f"{uuid.uuid4()}.pdf")
+    assert send("b.db", "ada.pdf") == send("b.db", "ada.pdf")
+    with pytest.raises(lameduck.Refused, match="path"):
+        send("b.db", "bob.pdf")
 
 
 @pytest.mark.parametrize(

@@ -68,6 +68,11 @@ def unpacked(request: HttpRequest) -> bytes:
     return _NEW_WITH_EACH_TRY.sub(b"", url) + b" " + (sha256(body).digest() if is_long else body)
 
 
+def without_stamps(document: bytes) -> bytes:
+    """What stays of a PDF, a zip or a gzip when it is made again."""
+    return _Unpacking(readable=True).of(document, depth=0)
+
+
 def _body(request: HttpRequest, unpacking: "_Unpacking") -> bytes:
     headers = {name.lower(): value for name, value in request.headers}
     body, kind = request.body, headers.get("content-type", "")

@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from lameduck.core.patterns import regex
-from lameduck.store.values import attributes, rows
+from lameduck.store.values import attributes, parcels, rows
 from lameduck.store.values.attributes import IDS, By, Shape
 
 Traits = dict[str, Any]
@@ -88,6 +88,8 @@ def _of(value: Any, by: By, depth: int) -> Traits:
     shape = attributes.shape_of(value.__class__)
     if shape.is_special and (told := _of_special(value, by, depth)) is not None:
         return told
+    if by is By.VALUE and (sent := parcels.of(value)) is not None:
+        return {name: _content(item, depth) for name, item in sent.items()}
     if shape.is_builtin:
         return _of_builtin(value, by, depth)
     if by is not By.PLACE:
@@ -116,16 +118,15 @@ def _of_special(value: Any, by: By, depth: int) -> Traits | None:
 
 
 def _of_builtin(value: Any, by: By, depth: int) -> Traits:
-    """A file or a lambda is looked into only where nothing else says which item it is."""
+    """An item of a batch is looked into further, as nothing else says which it is."""
     if isinstance(value, partial):
         held = {str(place): item for place, item in enumerate(value.args)}
         held = dict(zip(_parameters(value.func), value.args, strict=False)) or held
         held |= value.keywords
         shape = attributes.of_values(held, By.NAME)
         return of(value.func, depth=depth) | _told(held, shape, by, depth)
-    is_mail = type(value).__module__.startswith("email.") and hasattr(value, "get_all")
     if by is not By.PLACE:
-        return _of_mail(value) if is_mail else {}
+        return {}
     if isinstance(value, FunctionType):
         cells = (cell.cell_contents for cell in value.__closure__ or ())
         held = dict(zip(value.__code__.co_freevars, cells, strict=True))
@@ -137,19 +138,11 @@ def _of_builtin(value: Any, by: By, depth: int) -> Traits:
         held = {"content": value.getvalue()}
     elif isinstance(value, io.IOBase):
         held = {"path": name} if isinstance(name := getattr(value, "name", 0), str) else {}
-    elif is_mail:
+    elif parcels.is_mail(value):
         held = {name: str(value.get(name, "")) for name in ("to", "subject")}
     else:
         held = {name: item for name, item in vars(value).items() if isinstance(item, _SCALARS)}
     return _told(held, attributes.of_values(held, By.NAME), by, depth)
-
-
-def _of_mail(mail: Any) -> Traits:
-    """Its recipients. Its subject and its text may hold the day's date."""
-    from email.utils import getaddresses
-
-    addresses = sorted(address for _, address in getaddresses(mail.get_all("to", [])))
-    return {"recipients": addresses} if addresses else {}
 
 
 @lru_cache(256)
