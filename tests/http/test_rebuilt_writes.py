@@ -116,6 +116,7 @@ GENERATED = {
     "a token": lambda _: secrets.token_urlsafe(),
     "seconds": lambda n: NOW + n,
     "an expiry in milliseconds": lambda n: (NOW + 3600) * 1000 + 700 * n,
+    "an expiry in ten years": lambda n: NOW + 3653 * 86_400 + n,
     "a date": lambda n: time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(NOW + n)),
     "a sentence": lambda n: f"Order {uuid4()} was placed at 09:00:0{n}, thank you.",
 }
@@ -154,10 +155,12 @@ def test_an_id_or_a_time_that_is_made_for_a_retry_makes_no_other_write(what, ser
         [str(uuid4()) for _ in range(3)],
         [str(UUID(int=NOW * 1000 << 80 | 0x7 << 76 | 0x8 << 60 | n)) for n in range(3)],
         [1234567890, 1234567891, 1234567892],
+        ["4155550100", "4155550101", "4155550102"],
+        [5512345678901, 5512345678938, 5512345678975],
         [NOW, NOW + 1800, NOW + 3600],
         [f"2020-06-03T09:00:0{n}" for n in range(3)],
     ],
-    ids=["UUIDs", "ordered UUIDs", "numbers", "appointments", "history"],
+    ids=["UUIDs", "ordered UUIDs", "numbers", "phones", "orders", "appointments", "history"],
 )
 def test_the_next_item_goes_though_it_looks_generated(items, service, guard):
     assert sent_of(guard, service, lambda n: {"json": [items[n], str(uuid4())]}) == 3

@@ -16,6 +16,8 @@ _LONGEST_TIME = 40
 _AT_ONCE = 512
 _ROUNDING = 2
 _DAY = 86_400
+_LONGEST_EXPIRY = 3660 * _DAY
+"""A number that would lie further ahead is no time, but a phone's, an order's or a bar code."""
 _UUID_EPOCH = -12_219_292_800
 _TIME = re.compile(
     rb"(?P<uuid>[\da-f]{8}-[\da-f]{4}-[17][\da-f]{3}-[89ab][\da-f]{3}-[\da-f]{12})"
@@ -76,7 +78,9 @@ def _end_of_time(old: Built, new: Built, at: int) -> int:
             with suppress(ValueError):
                 then, now = _seconds(earlier, new.at), _seconds(found, new.at)
                 oldest = old.at if found["uuid"] else old.at - _DAY
-                if now >= oldest and 0 <= now - then <= new.at - old.at + _ROUNDING:
+                is_a_number = found["epoch"] and now > new.at + _LONGEST_EXPIRY
+                has_kept_pace = 0 <= now - then <= new.at - old.at + _ROUNDING
+                if now >= oldest and has_kept_pace and not is_a_number:
                     return found.end()
     return 0
 
