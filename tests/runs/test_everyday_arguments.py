@@ -1,5 +1,6 @@
 """Everyday arguments that are neither plain data nor named for what they hold."""
 
+import gc
 import gzip
 import io
 import urllib.request
@@ -80,6 +81,15 @@ def test_a_buffer_that_a_step_filled_may_be_empty_on_resume(tmp_path):
         with lameduck.Guard(tmp_path / "store.db") as guard, guard.run("run") as run:
             run.step("download", fill, buffer := io.BytesIO())
             assert run.step("upload", act, buffer) == "done"
+
+
+def test_a_buffer_can_be_closed_once_its_view_has_been_through_a_step(tmp_path):
+    gc.disable()
+    try:
+        with io.BytesIO(b"ada") as buffer:
+            enter(tmp_path / "store.db", buffer.getbuffer())
+    finally:
+        gc.enable()
 
 
 def test_a_file_that_is_read_is_told_by_its_path_unless_that_is_drawn(tmp_path):

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection
 
+from msgspec.structs import replace
+
 from lameduck.core.codes import Code
 from lameduck.core.secrets.names import Secrecy
 from lameduck.core.secrets.values import strings
@@ -42,8 +44,8 @@ def with_secrets(key: str, session: Session, invocation: Invocation) -> Request:
             raise refused
         return False
 
-    request.is_same = is_same
-    return request
+    # A copy, since a cycle would keep the arguments and their buffers until the next collection.
+    return replace(request, is_same=is_same)
 
 
 def _is_relied_on(session: Session, read: Step) -> bool:
