@@ -13,6 +13,7 @@ import pytest
 import requests
 
 import lameduck
+from lameduck.store.values import traits
 
 SECRET = "Zq81f0c4a97be2Xy9"
 
@@ -49,6 +50,7 @@ def zipped(name, day):
 URL = "http://127.0.0.1/bills"
 PARCELS = {
     "bytes": lambda name, _: io.BytesIO(name.encode()),
+    "binary": lambda name, _: io.BytesIO(b"\x89PNG" + name.encode()),
     "text": lambda name, _: io.StringIO(name),
     "view": lambda name, _: memoryview(name.encode()),
     "zip": zipped,
@@ -73,6 +75,11 @@ def test_a_buffer_or_a_request_is_told_by_what_it_holds(tmp_path, make):
     assert enter(store, make("ada", 1)) == enter(store, make("ada", 2)) == "done"
     with pytest.raises(lameduck.Refused, match="STEP_MISMATCH"):
         enter(store, make("bob", 1))
+
+
+@pytest.mark.parametrize("start", [b"\x89PNG", b"%PDF"])
+def test_only_a_digest_of_a_binary_buffer_is_kept_and_searched_for_secrets(start):
+    assert len(traits.of(io.BytesIO(start + b"\xff" * 10_000))["content"]) == 32
 
 
 def test_a_buffer_that_a_step_filled_may_be_empty_on_resume(tmp_path):

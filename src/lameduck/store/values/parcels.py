@@ -1,6 +1,7 @@
 """The traits of what a program makes in order to send it: a mail, a request, a buffer, a file."""
 
 import io
+from hashlib import sha256
 from typing import Any
 
 from lameduck.core.patterns import regex
@@ -62,8 +63,15 @@ def _of_request(held: dict[str, Any], url: str, *content: str) -> dict[str, Any]
 
 
 def _lasting(content: Any) -> Any:
-    if not (isinstance(content, bytes) and content.startswith(_STAMPED)):
+    """Text stays, for its credentials to be left out. Searching other bytes only takes long."""
+    if not isinstance(content, bytes):
         return content
-    from lameduck.core.responses import rebuilt
+    if content.startswith(_STAMPED):
+        from lameduck.core.responses import rebuilt
 
-    return rebuilt.without_stamps(content)
+        content = rebuilt.without_stamps(content)
+    try:
+        content.decode()
+    except UnicodeDecodeError:
+        return sha256(content).digest()
+    return content
