@@ -90,6 +90,16 @@ def test_a_buffer_that_a_step_filled_may_be_empty_on_resume(tmp_path):
             assert run.step("upload", act, buffer) == "done"
 
 
+def test_a_buffer_that_both_steps_and_their_program_fill_is_not_compared(tmp_path):
+    note = lameduck.tool("shop")(lambda report: report.write("sent"))
+    for _ in range(2):
+        with lameduck.Guard(tmp_path / "store.db") as guard, guard.run("run") as run:
+            report = io.StringIO()
+            for name in ("ada", "bob"):
+                run.step(name, note, report)
+                report.write(f" to {name}\n")
+
+
 def test_a_buffer_can_be_closed_once_its_view_has_been_through_a_step(tmp_path):
     gc.disable()
     try:

@@ -60,7 +60,8 @@ def of(value: Any, by: By = By.VALUE, depth: int = 0) -> Traits:
         value, by = value.item, By.PLACE
     try:
         now = _of(value, by, depth) if depth <= _DEEPEST else {}
-        return now and _lasting(value, by, now)
+        may_be_filled = isinstance(value, io.BytesIO | io.StringIO)
+        return _lasting(value, by, now) if now or may_be_filled else now
     except Exception:  # A proxy may raise at any look, as Flask's do outside a request.
         return {}
 
