@@ -40,6 +40,30 @@ async def test_an_error_that_an_inner_run_followed_is_replayed(world, fault):
     assert world.effects == ["wallet", "visa"]
 
 
+async def test_an_inner_run_counts_when_it_follows_a_replayed_error(world):
+    async def enter():
+        async with world.run() as run:
+            with suppress(NothingHappened):
+                return await run.step("visa", world.tool("visa"), "visa")
+            with suppress(NothingHappened):
+                async with world.run("by-amex") as inner:
+                    return await inner.step("amex", amex)
+            return await charge(world, "wallet")
+
+    @lameduck.tool("amex", verify=lambda: False, lands_within="1s")
+    def amex():
+        raise answers.pop(0) if answers else NothingHappened("declined")
+
+    answers, world.faults["visa"] = [ZeroDivisionError()], NothingHappened("declined")
+    with pytest.raises(ZeroDivisionError):
+        await enter()
+    world.faults.clear()
+    world.clock.advance("1h")
+    for _ in range(2):
+        await enter()
+    assert world.effects == ["wallet"]
+
+
 async def test_a_step_is_tried_again_if_the_inner_run_wrote_nothing(world):
     world.faults.update(visa=Lost("DENIED"), amex=NothingHappened("declined"))
     with pytest.raises(Parked):

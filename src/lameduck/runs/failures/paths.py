@@ -60,6 +60,7 @@ def load(tx: Tx, session: Session, spent: Counter[str], state: str) -> None:
     last: dict[str, KeptError] = {}
     for kept in stored:
         stands = kept.since <= path.last_write
+        path.has_inner_runs |= stands and kept.kind == ErrorKind.INNER_RUN
         if kept.kind == ErrorKind.READ_AGAIN and stands and not entry.retries(kept.digest):
             detours.expect(session, kept)
         elif kept.kind == ErrorKind.ROLLBACK and stands and not is_retried:
