@@ -1,5 +1,7 @@
 """A run that is entered inside another may be that one's fallback."""
 
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
@@ -62,6 +64,21 @@ async def test_an_inner_run_counts_when_it_follows_a_replayed_error(world):
     for _ in range(2):
         await enter()
     assert world.effects == ["wallet"]
+
+
+@pytest.mark.parametrize("fault", [NothingHappened("declined"), Lost("DENIED")], ids=repr)
+async def test_an_inner_run_counts_when_a_worker_enters_it(world, fault):
+    world.faults["visa"] = fault
+    for _ in range(2):
+        async with world.run() as run:
+            try:
+                await run.step("visa", world.tool("visa"), "visa")
+            except (NothingHappened, Parked):
+                with ThreadPoolExecutor(1) as pool:
+                    pool.submit(asyncio.run, charge(world, "amex")).result()
+        world.faults.clear()
+        world.clock.advance("2h")
+    assert world.effects == ["amex"]
 
 
 async def test_a_step_is_tried_again_if_the_inner_run_wrote_nothing(world):

@@ -15,8 +15,10 @@ def session() -> Session | None:
 
 
 def others(inner: Session) -> list[Session]:
-    """The runs that ``inner`` was entered in."""
-    return [block.session for block in blocks.around() if block.session is not inner]
+    """The runs that ``inner`` was entered in, or that handed over the work which entered it."""
+    handed_by = (blocks.here().block, threads.origin.get().block)
+    sessions = dict.fromkeys(block.session for block in (*blocks.around(), *handed_by) if block)
+    return [one for one in sessions if one is not None and one is not inner]
 
 
 def group_of(session: Session) -> Group | None:
