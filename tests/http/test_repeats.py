@@ -400,6 +400,40 @@ def test_a_worker_that_is_looked_in_on_may_mean_the_same_write_twice(service, gu
     assert (attempt(guard, write), len(service.asked)) == ("done", 3)
 
 
+@pytest.mark.parametrize("second", ["handed over before", "handed over after", "above the waiter"])
+def test_only_work_that_can_know_of_a_timeout_is_taken_for_a_retry(second, service, guard):
+    client, arrived, go_on = guarded(httpx.Client(verify=False), guard), Event(), Event()
+    service.answer(lambda _: (arrived.set(), go_on.wait(60)) and OK, OK)
+    looked_in = Event()
+
+    def look_in(pool):
+        first = pool.submit(client.post, service.url)
+        arrived.wait(60)
+        with suppress(TimeoutError):
+            first.result(0)
+
+    def post(pool):
+        pool.submit(look_in, pool).result() if second == "above the waiter" else looked_in.wait(60)
+        try:
+            client.post(service.url)
+        finally:
+            go_on.set()
+
+    def write():
+        with ThreadPoolExecutor(3) as pool:
+            if second == "handed over after":
+                look_in(pool)
+            posted = pool.submit(post, pool)
+            if second == "handed over before":
+                look_in(pool)
+            looked_in.set()
+            posted.result()
+
+    is_meant = second == "handed over before"
+    ended = attempt(guard, write)
+    assert (ended == "done", len(service.asked)) == (is_meant, 1 + is_meant)
+
+
 def test_the_same_write_may_be_meant_twice_whatever_ordinary_error_came_between(service, guard):
     client = guarded(httpx.Client(base_url=service.url, verify=False), guard)
     service.answer(OK, (422, {}, {}), OK, (503, {}, {}), OK, OK, (429, SOON, {}), OK)

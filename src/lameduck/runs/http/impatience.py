@@ -7,7 +7,7 @@ from functools import wraps
 from threading import get_ident
 from typing import Any, NamedTuple
 
-from lameduck.effects import unfinished
+from lameduck.effects import queues, threads, unfinished
 from lameduck.runs.http.target import Target
 
 _GIVEN_UP = "_lameduck_given_up"
@@ -25,24 +25,27 @@ class _Unseen(NamedTuple):
 class Impatience:
     def __init__(self, step: object, expect_a_retry: Callable[[], None]) -> None:
         self._step, self._expect_a_retry = step, expect_a_retry
-        self._futures: set[Future[Any]] = set()
-        """Those that it gave up on, and has not come back to."""
+        self._futures: dict[Future[Any], int] = {}
+        """Those that it gave up on and has not come back to, and when, among `threads.moments`."""
         self._under_way: set[Target] = set()
         self._unseen: deque[_Unseen] = deque(maxlen=_KEPT)
 
     def give_up(self, future: "Future[Any]") -> None:
         vars(future)[_GIVEN_UP] = self
-        self._futures.add(future)
+        if threads.origin.get().context is self._step:
+            self._futures[future] = 0  # A worker may pass its timeout on to an older one.
+        else:
+            self._futures.setdefault(future, next(threads.moments))
         self._expect_a_retry()
 
     def come_back(self, future: "Future[Any]") -> None:
-        self._futures.discard(future)
+        self._futures.pop(future, None)
 
     def sending(self, write: Target) -> None:
         self._under_way.add(write)
 
     def worked(self, write: Target) -> None:
-        if running := self._running():
+        if running := [future for future in self._futures.copy() if not future.done()]:
             self._unseen.append(_Unseen(write, get_ident(), running))
 
     def ended(self, write: Target) -> None:
@@ -50,18 +53,24 @@ class Impatience:
 
     def writes(self) -> list[Target]:
         """Those that a retry would double. A worker that is still going has seen its own."""
+        given_up = self._given_up_before()
         found = [
             write
             for write, thread, futures in self._unseen.copy()
-            if not self._futures.isdisjoint(futures)
+            if not given_up.isdisjoint(futures)
             if thread != get_ident() or all(future.done() for future in futures)
         ]
-        if self._under_way and (self._running() or unfinished.outlasts_a_wait(self._step)):
+        is_running = not all(future.done() for future in given_up)
+        if self._under_way and (is_running or unfinished.outlasts_a_wait(self._step)):
             found += self._under_way.copy()
         return found
 
-    def _running(self) -> list["Future[Any]"]:
-        return [future for future in self._futures.copy() if not future.done()]
+    def _given_up_before(self) -> set["Future[Any]"]:
+        """Work that was handed over before a wait ended is no retry for that wait."""
+        source, futures = threads.origin.get(), self._futures.copy()
+        if source.context is not self._step or queues.has_an_item():
+            return set(futures)
+        return {future for future, at in futures.items() if at < source.at}
 
 
 def watch_futures() -> None:
