@@ -9,6 +9,7 @@ from itertools import count
 import anyio
 import httpx
 import pytest
+import requests
 import slack_sdk.errors
 import stripe
 from slack_sdk.web import SlackResponse
@@ -194,6 +195,26 @@ async def test_a_caught_http_error_does_not_tie_the_run_to_the_write_after_it(on
             for name in due:
                 await run.step(name, one_world.tool(), name)
     assert one_world.effects == ["avatar", "ada", "bob"]
+
+
+@pytest.mark.parametrize("library", [httpx, requests])
+def test_a_stored_error_says_what_was_requested_and_keeps_no_secret_of_it(library):
+    secret, url = "Zq81f0c4a97be2Xy9", "http://127.0.0.1/bills?api_key="
+    request = library.Request("POST", url + secret, headers={"Ours": secret})
+    if library is httpx:
+        response = httpx.Response(404, request=request)
+        lost = httpx.ConnectError("No", request=request)
+    else:
+        response, lost = requests.Response(), requests.ConnectionError("No", request=request)
+        response.status_code, response.url, response.request = 404, request.url, request
+    with pytest.raises((httpx.HTTPError, requests.HTTPError)) as caught:
+        response.raise_for_status()
+    bodies = [exceptions.dump(error) for error in (caught.value, lost)]
+    refused, lost = (exceptions.load(body)[0] for body in bodies)
+    for copy in (refused.request, refused.response.request, lost.request):
+        assert (copy.method, copy.url) == ("POST", refused.response.url)
+    assert refused.response.url.startswith(url)
+    assert secret.encode() not in b"".join(bodies)
 
 
 def test_a_stored_error_answers_what_handlers_ask_of_an_sdks():

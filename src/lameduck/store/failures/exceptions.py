@@ -30,6 +30,7 @@ _OF_RESPONSE = (
     *("ok", "is_success", "is_error", "is_client_error", "is_server_error"),
 )
 _RESPONSES = ("response", "resp")
+_REQUESTS = ("request", "_request")
 
 
 class _Cleaner:
@@ -100,24 +101,37 @@ def _describe(error: BaseException, cleaner: _Cleaner, depth: int = 0) -> dict[s
         described["args"] = [cleaner.text(error.message)]
     else:
         described["args"] = masked(cleaner.value(error.args))
+    for name in _REQUESTS:
+        if request := _address_of(fields.get(name)):
+            described[name] = cleaner.fields(request)
     for name in _RESPONSES:
         if response := dict(_shown_by(fields.get(name))):
             described[name] = cleaner.fields(response)
             # A handler that asks for more of these fails, so it cannot turn another way.
-            fields |= dict.fromkeys(fields.keys() & {name, "request", "_request"})
+            fields |= dict.fromkeys(fields.keys() & {name, *_REQUESTS})
     if isinstance(error.__cause__, Exception) and depth < _DEEPEST:
         described["cause"] = _describe(error.__cause__, _Cleaner(cleaner.secrets), depth + 1)
     described["fields"] = cleaner.fields(fields)
     return described | {"whole": cleaner.whole}
 
 
-def _shown_by(response: object) -> Iterator[tuple[str, object]]:
+def _address_of(request: Any) -> dict[str, str]:
+    """What handlers log of a request. Its headers and its body may hold any secret."""
+    with suppress(Exception):
+        return {"method": str(request.method), "url": str(request.url)}
+    return {}
+
+
+def _shown_by(response: Any) -> Iterator[tuple[str, object]]:
     """What handlers most often ask of an HTTP error. A body that was not read is left unread."""
     unread = getattr(response, "_content", None) is False
     for name in _OF_RESPONSE:
         with suppress(Exception):
             if not (unread and name == "text"):
                 yield name, getattr(response, name)
+    with suppress(Exception):
+        yield "url", str(response.url)
+        yield "request", _address_of(response.request)
     if isinstance(headers := getattr(response, "headers", None), Mapping):
         yield "headers", {str(name).lower(): value for name, value in headers.items()}
         if isinstance(data := getattr(response, "__dict__", {}).get("data"), dict):
@@ -142,6 +156,8 @@ def _make(described: dict[str, Any]) -> tuple[Exception, bool]:
     fields = stand_ins.with_objects(described.get("fields", {}))
     for name in described.keys() & _RESPONSES:
         fields[name] = stand_ins.response_from(described[name])
+    for name in described.keys() & _REQUESTS:
+        fields[name] = fields.get(name) or stand_ins.FieldsCopy(described[name])
     if "cause" in described:
         fields["__cause__"] = _make(described["cause"])[0]
     for place, name in enumerate(described["classes"]):

@@ -49,7 +49,10 @@ class ResponseCopy(SimpleNamespace):
 
 
 def response_from(shown: dict[str, Any]) -> ResponseCopy:
-    return ResponseCopy(**shown | {"headers": HeadersCopy(shown.get("headers") or {})})
+    response = ResponseCopy(**shown | {"headers": HeadersCopy(shown.get("headers") or {})})
+    if "request" in shown:
+        response.request = FieldsCopy(shown["request"])
+    return response
 
 
 def with_objects(value: Any, *, is_inside: bool = False) -> Any:
