@@ -1,4 +1,5 @@
 import copy
+import pickle
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -261,3 +262,13 @@ async def test_a_finished_key_is_replayed_among_new_ones_even_once_its_tool_is_l
 def test_a_tool_is_copied_as_a_function_is():
     tool = lameduck.tool("crm")(lambda: None)
     assert copy.deepcopy({"tools": [tool]}) == {"tools": [tool]}
+
+
+@lameduck.tool("images")
+def resize(image):
+    return image
+
+
+def test_a_tool_is_pickled_as_a_function_is():
+    assert pickle.loads(pickle.dumps(resize)) is resize
+    assert copy.copy(resize) is not resize  # A batch changes its copy.

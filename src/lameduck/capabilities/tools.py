@@ -8,7 +8,17 @@ from contextvars import ContextVar
 from functools import update_wrapper
 from operator import attrgetter
 from types import BuiltinFunctionType, FunctionType
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, cast, get_args
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    ParamSpec,
+    Self,
+    SupportsIndex,
+    TypeVar,
+    cast,
+    get_args,
+)
 from weakref import WeakSet
 
 from lameduck.core import checks
@@ -140,6 +150,19 @@ class Tool(Generic[P, T_co]):
     def __deepcopy__(self, _: object) -> Self:
         """As for a function, since frameworks copy the settings that hold their tools."""
         return self
+
+    def __copy__(self) -> Self:
+        """Always a new one, whatever `__reduce_ex__` says."""
+        made = object.__new__(type(self))
+        vars(made).update(vars(self))
+        return made
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        """One that has taken its function's name is pickled by that, as for a process pool."""
+        name = vars(self).get("__qualname__", "")
+        if not self.bound and self.namespace.get(name) is self:
+            return str(name)
+        return super().__reduce_ex__(protocol)
 
     def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., T_co]":
         """As a method. An undo or verify whose first parameter is ``self`` is bound too."""
