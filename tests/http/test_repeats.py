@@ -434,6 +434,31 @@ def test_only_work_that_can_know_of_a_timeout_is_taken_for_a_retry(second, servi
     assert (ended == "done", len(service.asked)) == (is_meant, 1 + is_meant)
 
 
+@pytest.mark.parametrize("has_ended", [False, True])
+def test_a_task_that_its_retry_has_overtaken_does_not_write_too(has_ended, service, guard):
+    client, arrived, go_on = guarded(httpx.Client(verify=False), guard), Event(), Event()
+    service.answer(OK, lambda _: (arrived.set(), go_on.wait(60)) and OK, OK)
+    is_overtaken = Event()
+
+    def write():
+        client.get(service.url)
+        with ThreadPoolExecutor(2) as pool:
+            slow = pool.submit(lambda: is_overtaken.wait(60) and client.post(service.url))
+            with suppress(TimeoutError):
+                slow.result(0)
+            retry = pool.submit(client.post, service.url)
+            arrived.wait(60)
+            if has_ended:
+                go_on.set()
+                retry.result()
+            is_overtaken.set()
+            slow.exception(60)
+            go_on.set()
+
+    attempt(guard, write)
+    assert [one.method for one in service.asked] == ["GET", "POST"]
+
+
 def test_the_same_write_may_be_meant_twice_whatever_ordinary_error_came_between(service, guard):
     client = guarded(httpx.Client(base_url=service.url, verify=False), guard)
     service.answer(OK, (422, {}, {}), OK, (503, {}, {}), OK, OK, (429, SOON, {}), OK)

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import wraps
+from math import inf
 from threading import get_ident
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ _KEPT = 16
 
 class _Unseen(NamedTuple):
     write: Target
+    handed_over: float
     thread: int
     futures: list["Future[Any]"]
     """Those that had been given up on when it worked. One of them may have made it."""
@@ -27,7 +29,8 @@ class Impatience:
         self._step, self._expect_a_retry = step, expect_a_retry
         self._futures: dict[Future[Any], int] = {}
         """Those that it gave up on and has not come back to, and when, among `threads.moments`."""
-        self._under_way: set[Target] = set()
+        self._under_way: dict[Target, float] = {}
+        """Each with the moment at which its work was handed over."""
         self._unseen: deque[_Unseen] = deque(maxlen=_KEPT)
 
     def give_up(self, future: "Future[Any]") -> None:
@@ -42,35 +45,38 @@ class Impatience:
         self._futures.pop(future, None)
 
     def sending(self, write: Target) -> None:
-        self._under_way.add(write)
+        self._under_way[write] = self._handed_over()
 
     def worked(self, write: Target) -> None:
         if running := [future for future in self._futures.copy() if not future.done()]:
-            self._unseen.append(_Unseen(write, get_ident(), running))
+            handed_over = self._under_way.get(write, inf)
+            self._unseen.append(_Unseen(write, handed_over, get_ident(), running))
 
     def ended(self, write: Target) -> None:
-        self._under_way.discard(write)
+        self._under_way.pop(write, None)
 
     def writes(self) -> list[Target]:
-        """Those that a retry would double. A worker that is still going has seen its own."""
-        given_up = self._given_up_before()
+        """Those that a retry would double. A worker that is still going has seen its own.
+
+        If both pieces of work were handed over before a wait ended, neither is a retry for it.
+        """
+        ours, given_up = self._handed_over(), self._futures.copy()
         found = [
             write
-            for write, thread, futures in self._unseen.copy()
-            if not given_up.isdisjoint(futures)
+            for write, theirs, thread, futures in self._unseen.copy()
+            if any(given_up.get(future, inf) < max(ours, theirs) for future in futures)
             if thread != get_ident() or all(future.done() for future in futures)
         ]
-        is_running = not all(future.done() for future in given_up)
-        if self._under_way and (is_running or unfinished.outlasts_a_wait(self._step)):
-            found += self._under_way.copy()
+        if under_way := self._under_way.copy():
+            since = min((at for future, at in given_up.items() if not future.done()), default=inf)
+            since = 0 if unfinished.outlasts_a_wait(self._step) else since
+            found += [write for write, theirs in under_way.items() if since < max(ours, theirs)]
         return found
 
-    def _given_up_before(self) -> set["Future[Any]"]:
-        """Work that was handed over before a wait ended is no retry for that wait."""
-        source, futures = threads.origin.get(), self._futures.copy()
-        if source.context is not self._step or queues.has_an_item():
-            return set(futures)
-        return {future for future, at in futures.items() if at < source.at}
+    def _handed_over(self) -> float:
+        """When the running code got its work. The step's own code may start anew at any time."""
+        source = threads.origin.get()
+        return source.at if source.context is self._step and not queues.has_an_item() else inf
 
 
 def watch_futures() -> None:
