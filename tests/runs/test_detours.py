@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import subprocess
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -214,7 +215,15 @@ def test_a_stored_error_says_what_was_requested_and_keeps_no_secret_of_it(librar
     for copy in (refused.request, refused.response.request, lost.request):
         assert (copy.method, copy.url) == ("POST", refused.response.url)
     assert refused.response.url.startswith(url)
+    assert bool(refused.response) == bool(response)
     assert secret.encode() not in b"".join(bodies)
+
+
+def test_a_stored_error_keeps_a_processs_output_without_its_secrets():
+    failed = subprocess.CalledProcessError(1, "git", b"password=Zq81f0c4a97be2Xy9", b"No\nway\n")
+    copy, is_alike = exceptions.load(exceptions.dump(failed))
+    assert (copy.stderr, is_alike) == (b"No\nway\n", False)
+    assert copy.stdout.startswith(b"password=") and b"Zq81" not in copy.stdout
 
 
 def test_a_stored_error_answers_what_handlers_ask_of_an_sdks():

@@ -31,6 +31,7 @@ _OF_RESPONSE = (
 )
 _RESPONSES = ("response", "resp")
 _REQUESTS = ("request", "_request")
+_OF_A_PROCESS = ("output", "stdout", "stderr")
 
 
 class _Cleaner:
@@ -60,6 +61,11 @@ class _Cleaner:
         if depth < _DEEPEST and (fields := _fields_of(value)):
             return {stand_ins.OBJECT: self.value(fields, depth)}
         return None
+
+    def output(self, output: bytes) -> bytes:
+        kept = self.text(output.decode(errors="replace")).encode()
+        self.whole &= kept == output
+        return kept
 
     def fields(self, fields: Mapping[Any, Any], depth: int = 0) -> dict[str, Any]:
         copy = {self.text(str(name)): self.value(item, depth) for name, item in fields.items()}
@@ -111,7 +117,9 @@ def _describe(error: BaseException, cleaner: _Cleaner, depth: int = 0) -> dict[s
             fields |= dict.fromkeys(fields.keys() & {name, *_REQUESTS})
     if isinstance(error.__cause__, Exception) and depth < _DEEPEST:
         described["cause"] = _describe(error.__cause__, _Cleaner(cleaner.secrets), depth + 1)
-    described["fields"] = cleaner.fields(fields)
+    written = [name for name in _OF_A_PROCESS if isinstance(fields.get(name), bytes)]
+    outputs = {name: cleaner.output(fields.pop(name)) for name in written}
+    described["fields"] = cleaner.fields(fields) | outputs
     return described | {"whole": cleaner.whole}
 
 

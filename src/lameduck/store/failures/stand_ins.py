@@ -34,6 +34,10 @@ class HeadersCopy(dict[str, Any]):
 class ResponseCopy(SimpleNamespace):
     """Slack's is read by subscript."""
 
+    def __bool__(self) -> bool:
+        """One of `requests` is false for an error."""
+        return bool(getattr(self, "ok", True))
+
     def json(self) -> Any:
         return json.loads(self.text)
 
