@@ -235,10 +235,10 @@ def test_only_a_sign_ins_latest_cookies_are_kept(store_url, monkeypatch):
     known = renewals.Renewals(store := Store(store_url), "shop")
     for n in range(20):
         drive(known.replace_cookie(f"sid={n}", f"sid={n + 1}"))
-    firsts = [drive(known.first_cookie(f"sid={n}")) for n in (1, 18, 20)]
+    firsts = [drive(known.cookie_line(f"sid={n}")) for n in (1, 18, 20)]
     assert firsts[0] is None and firsts[1] == firsts[2] is not None
     assert (
-        store.transact(Mode.READ, lambda tx: tx.value("SELECT count(*) FROM caller_aliases")) == 5
+        store.transact(Mode.READ, lambda tx: tx.value("SELECT count(*) FROM caller_aliases")) == 6
     )
     store.close()
 

@@ -5,6 +5,7 @@ from itertools import takewhile
 from typing import Any
 
 from lameduck.core.patterns import regex
+from lameduck.core.secrets.names import Secrecy, secrecy
 
 _WORD = regex(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _READS = regex(r"\b(?:get|read|list|search|find|fetch|view|show|download|retrieve|cat|head|tail)\b")
@@ -19,6 +20,12 @@ _NO_NOUN = regex(r"\b(?:create|insert|add|send|delete|remove|replace|modify|and|
 _RUNS_THINGS = regex(
     r"\b(?:shell|bash|terminal|exec|eval|evaluate|pytest|logs"
     r"|(?:run|execute|start) ?(?:command|cmd|tests?|code|script|python|process|build))\b"
+)
+_CHANGES_THE_USER = regex(
+    r"\b(?:(?:log|sign) ?(?:in|out|on|off|up)|(?:re|o)?auth(?:enticate|orize)?|impersonate"
+    r"|(?:switch|select|set|change|use|assume) (?:current |active )?"
+    r"(?:user|account|tenant|org|organization|workspace|role)$)\b"
+    r"(?! (?:status|check|test|info|history))"
 )
 _A_COMMAND = regex(r"(?:\w{1,20}_)?(?:commands?|cmd|script)|args|argv")
 _A_FILE = regex(r"\b(?:read (?:\w+ )?files?|file contents?|blob|clipboard)\b")
@@ -48,6 +55,13 @@ def changes_things(name: str) -> bool:
 
 def only_reads(name: str) -> bool:
     return bool(_READS.search(name)) and not changes_things(name)
+
+
+def may_change_the_user(name: str, arguments: Mapping[str, Any]) -> bool:
+    """Whether a call signs in or out, by its tool's name or by a password that it only shows."""
+    shows_a_password = any(secrecy(argument) is Secrecy.SECRET for argument in arguments)
+    signs_in = _CHANGES_THE_USER.search(name) or (shows_a_password and not changes_things(name))
+    return bool(signs_in) and not only_reads(name)
 
 
 def gives_a_file(name: str, arguments: Mapping[str, Any]) -> bool:

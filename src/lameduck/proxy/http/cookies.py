@@ -1,14 +1,17 @@
-"""A sign-in cookie that the server replaces goes on naming the same caller."""
+"""A sign-in cookie that the server replaces goes on naming the same caller, until a sign-in."""
 
 from collections.abc import Iterable
 from contextlib import suppress
 
 from multidict import CIMultiDict, MultiMapping
 
+from lameduck.core.mcp import names
+from lameduck.core.mcp.answers import Json, member
+from lameduck.core.secrets.texts import claims
 from lameduck.effects.awaiting import drive
 from lameduck.errors import StoreError
 from lameduck.proxy import caller_signs as signs
-from lameduck.proxy.http.identity import is_sign_in
+from lameduck.proxy.http.identity import Pairs, is_sign_in
 from lameduck.runs.proxied.renewals import Renewals
 
 _NO_CLIENT_SENDS = "replaced=\0"
@@ -23,23 +26,37 @@ class SignInCookies:
         self._renewals, self._headers = renewals, headers
         self._sent = _sign_ins(";".join(headers.getall("Cookie", ())).split(";"))
 
-    async def steady_headers(self) -> MultiMapping[str]:
-        """With what stands for each cookie that has replaced another, to tell the caller by."""
-        headers = list(self._headers.items())
-        for cookie in self._sent.values():
+    async def steady(self) -> tuple[MultiMapping[str], Pairs]:
+        """The headers with what stands for each cookie that has replaced another, to tell the
+        caller by, and the sign-ins that those go back to."""
+        headers, sign_ins = list(self._headers.items()), []
+        for called, cookie in self._sent.items():
             with suppress(StoreError):
-                if first := await drive(self._renewals.first_cookie(cookie)):
-                    steady = f"{cookie.partition('=')[0]}={first}; {_NO_CLIENT_SENDS}"
+                if line := await drive(self._renewals.cookie_line(cookie)):
+                    steady = f"{called}={line.first}; {_NO_CLIENT_SENDS}"
                     headers = [(name, value.replace(cookie, steady)) for name, value in headers]
-        return CIMultiDict(headers)
+                    sign_ins += [(f"cookie {called}", line.sign_in)] if line.sign_in else []
+        return CIMultiDict(headers), sign_ins
 
-    async def answered(self, headers: MultiMapping[str]) -> None:
+    async def answered(self, request: Json, headers: MultiMapping[str]) -> None:
         """Before the client has the answer, since its next request may go to another replica."""
         given = _sign_ins(one.partition(";")[0] for one in headers.getall("Set-Cookie", ()))
         for name, new in given.items():
             if (old := self._sent.get(name, new)) != new:
+                signs_in = _subject(old) != _subject(new) or _may_change_the_user(request)
                 with suppress(StoreError):
-                    await drive(self._renewals.replace_cookie(old, new))
+                    await drive(self._renewals.replace_cookie(old, new, signs_in=signs_in))
+
+
+def _subject(cookie: str) -> object:
+    """A JWT that only its own server reads may name no issuer."""
+    value = cookie.partition("=")[2]
+    return signs.subject(value) or claims(value).get("sub")
+
+
+def _may_change_the_user(request: Json) -> bool:
+    call = member(request, "params") if request.get("method") == "tools/call" else {}
+    return names.may_change_the_user(names.words_of(call), member(call, "arguments"))
 
 
 def _sign_ins(cookies: Iterable[str]) -> dict[str, str]:

@@ -36,9 +36,15 @@ class Identity(NamedTuple):
 
 
 def identify(
-    headers: Mapping[str, str], query: Mapping[str, str], named: Collection[str] = ()
+    headers: Mapping[str, str],
+    query: Mapping[str, str],
+    named: Collection[str] = (),
+    sign_ins: Sequence[tuple[str, str]] = (),
 ) -> Identity:
-    """``named`` holds the headers that an operator says identify callers, in lower case."""
+    """``named`` holds the headers that an operator says identify callers, in lower case.
+
+    ``sign_ins`` tell apart those whose cookies began alike.
+    """
     sent = [(name.lower(), value) for name, value in headers.items()]
     unclear: Pairs = []
     beside: Pairs = []
@@ -47,6 +53,8 @@ def identify(
         names = [pair for pair in chosen if pair not in tokens]
     else:
         tokens, names, unclear, beside = _sorted_out(sent, query)
+        (unclear if "cookie" in dict(tokens) else beside).extend(sign_ins)
+    has_kin = bool(unclear) or "cookie" in dict(tokens)
     subjects = [(name, signs.subject(value)) for name, value in tokens if signs.subject(value)]
     renewed = [(name, signs.subject(value) or value) for name, value in tokens]
     session = headers.get(SESSION) if tokens else None
@@ -54,7 +62,7 @@ def identify(
         credential=_digest([*tokens, *names, *unclear]),
         subject=_digest([*renewed, *names, *unclear]) if subjects else None,
         session=_digest([("", session), *subjects, *names, *unclear]) if session else None,
-        kin=_digest([("", "kin"), *renewed, *names]) if subjects or unclear else None,
+        kin=_digest([("", "kin"), *renewed, *names]) if subjects or has_kin else None,
         former=_in_format_1(sent, query),
         keyless=_keyless(tokens, names),
         beside=beside,

@@ -82,7 +82,7 @@ class _Handler:
         first = next(iter(read), Frame({}, b"")) if isinstance(read, list) else read
         method, sent = first.message.get("method"), passed_on(request.headers)
         cookies = self._recognition.cookies(request.headers)
-        who = self._recognition.identify(await cookies.steady_headers(), request.query)
+        who = await self._recognition.identify(cookies, request.query)
         kind = _kind_of(request, read)
         ask = partial(acceptance.objection, self._backend, sent, query, first)
         credential: str | Answer | None = None
@@ -136,7 +136,7 @@ async def _single(
                 await response.write(events.event(eras.tools_changed(subscription)).raw)
 
     async with visit.answer(request.method) as answer:
-        await cookies.answered(answer.headers)
+        await cookies.answered(frame.message, answer.headers)
         if frame.message.get("method") == eras.LISTEN and eras.wants_tool_changes(frame.message):
             return await _respond(request, answer, partial(tell, frame.message.get("id")))
         if request.method == "GET" and "Last-Event-ID" not in request.headers:

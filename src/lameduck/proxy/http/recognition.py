@@ -38,8 +38,9 @@ class Recognition:
     def cookies(self, headers: MultiMapping[str]) -> SignInCookies:
         return SignInCookies(self._renewals, headers)
 
-    def identify(self, headers: Mapping[str, str], query: Mapping[str, str]) -> Identity:
-        return identify(headers, query, self._named)
+    async def identify(self, cookies: SignInCookies, query: Mapping[str, str]) -> Identity:
+        headers, sign_ins = await cookies.steady()
+        return identify(headers, query, self._named, sign_ins)
 
     async def without_ids(self, who: Identity, first: str | None, kind: RequestKind) -> Identity:
         """Less the unknown headers and cookies that have turned out to change with each request."""

@@ -1,5 +1,7 @@
 """A renewed token is the caller that it was, in every replica and after a restart."""
 
+from typing import NamedTuple
+
 from lameduck.core.times import HOUR
 from lameduck.effects.flow import Flow, transact
 from lameduck.runs.proxied.caller_names import digest
@@ -10,6 +12,18 @@ from lameduck.store.store import Store
 _KEPT = 90 * 24 * HOUR
 _KEPT_COOKIES = 128
 """Of one sign-in, the latest. Requests that are sent together are each given another."""
+
+
+class CookieLine(NamedTuple):
+    """Digests of the cookies that a later one goes back to."""
+
+    first: str
+    sign_in: str = ""
+    """Of the latest that may have been given to another user than the one before it."""
+
+    @property
+    def start(self) -> str:
+        return self.sign_in or self.first
 
 
 class Renewals:
@@ -42,25 +56,40 @@ class Renewals:
 
         return transact(self._store, Mode.SYNCED, write)
 
-    def first_cookie(self, cookie: str) -> Flow[str | None]:
-        """A digest of the one that it goes back to, if it has replaced any."""
-        return transact(self._store, Mode.READ, aliases.get, f"cookie {self._mark(cookie)}")
+    def cookie_line(self, cookie: str) -> Flow[CookieLine | None]:
+        """None unless it has replaced another."""
+        return transact(self._store, Mode.READ, _line_of, self._mark(cookie))
 
-    def replace_cookie(self, old: str, new: str) -> Flow[None]:
+    def replace_cookie(self, old: str, new: str, *, signs_in: bool = False) -> Flow[None]:
+        """If it ``signs_in``, the new one may be another user's."""
+        before, after = self._mark(old), self._mark(new)
+
         def write(tx: Tx) -> None:
             tx.lock(f"aliases {self._server}")
             aliases.forget_lapsed(tx, now := tx.now())
-            first = aliases.get(tx, f"cookie {self._mark(old)}") or self._mark(old)
-            if aliases.get(tx, f"cookie {self._mark(new)}") not in (None, first):
-                return  # Others have been given it too, and must keep their names.
-            earlier = (aliases.get(tx, f"cookies {first}") or "").split()
-            latest = list(dict.fromkeys([self._mark(new), self._mark(old), *earlier]))
+            line = _line_of(tx, before) or CookieLine(before)
+            aliases.put(tx, f"began {line.first}", "noted", now + _KEPT)
+            if signs_in:
+                line = line._replace(sign_in=after)
+            taken = _line_of(tx, after)
+            if taken and taken != line:  # Others have been given it too, as a guest's may be.
+                line = taken._replace(sign_in=after)
+            elif not taken and line != CookieLine(after) and aliases.get(tx, f"began {after}"):
+                return  # Others have begun with it.
+            earlier = (aliases.get(tx, f"cookies {line.start}") or "").split()
+            kept = [before] if before in earlier else []
+            latest = list(dict.fromkeys([after, *kept, *earlier]))
             for mark in latest[_KEPT_COOKIES:]:
                 aliases.delete(tx, f"cookie {mark}")
-            aliases.put(tx, f"cookie {latest[0]}", first, now + _KEPT)
-            aliases.put(tx, f"cookies {first}", " ".join(latest[:_KEPT_COOKIES]), now + _KEPT)
+            aliases.put(tx, f"cookie {after}", " ".join(line).strip(), now + _KEPT)
+            aliases.put(tx, f"cookies {line.start}", " ".join(latest[:_KEPT_COOKIES]), now + _KEPT)
 
         return transact(self._store, Mode.WRITE, write)
 
     def _mark(self, cookie: str) -> str:
         return digest(self._server, cookie)[:32]
+
+
+def _line_of(tx: Tx, mark: str) -> CookieLine | None:
+    found = aliases.get(tx, f"cookie {mark}")
+    return CookieLine(*found.split()) if found else None
