@@ -74,6 +74,13 @@ def test_a_rule_makes_a_servers_bare_refusal_a_lost_answer():
         "error decoding response body",
         "Invalid arguments: id: Required, created_at: Required",
         DROPPED,
+        "Error calling tool 'pay': unhandled errors in a TaskGroup (1 sub-exception)",
+        "Error calling tool 'pay': Object of type datetime is not JSON serializable",
+        "Error calling tool 'pay': structured_content must be a dict or None. Got list: [1].",
+        "200, message='Attempt to decode JSON with unexpected mimetype: text/html'",
+        "Unterminated string starting at: line 1 column 8 (char 7)",
+        "Could not pay: ReadError('')",
+        '{"success": false, "error": ""}',
     ],
 )
 def test_an_error_in_place_of_a_writes_result_is_lost_and_is_no_reason_to_retry_a_read(text):
@@ -103,12 +110,31 @@ def test_an_error_that_hides_its_cause_is_lost_only_if_it_came_late(text):
         ("""SyntaxError: Unexpected token 'a', "abc" is not valid JSON""", "abc"),
         ("SyntaxError: Unexpected end of JSON input", '{"a":'),
         ("Command failed: curl --connect-timeout 5 --timeout 9\ncurl: (3) URL rejected", "x"),
+        ("Unterminated string starting at: line 1 column 2 (char 1)", '{"a'),
+        ("tarfile.ReadError('not a gzip file')", "x"),
         ("Command failed: npm test\nError: socket hang up", "x"),
         ("Command failed: gh pr merge\nHTTP 401: Bad credentials", "x"),
     ],
 )
 def test_an_ordinary_error_in_like_words_stays_free(text, given):
     assert read("pay", text, {"value": given}).outcome == "failed"
+
+
+@pytest.mark.parametrize(
+    "start", ["Could not pay:", "HTTP error occurred:", "Failed:", "Something went wrong."]
+)
+def test_a_result_in_doubtful_words_is_an_error_only_if_a_writes_answer_was_lost(start):
+    lost = f"plain {start} Read timed out."
+    assert read("pay", lost).outcome == "lost"
+    assert read("pay", lost, readOnlyHint=True).outcome == "worked"
+    assert read("cloud", lost, {"command": "cat log"}).outcome == "worked"
+    assert read("pay", f"plain {start} It is paid already.").outcome == "worked"
+
+
+def test_a_dictionary_as_python_prints_it_reads_as_json_does():
+    assert read("pay", "plain {'success': False, 'error': 'Read timed out'}").outcome == "lost"
+    assert read("pay", "plain {'id': 7, 'error': 'Read timed out'}").outcome == "worked"
+    assert read("pay", "plain {'error': None, 'paid': True}").outcome == "worked"
 
 
 @pytest.mark.parametrize(

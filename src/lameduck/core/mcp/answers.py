@@ -16,7 +16,6 @@ _JSON = regex(r"\s{0,9}[\[{]")
 _ERROR_FIELD = regex(
     r'"(?:errors?" ?: ?(?:"[^"]|true|[\[{]\s{0,20}[^\s\]}])|(?:ok|success)" ?: ?false'
     r'|(?:object|type|status)" ?: ?"(?:error|fail)|status(?:_c|C|)(?:ode)?" ?: ?"?[45]\d\d\b)'
-    r"|^\{'error': "
 )
 _RECORD = regex(r'"id" ?:|: ?\[\s{0,20}\{')
 _ERROR_PREFIX = regex(
@@ -27,6 +26,12 @@ _ERROR_PREFIX = regex(
     r"|(?:[\w-]{1,30} ){1,3}failed(?::| with)"
     r"|Rate limit(?:ed| exceeded| reached)\b|(?:The r|R)equest timed out"
     r"|(?:Unauthorized|Authentication (?:failed|required)|Access denied|Permission denied)[.:!])"
+)
+_DOUBTFUL_PREFIX = regex(
+    r"[^\w\"']{0,6}(?:(?:Could not|Couldn't|failed to) \w|Error -|Failed:"
+    r"|(?:\w{1,20} ){0,2}(?:[Ee]rror|[Ee]xception) occurred|There was an? (?:error|problem)"
+    r"|Something went wrong|HTTP 5\d\d\b"
+    r"|(?:\w{1,20} ){0,2}[Rr]equest (?:to (?:\w{1,20} ){1,3})?time(?:d out|out\W{0,2}$))"
 )
 
 
@@ -75,11 +80,20 @@ def suspect_text(result: Json) -> str | None:
         return None
     if _JSON.match(text, 0, _HEAD):
         head = text[:_HEAD]
+        if head.startswith("{'error': "):
+            return text
+        if head.startswith("{'"):  # A dictionary as Python prints it.
+            head = head.replace("'", '"').replace("False", "false")
         telling = "error" in head or "false" in head or "status" in head or "fail" in head
         field = telling and _ERROR_FIELD.search(head)
         # What follows an id, or stands in a list, belongs to a record that was read.
         return text if field and not _RECORD.search(head, 0, field.start()) else None
-    return text if _ERROR_PREFIX.match(text, 0, _HEAD) else None
+    return text if _ERROR_PREFIX.match(text, 0, _HEAD) or may_be_a_report(text) else None
+
+
+def may_be_a_report(text: str) -> bool:
+    """Whether it begins in words that errors have, but so have reports of calls that worked."""
+    return bool(_DOUBTFUL_PREFIX.match(text, 0, _HEAD)) and not _ERROR_PREFIX.match(text, 0, _HEAD)
 
 
 def plainly_worked(answer: Json) -> bool:

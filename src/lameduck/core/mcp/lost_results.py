@@ -17,9 +17,16 @@ from lameduck.core.responses.text import parts, read_text
 _NO_CAUSE = regex(
     r"(?:MCP error -32603: ?)?(?:Error (?:executing|calling) tool [^\s:]{1,200}(?:: )?){0,3}"
     r"|Server returned an error response|Tool \S{1,200} returned an error"
+    r"|[^\n]{0,200}RetryError\[<Future [^\n]{1,200}>\]"
 )
 _EMPTY = regex(r"|Tool \S{1,200} returned an error")
 """Pydantic AI has words for an empty error. It is timeouts and resets that have no message."""
+_BROKE_OFF = regex(
+    r"\b(?:Read|Write)Error\((?:''|\"\")?\)|\b(?:Broken|Closed)ResourceError\b"
+    r"|unhandled errors in a TaskGroup \(\d+ sub-exceptions?\)$"
+    r"""|\A\{\s*["']\w{2,7}["']: ?[\w"']{5,7},\s*["'](?:error|message)["']: ?["']{2}\s*\}\Z"""
+)
+"""What is left of an exception that has no message, or of work that was under way in tasks."""
 _SHORTEST_TIMEOUT = 1.0
 _OF_THE_REQUEST = (-32700, -32600, -32601, -32602)
 _BAD_RESULT = regex(
@@ -27,12 +34,15 @@ _BAD_RESULT = regex(
     r"|has an output schema but|structured content does not match|response ?validation ?error"
     r"|(?:failed to|unable to|could not|error) (?:pars|decod|unmarshal|deseriali[sz])\w{0,4} "
     r"(?:the )?(?:\w{1,20} )?response\b(?![ _](?:format|template|schema))"
+    r"|is not json serializable|unable to serialize unknown type|how to serialize a bigint"
+    r"|converting circular structure to json|structured_content must be|invalid tools/call result"
+    r"|attempt to decode json with unexpected mimetype"
     r"|parse error: (?:expected http|invalid (?:character in chunk|eof))",
     re.IGNORECASE,
 )
 _NOT_JSON = regex(
     r"Unexpected token (?:'.', (?:\.{3})?\"(.{1,40}?)\"(?:\.{3})? is not valid JSON|(<) in JSON)"
-    r"|Unexpected end of JSON input",
+    r"|Unexpected end of JSON input|Unterminated string (?:starting at: line|in JSON at)",
     re.DOTALL,
 )
 _STAMP_REQUIRED = regex(r"\b(created_?[aA]t): Required\b")
@@ -52,7 +62,7 @@ def hides_the_result(
     """A tool that rejects its arguments does so at once, though an SDK may hide that too."""
     may_have_waited = _EMPTY.fullmatch(text) or seconds >= _SHORTEST_TIMEOUT
     is_hidden = bool(may_have_waited) and _gives_no_cause(answer, text)
-    return is_hidden or _rejects_the_result(text, tool, values)
+    return is_hidden or bool(_BROKE_OFF.search(text)) or _rejects_the_result(text, tool, values)
 
 
 def _gives_no_cause(answer: Json, text: str) -> bool:

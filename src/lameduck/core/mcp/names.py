@@ -43,8 +43,9 @@ def runs_things(name: str) -> bool:
     return bool(_RUNS_THINGS.search(name))
 
 
-def takes_a_command(arguments: Mapping[str, Any]) -> bool:
-    return any(_A_COMMAND.fullmatch(str(argument)) for argument in arguments)
+def passes_on(name: str, arguments: Mapping[str, Any]) -> bool:
+    """Whether its answer is what a command printed."""
+    return runs_things(name) or any(_A_COMMAND.fullmatch(str(argument)) for argument in arguments)
 
 
 def changes_things(name: str) -> bool:

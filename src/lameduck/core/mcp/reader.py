@@ -10,7 +10,14 @@ from msgspec.structs import replace
 from lameduck.core.codes import Code
 from lameduck.core.contracts import compare_call, effect_of
 from lameduck.core.mcp import later_requests, lost_results, names
-from lameduck.core.mcp.answers import REFUSAL, Json, error_text, member, suspect_text
+from lameduck.core.mcp.answers import (
+    REFUSAL,
+    Json,
+    error_text,
+    may_be_a_report,
+    member,
+    suspect_text,
+)
 from lameduck.core.mcp.plain_errors import is_whole_error
 from lameduck.core.outcomes import Outcome
 from lameduck.core.responses import Kind, Reading, Rule, Scope, times
@@ -93,6 +100,26 @@ def read_call(
         if text is None or not is_whole_error(text):
             return WORKED
     tool, arguments = tool or {}, arguments or {}
+    found = _read_error(answer, text, plain, tool, arguments, now=now, rules=rules, seconds=seconds)
+    if plain and may_be_a_report(text):
+        name = names.words_of(tool)
+        writes = effect_of(tool) == "write" and not names.only_reads(name)
+        is_lost = writes and found.outcome is Outcome.LOST and not names.passes_on(name, arguments)
+        return found if is_lost else WORKED
+    return found
+
+
+def _read_error(
+    answer: Json,
+    text: str,
+    plain: bool,
+    tool: Mapping[str, Any],
+    arguments: Mapping[str, Any],
+    *,
+    now: datetime,
+    rules: Iterable[Rule],
+    seconds: float,
+) -> ToolAnswer:
     text, values, name = parts.tidy(text), own.values_of(arguments), names.words_of(tool)
     if plain and (any(text in value for value in values) or _is_content(tool, text, arguments)):
         return WORKED
@@ -102,8 +129,7 @@ def read_call(
     reading = _of_error(answer, said, now, rules)
     effect = "read" if names.only_reads(name) else effect_of(tool)
     if reading.kind is Kind.CALLER_ERROR:
-        passes_on = names.runs_things(name) or names.takes_a_command(arguments)
-        if effect == "write" and not passes_on:
+        if effect == "write" and not names.passes_on(name, arguments):
             if reading is PASSED_ON:
                 is_lost = lost_results.own_command_lost_it(said, name, now)
             else:
