@@ -121,6 +121,33 @@ def test_an_ordinary_error_in_like_words_stays_free(text, given):
 
 
 @pytest.mark.parametrize(
+    ("outcome", "argument", "text"),
+    [
+        ("failed", "amount", "Error executing tool pay: Invalid amount: 500"),
+        ("failed", "amount", "Amount too high: 520"),
+        ("failed", "zip_code", "Invalid zip code: 501"),
+        ("failed", "title", "Title is too long (max: 500)"),
+        ("failed", "timeout_seconds", "Timeout cannot exceed 300 seconds"),
+        ("failed", "readTimeout", "readTimeout must be positive"),
+        ("failed", "timeout", "'timeout' is a required property"),
+        ("failed", "timeout", "Missing required field: timeout"),
+        ("failed", "fields", "Invalid JSON in fields: Expecting value: line 1 column 1 (char 0)"),
+        ("lost", "timeout", "timeout of 5000ms exceeded"),
+        ("lost", "timeout", "Read timed out. The timeout must be raised."),
+        ("lost", "order", "Invalid order response: 502"),
+        ("lost", "order", "The order cannot be confirmed: socket hang up"),
+        ("lost", "order", "The order cannot be confirmed: timeout"),
+        ("lost", "order", "The order cannot be created: 500"),
+        ("lost", "order", "The order must be checked: fetch failed"),
+        ("lost", "order", "Unknown error creating order: 502"),
+        ("lost", "status", "Invalid status: 500"),
+    ],
+)
+def test_a_rule_for_an_argument_is_no_lost_answer(outcome, argument, text):
+    assert read("pay", text, {argument: 1}).outcome == outcome
+
+
+@pytest.mark.parametrize(
     "start", ["Could not pay:", "HTTP error occurred:", "Failed:", "Something went wrong."]
 )
 def test_a_result_in_doubtful_words_is_an_error_only_if_a_writes_answer_was_lost(start):

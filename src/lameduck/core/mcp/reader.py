@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from lameduck.core.codes import Code
 from lameduck.core.contracts import compare_call, effect_of
-from lameduck.core.mcp import later_requests, lost_results, names
+from lameduck.core.mcp import broken_rules, later_requests, lost_results, names
 from lameduck.core.mcp.answers import (
     REFUSAL,
     Json,
@@ -127,6 +127,9 @@ def _read_error(
         return WORKED if plain else ToolAnswer(UNKNOWN)
     said = own.without_echoes(text, values)
     reading = _of_error(answer, said, now, rules)
+    if reading.kind is Kind.TRANSIENT and not reading.refused:
+        said = broken_rules.without_rules(said, tool, arguments)
+        reading = _of_error(answer, said, now, rules)
     effect = "read" if names.only_reads(name) else effect_of(tool)
     if reading.kind is Kind.CALLER_ERROR:
         if effect == "write" and not names.passes_on(name, arguments):
