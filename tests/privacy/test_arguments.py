@@ -145,6 +145,9 @@ def test_saved_state_is_whole_in_the_run_and_masked_in_its_handoff(guard):
     [
         "Meet at https://example.com:8443?to=ada@example.com",
         "docker run -p 80:80 -u 1000:1000 app",
+        "journalctl -u nginx -p err; mysql -u root -p shop2; psql -U ada -p 5432",
+        'echo done | sudo tee /etc/passwd.note; echo "$PASS" | sudo -S ls; echo y | sudo -s',
+        'errors["password"] = "Too short"; set token budget',
         "The password is in the drawer, and the key, token and cookie too.",
         "sorted(rows, key=len); max_tokens=5; PRIMARY_KEY=id",
     ],
@@ -164,6 +167,7 @@ HASH, RECORD = "9fceb02d0ae598e95dc970b74767f19372d61af8", "5e3c7a90-1b2d-4f6a-8
             {"key": key}
             for key in (HASH, RECORD, "01ARZ3NDEKTSV4RRFFQ69G5FAV", "Q3Report2026Final")
         ),
+        {"name": "Reset password", "text": "Follow the link."},
         {"Bucket": "files", "Key": FIRST},
         {"cache_key": FIRST, "idempotency_key": FIRST, "order_id": FIRST, "page_token": FIRST},
         {"session_id": RECORD, "checkout_session_id": f"cs_test_{FIRST}", "sid": f"SM{HASH[:32]}"},

@@ -36,6 +36,7 @@ _SECRET = regex(
     r"|^(?:pwd?|pass|pin|t?otp|psk|cvv|cvc|dsn)$|^sshpass$|^pkey$|userpass$|webhookurl$"
     r"|(?:hmac|ssh|priv|deploy|shared|consumer|integration|write|servicerole)key$"
     r"|(?:auth|authorization|mfa|otp|recovery|backup)codes?$|codeverifier$"
+    r"|(?:dbpass|dbpwd|adminpass|adminpwd|smtppass|rootpass|newpass|newpwd)$"
 )
 _ENDS_AS_PASSWORD = regex(r"(?i)(?<!first)(?<!second)(?<!boarding)[_-](?:pass|pwd|pw)$")
 _ENDS_AS_KEY = regex(

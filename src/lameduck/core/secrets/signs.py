@@ -10,7 +10,7 @@ from functools import cache, lru_cache
 
 from msgspec import json
 
-from lameduck.core.secrets import likely
+from lameduck.core.secrets import likely, scripts
 from lameduck.core.secrets.names import secrecy
 
 LONG = 1000
@@ -47,7 +47,7 @@ def _secret_name(filler: str, rest: str) -> str:
         "authcodes authorizationcodes mfacodes otpcodes recoverycodes backupcodes accesstokens "
         "apitokens authtokens refreshtokens tokenvalue tokenstr tokenstring clientassertion "
         "samlresponse apikeyvalue apikeystr apikeystring apikeyprod apikeylive apikeytest "
-        "webhookurl"
+        "webhookurl dbpass dbpwd adminpass adminpwd smtppass rootpass newpass newpwd"
     )
     anywhere = any_of(
         "password passwd passphrase passcode secret connectionstring cardnumber mnemonic "
@@ -84,12 +84,15 @@ def _signs(*, keys: bool) -> list[str]:
         f"{_TOKEN_START}(?:{PREFIXES.lower()}){_WORD}{{16}}",
         # Passwords in commands, in sentences and in SQL
         f"(?:(?:password|passcode|key|token|secret){_SPACE}is:?|api{_SPACE}key:|password)"
-        f"{_SPACE}{_UNSPACED}*[0-9~]|--password-stdin",
+        f"{_SPACE}{_UNSPACED}*[0-9~]",
         f"configure{_SPACE}set{_SPACE}",
         f'(?:[ "~]|{_ESCAPE})(?:-u{_SPACE}?|--user(?:{_SPACE}|=)){_UNSPACED}*:',
         f'(?: |",")-b{_SPACE}?{_UNSPACED}*=',
         '(?:mysql|mariadb|sshpass|login|mongo|redis-cli)[^;|&]*[ "]-[pa]',
         f"(?:password|identified{_SPACE}by){_SPACE}'",
+        *(usage.sign.replace(" ", _SPACE) for usage in scripts.USAGES),
+        # A field that is described as a password's
+        r'"(?:element|label|selector|name|field|key)":"(?:[^"\\]|\\.)*password',
     ]
 
 

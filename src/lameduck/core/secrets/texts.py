@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from lameduck.core.patterns import regex
-from lameduck.core.secrets import likely, signs
+from lameduck.core.secrets import likely, scripts, signs
 from lameduck.core.secrets.names import Secrecy, secrecy
 
 _SHAPES = (
@@ -21,6 +21,7 @@ HINTS = (
     *("://", "key", "token", "secret", "pass", "pw", "auth", "cookie", "cred", "bearer", "basic "),
     *("sig=", "signature", "jwt", "-u", "-p", " -b", "redis", "identified", "@tcp(", "jdbc:"),
     *("code=", "appid=", "httponly", "securestring", "/webhookb2/", *_SHAPES),
+    *scripts.HINTS,
 )
 """Text that has none of these, in lower case, is not searched."""
 
@@ -85,16 +86,7 @@ _PATTERNS = [
             Secrecy.SECRET,
             ["password ", "passcode is", "api key", "token is", "secret is"],
         ),
-        (
-            r"echo (?:-n )?([^\s|$]{1,500}) ?\|[^|;&\n]{0,200}--password-stdin",
-            Secrecy.UNCLEAR,
-            ["echo "],
-        ),
-        (
-            r"""(?i)password["'] [^<>]{0,200}?\bvalue=["']([^"'<>]++)""",  # an HTML field
-            Secrecy.SECRET,
-            ['password"', "password'"],
-        ),
+        *((usage.pattern, Secrecy.UNCLEAR, usage.starts) for usage in scripts.USAGES),
         (r"configure set \w{0,20}(?:secret|token)\w{0,20} (\S++)", Secrecy.UNCLEAR, ["configure "]),
         (r":([^\s:]{1,200})@tcp\(", Secrecy.UNCLEAR, [":"]),
         (r"jdbc:oracle:\w{1,9}:[^\s/@]{1,200}/([^\s@]{1,200})@", Secrecy.UNCLEAR, ["jdbc:"]),

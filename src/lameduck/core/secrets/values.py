@@ -20,6 +20,13 @@ _URL = re.compile(r"[\w+.-]{1,40}://\S*+")
 _NAME = re.compile(r"[\w-]{1,60}")
 _BRACE = re.compile("[{}]")
 _LABELS = ("name", "Name", "key", "Key", "ParameterKey", "field", "selector")
+_DESCRIBE_A_FIELD = ("element", "label", "selector", "name", "field", "key")
+_PASSWORD_FIELD = regex(
+    r"(?ai)(?:(?:the|your|enter|new|old|current|confirm|repeat|admin|user|login) ){0,3}"
+    r"password(?: (?:confirmation|text|field|input|textbox|box)){0,3}"
+    r"|[^\[]{0,200}\[(?:type|name|id)=[\"']?[\w-]{0,40}password[\"']?\]"  # a selector
+    r"|[\w.#-]{0,200}[.#][\w-]{0,40}password"
+)
 LABELLED = ("value", "Value", "ParameterValue", "text")
 _SENTENCE = r"[A-Za-z][a-z]{0,14}(?:,? (?:[A-Za-z][a-z]{0,14}|\d{1,4})){2,99}\.?"
 _WORDING = {
@@ -171,7 +178,11 @@ def label_of(fields: Mapping[Any, Any]) -> str:
     """The name that one field gives another, as in ``{"name": "Cookie", "value": ...}``."""
     if fields.get("Type") == "SecureString":  # As AWS's Parameter Store has it.
         return "secret"
-    return "cookie" if "httpOnly" in fields else _name_in(_label_in(fields))
+    if "httpOnly" in fields:
+        return "cookie"
+    described = (fields[key] for key in _DESCRIBE_A_FIELD if isinstance(fields.get(key), str))
+    is_password = any(map(_PASSWORD_FIELD.fullmatch, described))
+    return "password" if is_password else _name_in(_label_in(fields))
 
 
 def _label_in(fields: Mapping[Any, Any]) -> str:
