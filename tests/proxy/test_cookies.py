@@ -68,6 +68,14 @@ def test_whoever_signs_in_next_shares_holds_and_no_notes(shop, url):
     assert len(shop.calls("send")) == 1
 
 
+def test_a_hold_outlasts_a_cookies_first_replacement(shop, url):
+    user, lost = User(shop, url), {"do": {"http": [502, {}]}}
+    assert code(user.call("send", **lost)) == "OUTCOME_UNKNOWN"
+    user.is_given("later")
+    assert code(user.call("send", **lost)) == "OUTCOME_UNKNOWN"
+    assert len(shop.calls("send")) == 1
+
+
 def test_a_cookie_that_others_have_too_names_none_of_them(store_url):
     known = Renewals(store := Store(store_url), "shop")
 

@@ -1,6 +1,6 @@
 """A sign-in cookie that the server replaces goes on naming the same caller, until a sign-in."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 
 from multidict import CIMultiDict, MultiMapping
@@ -11,8 +11,8 @@ from lameduck.core.secrets.texts import claims
 from lameduck.effects.awaiting import drive
 from lameduck.errors import StoreError
 from lameduck.proxy import caller_signs as signs
-from lameduck.proxy.http.identity import Pairs, is_sign_in
-from lameduck.runs.proxied.renewals import Renewals
+from lameduck.proxy.http.identity import Identity, identify, is_sign_in
+from lameduck.runs.proxied.renewals import CookieLine, Renewals
 
 _NO_CLIENT_SENDS = "replaced=\0"
 _SHORTEST = 20
@@ -26,17 +26,27 @@ class SignInCookies:
         self._renewals, self._headers = renewals, headers
         self._sent = _sign_ins(";".join(headers.getall("Cookie", ())).split(";"))
 
-    async def steady(self) -> tuple[MultiMapping[str], Pairs]:
-        """The headers with what stands for each cookie that has replaced another, to tell the
-        caller by, and the sign-ins that those go back to."""
-        headers, sign_ins = list(self._headers.items()), []
-        for called, cookie in self._sent.items():
+    async def identify(self, query: Mapping[str, str], named: Collection[str]) -> Identity:
+        """A cookie that has replaced another counts as the first of its line."""
+        lines = {}
+        for name, cookie in self._sent.items():
             with suppress(StoreError):
                 if line := await drive(self._renewals.cookie_line(cookie)):
-                    steady = f"{called}={line.first}; {_NO_CLIENT_SENDS}"
-                    headers = [(name, value.replace(cookie, steady)) for name, value in headers]
-                    sign_ins += [(f"cookie {called}", line.sign_in)] if line.sign_in else []
-        return CIMultiDict(headers), sign_ins
+                    lines[name] = line
+        sign_ins = [(f"cookie {name}", it.sign_in) for name, it in lines.items() if it.sign_in]
+        who = identify(self._steady_headers(lines), query, named, sign_ins)
+        if who.beside or len(lines) == len(self._sent):
+            return who
+        # Its holds must also count for the cookies that are yet to replace it.
+        to_be = {name: self._renewals.line_from(cookie) for name, cookie in self._sent.items()}
+        return who._replace(kin=identify(self._steady_headers(to_be | lines), query, named).kin)
+
+    def _steady_headers(self, lines: Mapping[str, CookieLine]) -> MultiMapping[str]:
+        headers = list(self._headers.items())
+        for called, line in lines.items():
+            steady = f"{called}={line.first}; {_NO_CLIENT_SENDS}"
+            headers = [(name, text.replace(self._sent[called], steady)) for name, text in headers]
+        return CIMultiDict(headers)
 
     async def answered(self, request: Json, headers: MultiMapping[str]) -> None:
         """Before the client has the answer, since its next request may go to another replica."""

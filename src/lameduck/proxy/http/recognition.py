@@ -7,7 +7,7 @@ from multidict import MultiMapping
 from lameduck.effects.awaiting import drive
 from lameduck.errors import Refused, StoreError
 from lameduck.proxy.http.cookies import SignInCookies
-from lameduck.proxy.http.identity import Identity, account_of, identify, may_be_of_one_request
+from lameduck.proxy.http.identity import Identity, account_of, may_be_of_one_request
 from lameduck.runs.proxied.caller_names import CallerNames, stored
 from lameduck.runs.proxied.client_signs import ClientSigns
 from lameduck.runs.proxied.lifetime import CallerTerms
@@ -39,8 +39,7 @@ class Recognition:
         return SignInCookies(self._renewals, headers)
 
     async def identify(self, cookies: SignInCookies, query: Mapping[str, str]) -> Identity:
-        headers, sign_ins = await cookies.steady()
-        return identify(headers, query, self._named, sign_ins)
+        return await cookies.identify(query, self._named)
 
     async def without_ids(self, who: Identity, first: str | None, kind: RequestKind) -> Identity:
         """Less the unknown headers and cookies that have turned out to change with each request."""

@@ -60,6 +60,10 @@ class Renewals:
         """None unless it has replaced another."""
         return transact(self._store, Mode.READ, _line_of, self._mark(cookie))
 
+    def line_from(self, cookie: str) -> CookieLine:
+        """The one that would begin with it."""
+        return CookieLine(self._mark(cookie))
+
     def replace_cookie(self, old: str, new: str, *, signs_in: bool = False) -> Flow[None]:
         """If it ``signs_in``, the new one may be another user's."""
         before, after = self._mark(old), self._mark(new)
