@@ -84,6 +84,38 @@ def test_a_forked_childs_guards_take_nothing_from_its_parent(store_url):
         assert run.step("k", echo, 2) == 2
 
 
+FORK_IN_AN_IMPORT = """
+import os, signal, sys, threading, time
+import lameduck
+
+class SlowDisk:
+    def find_spec(self, name, *_):
+        if name == "jsonschema_rs.jsonschema_rs":
+            importing.set()
+            time.sleep(0.3)
+
+def work(name):
+    with guard.run(name) as run:
+        run.step("k", lameduck.tool("crm")(len), "x" * 5000)
+
+guard, importing = lameduck.Guard(sys.argv[1]), threading.Event()
+sys.meta_path.insert(0, SlowDisk())
+threading.Thread(target=work, args=["thread"]).start()
+assert importing.wait(60)
+if not (child := os.fork()):
+    signal.alarm(30)
+    work("child")
+    os._exit(0)
+print(os.waitpid(child, 0)[1])
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_does_not_wait_for_an_import_that_a_step_of_its_parent_was_making(tmp_path):
+    command = [sys.executable, "-c", FORK_IN_AN_IMPORT, tmp_path / "store.db"]
+    assert subprocess.check_output(command, text=True) == "0\n"
+
+
 @pytest.mark.skipif(os.name == "nt", reason="an open file cannot be deleted")
 @pytest.mark.parametrize("deleted", ["file", "folder"])
 @pytest.mark.parametrize("connected", [True, False])

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from lameduck.errors import StoreError
 from lameduck.store.database import Database, Mode
 from lameduck.store.files import locks
+from lameduck.store.transactions import imports
 from lameduck.store.transactions.batches import Attempts, Batches, Job, explained
 
 T = TypeVar("T")
@@ -236,6 +237,7 @@ def _before_fork() -> None:
         _forking.append(connections)
         if connections.database.serial:
             connections.database.close()
+    imports.await_other_threads()  # Last, as they may begin one during any other wait.
 
 
 def _after_fork(*, child: bool) -> None:
