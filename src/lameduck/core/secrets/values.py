@@ -158,6 +158,8 @@ def _in_text(text: str, found: list[Found], place: _Place) -> str:
 def _in_mapping(value: dict[Any, Any], found: list[Found], place: _Place) -> Any:
     if value.get("$") == "secret":
         return _whole(value, found, Secrecy.UNCLEAR)
+    if value.get("$") in ("bytes", "bytearray"):  # In base64, only chance would match.
+        return value
     labelled = label_of(value)
     hidden = dict(value)
     if place.with_likely and value.get("kind") == "Secret":  # of Kubernetes
