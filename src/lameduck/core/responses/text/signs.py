@@ -68,8 +68,12 @@ BROKEN_OFF = _any(
     r"stream (?:error|closed|reset|ended)|goaway|awaiting (?:response )?headers",
     r"bad gateway|gateway time[ -]?out|(?:may|might) (?:already |still )?have (?:been|succeeded)",
     r"outcome (?:is )?unknown",
-    r"failed to respond|no http response|incomplete message|communications link failure",
+    r"failed to respond|no http response|incomplete message",
     r"transfer closed with|eof ?(?:error|exception)\b",
+    r"communications? link failure|transport-level error|end-of-file on communication channel",
+    r"i/o error occurred while sending|bad connection|closed network connection",
+    r"connection \d{1,9} to \S{1,100} closed|stream (?:was|has been) (?:reset|aborted|closed)",
+    r"unexpected end of file from server|header parser received no bytes",
     r"payload is not completed|(?:content length|transfer encoding|chunked encoding) error",
 )
 """A request was under way when its answer was lost."""
@@ -96,6 +100,8 @@ NO_ANSWER = _any(
     r"connection (?:error|fail|issue|problem)|error sending request|transport (?:error|closed)",
     r"(?:not|unable to|failed to|cannot|n't) (?:connect|reach)\b|unreachable|not reachable",
     r"(?:operation|request|call) (?:was |has been )?(?:aborted|cancell?ed)|context cancell?ed",
+    r"a task was cancell?ed|execution expired|too many 5\d\d error responses",
+    r"error (?:while )?communicating with",
     r"(?:^|(?<=: )|(?<=\"))(?:terminated|aborted|unavailable)\W{0,3}$",
     r"abort error|code = unavailable",
     r"(?:server|backend|upstream|service) (?:error|failure)|internal (?:failure|service)",
@@ -111,10 +117,13 @@ NO_ANSWER = _any(
 """No answer came back, and the text does not show whether the request left."""
 
 NOT_TO_BE_HAD = _any(
-    r"(?:room|seat|slot|item|product|ticket|vehicle|car|dish|size|colou?r|date|appointment)s? "
-    r"(?:<name> |#?[a-z-]{0,9}\d[\w:-]{0,20} )?(?:is |are )?(?:temporarily|currently) unavailable"
+    r"(?:room|seat|slot|item|product|ticket|vehicle|car|dish|size|colou?r|date|appointment"
+    r"|user|person|attendee)s? "
+    r"(?:<name> |#?[a-z-]{0,9}\d[\w:-]{0,20} )?(?:is |are )?(?:temporarily|currently) unavailable",
+    r"(?:phone number|handset|recipient) (?:is )?(?:unreachable|not reachable)",
+    r"cannot connect \w{1,20} (?:\w{1,20} )?to itself",
 )
-"""Said of what is sold or booked, this is an answer. Of anything else, it may hide a lost one."""
+"""Said of a person or of what is sold, this is an answer. Of all else, it may hide a lost one."""
 
 PARTLY_DONE = _any(
     r"(?<!not )(?:created|sent|saved|updated|posted|added|uploaded|deleted|succeeded|completed)\b"
